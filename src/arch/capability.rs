@@ -1,0 +1,94 @@
+//! A GPU's compute capability.
+
+use std::fmt;
+
+use super::CudaVersion;
+
+/// What a GPU is, such as 8.6. The order is that of the numbers; whether code runs on a GPU is
+/// for [`super::Arch`] to say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Capability(u16);
+
+/// The capabilities of GPUs that exist. Newer ones work too; they are only missing from reports
+/// and from the search for holes.
+const KNOWN: [u16; 23] = [
+    35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 107, 110, 120,
+    121,
+];
+
+impl Capability {
+    /// Thor as CUDA 12.8 and 12.9 call it.
+    pub const THOR_BEFORE_13: Capability = Capability(101);
+    /// Thor from CUDA 13.0 on.
+    pub const THOR: Capability = Capability(110);
+
+    pub fn new(major: u32, minor: u32) -> Option<Self> {
+        (minor < 10 && major < 100).then(|| major * 10 + minor).and_then(Self::from_number)
+    }
+
+    /// From nvcc's notation: 86 is 8.6.
+    pub fn from_number(number: u32) -> Option<Self> {
+        (10..1000).contains(&number).then_some(Capability(number as u16))
+    }
+
+    /// Reads exactly `MAJOR.MINOR`.
+    pub fn from_dotted(text: &str) -> Option<Self> {
+        let (major, minor) = text.split_once('.')?;
+        Self::new(digits(major)?, digits(minor).filter(|_| minor.len() == 1)?)
+    }
+
+    /// Every known capability, in ascending order.
+    pub fn known() -> impl Iterator<Item = Capability> {
+        KNOWN.into_iter().map(Capability)
+    }
+
+    pub fn number(self) -> u32 {
+        self.0.into()
+    }
+
+    pub fn major(self) -> u32 {
+        self.number() / 10
+    }
+
+    pub fn minor(self) -> u32 {
+        self.number() % 10
+    }
+
+    pub fn is_jetson(self) -> bool {
+        matches!(self.0, 32 | 53 | 62 | 72 | 87 | 101 | 110)
+    }
+
+    /// Whether these are Thor's two numbers.
+    pub fn is_renamed(self, other: Capability) -> bool {
+        (self.min(other), self.max(other)) == (Self::THOR_BEFORE_13, Self::THOR)
+    }
+
+    /// No older driver can operate this GPU at all.
+    pub fn first_driver(self) -> CudaVersion {
+        match self.0 {
+            100.. => CudaVersion::new(12, 8),
+            89.. => CudaVersion::new(11, 8),
+            80.. => CudaVersion::new(11, 0),
+            _ => CudaVersion::new(1, 0),
+        }
+    }
+}
+
+/// A number of plain digits: no sign, and no leading zero that could hide a typing slip.
+pub(super) fn digits(text: &str) -> Option<u32> {
+    let plain = text.bytes().all(|b| b.is_ascii_digit()) && (text == "0" || !text.starts_with('0'));
+    text.parse().ok().filter(|_| plain)
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}.{}", self.major(), self.minor()))
+    }
+}
+
+#[cfg(test)]
+impl Capability {
+    pub fn of(number: u32) -> Self {
+        Self::from_number(number).unwrap()
+    }
+}

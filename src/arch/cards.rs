@@ -1,0 +1,192 @@
+//! The names that GPUs are sold under.
+
+use super::{Capability, spelling};
+use crate::error::{Code, Error, Result, closest};
+
+/// Names by capability. Those before a `|` are the familiar ones that reports show.
+const CARDS: [(u32, &str); 21] = [
+    (35, "K40 | K20, K20X, GTX 780, GTX Titan, GTX Titan Black"),
+    (37, "K80 |"),
+    (
+        50,
+        "GTX 750 | M10, Quadro K620, Quadro K1200, Quadro K2200, 940MX, MX130, GTX 950M, GTX 960M",
+    ),
+    (
+        52,
+        "M60, GTX 980 | M4, M40, GTX 950, GTX 960, GTX 970, GTX Titan X, Quadro M4000, Quadro M5000, Quadro M6000",
+    ),
+    (53, "Jetson Nano | Jetson TX1"),
+    (60, "P100 | Quadro GP100"),
+    (
+        61,
+        "P40, GTX 1080 | P4, GT 1030, GTX 1050, GTX 1060, GTX 1070, Titan Xp, MX150, MX250, Quadro P400, \
+         Quadro P600, Quadro P620, Quadro P1000, Quadro P2000, Quadro P2200, Quadro P4000, Quadro P5000, Quadro P6000",
+    ),
+    (62, "Jetson TX2 |"),
+    (70, "V100 | V100S, Titan V, Quadro GV100"),
+    (72, "Jetson Xavier | Jetson AGX Xavier, Jetson Xavier NX"),
+    (
+        75,
+        "T4, RTX 2080 | T4G, T400, T600, T1000, T1200, T2000, MX450, MX550, GTX 1630, GTX 1650, GTX 1660, RTX 2060, \
+         RTX 2070, Titan RTX, Quadro RTX 3000, Quadro RTX 4000, Quadro RTX 5000, Quadro RTX 6000, Quadro RTX 8000",
+    ),
+    (80, "A100, A30 | A800"),
+    (
+        86,
+        "A10, RTX 3090, RTX A6000 | A2, A10G, A16, A40, MX570, RTX 2050, RTX 3050, RTX 3060, RTX 3070, RTX 3080, \
+         RTX A400, RTX A500, RTX A1000, RTX A2000, RTX A3000, RTX A4000, RTX A4500, RTX A5000, RTX A5500",
+    ),
+    (87, "Jetson Orin | Jetson AGX Orin, Jetson Orin NX, Jetson Orin Nano"),
+    (
+        89,
+        "L4, L40S, RTX 4090 | L2, L20, L40, RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 500 Ada, RTX 1000 Ada, \
+         RTX 2000 Ada, RTX 3000 Ada, RTX 3500 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 5880 Ada, RTX 6000 Ada",
+    ),
+    (90, "H100, H200 | H20, H800, GH200"),
+    (100, "B200 | B100, GB200"),
+    (103, "B300 | GB300"),
+    (110, "Jetson Thor | Jetson AGX Thor, Jetson T4000, Jetson T5000"),
+    (
+        120,
+        "RTX 5090, RTX PRO 6000 | RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX PRO 1000, RTX PRO 2000, RTX PRO 3000, \
+         RTX PRO 4000, RTX PRO 4500, RTX PRO 5000",
+    ),
+    (121, "DGX Spark | GB10"),
+];
+
+/// Words of a name that may be left out.
+const BRANDS: [&str; 4] = ["nvidia", "geforce", "tesla", "jetson"];
+
+/// Words that name a version of a card with the same capability.
+const EDITIONS: &str = "ti super d laptop mobile gpu max q design with sff pcie nvl oem generation blackwell server \
+                        workstation edition nvgpu";
+
+fn names() -> impl Iterator<Item = (&'static str, u32)> {
+    CARDS.into_iter().flat_map(|(number, names)| {
+        names
+            .split([',', '|'])
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+            .map(move |name| (name, number))
+    })
+}
+
+/// A name reduced to the part that decides the capability: "NVIDIA A100-SXM4-80GB" is "a100".
+fn essence(name: &str) -> String {
+    let is_edition = |word: &str| {
+        let is_memory = word.strip_suffix("gb").is_some_and(|size| size.parse::<u32>().is_ok());
+        is_memory
+            || word.starts_with("sxm")
+            || word.starts_with("hbm")
+            || EDITIONS.split(' ').any(|e| e == word)
+    };
+    let lower = name.to_ascii_lowercase();
+    let words = lower
+        .split([' ', '-', '_', '(', ')'])
+        .filter(|word| !BRANDS.contains(word) && !is_edition(word));
+    let joined: String = words.collect();
+    joined.strip_suffix("ti").unwrap_or(&joined).to_owned()
+}
+
+pub(super) fn lookup(name: &str) -> Option<Capability> {
+    let typed = essence(name);
+    // "A6000" and "4090" are clear without their series. "980" could be a capability.
+    let short = |full: &str| {
+        ["rtx", "gtx", "quadro"].iter().any(|series| full.strip_prefix(series) == Some(&typed))
+    };
+    let exact = names().find(|(name, _)| essence(name) == typed);
+    let (_, number) = exact.or_else(|| {
+        let ambiguous = typed.len() < 4 || typed.starts_with("rtx") || typed.starts_with("titan");
+        names().find(|(name, _)| !ambiguous && short(&essence(name)))
+    })?;
+    Capability::from_number(number)
+}
+
+/// The best-known cards of a capability, as "H100, H200".
+pub(crate) fn familiar_cards(gpu: Capability) -> Option<&'static str> {
+    let gpu = if gpu == Capability::THOR_BEFORE_13 { Capability::THOR } else { gpu };
+    let (_, names) = CARDS.iter().find(|(number, _)| *number == gpu.number())?;
+    names.split('|').next().map(str::trim)
+}
+
+/// A capability with its familiar cards: "9.0 (H100, H200)".
+pub(crate) fn describe_gpu(gpu: Capability) -> String {
+    familiar_cards(gpu).map_or_else(|| gpu.to_string(), |cards| format!("{gpu} ({cards})"))
+}
+
+/// Reads a GPU given by capability (`9.0`, `90`, `sm_90`) or by name (`H100`).
+pub(crate) fn parse_gpu(text: &str) -> Result<Capability> {
+    if let Some(capability) = lookup(text) {
+        return Ok(capability);
+    }
+    let refuse = || {
+        Error::new(Code::ArchInvalid, format!("`{text}` is not a GPU name or compute capability"))
+    };
+    let lower = text.trim().to_ascii_lowercase();
+    let (name, _) = spelling::strip_prefix(&lower);
+    let meant = match spelling::parse_arch(name) {
+        Ok(arch) if !arch.is_plain() => {
+            let help = format!(
+                "write `{}`: a suffix belongs to compiled code, not to a GPU",
+                arch.capability
+            );
+            return Err(refuse().help(help));
+        }
+        // Read as 80.0, the slip "800" would be covered by any PTX.
+        Ok(arch) if name.contains('.') || arch.capability.major() < 20 => {
+            return Ok(arch.capability);
+        }
+        _ => spelling::likely_arch(name).map(|arch| arch.capability.to_string()),
+    };
+    let general = "give its compute capability, such as `8.9`; \
+                   `nvidia-smi --query-gpu=name,compute_cap --format=csv` prints it";
+    Err(match meant.or_else(|| closest(text, names().map(|(name, _)| name)).map(str::to_owned)) {
+        Some(meant) => refuse().help(format!("did you mean `{meant}`? If not, {general}")),
+        None => refuse().help(general),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gpus_are_known_by_capability_and_by_the_names_that_drivers_print() {
+        let cases = [
+            ("12.1", 121),
+            ("90", 90),
+            ("sm_86", 86),
+            ("t4", 75),
+            ("Tesla T4", 75),
+            ("NVIDIA A100-SXM4-80GB", 80),
+            ("NVIDIA H100 80GB HBM3", 90),
+            ("NVIDIA GeForce RTX 4070 Ti SUPER", 89),
+            ("rtx3080ti", 86),
+            ("RTX 2050", 86),
+            ("A6000", 86),
+            ("4090", 89),
+            ("Quadro RTX 6000", 75),
+            ("NVIDIA RTX 6000 Ada Generation", 89),
+            ("NVIDIA RTX PRO 6000 Blackwell Server Edition", 120),
+            ("Orin (nvgpu)", 87),
+            ("GB10", 121),
+        ];
+        for (text, number) in cases {
+            assert_eq!(parse_gpu(text).unwrap().number(), number, "{text}");
+        }
+    }
+
+    #[test]
+    fn no_name_stands_for_two_capabilities() {
+        for (name, number) in names() {
+            assert_eq!(lookup(name), Capability::from_number(number), "{name}");
+        }
+    }
+
+    #[test]
+    fn unclear_gpus_are_refused() {
+        for text in ["", "RTX 6000", "Titan X", "H1000", "90a", "800", "980", "8", "NVIDIA"] {
+            assert!(parse_gpu(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! One piece of device code, described by what the driver's choice depends on.
+
+use std::fmt;
+
+use super::{Arch, CudaVersion, PtxIsa};
+
+/// An image that a plan intends, or that was found in a file.
+///
+/// The choice among images depends on `kind`, `grouped` and `storage` alone, which are in the
+/// headers. The other fields decide whether the chosen image works, so a reader need only
+/// decompress that one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Image {
+    pub kind: ImageKind,
+    pub storage: Storage,
+    /// Shares its payload with other images (nvcc's `--concat`).
+    pub grouped: bool,
+    /// For SASS, the release that wrote it, where known. Only the major version need be exact.
+    pub toolkit: Option<CudaVersion>,
+    /// The (mangled) kernel names, sorted, once they have been read.
+    pub kernels: Option<Vec<String>>,
+    /// ptxas was run on this PTX and refused it.
+    pub rejected_by_ptxas: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum ImageKind {
+    Sass(Arch),
+    Ptx(Arch, PtxIsa),
+    Lto(Arch),
+    /// Tile IR, which need not name a target.
+    Tile(Option<Arch>),
+    /// An entry that we cannot read, with its kind number.
+    Unknown(u16),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Storage {
+    /// A `.cubin` or `.ptx` file with no container around it.
+    Bare,
+    Plain,
+    Lz4,
+    Zstd,
+}
+
+impl Image {
+    /// An uncompressed entry of a container, of which nothing else is known yet.
+    pub fn new(kind: ImageKind) -> Self {
+        Image {
+            kind,
+            storage: Storage::Plain,
+            grouped: false,
+            toolkit: None,
+            kernels: None,
+            rejected_by_ptxas: false,
+        }
+    }
+
+    /// SASS as `toolkit` writes it by default.
+    pub fn sass(arch: Arch, toolkit: CudaVersion) -> Self {
+        Image { toolkit: Some(toolkit), ..Image::new(ImageKind::Sass(arch)) }
+    }
+
+    /// PTX as `toolkit` writes it.
+    pub fn ptx(arch: Arch, toolkit: CudaVersion) -> Self {
+        Image::new(ImageKind::Ptx(arch, toolkit.ptx_isa()))
+    }
+}
+
+impl ImageKind {
+    pub fn arch(self) -> Option<Arch> {
+        match self {
+            ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) | ImageKind::Lto(arch) => Some(arch),
+            ImageKind::Tile(arch) => arch,
+            ImageKind::Unknown(_) => None,
+        }
+    }
+}
+
+/// nvcc's name for the image: `sm_90a`, `compute_80`, `lto_90`.
+impl fmt::Display for ImageKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match self {
+            ImageKind::Sass(arch) => format!("sm_{arch}"),
+            ImageKind::Ptx(arch, _) => format!("compute_{arch}"),
+            ImageKind::Lto(arch) => format!("lto_{arch}"),
+            ImageKind::Tile(Some(arch)) => format!("tile_{arch}"),
+            ImageKind::Tile(None) => "tile".to_owned(),
+            ImageKind::Unknown(kind) => format!("unknown_{kind}"),
+        })
+    }
+}

@@ -1,0 +1,57 @@
+//! The `cargo fatbin` command: one file a subcommand.
+
+mod output;
+mod toolkit;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::error::Code;
+use crate::host::Host;
+
+/// Build CUDA for many GPUs, and find out which GPUs a binary runs on
+#[derive(Debug, Parser)]
+#[command(name = "cargo-fatbin", bin_name = "cargo fatbin", version)]
+#[command(
+    after_help = "Exit status: 0 fine, 1 something is not covered, 2 bad usage, configuration or input."
+)]
+enum Command {
+    /// Show the CUDA toolkits on this machine, or install one
+    #[command(subcommand)]
+    Toolkit(toolkit::Command),
+}
+
+/// How a command that ran to its end went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Outcome {
+    Fine,
+    NotCovered,
+}
+
+/// The whole of the `cargo-fatbin` binary.
+pub fn main() -> ExitCode {
+    let mut args: Vec<_> = std::env::args_os().collect();
+    // Cargo passes the subcommand's own name first.
+    if args.get(1).is_some_and(|arg| arg == "fatbin") {
+        args.remove(1);
+    }
+    let host = Host::current();
+    let result = match Command::parse_from(args) {
+        Command::Toolkit(command) => toolkit::run(command, &host),
+    };
+    ExitCode::from(match result {
+        Ok(Outcome::Fine) => 0,
+        Ok(Outcome::NotCovered) => 1,
+        Err(error) => {
+            output::tell(&error.to_string());
+            match error.kind() {
+                Code::GpuUncovered
+                | Code::DriverTooOld
+                | Code::CoverageGap
+                | Code::KernelMissing => 1,
+                _ => 2,
+            }
+        }
+    })
+}

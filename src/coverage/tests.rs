@@ -1,0 +1,104 @@
+use super::*;
+use crate::arch::Arch;
+
+const CUDA_12_9: CudaVersion = CudaVersion::new(12, 9);
+
+/// `"s80 p80"` is SASS and PTX for 80.
+fn images(names: &str, toolkit: CudaVersion) -> Vec<Image> {
+    let image = |name: &str| match name.split_at(1) {
+        ("s", arch) => Image::sass(Arch::of(arch), toolkit),
+        (_, arch) => Image::ptx(Arch::of(arch), toolkit),
+    };
+    names.split(' ').map(image).collect()
+}
+
+fn on(images: &[Image], gpu: u32, driver: &str) -> Verdict {
+    judge(images, Query::new(Capability::of(gpu), CudaVersion::parse(driver).ok()))
+}
+
+#[test]
+fn agrees_with_the_toolchain_apart_from_the_jetson_rule() {
+    let table = include_str!("../../tests/data/driver-truth/toolchain-compat.tsv");
+    let gpus = [75, 80, 86, 87, 88, 89, 90, 100, 103, 107, 110, 120, 121];
+    let mut doubts = Vec::new();
+    for row in table.lines().skip(1) {
+        let [kind, arch, runs_on] = row.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("{row}")
+        };
+        let images = images(&format!("{}{arch}", &kind[..1]), CudaVersion::new(13, 5));
+        for gpu in gpus {
+            let accepted = runs_on.split(' ').any(|listed| listed == gpu.to_string());
+            match on(&images, gpu, "any") {
+                Verdict::Unknown(Doubt::Jetson { .. }) if accepted => {
+                    doubts.push(format!("{kind} {arch} on {gpu}"))
+                }
+                verdict => assert_eq!(verdict.runs(), accepted, "{kind} {arch} on {gpu}"),
+            }
+        }
+    }
+    assert_eq!(table.lines().count(), 53);
+    assert_eq!(doubts, ["sass 80 on 87", "sass 86 on 87"]);
+}
+
+#[test]
+fn ptx_does_not_cover_older_gpus() {
+    assert_eq!(
+        on(&images("s80 s120 p120", CUDA_12_9), 90, "13.0"),
+        Verdict::Fails(Failure::NoImage)
+    );
+}
+
+#[test]
+fn sass_needs_its_toolkits_major_version_and_ptx_the_minor_too() {
+    let built = images("s80 p80", CUDA_12_9);
+    assert_eq!(on(&built, 86, "12.0"), Verdict::Runs { image: 0, needs: CudaVersion::new(12, 0) });
+    assert!(!on(&built, 86, "11.8").runs());
+    assert_eq!(
+        on(&built, 90, "12.8"),
+        Verdict::Fails(Failure::DriverTooOld { image: 1, needs: CUDA_12_9 })
+    );
+    assert_eq!(on(&built, 90, "any"), Verdict::Runs { image: 1, needs: CUDA_12_9 });
+}
+
+#[test]
+fn zstd_needs_a_12_4_driver() {
+    let built = [Image { storage: Storage::Zstd, ..Image::sass(Arch::of("80"), CUDA_12_9) }];
+    assert!(!on(&built, 80, "12.2").runs());
+    assert!(on(&built, 80, "12.4").runs());
+}
+
+#[test]
+fn a_jetson_needs_its_own_sass_or_ptx() {
+    assert!(matches!(on(&images("s80", CUDA_12_9), 87, "12.9"), Verdict::Unknown(_)));
+    assert!(matches!(on(&images("s80 p80", CUDA_12_9), 87, "12.6"), Verdict::Unknown(_)));
+    assert_eq!(on(&images("s80 p80", CUDA_12_9), 87, "12.9").image(), Some(1));
+    assert!(on(&images("s87", CUDA_12_9), 87, "12.6").runs());
+}
+
+#[test]
+fn thors_old_number_covers_neither_its_new_one_nor_its_old_family() {
+    assert!(matches!(on(&images("s101", CUDA_12_9), 110, "13.0"), Verdict::Unknown(_)));
+    assert!(!on(&images("s101 p101f", CUDA_12_9), 103, "13.0").runs());
+    assert!(!on(&images("p100f", CUDA_12_9), 101, "12.9").runs());
+}
+
+#[test]
+fn groups_are_unknown_between_the_drivers_that_we_know() {
+    let built = [Image { grouped: true, ..Image::sass(Arch::of("90"), CudaVersion::new(13, 5)) }];
+    assert!(
+        matches!(on(&built, 90, "13.0"), Verdict::Fails(failure) if failure.driver_error(&built) == 209)
+    );
+    assert_eq!(on(&built, 90, "13.2"), Verdict::Unknown(Doubt::Grouped { image: 0 }));
+    assert_eq!(on(&built, 90, "any"), Verdict::Runs { image: 0, needs: WRITES_GROUPS });
+}
+
+#[test]
+fn what_cannot_be_read_is_never_covered() {
+    assert!(matches!(on(&[Image::new(ImageKind::Unknown(7))], 90, "13.0"), Verdict::Unknown(_)));
+    assert!(matches!(
+        on(&[Image::new(ImageKind::Sass(Arch::of("90")))], 90, "13.0"),
+        Verdict::Unknown(_)
+    ));
+    let query = Query { kernel: Some("k"), ..Query::new(Capability::of(90), None) };
+    assert!(matches!(judge(&images("s90", CUDA_12_9), query), Verdict::Unknown(_)));
+}

@@ -1,0 +1,124 @@
+//! The one door to variables and processes. It records what was read, so that the list of
+//! things that rerun a build script cannot fall behind the code.
+
+mod process;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(crate) use process::{Finished, command_line};
+
+use crate::error::{Code, Error, Origin, Result, Sourced};
+
+/// An environment, and what has been looked at in it. Children see exactly these variables, so a
+/// test's `Host` is the whole truth for the code under test.
+#[derive(Debug, Default)]
+pub(crate) struct Host {
+    vars: BTreeMap<OsString, OsString>,
+    watched_vars: Mutex<BTreeSet<String>>,
+    watched_paths: Mutex<BTreeSet<PathBuf>>,
+}
+
+/// Locks without minding a panic elsewhere: no lock here guards a multi-step change.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Windows ignores the letter case of variable names.
+fn key(name: &OsStr) -> OsString {
+    if cfg!(windows) { name.to_ascii_uppercase() } else { name.to_owned() }
+}
+
+#[allow(clippy::disallowed_methods)]
+impl Host {
+    /// This process's environment.
+    pub fn current() -> Self {
+        Host {
+            vars: std::env::vars_os().map(|(name, value)| (key(&name), value)).collect(),
+            ..Host::default()
+        }
+    }
+
+    /// A command that runs in this environment. Start it with [`Host::run`].
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.vars);
+        command
+    }
+}
+
+impl Host {
+    pub fn with_var(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.vars.insert(key(name.as_ref()), value.as_ref().to_owned());
+        self
+    }
+
+    /// A variable that the result depends on. An empty one is unset.
+    pub fn var(&self, name: &str) -> Option<&OsStr> {
+        lock(&self.watched_vars).insert(name.to_owned());
+        self.unwatched_var(name)
+    }
+
+    /// A variable that Cargo tracks itself, or that cannot change what is built.
+    pub fn unwatched_var(&self, name: &str) -> Option<&OsStr> {
+        self.vars
+            .get(&key(name.as_ref()))
+            .map(OsString::as_os_str)
+            .filter(|value| !value.is_empty())
+    }
+
+    /// Like [`Host::var`], as trimmed text with its origin.
+    pub fn text(&self, name: &str) -> Result<Option<Sourced<&str>>> {
+        let Some(value) = self.var(name) else { return Ok(None) };
+        let origin = Origin::Variable(name.to_owned());
+        let text = value.to_str().map(str::trim).ok_or_else(|| {
+            Error::new(Code::ConfigInvalid, format!("{name} is not valid Unicode"))
+                .at(&origin)
+                .help("set it again")
+        })?;
+        Ok((!text.is_empty()).then(|| origin.of(text)))
+    }
+
+    /// Finds a program on PATH. Call `var("PATH")` too if the result depends on which is found.
+    pub fn which(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
+        self.which_all(program).into_iter().next()
+    }
+
+    pub fn which_all(&self, program: impl AsRef<OsStr>) -> Vec<PathBuf> {
+        let here = std::env::current_dir().unwrap_or_default();
+        which::which_in_all(program, self.unwatched_var("PATH"), here)
+            .map(Iterator::collect)
+            .unwrap_or_default()
+    }
+
+    /// Records a file or folder that the result depends on. Cargo reruns on every build for a path
+    /// that does not exist, so watch only what does.
+    pub fn watch(&self, path: &Path) {
+        lock(&self.watched_paths).insert(path.to_owned());
+    }
+
+    pub fn watched_vars(&self) -> BTreeSet<String> {
+        lock(&self.watched_vars).clone()
+    }
+
+    pub fn watched_paths(&self) -> BTreeSet<PathBuf> {
+        lock(&self.watched_paths).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_a_variable_watches_it_even_when_it_is_unset() {
+        let host = Host::default().with_var("EMPTY", "").with_var("OUT_DIR", "/out");
+        assert_eq!(host.var("EMPTY"), None);
+        assert_eq!(host.var("UNSET"), None);
+        assert!(host.unwatched_var("OUT_DIR").is_some());
+        assert_eq!(Vec::from_iter(host.watched_vars()), ["EMPTY", "UNSET"]);
+    }
+}

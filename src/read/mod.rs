@@ -1,0 +1,1 @@
+//! Bytes to containers, images and kernels.

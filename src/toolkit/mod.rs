@@ -1,0 +1,1 @@
+//! Finding nvcc, and asking it what it can do.
