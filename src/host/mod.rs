@@ -1,6 +1,7 @@
 //! The one door to variables and processes. It records what was read, so that the list of
 //! things that rerun a build script cannot fall behind the code.
 
+mod isolate;
 mod process;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +26,16 @@ pub(crate) struct Host {
 /// Locks without minding a panic elsewhere: no lock here guards a multi-step change.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The path without `..` or symlinks, if it exists.
+pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
+    let real = path.canonicalize().ok()?;
+    // Windows answers with `\\?\C:\…`, which nvcc and cl.exe do not understand.
+    Some(match real.to_str().and_then(|text| text.strip_prefix(r"\\?\")) {
+        Some(rest) => rest.strip_prefix("UNC").map_or(rest.into(), |unc| format!(r"\{unc}").into()),
+        None => real,
+    })
 }
 
 /// Windows ignores the letter case of variable names.
@@ -70,6 +81,11 @@ impl Host {
             .filter(|value| !value.is_empty())
     }
 
+    /// For another program's variable, to which an empty value means something. It is not watched.
+    pub fn is_set(&self, name: &str) -> bool {
+        self.vars.contains_key(&key(name.as_ref()))
+    }
+
     /// Like [`Host::var`], as trimmed text with its origin.
     pub fn text(&self, name: &str) -> Result<Option<Sourced<&str>>> {
         let Some(value) = self.var(name) else { return Ok(None) };
@@ -92,6 +108,12 @@ impl Host {
         which::which_in_all(program, self.unwatched_var("PATH"), here)
             .map(Iterator::collect)
             .unwrap_or_default()
+    }
+
+    /// A folder such as `usr/local`. FATBIN_SEARCH_ROOT stands in for `/`, so that a hermetic build
+    /// or a test can keep out what this machine has there.
+    pub fn system_folder(&self, relative: &str) -> PathBuf {
+        Path::new(self.var("FATBIN_SEARCH_ROOT").unwrap_or("/".as_ref())).join(relative)
     }
 
     /// Records a file or folder that the result depends on. Cargo reruns on every build for a path

@@ -2,11 +2,11 @@
 
 use std::io::{self, Read};
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Host;
+use super::{Host, lock};
 
 /// What a child did.
 #[derive(Debug)]
@@ -45,40 +45,80 @@ impl Host {
         std::os::unix::process::CommandExt::process_group(command, 0);
         let mut child =
             command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (stdout, stderr) = (drain(child.stdout.take()), drain(child.stderr.take()));
+        let (stdout, stderr) =
+            (Stream::drain(child.stdout.take()), Stream::drain(child.stderr.take()));
 
         let deadline = Instant::now() + limit;
         let left = || deadline.saturating_duration_since(Instant::now());
-        if let (Ok(stdout), Ok(stderr)) = (stdout.recv_timeout(left()), stderr.recv_timeout(left()))
-        {
+        if stdout.ends_within(left()) && stderr.ends_within(left()) {
             while !left().is_zero() {
                 if let Some(status) = child.try_wait()? {
-                    return Ok(Finished::new(status, &stdout, &stderr));
+                    return Ok(Finished::new(status, &stdout.take(), &stderr.take()));
                 }
                 thread::sleep(Duration::from_micros(200));
             }
         }
         end_group(&mut child);
-        // A process that is stuck inside a driver ignores even this signal, so nobody waits here.
-        thread::spawn(move || child.wait());
+        reap(move || child.wait());
         Err(io::Error::new(
             io::ErrorKind::TimedOut,
-            format!("no answer within {} s", limit.as_secs_f32()),
+            format!("no answer within {:.0} s", limit.as_secs_f32()),
         ))
     }
 }
 
-fn drain(pipe: Option<impl Read + Send + 'static>) -> mpsc::Receiver<Vec<u8>> {
-    let (sender, receiver) = mpsc::channel();
+/// A pipe that is read in the background.
+pub(super) struct Stream {
+    bytes: Arc<Mutex<Vec<u8>>>,
+    ended: mpsc::Receiver<()>,
+}
+
+impl Stream {
+    pub fn drain(pipe: Option<impl Read + Send + 'static>) -> Self {
+        let (sender, ended) = mpsc::channel();
+        let bytes = Arc::new(Mutex::new(Vec::new()));
+        let mut sink = Sink(Arc::clone(&bytes));
+        thread::spawn(move || {
+            if let Some(pipe) = pipe {
+                // What came before a read error is still the best answer.
+                let _ = io::copy(&mut pipe.take(PROBE_OUTPUT_LIMIT), &mut sink);
+            }
+            let _ = sender.send(());
+        });
+        Stream { bytes, ended }
+    }
+
+    pub fn ends_within(&self, limit: Duration) -> bool {
+        self.ended.recv_timeout(limit).is_ok()
+    }
+
+    /// What has come so far.
+    pub fn take(self) -> Vec<u8> {
+        std::mem::take(&mut lock(&self.bytes))
+    }
+}
+
+struct Sink(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        lock(&self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Waits for a killed child, but not for long: one that is stuck inside a driver ignores even
+/// SIGKILL.
+pub(super) fn reap<T>(wait: impl FnOnce() -> T + Send + 'static) {
+    let (sender, reaped) = mpsc::channel();
     thread::spawn(move || {
-        let mut bytes = Vec::new();
-        if let Some(pipe) = pipe {
-            // What came before a read error is still the best answer.
-            let _ = pipe.take(PROBE_OUTPUT_LIMIT).read_to_end(&mut bytes);
-        }
-        let _ = sender.send(bytes);
+        wait();
+        let _ = sender.send(());
     });
-    receiver
+    let _ = reaped.recv_timeout(Duration::from_millis(250));
 }
 
 #[allow(unsafe_code)]
