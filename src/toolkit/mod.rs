@@ -1,1 +1,151 @@
 //! Finding nvcc, and asking it what it can do.
+
+mod layout;
+mod nvcc;
+mod parse;
+mod places;
+mod refusal;
+mod releases;
+mod requirement;
+mod store;
+mod watch;
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::path::PathBuf;
+
+pub(crate) use layout::Layout;
+pub(crate) use places::nvcc_under;
+pub(crate) use releases::{DEFAULT_RELEASE, INSTALLABLE};
+pub(crate) use requirement::Requirement;
+pub(crate) use store::Store;
+
+use crate::arch::{Arch, CudaVersion};
+use crate::error::{Error, Result, Sourced};
+use crate::host::Host;
+
+/// A working nvcc.
+#[derive(Clone, Debug)]
+pub(crate) struct Toolkit {
+    /// Absolute, with symlinks resolved: through a link, nvcc cannot find its own headers.
+    pub nvcc: PathBuf,
+    /// As nvcc gives it: the third number is a build number, such as 12.4.131.
+    pub version: semver::Version,
+    pub found: Found,
+    /// Everything that it compiles for, `a` and `f` targets included.
+    pub targets: BTreeSet<Arch>,
+}
+
+/// How the search came upon a toolkit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Found {
+    Variable(&'static str),
+    Path,
+    Conda,
+    Pip,
+    UsualFolder,
+    Installed,
+}
+
+impl fmt::Display for Found {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Found::Variable(name) => write!(f, "from {name}"),
+            Found::Path => f.write_str("on PATH"),
+            Found::Conda => f.write_str("in the active conda environment"),
+            Found::Pip => f.write_str("among Python's packages"),
+            Found::UsualFolder => f.write_str("in a usual folder"),
+            Found::Installed => f.write_str("installed by `cargo fatbin toolkit install`"),
+        }
+    }
+}
+
+/// Something that should have been a toolkit.
+#[derive(Clone, Debug)]
+pub(crate) struct Broken {
+    /// The nvcc that does not work, or the value of a variable that leads to none.
+    pub path: PathBuf,
+    pub found: Found,
+    pub error: Error,
+}
+
+/// What a search met, each part in search order.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Survey {
+    pub toolkits: Vec<Toolkit>,
+    pub broken: Vec<Broken>,
+}
+
+impl Survey {
+    /// What [`Toolkit::find`] picks without a requirement: nothing while the first variable that is
+    /// set is wrong.
+    pub fn default_choice(&self) -> Option<&Toolkit> {
+        let first = self.toolkits.first()?;
+        let decisive = places::VARIABLES
+            .into_iter()
+            .map(Found::Variable)
+            .take_while(|variable| *variable != first.found)
+            .any(|variable| self.broken.iter().any(|broken| broken.found == variable));
+        (!decisive).then_some(first)
+    }
+}
+
+impl Toolkit {
+    /// The first toolkit in search order that meets `requirement`. A variable is an order, not a
+    /// hint: if the first one that is set gives no such toolkit, nothing else is tried.
+    pub fn find(host: &Host, requirement: Option<&Sourced<Requirement>>) -> Result<Toolkit> {
+        let fits =
+            |toolkit: &Toolkit| requirement.is_none_or(|r| r.value.matches(&toolkit.version));
+        let mut passed = Survey::default();
+        for outcome in search(host) {
+            match (outcome, requirement) {
+                (Ok(toolkit), _) if fits(&toolkit) => return Ok(toolkit),
+                (Ok(toolkit @ Toolkit { found: Found::Variable(name), .. }), Some(requirement)) => {
+                    return Err(refusal::variable_unfit(host, name, &toolkit, requirement));
+                }
+                (Ok(toolkit), _) => passed.toolkits.push(toolkit),
+                (Err(Broken { found: Found::Variable(_), error, .. }), _) => return Err(error),
+                (Err(broken), _) => passed.broken.push(broken),
+            }
+        }
+        Err(refusal::nothing_fits(host, &passed, requirement))
+    }
+
+    /// Every toolkit of this machine, each once.
+    pub fn all(host: &Host) -> Survey {
+        let mut survey = Survey::default();
+        for outcome in search(host) {
+            match outcome {
+                Ok(toolkit) => survey.toolkits.push(toolkit),
+                Err(broken) => survey.broken.push(broken),
+            }
+        }
+        survey
+    }
+
+    pub fn release(&self) -> CudaVersion {
+        let part = |number| u32::try_from(number).unwrap_or(u32::MAX);
+        CudaVersion::new(part(self.version.major), part(self.version.minor))
+    }
+
+    /// For messages: "nvcc 12.4.131 (`/usr/local/cuda/bin/nvcc`, on PATH)".
+    pub fn describe(&self) -> String {
+        format!("nvcc {} (`{}`, {})", self.version, self.nvcc.display(), self.found)
+    }
+}
+
+/// Tries each candidate when it is asked for, so that a search reads and watches only what came
+/// before its answer.
+fn search(host: &Host) -> impl Iterator<Item = Result<Toolkit, Broken>> {
+    let mut seen = BTreeSet::new();
+    places::candidates(host).filter_map(move |candidate| {
+        let (path, found) = match candidate {
+            Ok(candidate) => candidate,
+            Err(broken) => return Some(Err(broken)),
+        };
+        // Those passed over are watched too: an upgrade in place can make one the answer.
+        watch::nvcc(host, &path);
+        seen.insert(nvcc::resolve(&path))
+            .then(|| Toolkit::at(host, &path, found).map_err(|error| Broken { path, found, error }))
+    })
+}

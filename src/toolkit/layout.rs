@@ -1,0 +1,117 @@
+//! Where a toolkit keeps its parts. nvcc is asked, because every way of packaging it differs.
+
+use std::env::consts::EXE_SUFFIX;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::nvcc::PATIENCE;
+use super::{Toolkit, parse};
+use crate::error::{Code, Error, Origin, Result};
+use crate::host::{Host, command_line, real_path};
+
+/// Every path exists and has no `..` or symlinked folder in it.
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    pub ptxas: PathBuf,
+    /// Empty where the headers are in the system's own folder, as with Debian's packages.
+    pub include_dirs: Vec<PathBuf>,
+    /// Without `stubs`, whose libcuda must never be found at run time.
+    pub library_dirs: Vec<PathBuf>,
+}
+
+/// Variables through which nvcc takes arguments that we do not see.
+const FLAG_VARIABLES: [&str; 3] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"];
+
+impl Toolkit {
+    /// `args` are those that choose the host compiler, whose target decides the folders.
+    ///
+    /// This shows that the host compiler runs, not that the toolkit's headers accept it: that takes
+    /// a real compilation.
+    pub fn layout(&self, host: &Host, args: &[OsString]) -> Result<Layout> {
+        let mut command = host.command(&self.nvcc);
+        // A dry run never opens its input.
+        command.args(args).args(["--dryrun", "-c", "layout.cu"]);
+        let outcome = host.run_within(&mut command, PATIENCE);
+        let in_context = |error: Error| {
+            let set = FLAG_VARIABLES.into_iter().filter(|name| host.var(name).is_some());
+            set.fold(error, |error, name| error.at(&Origin::Variable(name.to_owned())))
+                .note(format!("the command was {}", command_line(&command)))
+        };
+        match outcome {
+            Ok(finished) if finished.status.success() => self.read_layout(host, &finished.text()),
+            Ok(finished) => Err(in_context(self.dry_run_failed(&finished.text()))),
+            Err(cause) => Err(in_context(self.unusable(&format!("does not run: {cause}")))),
+        }
+    }
+
+    fn read_layout(&self, host: &Host, dry_run: &str) -> Result<Layout> {
+        let settings = parse::settings(dry_run);
+        let here = settings.here.map(Path::new).or(self.nvcc.parent());
+        let tool = |folder: &Path, name: &str| {
+            Some(real_path(folder)?.join(format!("{name}{EXE_SUFFIX}")))
+                .filter(|tool| tool.is_file())
+        };
+        let ptxas = (settings.path.into_iter().flat_map(std::env::split_paths))
+            .chain(here.map(Path::to_owned))
+            .find_map(|folder| tool(&folder, "ptxas"))
+            .ok_or_else(|| self.unusable("has no ptxas"))?;
+        // A wrapper script stays the same when the toolkit behind it is replaced.
+        host.watch(&ptxas);
+        if let Some(real_nvcc) = here.and_then(|here| tool(here, "nvcc")) {
+            host.watch(&real_nvcc);
+        }
+
+        let libraries = (settings.library_dirs.iter().map(Path::new))
+            .filter(|folder| !folder.ends_with("stubs"))
+            .map(|folder| {
+                // The wheels of 13.0 name lib64 but have lib.
+                let misnamed = folder.ends_with("lib64") && !folder.is_dir();
+                if misnamed { folder.with_file_name("lib") } else { folder.to_owned() }
+            });
+        Ok(Layout {
+            ptxas,
+            include_dirs: existing(settings.include_dirs.iter().map(PathBuf::from)),
+            library_dirs: existing(libraries),
+        })
+    }
+
+    fn dry_run_failed(&self, output: &str) -> Error {
+        let complaint: Vec<&str> = output.lines().filter(|line| !line.starts_with("#$ ")).collect();
+        let complaint = complaint.join("\n");
+        let says = |words: &str| complaint.to_lowercase().contains(words);
+        let error = if says("host compiler") || says("cannot find compiler") || says("ccbin") {
+            let install = if cfg!(windows) {
+                "install Visual Studio's \"Desktop development with C++\" workload"
+            } else {
+                "install a C++ compiler (the package is g++ on Debian, gcc-c++ on Red Hat)"
+            };
+            let what = format!("{} has no host C++ compiler that it can use", self.describe());
+            Error::new(Code::HostCompiler, what)
+                .help(format!("{install}, or set NVCC_CCBIN to the path of one"))
+        } else if says("could not open output file") {
+            Error::new(Code::IoFailed, "nvcc cannot write its temporary files").help(format!(
+                "set {} to a folder that exists and can be written to",
+                if cfg!(windows) { "TEMP" } else { "TMPDIR" }
+            ))
+        } else {
+            Error::new(Code::CompileFailed, format!("{} fails before compiling", self.describe()))
+                .help("correct or remove the argument that it objects to")
+        };
+        error.output(&complaint)
+    }
+
+    fn unusable(&self, fault: &str) -> Error {
+        Error::new(Code::ToolkitNotFound, format!("{} {fault}", self.describe()))
+            .help("install that toolkit again, or set NVCC to another")
+    }
+}
+
+fn existing(folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut kept = Vec::new();
+    for folder in folders.filter_map(|folder| real_path(&folder)) {
+        if folder.is_dir() && !kept.contains(&folder) {
+            kept.push(folder);
+        }
+    }
+    kept
+}

@@ -1,0 +1,81 @@
+//! Asking one nvcc what it is.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::{Found, Toolkit, parse};
+use crate::error::{Code, Error, Origin, Result};
+use crate::host::{Finished, Host, command_line, real_path};
+
+/// nvcc answers in 10 ms, but its 30 MB may first have to come from a cold network disk.
+pub(super) const PATIENCE: Duration = Duration::from_secs(20);
+
+/// Follows symlinks, except to a program such as ccache, which needs to be called `nvcc` to act as
+/// nvcc.
+pub(super) fn resolve(path: &Path) -> PathBuf {
+    let is_nvcc = |real: &PathBuf| {
+        real.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains("nvcc"))
+    };
+    let in_real_folder = || Some(real_path(path.parent()?)?.join(path.file_name()?));
+    real_path(path).filter(is_nvcc).or_else(in_real_folder).unwrap_or_else(|| path.to_owned())
+}
+
+impl Toolkit {
+    /// The toolkit whose nvcc is at `path`.
+    pub fn at(host: &Host, path: &Path, found: Found) -> Result<Toolkit> {
+        Probe { host, nvcc: resolve(path), found, patience: PATIENCE }.toolkit()
+    }
+}
+
+pub(super) struct Probe<'a> {
+    pub host: &'a Host,
+    pub nvcc: PathBuf,
+    pub found: Found,
+    pub patience: Duration,
+}
+
+impl Probe<'_> {
+    pub fn toolkit(self) -> Result<Toolkit> {
+        let answer = self.ask("--version")?.text();
+        let version = parse::version(&answer)
+            .ok_or_else(|| self.refuse("its `--version` names no CUDA release", &answer))?;
+
+        // Only the help has the `a` and `f` targets, but it is prose and may be reworded one day.
+        let mut targets = parse::targets_in_help(&self.ask("--help")?.stdout);
+        if targets.is_empty() {
+            let answer = self.ask("--list-gpu-code")?.stdout;
+            targets = parse::targets_in_list(&answer);
+            if targets.is_empty() {
+                return Err(self.refuse("it lists no GPU that it compiles for", &answer));
+            }
+        }
+        Ok(Toolkit { nvcc: self.nvcc, version, found: self.found, targets })
+    }
+
+    fn ask(&self, option: &str) -> Result<Finished> {
+        let mut command = self.host.command(&self.nvcc);
+        // A slip in these would make a sound toolkit look broken. The dry run reports it.
+        command.arg(option).env_remove("NVCC_PREPEND_FLAGS").env_remove("NVCC_APPEND_FLAGS");
+        let (why, output) = match self.host.run_within(&mut command, self.patience) {
+            Ok(finished) if finished.status.success() => return Ok(finished),
+            Ok(finished) => (finished.status.to_string(), finished.text()),
+            Err(cause) => (cause.to_string(), String::new()),
+        };
+        Err(self.refuse(&why, &output).note(format!("the command was {}", command_line(&command))))
+    }
+
+    fn refuse(&self, why: &str, output: &str) -> Error {
+        let what = format!("`{}` is not a working nvcc: {why}", self.nvcc.display());
+        let first_lines: Vec<&str> = output.lines().take(10).collect();
+        let error = Error::new(Code::ToolkitNotFound, what).output(&first_lines.join("\n"));
+        match self.found {
+            Found::Variable(name) => error
+                .at(&Origin::Variable(name.to_owned()))
+                .help(format!("point {name} at a working CUDA toolkit, or unset it")),
+            Found::Installed => {
+                error.help("run `cargo fatbin toolkit install` for its version again")
+            }
+            _ => error.help("repair or remove that toolkit"),
+        }
+    }
+}

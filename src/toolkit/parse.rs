@@ -1,0 +1,95 @@
+//! Reading what nvcc prints. Everything here is a pure function of text.
+
+use std::collections::BTreeSet;
+
+use crate::arch::Arch;
+
+/// From `Cuda compilation tools, release 12.4, V12.4.131`, wherever a wrapper's own talk puts it.
+pub(crate) fn version(text: &str) -> Option<semver::Version> {
+    text.lines().filter(|line| line.to_ascii_lowercase().contains("cuda")).find_map(|line| {
+        let (_, rest) = line.split_once(", release ")?;
+        let full = rest.split_once(", V").and_then(|(_, full)| dotted(full));
+        full.or_else(|| dotted(rest))
+    })
+}
+
+/// The two or three numbers at the start of `text`.
+fn dotted(text: &str) -> Option<semver::Version> {
+    let numbers = text.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
+    let mut numbers = numbers.split('.').map(|number| number.parse::<u32>().ok().map(u64::from));
+    let (major, minor) = (numbers.next()??, numbers.next()??);
+    Some(semver::Version::new(major, minor, numbers.next().flatten().unwrap_or(0)))
+}
+
+/// The quoted `'sm_…'` values in the "Allowed values" lists of `--help`. The prose around them
+/// quotes examples, which need not be supported.
+pub(crate) fn targets_in_help(text: &str) -> BTreeSet<Arch> {
+    text.split("Allowed values")
+        .skip(1)
+        .filter_map(|rest| rest.split("'.").next())
+        .flat_map(|list| list.split('\''))
+        .filter_map(target)
+        .collect()
+}
+
+/// The lines of `--list-gpu-code`.
+pub(crate) fn targets_in_list(text: &str) -> BTreeSet<Arch> {
+    text.split_whitespace().filter_map(target).collect()
+}
+
+fn target(word: &str) -> Option<Arch> {
+    Arch::from_name(word.strip_prefix("sm_")?)
+}
+
+/// The settings that `--dryrun` prints before its steps, as printed.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Settings<'a> {
+    /// The folder of the real nvcc, behind any wrapper.
+    pub here: Option<&'a str>,
+    /// The PATH on which nvcc looks for its tools.
+    pub path: Option<&'a str>,
+    pub include_dirs: Vec<String>,
+    pub library_dirs: Vec<String>,
+}
+
+pub(crate) fn settings(text: &str) -> Settings<'_> {
+    let mut settings = Settings::default();
+    for (name, value) in text.lines().filter_map(|line| line.strip_prefix("#$ ")?.split_once('=')) {
+        match name {
+            "_HERE_" => settings.here = Some(value.trim()),
+            "PATH" => settings.path = Some(value.trim()),
+            "INCLUDES" | "SYSTEM_INCLUDES" => {
+                settings.include_dirs.extend(values_of(&["-isystem", "-I"], value));
+            }
+            "LIBRARIES" => settings.library_dirs.extend(values_of(&["-L", "/LIBPATH:"], value)),
+            _ => {}
+        }
+    }
+    settings
+}
+
+/// What follows any of `options`, in the same word or the next.
+fn values_of(options: &[&str], line: &str) -> Vec<String> {
+    let mut words = words(line).into_iter();
+    let mut values = Vec::new();
+    while let Some(word) = words.next() {
+        match options.iter().find_map(|option| word.strip_prefix(option)) {
+            Some("") => values.extend(words.next()),
+            Some(value) => values.push(value.to_owned()),
+            None => {}
+        }
+    }
+    values
+}
+
+/// Splits at spaces outside double quotes. A backslash is part of a Windows path, not an escape.
+fn words(line: &str) -> Vec<String> {
+    let mut quoted = false;
+    line.split(|c: char| {
+        quoted ^= c == '"';
+        c.is_whitespace() && !quoted
+    })
+    .filter(|word| !word.is_empty())
+    .map(|word| word.replace('"', ""))
+    .collect()
+}

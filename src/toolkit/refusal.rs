@@ -1,0 +1,93 @@
+//! Saying that no toolkit will do, and how to get one.
+
+use super::places::VARIABLES;
+use super::{DEFAULT_RELEASE, INSTALLABLE, Requirement, Store, Survey, Toolkit};
+use crate::error::{Code, Error, Origin, Sourced, listed};
+use crate::host::Host;
+
+/// The variable `name` chose a toolkit that the requirement rules out.
+pub(super) fn variable_unfit(
+    host: &Host,
+    name: &str,
+    toolkit: &Toolkit,
+    requirement: &Sourced<Requirement>,
+) -> Error {
+    let wanted = &requirement.value;
+    let what = format!("{} does not meet the requirement `{wanted}`", toolkit.describe());
+    let error = Error::new(Code::ToolkitNotFound, what)
+        .at(&Origin::Variable(name.to_owned()))
+        .at(&requirement.origin);
+    match Toolkit::all(host).toolkits.iter().find(|other| wanted.matches(&other.version)) {
+        Some(other) => error.help(format!(
+            "set NVCC to `{}`, which is {}",
+            other.nvcc.display(),
+            other.version
+        )),
+        None => how_to_meet(error, wanted).help(format!("then unset {name}, or point it there")),
+    }
+}
+
+/// The whole search gave only what is in `passed`.
+pub(super) fn nothing_fits(
+    host: &Host,
+    passed: &Survey,
+    requirement: Option<&Sourced<Requirement>>,
+) -> Error {
+    let mut error = match requirement {
+        Some(Sourced { value, origin }) => {
+            let what = format!("no CUDA toolkit meets the requirement `{value}`");
+            Error::new(Code::ToolkitNotFound, what).at(origin)
+        }
+        None if passed.broken.is_empty() => {
+            Error::new(Code::ToolkitNotFound, "no CUDA toolkit was found")
+        }
+        None => Error::new(Code::ToolkitNotFound, "no working CUDA toolkit was found"),
+    };
+    for toolkit in &passed.toolkits {
+        error = error.note(format!("found {}", toolkit.describe()));
+    }
+    for broken in &passed.broken {
+        error = error.note(format!("{}, {}", broken.found, broken.error.what()));
+    }
+    if passed.toolkits.is_empty() {
+        error = error.note(where_we_looked(host));
+    }
+    match requirement {
+        Some(requirement) => how_to_meet(error, &requirement.value),
+        None => error.help(format!("run `cargo fatbin toolkit install`{GET_THE_COMMAND}")),
+    }
+    .help("or set CUDA_HOME to the folder of a toolkit that is somewhere else")
+}
+
+/// Whoever builds a crate that merely depends on this one has never heard of the command.
+const GET_THE_COMMAND: &str =
+    ", which needs no root (the command comes from `cargo install fatbin --features cli`)";
+
+fn how_to_meet(mut error: Error, requirement: &Requirement) -> Error {
+    if requirement.pins_a_build() {
+        error = error.note(
+            "a third number is compared with nvcc's build number, as in 12.4.131, not with \
+             NVIDIA's update number: two numbers are usually meant",
+        );
+    }
+    // The nearest to the default asks the least of the driver without going back further than needed.
+    let admitted = || INSTALLABLE.iter().filter(|release| requirement.admits(**release));
+    match admitted().find(|release| **release >= DEFAULT_RELEASE).or(admitted().next_back()) {
+        Some(release) => {
+            error.help(format!("run `cargo fatbin toolkit install {release}`{GET_THE_COMMAND}"))
+        }
+        None => error.help(
+            "get such a toolkit from https://developer.nvidia.com/cuda-toolkit-archive, or change \
+             the requirement",
+        ),
+    }
+}
+
+fn where_we_looked(host: &Host) -> String {
+    let usual = if cfg!(windows) { "Program Files" } else { "/usr/local/cuda*, /opt/cuda*" };
+    let mut places = ["PATH", "the active conda environment", "Python's packages", usual]
+        .map(str::to_owned)
+        .to_vec();
+    places.extend(Store::locate(host).map(|store| store.folder.display().to_string()));
+    format!("{} are unset; looked for nvcc in {}", listed(VARIABLES, "and"), listed(places, "and"))
+}
