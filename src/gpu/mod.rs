@@ -1,1 +1,25 @@
 //! The GPUs and the driver of this machine.
+//!
+//! `library` is all that the `driver` feature has, and needs none of the build-time dependencies.
+
+#[cfg(feature = "build")]
+mod isolated;
+pub(crate) mod library;
+#[cfg(feature = "build")]
+mod machine;
+#[cfg(feature = "build")]
+mod probe;
+#[cfg(feature = "build")]
+mod smi;
+
+#[cfg(feature = "build")]
+pub(crate) use machine::Machine;
+
+use crate::arch::Capability;
+
+/// One card. A machine with two of a kind has two of these.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Gpu {
+    pub capability: Capability,
+    pub name: Option<String>,
+}
