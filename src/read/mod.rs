@@ -1,1 +1,31 @@
 //! Bytes to containers, images and kernels.
+//!
+//! [`containers`] lists a file from its headers, and a [`Container`] decompresses one image at a
+//! time when asked. NVIDIA does not document the format: the layouts here are those that nvcc 11.8
+//! to 13.5 write.
+//!
+//! Input is untrusted. A fault is an error and never a shorter list, because the containers that
+//! remain could pass for a covered file.
+
+mod archive;
+mod codec;
+mod container;
+mod cubin;
+mod elf;
+mod entry;
+mod file;
+mod host;
+mod host_elf;
+mod limits;
+mod link;
+mod listing;
+mod ptx;
+mod span;
+
+pub(crate) use archive::thin_members;
+pub(crate) use container::{Container, Contents, Linkage, Sizes};
+pub(crate) use file::{SNIFF_LEN, containers, containers_releasing, looks_like_binary};
+pub(crate) use link::{DeviceLink, LinkInputs, device_links};
+
+#[cfg(test)]
+mod tests;

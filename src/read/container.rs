@@ -1,0 +1,242 @@
+//! A container that was found, and what can be asked of its images.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use super::cubin::{self, Cubin};
+use super::entry::Entry;
+use super::ptx;
+use super::span::{Span, damaged, until_nul};
+use crate::arch::{CudaVersion, Image, ImageKind, Storage, Variant};
+use crate::error::{Error, Result};
+
+/// The images among which the driver chooses one: a fatbin, or a bare cubin or PTX file.
+///
+/// Every `index` is a position in [`Container::images`].
+#[derive(Clone)]
+pub(crate) struct Container<'a> {
+    /// The archive member that holds it.
+    pub member: Option<String>,
+    pub section: Option<String>,
+    pub linkage: Linkage,
+    /// The CUDA runtime loads it. Otherwise the program does, if and when it chooses.
+    pub registered: bool,
+    /// From the start of the file, even within an archive.
+    pub offset: usize,
+    /// Exactly the container, header included.
+    pub bytes: &'a [u8],
+    /// The module that a relocatable container is, or those that a device link joins.
+    pub(super) modules: Option<Vec<&'a [u8]>>,
+    entries: Vec<Entry<'a>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Linkage {
+    /// Loaded as it is.
+    Whole,
+    /// From `-rdc=true`: input to a device link, which the driver repeats if no linked cubin fits.
+    Relocatable,
+    /// The output of `-dlink`.
+    DeviceLink,
+}
+
+/// An image that has been decompressed and read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Contents {
+    /// With `kernels` and, for SASS, `toolkit`. LTO IR, Tile IR and unknown kinds have neither.
+    pub image: Image,
+    /// Defines device variables or functions, beyond those that the toolchain adds to everything.
+    pub has_variables: bool,
+}
+
+impl Contents {
+    /// Whether this is a stub, such as nvcc writes for a source without device code. What we cannot
+    /// read is never empty.
+    pub fn is_empty(&self) -> bool {
+        !self.has_variables && self.image.kernels.as_ref().is_some_and(Vec::is_empty)
+    }
+}
+
+/// In bytes, without the image's header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Sizes {
+    /// In the file. Members of a group share its bytes in proportion to their size.
+    pub stored: u64,
+    pub uncompressed: u64,
+}
+
+/// What a cubin or a PTX text defines.
+#[derive(Default)]
+pub(super) struct Definitions {
+    pub kernels: Vec<String>,
+    pub has_variables: bool,
+}
+
+impl<'a> Container<'a> {
+    pub(super) fn new(whole: Span<'a>, entries: Vec<Entry<'a>>) -> Self {
+        Container {
+            member: None,
+            section: None,
+            linkage: Linkage::Whole,
+            registered: false,
+            offset: whole.offset,
+            bytes: whole.bytes,
+            modules: None,
+            entries,
+        }
+    }
+
+    /// As the headers describe them, in file order, with the members of groups in place of groups.
+    pub fn images(&self) -> Vec<Image> {
+        self.entries.iter().map(Entry::image).collect()
+    }
+
+    /// The sizes of each of [`Container::images`], as the headers state them.
+    pub fn sizes(&self) -> Vec<Sizes> {
+        let sizes = |entry: &Entry| Sizes { stored: entry.stored_size, uncompressed: entry.size() };
+        self.entries.iter().map(sizes).collect()
+    }
+
+    /// What the driver will pass to ptxas with this PTX, if anything.
+    pub fn ptxas_options(&self, index: usize) -> Option<String> {
+        let options = String::from_utf8_lossy(until_nul(self.entries.get(index)?.ptxas_options?));
+        Some(options.trim().to_owned()).filter(|options| !options.is_empty())
+    }
+
+    /// The cubin, or the PTX text without its padding. Other kinds are decompressed if they can be.
+    pub fn payload(&self, index: usize) -> Result<Cow<'a, [u8]>> {
+        let entry = self.entry(index)?;
+        let bytes = self.decompress(entry, usize::MAX)?;
+        if !matches!(entry.kind, ImageKind::Ptx(..)) {
+            return Ok(bytes);
+        }
+        let len = ptx::text(Span::new(&bytes)).map_err(|cause| self.inside(entry, &cause))?.len();
+        Ok(narrow(bytes, 0, len))
+    }
+
+    /// Decompresses one image, reads it, and checks it against its header.
+    pub fn open(&self, index: usize) -> Result<Contents> {
+        let entry = self.entry(index)?;
+        let mut image = entry.image();
+        let inside = |cause: Error| self.inside(entry, &cause);
+        let mut definitions = match entry.kind {
+            ImageKind::Sass(stated) => {
+                let bytes = self.decompress(entry, usize::MAX)?;
+                let cubin = Cubin::parse(Span::new(&bytes)).map_err(inside)?;
+                // A cubin has no sure sign of `f`, so only `a` is compared.
+                let specific = |variant| variant == Variant::Specific;
+                if let Some(actual) = cubin.arch()
+                    && (actual.capability != stated.capability
+                        || specific(actual.variant) != specific(stated.variant))
+                {
+                    return Err(self.mislabelled(entry, ImageKind::Sass(actual)));
+                }
+                image.toolkit = cubin.toolkit();
+                cubin.definitions().map_err(inside)?
+            }
+            ImageKind::Ptx(stated, isa) => {
+                let bytes = self.decompress(entry, usize::MAX)?;
+                let ptx = ptx::parse(Span::new(&bytes)).map_err(inside)?;
+                // The driver must accept both the header's version and the text's.
+                image.kind = ImageKind::Ptx(ptx.arch, ptx.isa.max(isa));
+                if ptx.arch != stated {
+                    return Err(self.mislabelled(entry, image.kind));
+                }
+                ptx.definitions
+            }
+            _ => return Ok(Contents { image, has_variables: false }),
+        };
+        definitions.kernels.sort_unstable();
+        definitions.kernels.dedup();
+        image.kernels = Some(definitions.kernels);
+        Ok(Contents { image, has_variables: definitions.has_variables })
+    }
+
+    /// The release that wrote a SASS image, for much less work than [`Container::open`], and with
+    /// none of its checks. Only the major version is exact. `None` for other kinds.
+    pub fn toolkit(&self, index: usize) -> Result<Option<CudaVersion>> {
+        let entry = self.entry(index)?;
+        if !matches!(entry.kind, ImageKind::Sass(_)) {
+            return Ok(None);
+        }
+        // zstd came with 12.8, and the old ABI went with 13.0.
+        if entry.abi == Some(cubin::OLD_ABI.into()) && entry.stream.storage == Storage::Zstd {
+            return Ok(Some(CudaVersion::new(12, 8)));
+        }
+        let mut wanted = 4096;
+        while (wanted as u64) < entry.size() {
+            let start = self.decompress(entry, wanted)?;
+            if let Some(toolkit) = cubin::toolkit_in_start(&start) {
+                return Ok(Some(toolkit));
+            }
+            wanted = start.len().saturating_mul(4);
+        }
+        Ok(self.open(index)?.image.toolkit)
+    }
+
+    pub(super) fn image_count(&self) -> usize {
+        self.entries.len()
+    }
+
+    fn entry(&self, index: usize) -> Result<&Entry<'a>> {
+        let missing = || damaged(format_args!("no image {index} in the container"), self.offset);
+        self.entries.get(index).ok_or_else(missing)
+    }
+
+    /// At least the first `wanted` bytes of an image, or all if there are fewer.
+    fn decompress(&self, entry: &Entry<'a>, wanted: usize) -> Result<Cow<'a, [u8]>> {
+        let part = entry.part.clone().unwrap_or(0..usize::MAX);
+        let bytes = entry.stream.start(part.start.saturating_add(wanted).min(part.end));
+        Ok(narrow(bytes.map_err(|error| self.place(error))?, part.start, part.end))
+    }
+
+    /// A fault whose offset counts from the start of the decompressed image.
+    fn inside(&self, entry: &Entry<'_>, cause: &Error) -> Error {
+        let error = damaged(format_args!("invalid `{}` image", entry.kind), entry.offset);
+        self.place(error.note(format!("within the image: {}", cause.what())))
+    }
+
+    fn mislabelled(&self, entry: &Entry<'_>, actual: ImageKind) -> Error {
+        let error =
+            damaged(format_args!("`{actual}` code labelled `{}`", entry.kind), entry.offset);
+        self.place(error.help("if it was packed with `fatbinary`, correct that image's `sm=`"))
+    }
+
+    fn place(&self, error: Error) -> Error {
+        match &self.member {
+            Some(member) => in_member(error, member),
+            None => error,
+        }
+    }
+}
+
+pub(super) fn in_member(error: Error, member: &str) -> Error {
+    error.note(format!("in the archive member `{member}`"))
+}
+
+/// What there is of `start..end`.
+fn narrow(bytes: Cow<'_, [u8]>, start: usize, end: usize) -> Cow<'_, [u8]> {
+    let end = end.min(bytes.len());
+    let start = start.min(end);
+    match bytes {
+        Cow::Borrowed(bytes) => Cow::Borrowed(&bytes[start..end]),
+        Cow::Owned(mut bytes) => {
+            bytes.truncate(end);
+            bytes.drain(..start);
+            Cow::Owned(bytes)
+        }
+    }
+}
+
+/// Leaves out the bytes, which can be hundreds of megabytes.
+impl fmt::Debug for Container<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Container")
+            .field("member", &self.member)
+            .field("section", &self.section)
+            .field("linkage", &self.linkage)
+            .field("offset", &self.offset)
+            .field("images", &self.entries.iter().map(|entry| entry.kind).collect::<Vec<_>>())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,140 @@
+//! What a cubin says about itself: its target, its toolkit and its symbols.
+
+use memchr::memmem;
+use object::LittleEndian as Le;
+use object::elf::{self, Sym64};
+
+use super::container::Definitions;
+use super::elf::{Elf, MAGIC};
+use super::limits::KERNEL_NAME_BYTES;
+use super::span::{Span, damaged, short_name, until_nul};
+use crate::arch::{Arch, Capability, CudaVersion, Variant};
+use crate::error::Result;
+
+/// The ELF ABI version that toolkits up to 12.9 write below sm_100.
+pub(super) const OLD_ABI: u8 = 7;
+const NEW_ABI: u8 = 8;
+
+/// In `st_other`.
+const IS_KERNEL: u8 = 0x10;
+/// The type and the owner of a note in `.note.nv.tkinfo`.
+const TOOLKIT_NOTE: &[u8] = b"\xd0\x07\0\0NVIDIA Corp\0";
+/// Symbols that ptxas and nvlink add whatever the source holds.
+const BOOKKEEPING: [&[u8]; 4] = [b".nv.", b"__nv_reservedSMEM", b"__UDT", b"__UFT"];
+
+pub(super) struct Cubin<'a> {
+    elf: Elf<'a>,
+    toolkit_notes: &'a [u8],
+    compat: &'a [u8],
+}
+
+pub(super) fn is_cubin(bytes: &[u8]) -> bool {
+    bytes.starts_with(MAGIC) && Span::new(bytes).u16(18).is_ok_and(|kind| kind == elf::EM_CUDA.0)
+}
+
+impl<'a> Cubin<'a> {
+    pub fn parse(file: Span<'a>) -> Result<Self> {
+        let elf = Elf::parse(file)?;
+        if !is_cubin(file.bytes) || elf.sections.is_empty() {
+            return Err(damaged("ELF file that is not a cubin", file.offset));
+        }
+        let (mut toolkit_notes, mut compat) = (&[][..], &[][..]);
+        for section in elf.sections {
+            match elf.name(section)? {
+                b".note.nv.tkinfo" => toolkit_notes = elf.data(section)?.bytes,
+                b".nv.compat" => compat = elf.data(section)?.bytes,
+                // Some of NVIDIA's own types have a size but no bytes, so only this one is checked.
+                _ if section.sh_type.get(Le) == elf::SHT_PROGBITS => _ = elf.data(section)?,
+                _ => {}
+            }
+        }
+        Ok(Cubin { elf, toolkit_notes, compat })
+    }
+
+    /// `None` for a layout that we do not know. `f` comes from ptxas's command line, so is a hint.
+    pub fn arch(&self) -> Option<Arch> {
+        let flags = self.elf.header.e_flags.get(Le).0;
+        let (number, specific) = match self.elf.header.e_ident.abi_version {
+            OLD_ABI => (flags & 0xff, flags & 0x800 != 0),
+            // 12.8 and 12.9 set the flag; 13.x writes the record instead.
+            NEW_ABI => (flags >> 8 & 0xff, flags & 0x8 != 0 || has_specific_record(self.compat)),
+            _ => return None,
+        };
+        let family = format!("-arch sm_{number}f");
+        let variant = if specific {
+            Variant::Specific
+        } else if memmem::find(self.toolkit_notes, family.as_bytes()).is_some() {
+            Variant::Family
+        } else {
+            Variant::Plain
+        };
+        Some(Arch { capability: Capability::from_number(number)?, variant })
+    }
+
+    pub fn toolkit(&self) -> Option<CudaVersion> {
+        toolkit_in_header(self.elf.file.bytes).or_else(|| toolkit_in_notes(self.toolkit_notes))
+    }
+
+    pub fn definitions(&self) -> Result<Definitions> {
+        let elf = &self.elf;
+        let table = elf.sections.iter().find(|section| section.sh_type.get(Le) == elf::SHT_SYMTAB);
+        let table =
+            table.ok_or_else(|| damaged("cubin without a symbol table", elf.file.offset))?;
+        let names = elf.data(elf.section(table.sh_link.get(Le))?)?;
+        let nameless = || damaged("symbol without a name", names.offset);
+        let mut found = Definitions::default();
+        let mut name_bytes = 0;
+        for symbol in elf.symbols(table)?.iter().filter(|symbol| is_definition(symbol)) {
+            let at = symbol.st_name.get(Le);
+            if symbol.st_type() == elf::STT_FUNC && symbol.st_other.0 & IS_KERNEL != 0 {
+                let name = until_nul(names.bytes.get(at as usize..).ok_or_else(nameless)?);
+                name_bytes += name.len() as u64;
+                KERNEL_NAME_BYTES.check(name_bytes, names.offset)?;
+                found.kernels.push(String::from_utf8_lossy(name).into_owned());
+            } else if !found.has_variables {
+                let name = short_name(names.bytes, at).ok_or_else(nameless)?;
+                found.has_variables = !BOOKKEEPING.iter().any(|prefix| name.starts_with(prefix));
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Variables in relocatable code have a type of NVIDIA's own, so types are ruled out, not in.
+fn is_definition(symbol: &Sym64<Le>) -> bool {
+    symbol.st_shndx.get(Le) != elf::SHN_UNDEF
+        && !matches!(symbol.st_type(), elf::STT_NOTYPE | elf::STT_SECTION | elf::STT_FILE)
+}
+
+/// The toolkit, if the start of a cubin shows it. The section headers are at the far end, so the
+/// note is searched for instead.
+pub(super) fn toolkit_in_start(start: &[u8]) -> Option<CudaVersion> {
+    is_cubin(start).then(|| toolkit_in_header(start).or_else(|| toolkit_in_notes(start)))?
+}
+
+fn toolkit_in_header(start: &[u8]) -> Option<CudaVersion> {
+    let version = Span::new(start).u32(20).ok().filter(|_| start[8] == OLD_ABI)?;
+    (10..1000).contains(&version).then(|| CudaVersion::new(version / 10, version % 10))
+}
+
+/// Reads the first note. In linked code that is nvlink's, which refuses input newer than itself.
+fn toolkit_in_notes(bytes: &[u8]) -> Option<CudaVersion> {
+    const LEAD: &[u8] = b"Cuda compilation tools, release ";
+    let note = &bytes[memmem::find(bytes, TOOLKIT_NOTE)?..];
+    let release = &note[memmem::find(note, LEAD)? + LEAD.len()..];
+    let len = release.iter().take(8).position(|&byte| byte == b',')?;
+    CudaVersion::parse(str::from_utf8(&release[..len]).ok()?).ok()
+}
+
+/// Each record of `.nv.compat` is a format, an id and two bytes, which in format 4 are the length
+/// of what follows. Id 9 is the `a` suffix.
+fn has_specific_record(mut records: &[u8]) -> bool {
+    while let Some((&[format, id, low, high], rest)) = records.split_first_chunk() {
+        if (format, id) == (2, 9) {
+            return low != 0;
+        }
+        let extra = if format == 4 { u16::from_le_bytes([low, high]).into() } else { 0 };
+        records = rest.get(extra..).unwrap_or_default();
+    }
+    false
+}

@@ -1,0 +1,110 @@
+//! Sections and pointers of ELF host files. Nothing here depends on the processor.
+
+use object::LittleEndian as Le;
+use object::elf::{self, Dyn64, Rela64, Sym64};
+
+use super::elf::{Elf, records};
+use super::host::{AddressMap, HostFile, Section, TableBudget, holds_pointer, pointer_at};
+use super::span::Span;
+use crate::error::Result;
+
+pub(super) struct HostElf<'a> {
+    elf: Elf<'a>,
+    loaded: AddressMap<'a>,
+}
+
+impl<'a> HostElf<'a> {
+    pub fn parse(file: Span<'a>) -> Result<Self> {
+        let elf = Elf::parse(file)?;
+        let mut loaded = Vec::new();
+        for segment in elf.segments.iter().filter(|s| s.p_type.get(Le) == elf::PT_LOAD) {
+            match elf.segment_data(segment) {
+                Ok(data) => loaded.push((segment.p_vaddr.get(Le), data)),
+                // Without sections, only this shows a truncation. With them it shows nothing more,
+                // and separate debug files keep the segments of the file that they describe.
+                Err(error) if elf.sections.is_empty() => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(HostElf { elf, loaded: AddressMap::new(loaded) })
+    }
+
+    /// In an object file, a pointer is a relocation against a symbol.
+    fn follow_unlinked(&self, pointers: &[Span<'a>]) -> Result<Vec<Option<usize>>> {
+        let elf = &self.elf;
+        let mut targets = vec![None; pointers.len()];
+        let mut budget = TableBudget(elf.file.len());
+        for table in elf.sections.iter().filter(|s| s.sh_type.get(Le) == elf::SHT_RELA) {
+            let patched = elf.data(elf.section(table.sh_info.get(Le))?)?;
+            if !holds_pointer(patched, pointers) {
+                continue;
+            }
+            let symbols = elf.symbols(elf.section(table.sh_link.get(Le))?)?;
+            let table = elf.data(table)?;
+            budget.spend(table)?;
+            for relocation in records::<Rela64<Le>>(table)? {
+                if let Some(index) =
+                    pointer_at(pointers, patched.locate(relocation.r_offset.get(Le)))
+                {
+                    targets[index] = self.symbol_target(relocation, symbols);
+                }
+            }
+        }
+        Ok(targets)
+    }
+
+    fn symbol_target(&self, relocation: &Rela64<Le>, symbols: &[Sym64<Le>]) -> Option<usize> {
+        let symbol = symbols.get(relocation.r_sym(Le, false) as usize)?;
+        let position = symbol.st_value.get(Le).checked_add_signed(relocation.r_addend.get(Le))?;
+        let section = self.elf.section(symbol.st_shndx.get(Le).0.into()).ok()?;
+        Some(self.elf.data(section).ok()?.slice(position, 1, "symbol").ok()?.offset)
+    }
+
+    /// In a linked file, a pointer holds its address, unless the linker left that to the loader, as
+    /// LLD does in position-independent code.
+    fn follow_linked(&self, pointers: &[Span<'a>]) -> Result<Vec<Option<usize>>> {
+        let mut addresses = pointers.iter().map(|p| p.u64(0)).collect::<Result<Vec<u64>>>()?;
+        if addresses.contains(&0) {
+            for relocation in self.dynamic_relocations()? {
+                if relocation.r_sym(Le, false) == 0
+                    && let Some(place) = self.loaded.at(relocation.r_offset.get(Le))
+                    && let Some(index) = pointer_at(pointers, place.offset)
+                {
+                    addresses[index] = relocation.r_addend.get(Le).cast_unsigned();
+                }
+            }
+        }
+        let target = |address| self.loaded.at(address).filter(|_| address != 0);
+        Ok(addresses.into_iter().map(|address| Some(target(address)?.offset)).collect())
+    }
+
+    /// Found as the loader finds them, so that section headers are not needed.
+    fn dynamic_relocations(&self) -> Result<&'a [Rela64<Le>]> {
+        let Some(segment) = self.elf.segments.iter().find(|s| s.p_type.get(Le) == elf::PT_DYNAMIC)
+        else {
+            return Ok(&[]);
+        };
+        let tags = records::<Dyn64<Le>>(self.elf.segment_data(segment)?)?;
+        let value = |tag| Some(tags.iter().find(|entry| entry.d_tag.get(Le) == tag)?.d_val.get(Le));
+        match (value(elf::DT_RELA).and_then(|at| self.loaded.at(at)), value(elf::DT_RELASZ)) {
+            (Some(table), Some(size)) => records(table.slice(0, size, "relocation table")?),
+            _ => Ok(&[]),
+        }
+    }
+}
+
+impl<'a> HostFile<'a> for HostElf<'a> {
+    fn sections(&self) -> Result<Vec<Section<'a>>> {
+        let section =
+            |header| Ok(Section { name: self.elf.name(header)?, data: self.elf.data(header)? });
+        self.elf.sections.iter().map(section).collect()
+    }
+
+    fn follow(&self, pointers: &[Span<'a>]) -> Result<Vec<Option<usize>>> {
+        if self.elf.header.e_type.get(Le) == elf::ET_REL {
+            self.follow_unlinked(pointers)
+        } else {
+            self.follow_linked(pointers)
+        }
+    }
+}

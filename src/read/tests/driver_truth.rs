@@ -1,0 +1,50 @@
+//! Reader and coverage together must predict what a real driver did.
+
+use std::fs;
+
+use super::{data, image};
+use crate::arch::{Capability, CudaVersion, Image, Variant};
+use crate::coverage::{Query, Verdict, judge};
+use crate::read::containers;
+
+#[test]
+fn every_load_on_a_real_gpu_is_predicted() {
+    let query = Query {
+        gpu: Capability::of(90),
+        driver: Some(CudaVersion::new(13, 0)),
+        kernel: Some("probe"),
+    };
+    let table = fs::read_to_string(data("driver-truth/results.tsv")).unwrap();
+    let rows: Vec<Vec<&str>> = table.lines().skip(1).map(|row| row.split('\t').collect()).collect();
+    assert_eq!(rows.len(), fs::read_dir(data("driver-truth/images")).unwrap().count());
+    for row in rows {
+        let [file, code, _, ran] = row[..] else { panic!("{row:?}") };
+        let bytes = image(file);
+        let found = containers(&bytes).unwrap_or_else(|error| panic!("{file}: {error}"));
+        let [container] = &found[..] else { panic!("{file}: {found:?}") };
+        let open = |index| {
+            let contents = container.open(index).unwrap_or_else(|error| panic!("{file}: {error}"));
+            Image { rejected_by_ptxas: file.contains("bad-instruction"), ..contents.image }
+        };
+        let images: Vec<Image> = (0..container.images().len()).map(open).collect();
+        match judge(&images, query) {
+            Verdict::Runs { image, .. } => {
+                let arch = images[image].kind.arch().unwrap();
+                let mut value = arch.capability.number() * 10;
+                value += u32::from(arch.variant == Variant::Specific);
+                // The probe reports the PTX that it was compiled from, not the SASS that this became.
+                if file.contains("s90from80") {
+                    assert_eq!(images[image].kind.to_string(), "sm_90", "{file}");
+                    value = 800;
+                }
+                assert_eq!(("0", value.to_string().as_str()), (code, ran), "{file}");
+            }
+            // The driver has another number for 11.8's LTO IR than for that of later toolkits.
+            Verdict::Fails(_) if file == "cuda11.8_l90.fatbin" => assert_ne!(code, "0"),
+            Verdict::Fails(failure) => {
+                assert_eq!(failure.driver_error(&images).to_string(), code, "{file}");
+            }
+            Verdict::Unknown(doubt) => panic!("{file}: {doubt:?}"),
+        }
+    }
+}
