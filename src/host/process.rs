@@ -38,6 +38,11 @@ impl Host {
         Ok(Finished::new(output.status, &output.stdout, &output.stderr))
     }
 
+    /// Runs a command with all that it prints going to standard error, as progress.
+    pub fn run_aloud(&self, command: &mut Command) -> io::Result<ExitStatus> {
+        command.stdin(Stdio::null()).stdout(io::stderr()).stderr(io::stderr()).status()
+    }
+
     /// Runs a probe. One that outlasts `limit` is ended with all that it started, and gives
     /// [`io::ErrorKind::TimedOut`].
     pub fn run_within(&self, command: &mut Command, limit: Duration) -> io::Result<Finished> {

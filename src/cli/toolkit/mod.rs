@@ -1,12 +1,50 @@
 //! `cargo fatbin toolkit`.
 
-use super::Outcome;
-use crate::error::Result;
+mod choice;
+mod install;
+mod installer;
+mod list;
+mod staging;
+
+use super::{Outcome, output};
+use crate::error::{Error, Printable, Result};
 use crate::host::Host;
 
 #[derive(Debug, clap::Subcommand)]
-pub(super) enum Command {}
+pub(super) enum Command {
+    /// Show every CUDA toolkit in search order, and the one that builds use
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Install NVIDIA's compiler for this user, without root, and print the path of nvcc
+    ///
+    /// CUDA 13 and later come from NVIDIA's wheels, through pip or uv. CUDA 12 comes from
+    /// conda-forge, through micromamba, mamba or conda. Among the toolkits installed this way, builds
+    /// prefer the one that was asked for last.
+    Install {
+        /// A release such as 12.9, or a major version such as 12 [default: the newest that this
+        /// machine's driver and GPUs can run, else 13.0]
+        #[arg(value_name = "VERSION")]
+        release: Option<String>,
+    },
+}
 
-pub(super) fn run(command: Command, _: &Host) -> Result<Outcome> {
-    match command {}
+pub(super) fn run(command: Command, host: &Host) -> Result<Outcome> {
+    match command {
+        Command::List { json } => list::run(host, json)?,
+        Command::Install { release } => install::run(host, release.as_deref())?,
+    }
+    Ok(Outcome::Fine)
+}
+
+/// Tells of a failure that does not stop the command.
+fn warn(error: Error) {
+    tell(&format!("warning: {}", error.into_warning()));
+}
+
+/// One line on standard error, which may hold paths and other programs' words.
+fn tell(line: &str) {
+    output::tell(&Printable(line).to_string());
 }

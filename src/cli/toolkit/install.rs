@@ -1,0 +1,178 @@
+//! `cargo fatbin toolkit install`.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use super::choice::{self, Wish};
+use super::installer::Installer;
+use super::staging::{self, Claim, Stage};
+use super::{tell, warn};
+use crate::arch::CudaVersion;
+use crate::cli::output;
+use crate::error::{Code, Error, Result, listed};
+use crate::gpu::Machine;
+use crate::host::{Host, command_line};
+use crate::toolkit::{Found, INSTALLABLE, Store, Toolkit, nvcc_under};
+
+const LICENCE: &str = "https://docs.nvidia.com/cuda/eula/";
+
+pub(super) fn run(host: &Host, wish: Option<&str>) -> Result<()> {
+    let wish = Wish::parse(wish)?;
+    let store = Store::locate(host).ok_or_else(|| {
+        let home = if cfg!(windows) { "LOCALAPPDATA" } else { "HOME" };
+        let what = format!(
+            "there is nowhere to install: neither XDG_DATA_HOME nor {home} is an absolute path"
+        );
+        Error::new(Code::InstallFailed, what).help("set XDG_DATA_HOME to a folder with 1 GB free")
+    })?;
+    let machine = Machine::detect(host)?;
+    let release = wish.resolve(&machine);
+    if let (Wish::Any | Wish::Major(_), Some(driver)) = (wish, machine.driver) {
+        tell(&format!("Choosing CUDA {release}; this machine's driver supports {driver}."));
+    }
+    for misgiving in choice::misgivings(release, &machine) {
+        tell(&format!("warning: {misgiving}"));
+    }
+
+    staging::sweep(&store, None);
+    let toolkit = match already_installed(host, &store, release) {
+        Some(toolkit) => toolkit,
+        None => install(host, &store, release)?,
+    };
+    staging::rank_first(&store, release)?;
+    say_if_builds_pick_another(host, &toolkit);
+    output::print(&toolkit.nvcc.display().to_string())
+}
+
+fn already_installed(host: &Host, store: &Store, release: CudaVersion) -> Option<Toolkit> {
+    let toolkit = prove(host, &store.folder_of(release), release).ok()?;
+    tell(&format!("CUDA {release} is already installed."));
+    Some(toolkit)
+}
+
+fn install(host: &Host, store: &Store, release: CudaVersion) -> Result<Toolkit> {
+    let installer = Installer::find(host, release)?;
+    let claim = Claim::take(store, release, || {
+        tell(&format!("Waiting for another install of CUDA {release} to end."));
+    })?;
+    if let Some(toolkit) = already_installed(host, store, release) {
+        return Ok(toolkit);
+    }
+    staging::sweep(store, Some(&claim));
+
+    let folder = store.folder_of(release);
+    tell(&format!(
+        "Installing CUDA {release} from {} into {}",
+        installer.source(),
+        folder.display()
+    ));
+    tell(&format!("It is NVIDIA's software, under the CUDA Toolkit's licence: {LICENCE}"));
+    let stage = claim.stage()?;
+    fetch(host, &installer, &stage, release)?;
+    prove(host, &stage.toolkit(), release)?;
+    stage.publish()?;
+
+    let toolkit = prove(host, &folder, release)?;
+    tell(&format!("Installed nvcc {} in {}", toolkit.version, folder.display()));
+    try_compiling(host, &toolkit, &stage.scratch());
+    Ok(toolkit)
+}
+
+fn fetch(host: &Host, installer: &Installer, stage: &Stage, release: CudaVersion) -> Result<()> {
+    let mut command = installer.command(host, &stage.toolkit(), &stage.scratch());
+    let why = match host.run_aloud(&mut command) {
+        Ok(status) if status.success() => return Ok(()),
+        Ok(status) => status.to_string(),
+        Err(cause) => cause.to_string(),
+    };
+    let what = format!("cannot fetch CUDA {release} from {} ({why})", installer.source());
+    let error = Error::new(Code::InstallFailed, what)
+        .note(format!("the command was {}", command_line(&command)))
+        .help(
+            "its own message is above; check the network and the disk's free space, and try again",
+        );
+    Err(if INSTALLABLE.contains(&release) {
+        error
+    } else {
+        error.help(format!(
+            "there may be no such release; we know of {}",
+            listed(INSTALLABLE, "and")
+        ))
+    })
+}
+
+/// The toolkit in `folder`, if it runs and is `release`.
+fn prove(host: &Host, folder: &Path, release: CudaVersion) -> Result<Toolkit> {
+    let refuse = |fault: &str| {
+        Error::new(Code::InstallFailed, format!("what was fetched as CUDA {release} {fault}")).help(
+            "NVIDIA builds it for Windows and for Linux with glibc, on x86-64 and Arm; on such a \
+             machine, check the package manager's settings",
+        )
+    };
+    let nvcc = nvcc_under(folder).ok_or_else(|| refuse("has no nvcc"))?;
+    let toolkit = Toolkit::at(host, &nvcc, Found::Installed)
+        .map_err(|error| refuse("does not run").note(error.what()))?;
+    if toolkit.release() != release {
+        return Err(refuse(&format!("has nvcc {}", toolkit.version)));
+    }
+    Ok(toolkit)
+}
+
+/// Only a real compilation shows whether the toolkit accepts the host compiler and its C library.
+/// The toolkit is kept either way, since the fix is another compiler.
+fn try_compiling(host: &Host, toolkit: &Toolkit, scratch: &Path) {
+    let source = scratch.join("trial.cu");
+    let mut command = host.command(&toolkit.nvcc);
+    command.env("TMPDIR", scratch).arg("-c").arg(&source).arg("-o").arg(scratch.join("trial.o"));
+    // nvcc reads NVCC_CCBIN itself only from 12.6 on.
+    if let Some(compiler) =
+        ["NVCC_CCBIN", "CXX"].into_iter().find_map(|name| host.which(host.var(name)?))
+    {
+        command.arg("-ccbin").arg(compiler);
+    } else if cfg!(windows) && host.which("cl").is_none() {
+        // Builds find Visual Studio without a developer prompt, and nvcc alone does not.
+        return;
+    }
+    let outcome = fs::write(&source, "__global__ void trial() {}\n")
+        .and_then(|()| host.run_within(&mut command, Duration::from_secs(120)));
+    let complaint = match outcome {
+        Ok(finished) if finished.status.success() => return,
+        Ok(finished) => finished.text(),
+        Err(cause) => cause.to_string(),
+    };
+    let fix = if complaint.contains("exception specification is incompatible") {
+        "this system's glibc is too new for it, which no other compiler changes: install a later CUDA release"
+    } else {
+        "install a C++ compiler that it supports, and set NVCC_CCBIN to it unless it is the default one"
+    };
+    tell(&format!(
+        "warning: CUDA {} cannot compile with this machine's host compiler; {fix}",
+        toolkit.release()
+    ));
+    for line in complaint.lines().filter(|line| !line.starts_with("nvcc warning")).take(8) {
+        tell(&format!("  | {line}"));
+    }
+}
+
+fn say_if_builds_pick_another(host: &Host, installed: &Toolkit) {
+    match Toolkit::find(host, None) {
+        Ok(picked) if picked.nvcc == installed.nvcc => {}
+        Ok(picked) => {
+            // A variable is obeyed whatever a package requires.
+            let or_require = match picked.found {
+                Found::Variable(_) => String::new(),
+                _ => format!(
+                    ", or put `toolkit = \"{}\"` in [package.metadata.cuda]",
+                    installed.release()
+                ),
+            };
+            tell(&format!(
+                "note: builds will use {}, which comes first. To use this one, set NVCC to `{}`{or_require}.",
+                picked.describe(),
+                installed.nvcc.display()
+            ));
+        }
+        Err(error) => warn(error.note("builds will fail until that is corrected")),
+    }
+}

@@ -1,0 +1,140 @@
+//! The package managers that fetch a toolkit. They bring the user's mirrors, proxies and
+//! certificates, and check what they download.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use crate::arch::CudaVersion;
+use crate::error::{Code, Error, Result};
+use crate::host::Host;
+
+/// Earlier wheels have ptxas but no nvcc.
+const FIRST_WHEELS: CudaVersion = CudaVersion::new(13, 0);
+const FIRST_CUOBJDUMP_WHEEL: CudaVersion = CudaVersion::new(13, 2);
+
+#[derive(Debug)]
+pub(super) struct Installer {
+    kind: Kind,
+    program: PathBuf,
+    release: CudaVersion,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    PythonModule,
+    Pip,
+    Uv,
+    Conda,
+}
+
+impl Installer {
+    /// The first one on PATH that has `release`.
+    pub fn find(host: &Host, release: CudaVersion) -> Result<Installer> {
+        let wheels = release >= FIRST_WHEELS;
+        let choices: &[(&str, Kind)] = if wheels {
+            &[
+                ("python3", Kind::PythonModule),
+                ("python", Kind::PythonModule),
+                ("pip3", Kind::Pip),
+                ("pip", Kind::Pip),
+                ("uv", Kind::Uv),
+            ]
+        } else {
+            &[("micromamba", Kind::Conda), ("mamba", Kind::Conda), ("conda", Kind::Conda)]
+        };
+        let mut on_path = choices.iter().filter_map(|&(name, kind)| {
+            Some(Installer { kind, program: host.which(name)?, release })
+        });
+        on_path.find(|installer| installer.works(host)).ok_or_else(|| {
+            let refuse = |needs| {
+                Error::new(Code::InstallFailed, format!("installing CUDA {release} needs {needs}"))
+            };
+            if wheels {
+                refuse("pip or uv, and neither is on PATH in working order").help(
+                    "install pip (the package python3-pip, or `python3 -m ensurepip`), or uv from \
+                     https://docs.astral.sh/uv/",
+                )
+            } else {
+                refuse("micromamba, mamba or conda, and none is on PATH in working order")
+                    .note("before 13.0, NVIDIA's wheels have no nvcc, so it comes from conda-forge")
+                    .help(
+                        "get micromamba, one file that needs no root, from \
+                         https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html",
+                    )
+                    .help(
+                        "or, if the driver supports CUDA 13 where the program will run, use `cargo \
+                         fatbin toolkit install 13.0`, which needs only pip",
+                    )
+            }
+        })
+    }
+
+    /// Debian's Python comes without pip, and a version manager's shim may lead nowhere.
+    fn works(&self, host: &Host) -> bool {
+        let answer = host.run_within(self.program(host).arg("--version"), Duration::from_secs(60));
+        answer.is_ok_and(|finished| finished.status.success())
+    }
+
+    fn program(&self, host: &Host) -> Command {
+        let mut command = host.command(&self.program);
+        if self.kind == Kind::PythonModule {
+            command.args(["-m", "pip"]);
+        }
+        command
+    }
+
+    pub fn source(&self) -> &'static str {
+        if self.kind == Kind::Conda { "conda-forge" } else { "NVIDIA's wheels" }
+    }
+
+    /// Installs into `target`, which does not exist yet. Temporary files go to `scratch`, so that
+    /// they are swept up with it after a kill.
+    pub fn command(&self, host: &Host, target: &Path, scratch: &Path) -> Command {
+        let mut command = self.program(host);
+        command.env("TMPDIR", scratch);
+        match self.kind {
+            Kind::PythonModule | Kind::Pip => {
+                command.args(["install", "--no-compile", "--no-warn-conflicts"]);
+                // These settings are about Python's own folders, which `--target` leaves alone, yet
+                // pip refuses to combine them with it. A variable also overrides pip.conf.
+                command.env("PIP_USER", "0").env("PIP_REQUIRE_VIRTUALENV", "0");
+                command
+                    .env_remove("PIP_REQUIRE_VENV")
+                    .env_remove("PIP_PREFIX")
+                    .env_remove("PIP_ROOT");
+                command
+                    .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+                    .env("PIP_ROOT_USER_ACTION", "ignore");
+                self.add_wheels(&mut command, target);
+            }
+            Kind::Uv => self.add_wheels(command.args(["pip", "install"]), target),
+            Kind::Conda => {
+                command.args([
+                    "create",
+                    "--yes",
+                    "--override-channels",
+                    "--channel",
+                    "conda-forge",
+                ]);
+                command.arg("--prefix").arg(target);
+                // `cuda-nvcc` would add a whole gcc. `cuda-version` holds the rest to the release.
+                command.args(
+                    ["cuda-version", "cuda-nvcc-impl"]
+                        .map(|name| format!("{name}={}", self.release)),
+                );
+                command.args(["cuda-cudart-static", "cuda-cudart-dev", "cuda-cuobjdump"]);
+                // The folder is about to move, and is no environment for anyone to activate.
+                command.env("CONDA_REGISTER_ENVS", "false");
+            }
+        }
+        command
+    }
+
+    /// The meta-package pins every part. Asked for singly, cicc can come out newer than ptxas.
+    fn add_wheels(&self, command: &mut Command, target: &Path) {
+        let cuobjdump = if self.release >= FIRST_CUOBJDUMP_WHEEL { ",cuobjdump" } else { "" };
+        command.args(["--only-binary", ":all:", "--target"]).arg(target);
+        command.arg(format!("cuda-toolkit[nvcc,cudart,cccl{cuobjdump}]=={}.*", self.release));
+    }
+}

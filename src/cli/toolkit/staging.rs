@@ -1,0 +1,139 @@
+//! Changing the folder of installed toolkits so that a kill at any moment, or a second install,
+//! leaves builds seeing either a whole toolkit or none.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use fs4::{FileExt, TryLockError};
+
+use crate::arch::CudaVersion;
+use crate::error::{Error, Result};
+use crate::toolkit::Store;
+
+/// Followed by the release, a dash and something unique.
+const STAGING_PREFIX: &str = ".staging-";
+
+/// The sole right to install one release. The system takes it back however the process ends.
+pub(super) struct Claim<'a> {
+    store: &'a Store,
+    release: CudaVersion,
+    _lock: File,
+}
+
+impl<'a> Claim<'a> {
+    /// Calls `on_wait` if another process has to finish first.
+    pub fn take(store: &'a Store, release: CudaVersion, on_wait: impl FnOnce()) -> Result<Self> {
+        fs::create_dir_all(&store.folder).map_err(|cause| {
+            Error::io("create", &store.folder, &cause)
+                .help("or set XDG_DATA_HOME to install elsewhere")
+        })?;
+        let lock = lock(store, &release.to_string(), on_wait)?;
+        Ok(Claim { store, release, _lock: lock })
+    }
+
+    /// The name is never used twice: a package manager can outlive a killed install and go on
+    /// writing to the folder that it was given.
+    pub fn stage(&self) -> Result<Stage> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        let name = format!("{STAGING_PREFIX}{}-{}-{now:x}", self.release, std::process::id());
+        let stage = Stage {
+            folder: self.store.folder.join(name),
+            destination: self.store.folder_of(self.release),
+        };
+        fs::create_dir_all(stage.scratch())
+            .map_err(|cause| Error::io("create", &stage.folder, &cause))?;
+        Ok(stage)
+    }
+}
+
+/// A folder that builds do not look into. It is removed when dropped.
+pub(super) struct Stage {
+    folder: PathBuf,
+    destination: PathBuf,
+}
+
+impl Stage {
+    pub fn toolkit(&self) -> PathBuf {
+        self.folder.join("toolkit")
+    }
+
+    pub fn scratch(&self) -> PathBuf {
+        self.folder.join("tmp")
+    }
+
+    /// Moves the toolkit to where builds look, in place of any damaged one.
+    pub fn publish(&self) -> Result<()> {
+        match fs::rename(&self.destination, self.folder.join("replaced")) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
+            _ => fs::rename(self.toolkit(), &self.destination),
+        }
+        .map_err(|cause| Error::io("put the toolkit in", &self.destination, &cause))
+    }
+}
+
+impl Drop for Stage {
+    fn drop(&mut self) {
+        // Whatever stays is swept up by the next install.
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+/// Removes what killed installs left behind, as far as it can. The stages of a release that another
+/// process has claimed may be in use.
+pub(super) fn sweep(store: &Store, own: Option<&Claim>) {
+    for entry in fs::read_dir(&store.folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let staged =
+            name.to_str().and_then(|name| name.strip_prefix(STAGING_PREFIX)?.split_once('-'));
+        let Some((release, _)) = staged else { continue };
+        let held =
+            open(&lock_path(store, release)).ok().filter(|file| FileExt::try_lock(file).is_ok());
+        if held.is_some() || own.is_some_and(|claim| claim.release.to_string() == release) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
+
+/// Makes `release` the first choice among installed toolkits. If it is already, nothing is written,
+/// so that nothing is rebuilt.
+pub(super) fn rank_first(store: &Store, release: CudaVersion) -> Result<()> {
+    let path = store.ranking_file();
+    let first_line = format!("{release}\n");
+    if fs::read_to_string(&path).is_ok_and(|ranking| ranking.starts_with(&first_line)) {
+        return Ok(());
+    }
+    let _lock = lock(store, "ranking", || {})?;
+    let others = store.releases().into_iter().filter(|other| *other != release);
+    let ranking = others.fold(first_line, |text, other| format!("{text}{other}\n"));
+    let draft = store.folder.join(".ranking");
+    fs::write(&draft, ranking)
+        .and_then(|()| fs::rename(&draft, &path))
+        .map_err(|cause| Error::io("write", &path, &cause))
+}
+
+/// Lock files are never removed: two processes could then each hold a different file of one name.
+fn lock_path(store: &Store, subject: &str) -> PathBuf {
+    store.folder.join(format!(".lock-{subject}"))
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    File::options().create(true).truncate(false).write(true).open(path)
+}
+
+fn lock(store: &Store, subject: &str, on_wait: impl FnOnce()) -> Result<File> {
+    let path = lock_path(store, subject);
+    let locked = open(&path).and_then(|file| {
+        match FileExt::try_lock(&file) {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                on_wait();
+                FileExt::lock(&file)?;
+            }
+            Err(TryLockError::Error(cause)) => return Err(cause),
+        }
+        Ok(file)
+    });
+    locked.map_err(|cause| Error::io("lock", &path, &cause))
+}
