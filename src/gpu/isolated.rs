@@ -13,16 +13,12 @@ use super::probe::Findings;
 use crate::arch::{Capability, CudaVersion};
 use crate::host::Host;
 
-/// None if there is no such library. Without `with_gpus` the driver is not started.
-pub(super) fn ask(
-    host: &Host,
-    names: Vec<OsString>,
-    with_gpus: bool,
-    limit: Duration,
-) -> Option<Findings> {
+/// None if there is no such library. The driver is started even for its version alone,
+/// because only that shows a stub for what it is.
+pub(super) fn ask(host: &Host, names: Vec<OsString>, limit: Duration) -> Option<Findings> {
     let report = host.isolate(limit, move |out| {
         // A failed write means that the parent has stopped listening.
-        let _ = write_report(&names, with_gpus, out);
+        let _ = write_report(&names, out);
     });
     let report = match report {
         Ok(report) => report,
@@ -49,13 +45,13 @@ pub(super) fn ask(
     )))
 }
 
-fn write_report(names: &[OsString], with_gpus: bool, out: &mut dyn Write) -> io::Result<()> {
+fn write_report(names: &[OsString], out: &mut dyn Write) -> io::Result<()> {
     let Some(driver) = Driver::load(names) else { return writeln!(out, "absent") };
-    let gpus = driver.version().map(|version| {
+    let version = driver.version();
+    if let Ok(version) = version {
         writeln!(out, "driver {version}")?;
-        io::Result::Ok(if with_gpus { driver.gpus() } else { Ok(Vec::new()) })
-    });
-    let gpus = gpus.unwrap_or_else(|fault| Ok(Err(fault)))?;
+    }
+    let gpus = version.and_then(|_| driver.gpus());
     for gpu in gpus.unwrap_or_else(|fault| vec![Err(fault)]) {
         match gpu {
             Ok(gpu) => writeln!(out, "gpu {} {}", gpu.capability, gpu.name.unwrap_or_default())?,

@@ -11,6 +11,8 @@ mod machine;
 mod probe;
 #[cfg(feature = "build")]
 mod smi;
+#[cfg(all(test, unix, feature = "build"))]
+mod tests;
 
 #[cfg(feature = "build")]
 pub(crate) use machine::Machine;

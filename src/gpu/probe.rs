@@ -54,11 +54,12 @@ impl Probe {
     /// one run to the next, and must neither narrow a build nor cause a new one.
     pub fn run(self, host: &Host, wanted: Wanted) -> Findings {
         let deadline = Instant::now() + self.patience;
-        let from_library = isolated::ask(host, self.libraries, wanted.gpus, self.patience / 2);
+        let from_library = isolated::ask(host, self.libraries, self.patience / 2);
         let has_library = from_library.is_some();
         let mut findings = from_library.unwrap_or_default();
 
-        let masked = host.is_set("CUDA_VISIBLE_DEVICES") && findings.driver.is_some();
+        let masked =
+            wanted.gpus && host.is_set("CUDA_VISIBLE_DEVICES") && findings.driver.is_some();
         let lacks_gpus =
             wanted.gpus && (findings.gpus.is_empty() || findings.gpus_unknown || masked);
         let lacks_driver = wanted.driver && findings.driver.is_none();
@@ -72,6 +73,11 @@ impl Probe {
                     findings.driver = smi.driver();
                 }
             }
+            None if masked => findings.problems.push(
+                "CUDA_VISIBLE_DEVICES may hide GPUs, and there is no nvidia-smi to list them; unset \
+                 it, or name them all in FATBIN_GPUS"
+                    .to_owned(),
+            ),
             None if has_library => {}
             None => findings.problems.push(format!(
                 "there is no NVIDIA driver: neither {} nor nvidia-smi was found; install the \

@@ -3,6 +3,8 @@
 
 mod isolate;
 mod process;
+#[cfg(all(test, unix))]
+pub(crate) mod sandbox;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};

@@ -8,6 +8,8 @@ mod refusal;
 mod releases;
 mod requirement;
 mod store;
+#[cfg(all(test, unix))]
+mod tests;
 mod watch;
 
 use std::collections::BTreeSet;

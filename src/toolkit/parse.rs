@@ -93,3 +93,37 @@ fn words(line: &str) -> Vec<String> {
     .map(|word| word.replace('"', ""))
     .collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_version_is_read_from_nvccs_own_line_only() {
+        let read = |text: &str| version(text).map(|version| version.to_string());
+        let line = "Cuda compilation tools, release 12.4, V12.4.131\r\n";
+        assert_eq!(read(&format!("site wrapper, release 3.1\n{line}")).unwrap(), "12.4.131");
+        assert_eq!(read("Cuda compilation tools, release 27.10").unwrap(), "27.10.0");
+        for text in ["", "gcc (Debian 12.2.0-14) 12.2.0", "Cuda tools, release 99999999999.1"] {
+            assert_eq!(read(text), None);
+        }
+    }
+
+    #[test]
+    fn targets_come_from_the_lists_of_allowed_values_and_not_from_examples() {
+        let help = "Not compatible with 'sm_30'.\n Allowed values for this option:  'all',\
+                    'compute_90','sm_100f',\r\n    'sm_75','sm_90z','sm_90a'.\n\nUnlike 'sm_35'.";
+        assert_eq!(Vec::from_iter(targets_in_help(help)), ["75", "90a", "100f"].map(Arch::of));
+    }
+
+    #[test]
+    fn folders_are_read_quoted_or_not_and_as_windows_prints_them() {
+        let dry_run = r#"#$ INCLUDES="-I/my cuda/include"
+#$ SYSTEM_INCLUDES="-isystem" "/my cuda/include/cccl"
+#$ LIBRARIES=  -L/usr/lib "/LIBPATH:C:\Program Files\CUDA\bin/../lib/x64"
+#$ gcc -DINCLUDES=-I/wrong -L/wrong"#;
+        let settings = settings(dry_run);
+        assert_eq!(settings.include_dirs, ["/my cuda/include", "/my cuda/include/cccl"]);
+        assert_eq!(settings.library_dirs, ["/usr/lib", r"C:\Program Files\CUDA\bin/../lib/x64"]);
+    }
+}
