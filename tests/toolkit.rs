@@ -1,6 +1,6 @@
+//! `cargo fatbin toolkit`, run as a user would on a machine that has nothing of CUDA.
 #![cfg(feature = "cli")]
 #![cfg(unix)]
-//! `cargo fatbin toolkit`, run as a user would on a machine that has nothing of CUDA.
 #![allow(clippy::disallowed_methods)]
 
 use std::fs;

@@ -11,6 +11,8 @@ use crate::host::Host;
 
 /// Earlier wheels have ptxas but no nvcc.
 const FIRST_WHEELS: CudaVersion = CudaVersion::new(13, 0);
+/// Builds do not need cuobjdump, so it is asked for only where it is known to be on offer.
+const FIRST_CUOBJDUMP_IN_CONDA: CudaVersion = CudaVersion::new(12, 1);
 const FIRST_CUOBJDUMP_WHEEL: CudaVersion = CudaVersion::new(13, 2);
 
 #[derive(Debug)]
@@ -123,7 +125,9 @@ impl Installer {
                     ["cuda-version", "cuda-nvcc-impl"]
                         .map(|name| format!("{name}={}", self.release)),
                 );
-                command.args(["cuda-cudart-static", "cuda-cudart-dev", "cuda-cuobjdump"]);
+                command.args(["cuda-cudart-static", "cuda-cudart-dev"]);
+                command
+                    .args((self.release >= FIRST_CUOBJDUMP_IN_CONDA).then_some("cuda-cuobjdump"));
                 // The folder is about to move, and is no environment for anyone to activate.
                 command.env("CONDA_REGISTER_ENVS", "false");
             }
