@@ -8,7 +8,7 @@ use object::read::archive::{ArchiveFile, ArchiveMember};
 
 use super::container::in_member;
 use super::file;
-use super::limits::{ARCHIVE_DEPTH, MEMBER_NAME_BYTES, MEMBERS};
+use super::limits::{ARCHIVE_DEPTH, MEMBER_NAME_BYTES, MEMBERS, TableBudget};
 use super::listing::Listing;
 use super::span::{Span, damaged, label};
 use crate::error::{Code, Error, Result};
@@ -109,8 +109,10 @@ fn each_member<'a>(
     }
     // An archive has no end marker. If it was cut between members, only its index shows that.
     let bad_index = |cause| fault(MAGIC.len() as u64, cause);
+    let mut budget = TableBudget::new(file.len());
     for symbol in archive.symbols().map_err(bad_index)?.into_iter().flatten() {
         let symbol = symbol.map_err(bad_index)?;
+        budget.spend(symbol.name().len(), file.locate(MAGIC.len() as u64))?;
         file.slice(symbol.offset().0, MEMBER_HEADER, "archive member")?;
     }
     Ok(())

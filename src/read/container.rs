@@ -7,8 +7,11 @@ use super::cubin::{self, Cubin};
 use super::entry::Entry;
 use super::ptx;
 use super::span::{Span, damaged, until_nul};
-use crate::arch::{CudaVersion, Image, ImageKind, Storage, Variant};
+use crate::arch::{CudaVersion, Image, ImageKind, Storage};
 use crate::error::{Error, Result};
+
+/// Stubs take a few kilobytes, even with `-G`.
+const LARGEST_STUB: u64 = 64 << 10;
 
 /// The images among which the driver chooses one: a fatbin, or a bare cubin or PTX file.
 ///
@@ -123,12 +126,7 @@ impl<'a> Container<'a> {
             ImageKind::Sass(stated) => {
                 let bytes = self.decompress(entry, usize::MAX)?;
                 let cubin = Cubin::parse(Span::new(&bytes)).map_err(inside)?;
-                // A cubin has no sure sign of `f`, so only `a` is compared.
-                let specific = |variant| variant == Variant::Specific;
-                if let Some(actual) = cubin.arch()
-                    && (actual.capability != stated.capability
-                        || specific(actual.variant) != specific(stated.variant))
-                {
+                if let Some(actual) = cubin.contradicts(stated) {
                     return Err(self.mislabelled(entry, ImageKind::Sass(actual)));
                 }
                 image.toolkit = cubin.toolkit();
@@ -150,6 +148,22 @@ impl<'a> Container<'a> {
         definitions.kernels.dedup();
         image.kernels = Some(definitions.kernels);
         Ok(Contents { image, has_variables: definitions.has_variables })
+    }
+
+    /// Whether every image is an empty stub, so that it does not matter which GPUs they fit.
+    ///
+    /// An image that is far larger than any stub counts as code without being opened. A device link
+    /// can be empty and yet have inputs that are not.
+    pub fn is_empty(&self) -> Result<bool> {
+        if self.entries.iter().any(|entry| entry.size() > LARGEST_STUB) {
+            return Ok(false);
+        }
+        for index in 0..self.entries.len() {
+            if !self.open(index)?.is_empty() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The release that wrote a SASS image, for much less work than [`Container::open`], and with

@@ -55,7 +55,8 @@ impl<'a> Cubin<'a> {
     pub fn arch(&self) -> Option<Arch> {
         let flags = self.elf.header.e_flags.get(Le).0;
         let (number, specific) = match self.elf.header.e_ident.abi_version {
-            OLD_ABI => (flags & 0xff, flags & 0x800 != 0),
+            // The flag means something else below sm_90: cuBLAS 12.8 sets it on sm_50 to sm_61.
+            OLD_ABI => (flags & 0xff, flags & 0xff >= 90 && flags & 0x800 != 0),
             // 12.8 and 12.9 set the flag; 13.x writes the record instead.
             NEW_ABI => (flags >> 8 & 0xff, flags & 0x8 != 0 || has_specific_record(self.compat)),
             _ => return None,
@@ -69,6 +70,18 @@ impl<'a> Cubin<'a> {
             Variant::Plain
         };
         Some(Arch { capability: Capability::from_number(number)?, variant })
+    }
+
+    /// The cubin's own target, if that rules out the one that its entry states.
+    pub fn contradicts(&self, stated: Arch) -> Option<Arch> {
+        let actual = self.arch()?;
+        // `f` leaves no sure sign, and nvlink 12.4 drops the sign of `a`.
+        let suffix_agrees = match (actual.variant, stated.variant) {
+            (Variant::Specific, stated) => stated == Variant::Specific,
+            (_, Variant::Specific) => self.elf.header.e_ident.abi_version == OLD_ABI,
+            _ => true,
+        };
+        (actual.capability != stated.capability || !suffix_agrees).then_some(actual)
     }
 
     pub fn toolkit(&self) -> Option<CudaVersion> {

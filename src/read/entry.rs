@@ -107,10 +107,6 @@ impl Header {
         })
     }
 
-    fn has_valid_size(&self) -> bool {
-        self.start >= ENTRY_HEADER && self.start.is_multiple_of(8)
-    }
-
     fn arch(&self) -> Option<Arch> {
         let variant = match self.flags & (SPECIFIC | FAMILY) {
             0 => Variant::Plain,
@@ -204,7 +200,7 @@ pub(super) fn parse_container(from: Span<'_>) -> Result<(Span<'_>, Vec<Entry<'_>
     let mut entries = Vec::new();
     while !rest.is_empty() {
         let header = Header::parse(rest)?;
-        if !header.has_valid_size() {
+        if !can_hold_header(header.start.into()) {
             return Err(damaged("entry header of an impossible size", rest.offset));
         }
         let head = rest.slice(0, header.start.into(), "entry header")?;
@@ -222,13 +218,25 @@ pub(super) fn parse_container(from: Span<'_>) -> Result<(Span<'_>, Vec<Entry<'_>
     Ok((whole, entries))
 }
 
-/// Whether the magic number that starts `from` is followed by an entry, or by the start of one and
-/// then nothing. Programs that handle fatbins hold the number alone, as a constant.
+/// Whether the magic number that starts `from` is followed by an entry, even a damaged one.
+/// Programs that handle fatbins hold the number alone, as a constant, or with no entries.
 pub(super) fn begins_container(from: Span<'_>) -> bool {
     let first = from.skip(CONTAINER_HEADER);
-    from.u64(8).is_ok_and(|size| size != 0)
-        && first.u16(2).is_ok_and(|version| version == ENTRY_VERSION)
-        && Header::parse(first).map_or(true, |header| header.has_valid_size())
+    if from.u64(8).is_ok_and(|size| size == 0) {
+        return false;
+    }
+    let signs = [
+        from.u64(8).is_ok_and(|size| can_hold_header(size) && size <= from.len() as u64),
+        first.u16(0).is_ok_and(|kind| [PTX, CUBIN, LTO, TILE, GROUP].contains(&kind)),
+        first.u16(2).is_ok_and(|version| version == ENTRY_VERSION),
+        first.u32(4).is_ok_and(|size| can_hold_header(size.into())),
+    ];
+    // One sign may be missing: that is what a truncation or a changed byte looks like.
+    signs.into_iter().filter(|&sign| !sign).count() <= 1
+}
+
+fn can_hold_header(size: u64) -> bool {
+    size >= ENTRY_HEADER.into() && size.is_multiple_of(8)
 }
 
 fn push_members<'a>(

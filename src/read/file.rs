@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::container::Container;
 use super::cubin::{self, Cubin};
 use super::entry::{self, Entry};
+use super::host_coff::{self, Flavour};
 use super::host_elf::HostElf;
 use super::listing::Listing;
 use super::span::Span;
@@ -22,6 +23,7 @@ enum Format {
     Ptx,
     Archive,
     Elf,
+    Windows(Flavour),
 }
 
 fn format(bytes: &[u8]) -> Option<Format> {
@@ -32,7 +34,7 @@ fn format(bytes: &[u8]) -> Option<Format> {
         _ if bytes.starts_with(elf::MAGIC) => Format::Elf,
         _ if archive::is_archive(bytes) => Format::Archive,
         _ if ptx::is_ptx(bytes) => Format::Ptx,
-        _ => return None,
+        _ => Format::Windows(host_coff::flavour(bytes)?),
     })
 }
 
@@ -66,6 +68,9 @@ pub(super) fn list<'a>(file: Span<'a>, depth: u64, listing: &mut Listing<'a, '_>
         Some(Format::Fatbin) => return listing.sequence(file),
         Some(Format::Archive) => return archive::list(file, depth + 1, listing),
         Some(Format::Elf) => return host::list(file, &HostElf::parse(file)?, listing),
+        Some(Format::Windows(flavour)) => {
+            return host::list(file, &*host_coff::parse(file, flavour)?, listing);
+        }
         Some(Format::Cubin) => {
             Cubin::parse(file)?.arch().map_or(ImageKind::Unknown(entry::CUBIN), ImageKind::Sass)
         }

@@ -175,15 +175,3 @@ pub(super) fn holds_pointer(data: Span<'_>, pointers: &[Span<'_>]) -> bool {
     let first = pointers.get(pointers.partition_point(|pointer| pointer.offset < data.offset));
     first.is_some_and(|pointer| data.range().contains(&pointer.offset))
 }
-
-/// Counts the relocation tables that are read. Tables that share no bytes fit in the file, and
-/// tables that do share them would take quadratic time.
-pub(super) struct TableBudget(pub usize);
-
-impl TableBudget {
-    pub fn spend(&mut self, table: Span<'_>) -> Result<()> {
-        let left = self.0.checked_sub(table.len());
-        self.0 = left.ok_or_else(|| damaged("overlapping relocation tables", table.offset))?;
-        Ok(())
-    }
-}

@@ -4,7 +4,8 @@ use object::LittleEndian as Le;
 use object::elf::{self, Dyn64, Rela64, Sym64};
 
 use super::elf::{Elf, records};
-use super::host::{AddressMap, HostFile, Section, TableBudget, holds_pointer, pointer_at};
+use super::host::{AddressMap, HostFile, Section, holds_pointer, pointer_at};
+use super::limits::TableBudget;
 use super::span::Span;
 use crate::error::Result;
 
@@ -33,7 +34,7 @@ impl<'a> HostElf<'a> {
     fn follow_unlinked(&self, pointers: &[Span<'a>]) -> Result<Vec<Option<usize>>> {
         let elf = &self.elf;
         let mut targets = vec![None; pointers.len()];
-        let mut budget = TableBudget(elf.file.len());
+        let mut budget = TableBudget::new(elf.file.len());
         for table in elf.sections.iter().filter(|s| s.sh_type.get(Le) == elf::SHT_RELA) {
             let patched = elf.data(elf.section(table.sh_info.get(Le))?)?;
             if !holds_pointer(patched, pointers) {
@@ -41,7 +42,7 @@ impl<'a> HostElf<'a> {
             }
             let symbols = elf.symbols(elf.section(table.sh_link.get(Le))?)?;
             let table = elf.data(table)?;
-            budget.spend(table)?;
+            budget.spend(table.len(), table.offset)?;
             for relocation in records::<Rela64<Le>>(table)? {
                 if let Some(index) =
                     pointer_at(pointers, patched.locate(relocation.r_offset.get(Le)))

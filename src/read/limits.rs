@@ -1,5 +1,6 @@
 //! How much a file may ask of the reader. Each limit is far above what real files need.
 
+use super::span::damaged;
 use crate::error::{Code, Error, Result};
 
 /// The greatest amount of something that is accepted.
@@ -41,5 +42,20 @@ impl Limit {
             .help("the file is probably damaged: build or download it again")
             .help("if it is sound, split it, and report the limit as a bug in fatbin")
         })
+    }
+}
+
+/// Counts the bytes of tables or names as they are read. Those that share no bytes fit in the file,
+/// and those that do could take quadratic time.
+pub(super) struct TableBudget(usize);
+
+impl TableBudget {
+    pub fn new(file_len: usize) -> Self {
+        TableBudget(file_len)
+    }
+
+    pub fn spend(&mut self, len: usize, offset: usize) -> Result<()> {
+        self.0 = self.0.checked_sub(len).ok_or_else(|| damaged("overlapping tables", offset))?;
+        Ok(())
     }
 }

@@ -15,6 +15,7 @@ mod elf;
 mod entry;
 mod file;
 mod host;
+mod host_coff;
 mod host_elf;
 mod limits;
 mod link;
