@@ -11,7 +11,7 @@ use super::span::Span;
 use crate::error::Result;
 
 /// How many bytes are searched between chances to release them.
-const STRIDE: usize = 8 << 20;
+pub(super) const STRIDE: usize = 8 << 20;
 
 pub(super) struct Listing<'a, 'r> {
     pub found: Vec<Container<'a>>,
