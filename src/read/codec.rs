@@ -57,8 +57,8 @@ fn lz4(block: &[u8], size: usize, wanted: usize) -> Option<Vec<u8>> {
     (written == len).then_some(bytes)
 }
 
-/// The shortest start of a block that yields `wanted` bytes, and how many it yields. A block may end
-/// after any run of literals, so that start is a block too.
+/// The shortest start of a block that yields `wanted` bytes, and how many it yields. A block may
+/// end after any run of literals, so that start is a block too.
 fn cut_lz4(block: &[u8], wanted: usize) -> Option<(&[u8], usize)> {
     let length = |nibble: u8, at: &mut usize| {
         let (mut length, mut more) = (usize::from(nibble), nibble == 15);
@@ -91,8 +91,8 @@ fn zstd(frame: &[u8], size: usize, wanted: usize) -> Option<Vec<u8>> {
     if size > blocks.len().saturating_mul(ZSTD_BLOCK) {
         return None;
     }
-    // The decoder holds back a window of output, which in nvcc's frames is all of it, until it meets
-    // the last block. So an earlier block is marked as the last. Blocks are usually full.
+    // The decoder holds back a window of output, which in nvcc's frames is all of it, until it
+    // meets the last block. So an earlier block is marked as the last. Blocks are usually full.
     let mut count = if wanted < size { wanted.div_ceil(ZSTD_BLOCK).max(1) } else { blocks.len() };
     while count < blocks.len() {
         let (last, end) = (blocks[count - 1], blocks[count]);

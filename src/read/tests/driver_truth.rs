@@ -32,7 +32,7 @@ fn every_load_on_a_real_gpu_is_predicted() {
                 let arch = images[image].kind.arch().unwrap();
                 let mut value = arch.capability.number() * 10;
                 value += u32::from(arch.variant == Variant::Specific);
-                // The probe reports the PTX that it was compiled from, not the SASS that this became.
+                // The probe reports the PTX that it was compiled from, not its SASS.
                 if file.contains("s90from80") {
                     assert_eq!(images[image].kind.to_string(), "sm_90", "{file}");
                     value = 800;
