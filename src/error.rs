@@ -240,8 +240,10 @@ pub(crate) fn closest<'a>(
     candidates
         .into_iter()
         .map(|candidate| (edit_distance(&typed, &letters(candidate)), candidate))
-        .filter(|(distance, candidate)| *distance <= (candidate.len() + 2) / 3)
-        .min_by_key(|(distance, _)| *distance)
+        .filter(|(distance, candidate)| *distance <= candidate.len().div_ceil(3))
+        .min_by_key(|(distance, candidate)| {
+            (*distance, letters(candidate).first() != typed.first())
+        })
         .map(|(_, candidate)| candidate)
 }
 

@@ -55,6 +55,14 @@ pub(crate) fn split_list(text: &str) -> impl Iterator<Item = &str> {
 }
 
 impl ArchEntry {
+    /// The targets that the entry spells out; none for a keyword.
+    pub fn archs(&self) -> &[Arch] {
+        match &self.selection {
+            Selection::Archs(archs) => archs,
+            Selection::All | Selection::AllMajor | Selection::Native => &[],
+        }
+    }
+
     pub fn parse(text: &str) -> Result<Self> {
         let lower = text.to_ascii_lowercase();
         let (rest, optional) =

@@ -1,6 +1,8 @@
 //! The `cargo fatbin` command: one file a subcommand.
 
+mod manifest;
 mod output;
+mod plan;
 mod toolkit;
 
 use std::process::ExitCode;
@@ -17,6 +19,8 @@ use crate::host::Host;
     after_help = "Exit status: 0 fine, 1 something is not covered, 2 bad usage, configuration or input."
 )]
 enum Command {
+    /// Show what would be built, and which GPU would run what
+    Plan(plan::Args),
     /// Show the CUDA toolkits on this machine, or install one
     #[command(subcommand)]
     Toolkit(toolkit::Command),
@@ -38,6 +42,7 @@ pub fn main() -> ExitCode {
     }
     let host = Host::current();
     let result = match Command::parse_from(args) {
+        Command::Plan(args) => plan::run(args, &host),
         Command::Toolkit(command) => toolkit::run(command, &host),
     };
     ExitCode::from(match result {

@@ -3,6 +3,10 @@
 //! Every answer that this crate gives about what runs where comes from [`judge`]. It is held to
 //! what a real driver did with the images in tests/data/driver-truth.
 
+mod own;
+
+pub(crate) use own::{Joint, Part, Scope, judge_all};
+
 use crate::arch::{Capability, CudaVersion, Image, ImageKind, Storage};
 
 /// The newest driver seen to overlook grouped images, and the first toolkit that writes them.

@@ -1,0 +1,189 @@
+//! The builder: the manifest, and what only code can say.
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use super::{Plan, Unit};
+use crate::build::cargo::Cargo;
+use crate::build::directives::{self, Directive};
+use crate::build::run::{self, Wanted};
+use crate::build::session::{self, Session};
+use crate::build::setup::Setup;
+use crate::build::{outputs, placeholders};
+use crate::config::{Config, Options, UnitConfig, UnitKind, skip_requested};
+use crate::error::{Code, Error, Origin, Result};
+use crate::host::Host;
+use crate::plan::{Check, UnitPlan};
+use crate::record::Record;
+
+/// A build that starts from `[package.metadata.cuda]` and takes more in code.
+///
+/// ```no_run
+/// # fn main() -> Result<(), fatbin::Error> {
+/// # let generated = "";
+/// let mut build = fatbin::Build::new();
+/// build.lib("kernels").source(generated).define("TILE", "16");
+/// if build.plan()?.is_some_and(|plan| plan.toolkit_version() >= (12, 8)) {
+///     build.define("HAS_FP4", None);
+/// }
+/// build.try_compile()
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct Build {
+    host: Arc<Host>,
+    options: Options,
+    units: Vec<Unit>,
+    /// The toolkit and the GPUs are looked for once, however often they are asked about.
+    setup: OnceLock<Arc<Setup>>,
+}
+
+impl Default for Build {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Build {
+    /// Starts from the manifest of the package whose build script is running.
+    pub fn new() -> Self {
+        Build {
+            host: Arc::new(Host::current()),
+            options: Options::default(),
+            units: Vec::new(),
+            setup: OnceLock::new(),
+        }
+    }
+
+    /// Adds a folder in which every unit looks for headers.
+    pub fn include(&mut self, folder: impl AsRef<Path>) -> &mut Self {
+        self.options.add_include(folder.as_ref());
+        self
+    }
+
+    /// Defines a macro for every unit, with a value or with `None`.
+    pub fn define<'a>(&mut self, name: &str, value: impl Into<Option<&'a str>>) -> &mut Self {
+        self.options.add_define(name, value.into());
+        self
+    }
+
+    /// Adds one argument for nvcc, for every unit.
+    pub fn flag(&mut self, flag: impl AsRef<str>) -> &mut Self {
+        self.options.add_flag(flag.as_ref());
+        self
+    }
+
+    /// The library of this name, which is made if the manifest has none.
+    pub fn lib(&mut self, name: &str) -> &mut Unit {
+        self.unit(UnitKind::Lib, name)
+    }
+
+    /// The module of this name, which is made if the manifest has none.
+    pub fn module(&mut self, name: &str) -> &mut Unit {
+        self.unit(UnitKind::Module, name)
+    }
+
+    fn unit(&mut self, kind: UnitKind, name: &str) -> &mut Unit {
+        let index = self.units.iter().position(|unit| unit.is(kind, name)).unwrap_or_else(|| {
+            self.units.push(Unit::new(kind, name));
+            self.units.len() - 1
+        });
+        &mut self.units[index]
+    }
+
+    /// Finds the toolkit and decides what to build, without compiling anything.
+    ///
+    /// Returns `None` when `FATBIN_SKIP` or `DOCS_RS` asks that nothing be compiled: there may be no
+    /// toolkit then.
+    ///
+    /// # Errors
+    ///
+    /// If the manifest is wrong, no toolkit fits, or a GPU that was asked for would not be covered.
+    pub fn plan(&self) -> Result<Option<Plan>, Error> {
+        self.watching(|cargo, config| {
+            if skip_requested(&self.host)?.is_some() {
+                let record = Record {
+                    package: cargo.package.clone(),
+                    placeholders: true,
+                    ..Record::default()
+                };
+                return outputs::write_record(cargo, record).map(|()| None);
+            }
+            let (setup, ..) = self.decide(cargo, config)?;
+            Ok(Some(Plan::new(Session::new(&self.host, cargo, setup, config)?, config.cudart)))
+        })
+    }
+
+    /// Like [`try_compile`](Self::try_compile), but an error is handed to Cargo, which prints it and
+    /// fails the build, and the script ends here.
+    pub fn compile(&self) {
+        if let Err(error) = self.try_compile() {
+            directives::fail(&error);
+            // With any other status, Cargo would bury the message under all the script's output.
+            std::process::exit(0);
+        }
+    }
+
+    /// Compiles every unit, reads the result back, and tells Cargo what to link. Call it once.
+    ///
+    /// # Errors
+    ///
+    /// As for [`plan`](Self::plan), and if a source does not compile or the result has a gap. Nothing
+    /// is linked then, so a script may go on without CUDA.
+    pub fn try_compile(&self) -> Result<(), Error> {
+        self.watching(|cargo, config| {
+            directives::emit([Directive::DeclareUnits(config.units.iter().map(|unit| unit.name().to_owned()).collect())]);
+            let find = |unit| Wanted::find(&self.host, cargo, config, unit, self.is_enabled(unit));
+            let wanted: Vec<Wanted> = config.units.iter().map(find).collect::<Result<_>>()?;
+            if let Some(asked_by) = skip_requested(&self.host)? {
+                return placeholders::write(cargo, &wanted, &asked_by);
+            }
+            let (setup, plans, checks) = self.decide(cargo, config)?;
+            if wanted.is_empty() {
+                return Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")
+                    .at(&Origin::File("Cargo.toml".into()))
+                    .help("add `[package.metadata.cuda.libs.kernels]` with `sources = [\"cuda/*.cu\"]`"));
+            }
+            let session = Session::new(&self.host, cargo, setup, config)?;
+            run::build(&session, config, &wanted.into_iter().zip(plans).collect::<Vec<_>>(), &checks)
+        })
+    }
+
+    /// Runs a step on the whole configuration. What it read is watched even if it fails, since the
+    /// script may go on, and should try again once the cause is gone.
+    fn watching<T>(&self, step: impl FnOnce(&Cargo, &Config) -> Result<T>) -> Result<T> {
+        let cargo = Cargo::read(&self.host)?;
+        let result = Config::load(&self.host, &cargo.manifest).and_then(|mut config| {
+            config.options.extend(&self.options);
+            self.units.iter().for_each(|unit| unit.add_to(&mut config));
+            config.check()?;
+            step(&cargo, &config)
+        });
+        directives::watch(&self.host, &cargo.out_dir);
+        result
+    }
+
+    fn is_enabled(&self, config: &UnitConfig) -> bool {
+        self.units.iter().all(|unit| unit.is_enabled || !unit.is(config.kind, config.name()))
+    }
+
+    /// The plan of each unit, `None` where it is skipped, and what their code must be held to.
+    fn decide(
+        &self,
+        cargo: &Cargo,
+        config: &Config,
+    ) -> Result<(&Arc<Setup>, Vec<Option<UnitPlan>>, Vec<Check>)> {
+        let setup = match self.setup.get() {
+            Some(setup) => setup,
+            None => Setup::new(&self.host, config, &cargo.platform)
+                .map(|new| self.setup.get_or_init(|| Arc::new(new)))?,
+        };
+        let plan = |unit| if self.is_enabled(unit) { setup.unit(unit) } else { Ok(None) };
+        let plans: Vec<Option<UnitPlan>> = config.units.iter().map(plan).collect::<Result<_>>()?;
+        let mut active: Vec<UnitPlan> = plans.iter().flatten().cloned().collect();
+        if config.units.is_empty() {
+            active.push(setup.plan.whole(&cargo.package));
+        }
+        Ok((setup, plans, session::check(&self.host, setup, &active)?))
+    }
+}

@@ -1,0 +1,60 @@
+//! Running ptxas on PTX that nvcc embedded without assembling it.
+//!
+//! nvcc exits 0 for such PTX however wrong it is, and the driver then fails with error 218.
+
+use std::path::Path;
+
+use super::compiler::run;
+use super::session::Session;
+use super::{diagnose, files};
+use crate::arch::{Arch, ImageKind};
+use crate::error::{Code, Error, Result};
+use crate::host::command_line;
+use crate::read::{Container, Linkage};
+
+/// One PTX image that no SASS vouches for.
+pub(super) struct Unproven<'a> {
+    container: &'a Container<'a>,
+    index: usize,
+    arch: Arch,
+    source: &'a str,
+}
+
+pub(super) fn unproven<'a>(container: &'a Container<'a>, source: &'a str) -> Vec<Unproven<'a>> {
+    let kinds: Vec<ImageKind> = container.images().iter().map(|image| image.kind).collect();
+    let lone = |(index, kind): (usize, &ImageKind)| match *kind {
+        ImageKind::Ptx(arch, _) if !kinds.contains(&ImageKind::Sass(arch)) => {
+            Some(Unproven { container, index, arch, source })
+        }
+        _ => None,
+    };
+    kinds.iter().enumerate().filter_map(lone).collect()
+}
+
+impl Unproven<'_> {
+    /// `scratch` is a path without an extension that nothing else uses.
+    pub fn assemble(&self, session: &Session, unit: &str, scratch: &Path) -> Result<()> {
+        let Unproven { container, index, arch, source } = *self;
+        let ptx = scratch.with_extension("ptx");
+        files::write(&ptx, &container.payload(index)?)?;
+        let mut command = session.compiler.tool(&session.host, &session.compiler.layout.ptxas);
+        let options = container.ptxas_options(index).unwrap_or_default();
+        command.arg(format!("-arch=sm_{arch}")).args(options.split_whitespace());
+        if container.linkage == Linkage::Relocatable && !options.contains("--compile-only") {
+            command.arg("--compile-only");
+        }
+        let finished =
+            run(&session.host, command.arg(&ptx).arg("-o").arg(scratch.with_extension("cubin")))?;
+        if finished.status.success() {
+            return Ok(());
+        }
+        let error = Error::new(
+            Code::PtxInvalid,
+            format!("ptxas rejects the PTX of `{source}` for compute_{arch}"),
+        )
+        .output(&diagnose::quote(&finished.text()))
+        .note("nvcc embeds such PTX without a word, and the driver then refuses it with error 218")
+        .note(format!("the command was {}", command_line(&command)));
+        Err(diagnose::advise(error, unit, &[arch], &[], &finished.text()))
+    }
+}

@@ -1,0 +1,96 @@
+//! The toolkit and the host compiler, ready to run.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::cargo::Platform;
+use super::host_compiler::HostCompiler;
+use crate::config::{Config, check_path};
+use crate::error::{Code, Error, Result};
+use crate::host::{Finished, Host, command_line};
+use crate::toolkit::{Layout, Toolkit};
+
+/// Variables that nvcc or the host compiler read on their own.
+const INFLUENCES: [&str; 7] = [
+    "INCLUDES",
+    "SYSTEM_INCLUDES",
+    "CUDAFE_FLAGS",
+    "PTXAS_FLAGS",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+];
+
+#[derive(Clone, Debug)]
+pub(super) struct Compiler {
+    pub toolkit: Toolkit,
+    pub layout: Layout,
+    pub host_compiler: HostCompiler,
+    /// Tools run here, so that the paths that they are given can stay relative.
+    pub package_dir: PathBuf,
+}
+
+impl Compiler {
+    pub fn new(
+        host: &Host,
+        toolkit: &Toolkit,
+        config: &Config,
+        platform: &Platform,
+    ) -> Result<Self> {
+        // nvcc puts both of these into shell commands, whatever arguments it is given.
+        check_path(&config.package_dir)?;
+        check_path(&toolkit.nvcc)?;
+        INFLUENCES.into_iter().for_each(|name| _ = host.var(name));
+        let host_compiler = HostCompiler::choose(host, platform, &config.options.flags)?;
+        let flags = config.options.flags.iter().map(|flag| OsString::from(&flag.value));
+        let args: Vec<OsString> =
+            host_compiler.args.iter().cloned().chain(deciding_folders(flags)).collect();
+        let layout = toolkit.layout(host, &args)?;
+        Ok(Compiler {
+            toolkit: toolkit.clone(),
+            layout,
+            host_compiler,
+            package_dir: config.package_dir.clone(),
+        })
+    }
+
+    /// Any of the toolkit's programs.
+    pub fn tool(&self, host: &Host, program: impl AsRef<OsStr>) -> Command {
+        let mut command = host.command(program);
+        command.current_dir(&self.package_dir).envs(self.host_compiler.env.iter().cloned());
+        command
+    }
+
+    pub fn nvcc(&self, host: &Host) -> Command {
+        let mut command = self.tool(host, &self.toolkit.nvcc);
+        command.args(&self.host_compiler.args);
+        command
+    }
+}
+
+/// The flags, each with its value, that change which of the toolkit's folders are used.
+fn deciding_folders(mut flags: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    const OPTIONS: [&str; 4] = ["-ccbin", "--compiler-bindir", "-target-dir", "--target-directory"];
+    let mut kept = Vec::new();
+    while let Some(flag) = flags.next() {
+        let text = flag.to_string_lossy().into_owned();
+        if OPTIONS.contains(&text.split('=').next().unwrap_or_default()) {
+            kept.push(flag);
+            kept.extend(flags.by_ref().take(usize::from(!text.contains('='))));
+        }
+    }
+    kept
+}
+
+/// Runs a tool to its end. Only a failure to start it is an error here.
+pub(super) fn run(host: &Host, command: &mut Command) -> Result<Finished> {
+    host.run(command).map_err(|cause| {
+        Error::new(
+            Code::CompileFailed,
+            format!("cannot run `{}`: {cause}", command.get_program().display()),
+        )
+        .note(format!("the command was {}", command_line(command)))
+        .help("check the installation with `cargo fatbin doctor`")
+    })
+}

@@ -1,0 +1,112 @@
+//! One source to compile, and the arguments that say how.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::config::{Options, UnitConfig, UnitKind};
+use crate::fingerprint::fingerprint;
+use crate::plan::Targets;
+
+#[derive(Clone, Debug)]
+pub(super) struct Job {
+    pub unit: String,
+    /// Absolute, or relative to the package, where nvcc runs.
+    pub source: PathBuf,
+    /// In the unit's work folder.
+    pub output: PathBuf,
+    pub product: Product,
+    pub targets: Targets,
+    /// The package's and the unit's flags, include folders and defines.
+    pub args: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Product {
+    Object,
+    /// An object whose device code still needs a device link.
+    Relocatable,
+    Fatbin,
+}
+
+impl Product {
+    pub fn of(unit: &UnitConfig) -> Self {
+        match (unit.kind, unit.rdc) {
+            (UnitKind::Module, _) => Product::Fatbin,
+            (UnitKind::Lib, true) => Product::Relocatable,
+            (UnitKind::Lib, false) => Product::Object,
+        }
+    }
+}
+
+impl Job {
+    /// The arguments that make this product, up to but without the output and the source.
+    pub fn nvcc_args(&self) -> Vec<OsString> {
+        let phase: &[&str] = match self.product {
+            Product::Object => &["-c"],
+            Product::Relocatable => &["-dc"],
+            Product::Fatbin if self.is_cuda_file() => &["-fatbin"],
+            Product::Fatbin => &["-fatbin", "-x", "cu"],
+        };
+        let targets = self.targets.gencode_flags().into_iter().map(OsString::from);
+        phase.iter().map(OsString::from).chain(targets).chain(self.args.iter().cloned()).collect()
+    }
+
+    /// The source as an argument, which must not look like an option.
+    pub fn source_arg(&self) -> PathBuf {
+        if self.source.to_string_lossy().starts_with('-') {
+            Path::new(".").join(&self.source)
+        } else {
+            self.source.clone()
+        }
+    }
+
+    pub fn is_cuda_file(&self) -> bool {
+        self.source.extension().is_some_and(|extension| extension == "cu")
+    }
+
+    /// A name for what is made from `source`. Two sources may share a stem, and an archive's
+    /// members have no folders.
+    pub fn output_name(source: &Path, out_dir: &Path, extension: &str) -> String {
+        let stable = source
+            .strip_prefix(out_dir)
+            .map_or_else(|_| source.to_owned(), |generated| Path::new("$OUT_DIR").join(generated));
+        let stem: String =
+            source.file_stem().unwrap_or_default().to_string_lossy().chars().take(100).collect();
+        let stem = stem.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        format!(
+            "{stem}-{:012x}.{extension}",
+            fingerprint(stable.as_os_str().as_encoded_bytes()) >> 80
+        )
+    }
+}
+
+/// nvcc's arguments for a unit's options.
+pub(super) fn arguments(options: &Options) -> Vec<OsString> {
+    let mut args = vec!["-Wno-deprecated-gpu-targets".to_owned()];
+    // Device code is always optimised. The host code is too, in every profile, so that a dev build
+    // and a release build are the same work and can share it.
+    if !options.flags.iter().any(|flag| is_optimisation_level(&flag.value)) {
+        args.push("-O3".to_owned());
+    }
+    args.extend(options.include.iter().map(|folder| {
+        let text = folder.value.to_string_lossy();
+        let text = if cfg!(windows) { text.replace('\\', "/") } else { text.into_owned() };
+        format!("-I{}", escaped(if text.is_empty() { "." } else { &text }))
+    }));
+    args.extend(options.defines.iter().map(|define| format!("-D{}", escaped(&define.value))));
+    args.extend(options.flags.iter().map(|flag| flag.value.clone()));
+    args.into_iter().map(OsString::from).collect()
+}
+
+fn is_optimisation_level(flag: &str) -> bool {
+    flag.starts_with("--optimize")
+        || flag.strip_prefix("-O").is_some_and(|rest| !rest.starts_with('f'))
+}
+
+/// nvcc reads these values as lists, split at commas and grouped by quotes.
+fn escaped(value: &str) -> String {
+    value
+        .chars()
+        .flat_map(|c| matches!(c, ',' | '\'' | '"').then_some('\\').into_iter().chain([c]))
+        .collect()
+}

@@ -1,0 +1,145 @@
+//! What a binary must link beside our libraries: the CUDA runtime and C++'s.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use object::Object;
+use object::read::archive::ArchiveFile;
+
+use super::cargo::Platform;
+use super::directives::Directive;
+use super::files;
+use super::session::Session;
+use crate::config::Cudart;
+use crate::error::{Code, Error, Result};
+
+/// Libraries that follow ours on the link line. `rdc` says that one of ours has a device link.
+pub(super) fn runtime(session: &Session, cudart: Cudart, rdc: bool) -> Result<Vec<Directive>> {
+    let Session { host, cargo, .. } = session;
+    let platform = &cargo.platform;
+    let mut directives = Vec::new();
+    let names = library_names(cudart, rdc);
+    for name in &names {
+        let library = find(session, name)?;
+        // A folder of our own holds just these files. The toolkit's can hold much else, such as
+        // conda's libstdc++, and `cargo run` finds shared libraries only inside the target folder.
+        let folder = cargo.work_dir(".runtime");
+        let file_name = library.file_name().unwrap_or_default().to_string_lossy();
+        for alias in [&*file_name, &file_of(name, platform)] {
+            point(&folder.join(alias), &library)?;
+        }
+        host.watch(&library);
+        directives.push(Directive::LinkSearch(folder));
+    }
+    directives.dedup();
+    directives.extend(names.into_iter().map(|name| Directive::LinkLib(name.to_owned())));
+
+    if !platform.is_windows() {
+        let cxx = host.var("CXXSTDLIB").map_or("stdc++".into(), |name| name.to_string_lossy());
+        let system: &[&str] = if cudart == Cudart::Static { &["rt", "pthread", "dl"] } else { &[] };
+        directives.extend(
+            [&*cxx].iter().chain(system).map(|name| Directive::LinkLib((*name).to_owned())),
+        );
+    }
+    Ok(directives)
+}
+
+/// As rustc's `-l` takes them.
+fn library_names(cudart: Cudart, rdc: bool) -> Vec<&'static str> {
+    let runtime = match cudart {
+        Cudart::Static => Some("static=cudart_static"),
+        Cudart::Shared => Some("dylib=cudart"),
+        Cudart::None => None,
+    };
+    rdc.then_some("static=cudadevrt").into_iter().chain(runtime).collect()
+}
+
+/// The file that the linker looks for.
+fn file_of(name: &str, platform: &Platform) -> String {
+    match name.split_once('=') {
+        Some((_, name)) if platform.is_windows() => format!("{name}.lib"),
+        Some(("static", name)) => format!("lib{name}.a"),
+        _ => format!("lib{}.so", name.trim_start_matches("dylib=")),
+    }
+}
+
+fn find(session: &Session, name: &str) -> Result<PathBuf> {
+    let Session { compiler, cargo, .. } = session;
+    let file = file_of(name, &cargo.platform);
+    // The wheels have only the versioned name, which is also the one that the program asks for when it starts.
+    let versioned = format!("{file}.{}", compiler.toolkit.version.major);
+    let old_versioned = format!("{versioned}.0");
+    let folders = &compiler.layout.library_dirs;
+    let candidates = folders
+        .iter()
+        .flat_map(|folder| [&versioned, &old_versioned, &file].map(|name| folder.join(name)));
+    let (fitting, others): (Vec<_>, Vec<_>) =
+        candidates.filter(|path| path.is_file()).partition(|path| is_for(path, &cargo.platform));
+    fitting.into_iter().next().ok_or_else(|| {
+        let target = &cargo.platform.target;
+        let error = Error::new(Code::ToolkitNotFound, format!("{} has no {file} for {target}", compiler.toolkit.describe()));
+        let error = others.iter().fold(error, |error, path| error.note(format!("{} is for another processor", path.display())));
+        error
+            .help(if cargo.platform.is_cross() {
+                "install the toolkit's libraries for the target: `cuda-cross-sbsa` or `cuda-cross-aarch64` from NVIDIA, \
+                 or `cuda-cudart-static_linux-aarch64` and `cuda-cudart-dev_linux-aarch64` from conda-forge"
+            } else {
+                "install the toolkit's runtime: `cuda-cudart-static` and `cuda-cudart-dev` with conda, the `cudart` extra with pip"
+            })
+            .help("or set `cudart = \"none\"` and link one yourself")
+    })
+}
+
+/// Whether a library is for the target's processor, as far as can be told.
+fn is_for(library: &Path, platform: &Platform) -> bool {
+    let wanted = match platform.processor() {
+        _ if !platform.is_cross() => return true,
+        "aarch64" => object::Architecture::Aarch64,
+        "x86_64" => object::Architecture::X86_64,
+        _ => return true,
+    };
+    let bytes = fs::read(library).unwrap_or_default();
+    let first_member = ArchiveFile::parse(&*bytes)
+        .ok()
+        .and_then(|archive| archive.members().next()?.ok()?.data(&*bytes).ok());
+    object::File::parse(first_member.unwrap_or(&bytes))
+        .map_or(true, |file| file.architecture() == wanted)
+}
+
+fn point(alias: &Path, library: &Path) -> Result<()> {
+    files::remove(alias)?;
+    alias.parent().map_or(Ok(()), files::create_dir)?;
+    #[cfg(unix)]
+    let made = std::os::unix::fs::symlink(library, alias);
+    #[cfg(not(unix))]
+    let made = fs::copy(library, alias).map(drop);
+    made.map_err(|cause| Error::io("create", alias, &cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn windows_names_its_libraries_in_its_own_way() {
+        let files = |target, cudart| {
+            let platform = Platform::from_here(Some(target));
+            library_names(cudart, true)
+                .iter()
+                .map(|name| file_of(name, &platform))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(
+            files("x86_64-pc-windows-msvc", Cudart::Static),
+            ["cudadevrt.lib", "cudart_static.lib"]
+        );
+        assert_eq!(
+            files("x86_64-pc-windows-msvc", Cudart::Shared),
+            ["cudadevrt.lib", "cudart.lib"]
+        );
+        assert_eq!(
+            files("x86_64-unknown-linux-gnu", Cudart::Shared),
+            ["libcudadevrt.a", "libcudart.so"]
+        );
+    }
+}

@@ -1,0 +1,197 @@
+//! `cargo fatbin plan`: what would be built, and which GPU would run what.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use super::output::{print, table, tell};
+use super::{Outcome, manifest};
+use crate::arch::{Capability, CudaVersion, ImageKind, familiar_cards};
+use crate::build::{Platform, Setup};
+use crate::config::{Config, parse_archs};
+use crate::coverage::{Query, Verdict, judge};
+use crate::error::{Origin, Printable, Result};
+use crate::host::Host;
+use crate::plan::{Plan, Targets, UnitPlan};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Plan for this list; no manifest is read unless --manifest-path names one
+    #[arg(long, value_name = "LIST")]
+    archs: Option<String>,
+    /// Print the plan for another tool
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+    /// The package's Cargo.toml [default: the nearest one]
+    #[arg(long, value_name = "PATH")]
+    manifest_path: Option<PathBuf>,
+    /// Plan a cross build, such as for aarch64-unknown-linux-gnu
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Format {
+    /// nvcc's arguments
+    Gencode,
+    /// The value of CMAKE_CUDA_ARCHITECTURES
+    Cmake,
+    /// The value of TORCH_CUDA_ARCH_LIST
+    Torch,
+    /// Everything, as JSON
+    Json,
+}
+
+pub(super) fn run(args: Args, host: &Host) -> Result<Outcome> {
+    let config = configuration(&args, host)?;
+    let setup = Setup::new(host, &config, &Platform::from_here(args.target.as_deref()))?;
+    let plan = &setup.plan;
+    let units: Vec<(&str, Option<UnitPlan>)> = config
+        .units
+        .iter()
+        .map(|unit| Ok((unit.name(), setup.unit(unit)?)))
+        .collect::<Result<_>>()?;
+    let whole = plan.whole("");
+    let active: Vec<UnitPlan> = units.iter().filter_map(|(_, unit)| unit.clone()).collect();
+    let checked =
+        setup.check(host, if units.is_empty() { std::slice::from_ref(&whole) } else { &active });
+
+    // A report shows why a plan fails. Flags would be pasted into a build, so a failed plan gives none.
+    match args.format {
+        None => print(&report(&setup, &units))?,
+        Some(Format::Json) => print(&to_json(&setup, &units).to_string())?,
+        Some(_) if checked.is_err() => {}
+        Some(Format::Gencode) => print(&plan.targets.gencode_flags().join(" "))?,
+        Some(Format::Cmake) => print(&plan.targets.cmake_list())?,
+        Some(Format::Torch) => print(&plan.targets.torch_list())?,
+    }
+    checked?.1.iter().for_each(|warning| tell(&format!("warning: {}", Printable(warning))));
+    Ok(Outcome::Fine)
+}
+
+fn configuration(args: &Args, host: &Host) -> Result<Config> {
+    let Some(list) = &args.archs else {
+        let config = Config::load(host, &manifest::locate(args.manifest_path.as_deref())?)?;
+        return config.check().map(|()| config);
+    };
+    let mut config = match &args.manifest_path {
+        Some(path) => Config::load(host, &manifest::locate(Some(path))?)?,
+        None => Config::default(),
+    };
+    config.request.override_archs(parse_archs(&Origin::Option("--archs").of(list))?);
+    if args.manifest_path.is_none() {
+        // A list alone is a question about other machines.
+        config.request.local_gpu = crate::request::LocalGpu::Warn;
+    }
+    Ok(config)
+}
+
+/// What one GPU gets.
+struct Served {
+    verdict: &'static str,
+    image: Option<ImageKind>,
+    driver: Option<CudaVersion>,
+}
+
+fn served(plan: &Plan, unit: &UnitPlan, gpu: Capability) -> Served {
+    let images = unit.targets.images(plan.toolkit.release);
+    let nothing = |verdict| Served { verdict, image: None, driver: None };
+    match judge(&images, Query::new(gpu, None)) {
+        Verdict::Runs { image, needs } => {
+            let kind = images[image].kind;
+            let verdict = if matches!(kind, ImageKind::Sass(_)) { "sass" } else { "jit" };
+            Served { verdict, image: Some(kind), driver: Some(needs.max(gpu.first_driver())) }
+        }
+        _ if !unit.scope.includes(gpu) => nothing("exempt"),
+        Verdict::Unknown(_) => nothing("unknown"),
+        Verdict::Fails(_) => nothing("none"),
+    }
+}
+
+/// The known GPUs, without those that this toolkit could never build for.
+fn gpus(plan: &Plan) -> impl Iterator<Item = Capability> {
+    let oldest = plan.toolkit.targets.first().map(|arch| arch.capability);
+    plan.known.iter().copied().filter(move |gpu| oldest <= Some(*gpu) || is_required(plan, *gpu))
+}
+
+fn is_required(plan: &Plan, gpu: Capability) -> bool {
+    plan.required.iter().any(|required| required.capability == gpu)
+}
+
+fn report(setup: &Setup, units: &[(&str, Option<UnitPlan>)]) -> String {
+    let plan = &setup.plan;
+    let whole = plan.whole("");
+    let mut summary = vec![
+        vec!["toolkit".to_owned(), setup.toolkit.describe()],
+        vec!["images".to_owned(), plan.targets.to_string()],
+    ];
+    // Only a unit that differs from the package needs a column of its own.
+    let mut limited = Vec::new();
+    for (name, unit) in units {
+        let images = unit.as_ref().map_or("skipped".to_owned(), |unit| unit.targets.to_string());
+        summary.push(vec![format!("  {name}"), images]);
+        limited.extend(unit.as_ref().filter(|unit| unit.targets != plan.targets));
+    }
+
+    let headings = ["GPU", "cards", "runs", "oldest driver"]
+        .into_iter()
+        .chain(limited.iter().map(|unit| unit.name.as_str()));
+    let mut rows = vec![headings.map(str::to_owned).collect::<Vec<_>>()];
+    let cell = |Served { verdict, image, .. }: &Served| match (*verdict, image) {
+        ("sass", Some(image)) => format!("SASS {image}"),
+        (_, Some(image)) => format!("JIT  {image}"),
+        ("none", None) => "nothing".to_owned(),
+        (other, None) => other.to_owned(),
+    };
+    for gpu in gpus(plan) {
+        let package = served(plan, &whole, gpu);
+        let mut row = vec![
+            format!("{gpu}{}", if is_required(plan, gpu) { " *" } else { "" }),
+            familiar_cards(gpu).unwrap_or_default().to_owned(),
+            cell(&package),
+            package.driver.map_or(String::new(), |driver| format!("CUDA {driver}")),
+        ];
+        row.extend(limited.iter().map(|unit| cell(&served(plan, unit, gpu))));
+        rows.push(row);
+    }
+    format!(
+        "{}\n\n{}\n\n* asked for: the build fails unless it is covered",
+        table(&summary),
+        table(&rows)
+    )
+}
+
+fn to_json(setup: &Setup, units: &[(&str, Option<UnitPlan>)]) -> Value {
+    let plan = &setup.plan;
+    let describe = |unit: &UnitPlan| {
+        let gpu = |gpu: Capability| {
+            let Served { verdict, image, driver } = served(plan, unit, gpu);
+            json!({
+                "gpu": gpu.to_string(),
+                "required": is_required(plan, gpu),
+                "verdict": verdict,
+                "image": image.map(|image| image.to_string()),
+                "oldest_driver": driver.map(|driver| driver.to_string()),
+            })
+        };
+        let Targets { sass, ptx } = &unit.targets;
+        json!({
+            "sass": sass.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "ptx": ptx.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "gencode": unit.targets.gencode_flags(),
+            "cmake": unit.targets.cmake_list(),
+            "torch": unit.targets.torch_list(),
+            "gpus": gpus(plan).map(gpu).collect::<Vec<_>>(),
+        })
+    };
+    let unit = |(name, unit): &(&str, Option<UnitPlan>)| {
+        let mut value = unit.as_ref().map_or(json!({}), describe);
+        (value["name"], value["skipped"]) = (json!(name), json!(unit.is_none()));
+        value
+    };
+    let mut value = describe(&plan.whole(""));
+    value["schema"] = json!(1);
+    value["toolkit"] = json!({ "nvcc": setup.toolkit.nvcc.to_string_lossy(), "version": setup.toolkit.version.to_string() });
+    value["units"] = units.iter().map(unit).collect();
+    value
+}

@@ -1,0 +1,109 @@
+//! Lists of archs and GPUs, from the manifest, a variable or an option.
+
+use super::document::{Node, Value, invalid};
+use crate::arch::{ArchEntry, Capability, Form, parse_gpu, split_list};
+use crate::error::{Result, Sourced};
+use crate::request::{PtxPolicy, WantedGpu};
+
+const EXAMPLE: &str = "[\"80\", \"90\"]";
+
+/// Reads a list written as one string. It must have an entry.
+pub(crate) fn parse_archs(list: &Sourced<&str>) -> Result<Vec<Sourced<ArchEntry>>> {
+    let origin = &list.origin;
+    let entry = |token| {
+        ArchEntry::parse(token).map(|entry| origin.of(entry)).map_err(|error| error.at(origin))
+    };
+    let entries: Vec<_> = split_list(list.value).map(entry).collect::<Result<_>>()?;
+    if entries.is_empty() {
+        return Err(invalid(format!("\"{}\" names no architecture", list.value), origin)
+            .help("name at least one, such as `80`, or `all-major` for every generation"));
+    }
+    Ok(entries)
+}
+
+pub(super) fn archs(node: &Node) -> Result<Vec<Sourced<ArchEntry>>> {
+    let lists: Vec<_> = node.texts(EXAMPLE)?.iter().map(parse_archs).collect::<Result<_>>()?;
+    if lists.is_empty() {
+        let key = &node.key.value;
+        return Err(invalid(format!("`{key}` is empty"), &node.origin)
+            .help(format!("name at least one architecture, as in `{key} = {EXAMPLE}`")));
+    }
+    Ok(lists.concat())
+}
+
+/// A list that must spell its targets out, in one of the given forms.
+pub(super) fn explicit_archs(node: &Node, forms: &[Form]) -> Result<Vec<Sourced<ArchEntry>>> {
+    let entries = archs(node)?;
+    match entries
+        .iter()
+        .find(|entry| entry.value.archs().is_empty() || !forms.contains(&entry.value.form))
+    {
+        Some(entry) => Err(invalid(
+            format!("`{}` cannot be used in `{}`", entry.value.text, node.key.value),
+            &entry.origin,
+        )
+        .help("name each target, such as `80` or `90a`")),
+        None => Ok(entries),
+    }
+}
+
+pub(super) fn ptx_policy(node: &Node) -> Result<PtxPolicy> {
+    let list = || explicit_archs(node, &[Form::Default, Form::PtxOnly]).map(PtxPolicy::List);
+    let expected = || {
+        node.expected(
+            "\"auto\", \"highest\", \"all\", \"none\" or a list of architectures",
+            "\"auto\"",
+        )
+    };
+    match &node.value {
+        Value::Text(word) => match word.to_ascii_lowercase().as_str() {
+            "auto" => Ok(PtxPolicy::Auto),
+            "highest" => Ok(PtxPolicy::Highest),
+            "all" => Ok(PtxPolicy::All),
+            "none" => Ok(PtxPolicy::None),
+            word if word.contains(|c: char| c.is_ascii_digit()) => list(),
+            _ => list().map_err(|_| expected()),
+        },
+        Value::List(items) if items.is_empty() => Ok(PtxPolicy::None),
+        Value::List(_) | Value::Number(_) => list(),
+        _ => Err(expected()),
+    }
+}
+
+pub(super) fn gpus(node: &Node) -> Result<Vec<WantedGpu>> {
+    let mut gpus = Vec::new();
+    for Sourced { value, origin } in node.texts("[\"T4\", \"H100\", \"12.1\"]")? {
+        for part in value
+            .split([',', ';'])
+            .map(str::trim)
+            .filter(|part| !part.is_empty() || value.is_empty())
+        {
+            // A name may hold spaces, so they separate GPUs only where the whole is no name.
+            let words: Vec<&str> = part.split_whitespace().collect();
+            let is_list = parse_gpu(part).is_err()
+                && words.len() > 1
+                && words.iter().all(|w| parse_gpu(w).is_ok());
+            for text in if is_list { words } else { vec![part] } {
+                let capability = parse_gpu(text).map_err(|error| error.at(&origin))?;
+                let name = ArchEntry::parse(text).is_err().then(|| text.to_owned());
+                gpus.push(WantedGpu { capability, name, origin: Some(origin.clone()) });
+            }
+        }
+    }
+    Ok(gpus)
+}
+
+/// The lowest capability that something applies to.
+pub(super) fn floor(node: &Node) -> Result<Sourced<Capability>> {
+    let Sourced { value, origin } = node.text("\"8.0\"")?;
+    let generation =
+        ArchEntry::parse(value).ok().filter(|entry| entry.form == Form::Default && !entry.optional);
+    match generation.as_ref().and_then(|entry| entry.archs().first()) {
+        Some(arch) if !value.contains(|c: char| c.is_ascii_digit()) => {
+            Ok(origin.of(arch.capability))
+        }
+        _ => parse_gpu(value)
+            .map(|capability| origin.of(capability))
+            .map_err(|error| error.at(&origin)),
+    }
+}

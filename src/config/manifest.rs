@@ -1,0 +1,126 @@
+//! Finding `[package.metadata.cuda]`, and the workspace's table behind it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::document::{Node, invalid};
+use crate::error::{Error, Origin, Result, closest};
+use crate::host::Host;
+
+/// A `cuda` table, and the folder that its paths start from.
+pub(super) struct Table {
+    pub node: Node,
+    pub dir: PathBuf,
+}
+
+/// The package's table, and the workspace's if the package inherits it.
+pub(super) struct Tables {
+    pub package: Table,
+    pub workspace: Option<Table>,
+}
+
+pub(super) fn read(host: &Host, manifest: &Path) -> Result<Tables> {
+    let dir = manifest.parent().unwrap_or(Path::new("")).to_owned();
+    let root = parse(host, manifest, manifest.file_name().map_or(manifest, Path::new))?;
+    let node = package_table(&root)?.clone();
+    let workspace = match node.get("workspace") {
+        Some(key) if key.flag()? => Some(workspace_table(host, &root, &dir, key)?),
+        _ => None,
+    };
+    Ok(Tables { package: Table { node, dir }, workspace })
+}
+
+fn parse(host: &Host, path: &Path, shown: &Path) -> Result<Node> {
+    let bytes = fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
+    host.watch(path);
+    let text = String::from_utf8(bytes).map_err(|_| {
+        invalid("the manifest is not UTF-8 text", &Origin::File(shown.to_owned()))
+            .help("save it as UTF-8, which Cargo needs too")
+    })?;
+    Node::parse(&text, shown)
+}
+
+fn package_table(root: &Node) -> Result<&Node> {
+    let metadata = root.get("package.metadata").map(Node::children).unwrap_or_default();
+    let table = root.get("package.metadata.cuda");
+    // Other tools own the other tables. Beside a real one, only our own name in other letters is ours.
+    let is_near = |key: &str| match table {
+        Some(_) => key != "cuda" && key.eq_ignore_ascii_case("cuda"),
+        None => closest(key, ["cuda", "fatbin"]).is_some(),
+    };
+    let misspelt = metadata.iter().find(|node| is_near(&node.key.value));
+    let misspelt = misspelt.map(|node| (format!("package.metadata.{}", node.key.value), node));
+    let misplaced = || {
+        let paths = ["package.cuda", "metadata.cuda", "cuda", "package.meta.cuda"];
+        paths.into_iter().find_map(|path| Some((path.to_owned(), root.get(path)?)))
+    };
+    if let Some((path, node)) = misspelt.or_else(misplaced) {
+        return Err(invalid(format!("`[{path}]` is not read"), &node.key.origin)
+            .help("did you mean `[package.metadata.cuda]`?"));
+    }
+    let Some(table) = table else {
+        let help = match (root.get("package"), root.get("workspace.metadata.cuda")) {
+            (None, _) => {
+                "this is a workspace's manifest: use that of the package that has the CUDA code"
+            }
+            (_, Some(_)) => {
+                "to use the workspace's, add `[package.metadata.cuda]` with `workspace = true`"
+            }
+            (_, None) => "add it with `archs = [\"all-major\"]`, or run `cargo fatbin init`",
+        };
+        return Err(
+            invalid("the manifest has no `[package.metadata.cuda]` table", &root.origin).help(help)
+        );
+    };
+    table.table("{ archs = [\"80\"] }")?;
+    Ok(table)
+}
+
+fn workspace_table(host: &Host, package: &Node, dir: &Path, key: &Node) -> Result<Table> {
+    let refuse = |what: &str| invalid(format!("`workspace = true`, but {what}"), &key.origin);
+    let (root, dir) = if package.get("workspace").is_some() {
+        (package.clone(), dir.to_owned())
+    } else if dir.join("Cargo.toml.orig").exists() {
+        // Whatever workspace lies above a packaged crate is someone else's.
+        return Err(refuse("`cargo package` has left the workspace's table behind")
+            .note("Cargo.toml.orig beside the manifest marks a packaged crate")
+            .help("the crate's author must write the keys into `[package.metadata.cuda]` before publishing"));
+    } else {
+        find_workspace(host, package, dir)?.ok_or_else(|| {
+            refuse("this package is in no workspace")
+                .help("write the keys into `[package.metadata.cuda]`")
+        })?
+    };
+    let node = root.get("workspace.metadata.cuda").ok_or_else(|| {
+        refuse("the workspace has no `[workspace.metadata.cuda]` table")
+            .help(format!("add it to {}", dir.join("Cargo.toml").display()))
+    })?;
+    node.table("{ archs = [\"80\"] }")?;
+    Ok(Table { node: node.clone(), dir })
+}
+
+/// Cargo's own search: `package.workspace`, else the nearest workspace that does not exclude us.
+fn find_workspace(host: &Host, package: &Node, dir: &Path) -> Result<Option<(Node, PathBuf)>> {
+    if let Some(named) = package.get("package.workspace") {
+        let dir = dir.join(named.text("\"..\"")?.value);
+        let path = dir.join("Cargo.toml");
+        return Ok(Some((parse(host, &path, &path)?, dir)));
+    }
+    for parent in dir.ancestors().skip(1) {
+        let path = parent.join("Cargo.toml");
+        if !path.is_file() {
+            continue;
+        }
+        let root = parse(host, &path, &path)?;
+        let lists_us = |key: &str| {
+            let paths = root.get(key).and_then(|list| list.texts("").ok()).unwrap_or_default();
+            paths.iter().any(|path| dir.starts_with(parent.join(path.value)))
+        };
+        if root.get("workspace").is_some()
+            && (lists_us("workspace.members") || !lists_us("workspace.exclude"))
+        {
+            return Ok(Some((root, parent.to_owned())));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,201 @@
+//! The manifest's `cuda` table and the variables that override it, each value with its origin.
+
+mod document;
+mod lists;
+mod manifest;
+mod options;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod unit;
+
+use std::path::{Path, PathBuf};
+
+use document::{Node, invalid};
+#[cfg(feature = "cli")]
+pub(crate) use lists::parse_archs;
+use manifest::Table;
+pub(crate) use options::{Options, check_path, from_code};
+pub(crate) use sources::Sources;
+pub(crate) use unit::{UnitConfig, UnitKind};
+
+use crate::arch::CudaVersion;
+use crate::error::{Origin, Result, Sourced};
+use crate::host::Host;
+use crate::request::{LocalGpu, Request};
+use crate::toolkit::Requirement;
+
+const KEYS: [&str; 14] = [
+    "archs",
+    "archs-env",
+    "ptx",
+    "gpus",
+    "min-driver",
+    "toolkit",
+    "local-gpu",
+    "flags",
+    "include",
+    "defines",
+    "cudart",
+    "workspace",
+    "libs",
+    "modules",
+];
+
+/// Everything that a package says about its CUDA code.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Config {
+    pub package_dir: PathBuf,
+    pub request: Request,
+    pub toolkit: Option<Sourced<Requirement>>,
+    pub options: Options,
+    pub cudart: Cudart,
+    /// Libraries in the order of the manifest, which is their link order, and modules.
+    pub units: Vec<UnitConfig>,
+    /// Variables that may replace `archs`, after `FATBIN_ARCHS`.
+    archs_env: Vec<String>,
+}
+
+/// How the CUDA runtime is linked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Cudart {
+    #[default]
+    Static,
+    Shared,
+    None,
+}
+
+impl Config {
+    /// Reads the manifest at an absolute path.
+    pub fn load(host: &Host, manifest: &Path) -> Result<Self> {
+        let tables = manifest::read(host, manifest)?;
+        let mut config = Config { package_dir: tables.package.dir.clone(), ..Config::default() };
+        if let Some(workspace) = &tables.workspace {
+            config.read_workspace(workspace)?;
+        }
+        for node in tables.package.node.children() {
+            config.read_key(node, Path::new(""), "`[package.metadata.cuda]`")?;
+        }
+        for name in
+            std::iter::once("FATBIN_ARCHS").chain(config.archs_env.iter().map(String::as_str))
+        {
+            if let Some(list) = host.text(name)? {
+                config.request.override_archs(lists::parse_archs(&list)?);
+                break;
+            }
+        }
+        if config.request.archs.is_empty() {
+            return Err(invalid("`[package.metadata.cuda]` has no `archs`", &tables.package.node.key.origin)
+                .note("the list is never guessed from the GPU of whoever builds")
+                .help("add `archs = [\"all-major\"]` to ship widely, or `archs = [\"native\"]` for this machine"));
+        }
+        Ok(config)
+    }
+
+    /// Checks what a build script can add to as well as the manifest.
+    pub fn check(&self) -> Result<()> {
+        self.options.check(&self.package_dir)?;
+        for (index, unit) in self.units.iter().enumerate() {
+            unit.check_name(&self.units[..index])?;
+            unit.options.check(&self.package_dir)?;
+        }
+        Ok(())
+    }
+
+    fn read_workspace(&mut self, workspace: &Table) -> Result<()> {
+        // Relative where possible, so that the place of the checkout stays out of the command line.
+        let base = match self.package_dir.strip_prefix(&workspace.dir) {
+            Ok(below) => below.components().map(|_| "..").collect(),
+            Err(_) => workspace.dir.clone(),
+        };
+        for node in workspace.node.children() {
+            if ["libs", "modules", "workspace"].contains(&node.key.value.as_str()) {
+                return Err(invalid(
+                    format!("`{}` cannot be inherited", node.key.value),
+                    &node.key.origin,
+                )
+                .help("move it to a package's `[package.metadata.cuda]`"));
+            }
+            self.read_key(node, &base, "`[workspace.metadata.cuda]`")?;
+        }
+        Ok(())
+    }
+
+    fn read_key(&mut self, node: &Node, base: &Path, place: &str) -> Result<()> {
+        match node.key.value.as_str() {
+            "archs" => self.request.archs = lists::archs(node)?,
+            "archs-env" => self.archs_env = variable_names(node)?,
+            "ptx" => self.request.ptx = lists::ptx_policy(node)?,
+            "gpus" => self.request.gpus = lists::gpus(node)?,
+            "min-driver" => {
+                self.request.min_driver = Some(parsed(node, "\"12.4\"", CudaVersion::parse)?)
+            }
+            "toolkit" => self.toolkit = Some(toolkit_requirement(node)?),
+            "local-gpu" => {
+                use LocalGpu::*;
+                self.request.local_gpu =
+                    node.choice(&[("any", Any), ("all", All), ("warn", Warn), ("ignore", Ignore)])?;
+            }
+            "cudart" => {
+                self.cudart = node.choice(&[
+                    ("static", Cudart::Static),
+                    ("shared", Cudart::Shared),
+                    ("none", Cudart::None),
+                ])?;
+            }
+            "workspace" => {}
+            group @ ("libs" | "modules") => {
+                let kind = if group == "libs" { UnitKind::Lib } else { UnitKind::Module };
+                for table in node.table("{ kernels = { sources = [\"cuda/*.cu\"] } }")? {
+                    self.units.push(UnitConfig::read(kind, table, group)?);
+                }
+            }
+            _ if self.options.read(node, base)? => {}
+            key if unit::KEYS.contains(&key) => {
+                return Err(invalid(
+                    format!("`{key}` is a key of a library or a module"),
+                    &node.key.origin,
+                )
+                .help(
+                    "put it under `[package.metadata.cuda.libs.NAME]` for host and device code, \
+                     or `[package.metadata.cuda.modules.NAME]` for device code only",
+                ));
+            }
+            _ => return Err(node.unknown(place, &KEYS)),
+        }
+        Ok(())
+    }
+}
+
+fn parsed<T>(node: &Node, example: &str, parse: impl Fn(&str) -> Result<T>) -> Result<Sourced<T>> {
+    let Sourced { value, origin } = node.text(example)?;
+    parse(value).map(|value| origin.of(value)).map_err(|error| error.at(&origin))
+}
+
+fn toolkit_requirement(node: &Node) -> Result<Sourced<Requirement>> {
+    parsed(node, "\">=12.4\"", Requirement::parse)
+}
+
+fn variable_names(node: &Node) -> Result<Vec<String>> {
+    let name = |Sourced { value, origin }: Sourced<&str>| {
+        if !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Ok(value.to_owned());
+        }
+        Err(invalid(format!("`{value}` is not the name of a variable"), &origin)
+            .help("for example: `archs-env = [\"TORCH_CUDA_ARCH_LIST\"]`"))
+    };
+    node.texts("[\"TORCH_CUDA_ARCH_LIST\"]")?.into_iter().map(name).collect()
+}
+
+/// The variable that asks for placeholders in place of a build, if one is set.
+pub(crate) fn skip_requested(host: &Host) -> Result<Option<Origin>> {
+    for name in ["FATBIN_SKIP", "DOCS_RS"] {
+        let is_off = |text: &str| {
+            ["0", "false", "no", "off"].iter().any(|word| text.eq_ignore_ascii_case(word))
+        };
+        if let Some(set) = host.text(name)?.filter(|set| !is_off(set.value)) {
+            return Ok(Some(set.origin));
+        }
+    }
+    Ok(None)
+}

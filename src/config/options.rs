@@ -1,0 +1,201 @@
+//! Flags, include folders and defines, and what may not be said with them.
+//!
+//! nvcc pastes its arguments into shell commands, so text that a shell would act on is refused here.
+
+use std::path::{Path, PathBuf};
+
+use super::document::{Node, Value, invalid};
+use crate::error::{Code, Error, Origin, Result, Sourced};
+
+/// What a package or a unit adds to nvcc's command line.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub flags: Vec<Sourced<String>>,
+    /// Absolute, or relative to the package.
+    pub include: Vec<Sourced<PathBuf>>,
+    /// `NAME` or `NAME=VALUE`.
+    pub defines: Vec<Sourced<String>>,
+}
+
+/// Options that would change what is built behind the plan's back, and what to use for each.
+const RESERVED: [(&str, &str); 4] = [
+    (
+        "-arch --gpu-architecture -code --gpu-code -gencode --generate-code",
+        "list the architecture in `archs`, so that it is checked",
+    ),
+    (
+        "-rdc --relocatable-device-code -dc --device-c -dlink --device-link",
+        "set `rdc = true` on the library",
+    ),
+    (
+        "-c --compile -dw --device-w -ptx --ptx -cubin --cubin -fatbin --fatbin -cuda --cuda -optix-ir --optix-ir \
+         -ltoir --ltoir -E --preprocess -lib --lib -link --link -run --run -dryrun --dryrun -o --output-file \
+         -odir --output-directory",
+        "remove it: a unit under `libs` becomes a static library, and one under `modules` fatbins",
+    ),
+    (
+        "-M -MM -MD -MMD -MF -MT -MP --generate-dependencies --generate-nonsystem-dependencies \
+         --generate-dependencies-with-compile --generate-nonsystem-dependencies-with-compile --dependency-output",
+        "remove it: headers are tracked already",
+    ),
+];
+
+impl Options {
+    /// Takes `node` if it is `flags`, `include` or `defines`. Folders are relative to `base`.
+    pub(super) fn read(&mut self, node: &Node, base: &Path) -> Result<bool> {
+        let owned = |text: Sourced<&str>| text.origin.of(text.value.to_owned());
+        match (node.key.value.as_str(), &node.value) {
+            ("flags", _) => {
+                self.flags.extend(node.texts("[\"--use_fast_math\"]")?.into_iter().map(owned))
+            }
+            ("include", _) => {
+                let folders = node.texts("[\"cuda/include\"]")?;
+                self.include
+                    .extend(folders.iter().map(|folder| folder.origin.of(base.join(folder.value))));
+            }
+            ("defines", Value::Table(entries)) => {
+                for entry in entries {
+                    self.defines.push(entry.origin.of(define(entry)?));
+                }
+            }
+            ("defines", _) => {
+                self.defines.extend(node.texts("[\"FAST\", \"TILE=16\"]")?.into_iter().map(owned))
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    pub fn add_flag(&mut self, flag: &str) {
+        self.flags.push(from_code(flag.to_owned()));
+    }
+
+    pub fn add_include(&mut self, folder: &Path) {
+        self.include.push(from_code(folder.to_owned()));
+    }
+
+    pub fn add_define(&mut self, name: &str, value: Option<&str>) {
+        self.defines.push(from_code(
+            value.map_or_else(|| name.to_owned(), |value| format!("{name}={value}")),
+        ));
+    }
+
+    pub fn extend(&mut self, more: &Options) {
+        self.flags.extend_from_slice(&more.flags);
+        self.include.extend_from_slice(&more.include);
+        self.defines.extend_from_slice(&more.defines);
+    }
+
+    /// Refuses what nvcc would misread, and what belongs in another key.
+    pub fn check(&self, package_dir: &Path) -> Result<()> {
+        let mut previous = "";
+        for flag in &self.flags {
+            check_flag(flag, previous)?;
+            previous = &flag.value;
+        }
+        self.defines.iter().try_for_each(check_define)?;
+        for Sourced { value: folder, origin } in &self.include {
+            check_path(folder).map_err(|error| error.at(origin))?;
+            if !package_dir.join(folder).is_dir() {
+                return Err(invalid(
+                    format!("the include folder `{}` does not exist", folder.display()),
+                    origin,
+                )
+                .help("correct the path, which starts from the folder of Cargo.toml"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn define(entry: &Node) -> Result<String> {
+    let name = &entry.key.value;
+    match &entry.value {
+        Value::Bool(true) => Ok(name.clone()),
+        Value::Bool(false) => {
+            Err(invalid(format!("`{name} = false` could mean undefined or 0"), &entry.origin)
+                .help(format!("write `{name} = 0`, or leave it out")))
+        }
+        _ => Ok(format!("{name}={}", entry.text("16")?.value)),
+    }
+}
+
+/// Special to a shell even between the double quotes that nvcc puts around a value.
+fn is_live_in_quotes(c: char) -> bool {
+    c.is_control() || if cfg!(windows) { c == '%' } else { matches!(c, '$' | '`' | '\\') }
+}
+
+fn shell_text(what: &str, text: &str, c: char) -> Error {
+    let what = format!("{what} `{text}` contains {c:?}, which nvcc would hand to a shell");
+    Error::new(Code::ConfigInvalid, what)
+}
+
+/// Whether the value of this option is passed on to another tool, as with `-Xcompiler`.
+fn forwards(option: &str) -> bool {
+    !option.contains('=') && (option.starts_with("-X") || option.ends_with("-options"))
+}
+
+fn check_flag(Sourced { value: flag, origin }: &Sourced<String>, previous: &str) -> Result<()> {
+    let is_define = flag.starts_with("-D") || matches!(previous, "-D" | "--define-macro");
+    // Other values can reach the shell with no quotes at all.
+    if let Some(c) =
+        flag.chars().find(|&c| is_live_in_quotes(c) || (!is_define && ";&|<>".contains(c)))
+    {
+        return Err(shell_text("the flag", flag, c)
+            .at(origin)
+            .help("compute the value in the build script instead"));
+    }
+    if forwards(previous) {
+        return Ok(());
+    }
+    let name = flag.split('=').next().unwrap_or_default().trim();
+    let first_word = name.split_whitespace().next().unwrap_or_default();
+    if let Some((_, help)) =
+        RESERVED.iter().find(|(names, _)| names.split(' ').any(|reserved| reserved == first_word))
+    {
+        return Err(invalid(format!("`{flag}` cannot be used in `flags`"), origin).help(*help));
+    }
+    let takes_spaces = is_define || flag.starts_with("-I") || !flag.starts_with('-');
+    if flag.trim().is_empty()
+        || (!takes_spaces && (name != first_word || (flag.contains(" -") && !forwards(name))))
+    {
+        let words: Vec<String> =
+            flag.split_whitespace().map(|word| format!("\"{word}\"")).collect();
+        return Err(invalid(format!("the flag \"{flag}\" is not one argument"), origin)
+            .help(format!("give each argument its own string: `[{}]`", words.join(", "))));
+    }
+    Ok(())
+}
+
+fn check_define(Sourced { value: define, origin }: &Sourced<String>) -> Result<()> {
+    let name = define.split(['=', '(']).next().unwrap_or_default();
+    let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if !is_word || name.chars().next().is_none_or(|first| first.is_ascii_digit()) {
+        return Err(invalid(format!("`{name}` is not a macro name"), origin)
+            .help("write `NAME` or `NAME=VALUE`, without `-D`"));
+    }
+    match define.chars().find(|&c| is_live_in_quotes(c)) {
+        Some(c) => Err(shell_text("the define", define, c)
+            .at(origin)
+            .help("define this macro in a header")),
+        None => Ok(()),
+    }
+}
+
+/// Refuses a path that cannot pass through nvcc unharmed.
+pub(crate) fn check_path(path: &Path) -> Result<()> {
+    let text = path.to_string_lossy();
+    match text
+        .chars()
+        .find(|&c| is_live_in_quotes(c) || c == '"' || c == char::REPLACEMENT_CHARACTER)
+    {
+        Some(c) => Err(shell_text("the path", &text, c)
+            .help("rename or move it, so that the path has no such character")),
+        None => Ok(()),
+    }
+}
+
+/// Marks a value as given in the build script.
+pub(crate) fn from_code<T>(value: T) -> Sourced<T> {
+    Origin::BuildScript.of(value)
+}

@@ -1,0 +1,165 @@
+//! From a unit's paths and globs to its files.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use glob::{MatchOptions, Pattern};
+
+use super::document::invalid;
+use super::{UnitConfig, check_path};
+use crate::error::{Code, Error, Result, Sourced};
+
+const MATCHING: MatchOptions = MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
+
+const EXTENSIONS: [&str; 5] = ["cu", "cpp", "cc", "cxx", "c"];
+
+/// A unit's files. Paths are absolute, or relative to the package.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sources {
+    /// Sorted, and each once.
+    pub files: Vec<PathBuf>,
+    /// The folders in which a new file could match a glob.
+    pub folders: BTreeSet<PathBuf>,
+}
+
+impl Sources {
+    pub fn find(unit: &UnitConfig, package_dir: &Path) -> Result<Self> {
+        let excluded: Vec<_> = unit
+            .exclude
+            .iter()
+            .map(|path| Ok((tidy(&path.value), pattern(path)?)))
+            .collect::<Result<_>>()?;
+        let is_excluded = |file: &Path| {
+            let matches = |path: &Path| {
+                excluded
+                    .iter()
+                    .any(|(name, glob)| name == path || glob.matches_path_with(path, MATCHING))
+            };
+            file.ancestors().any(matches)
+        };
+        let mut sources = Sources::default();
+        let mut seen = BTreeSet::new();
+        for entry in &unit.sources {
+            for file in
+                sources.expand(entry, package_dir)?.into_iter().filter(|file| !is_excluded(file))
+            {
+                check_source(&file).map_err(|error| error.at(&entry.origin))?;
+                // Two paths to one file would define its symbols twice.
+                if seen.insert(
+                    fs::canonicalize(package_dir.join(&file)).unwrap_or_else(|_| file.clone()),
+                ) {
+                    sources.files.push(file);
+                }
+            }
+        }
+        sources.files.sort();
+        if sources.files.is_empty() {
+            let help = if unit.sources.is_empty() {
+                "add `sources = [\"cuda/*.cu\"]`"
+            } else {
+                "`exclude` removes them all"
+            };
+            return Err(
+                invalid(format!("{unit} has no sources"), &unit.request.name.origin).help(help)
+            );
+        }
+        Ok(sources)
+    }
+
+    fn expand(&mut self, entry: &Sourced<PathBuf>, package_dir: &Path) -> Result<Vec<PathBuf>> {
+        let path = tidy(&entry.value);
+        if package_dir.join(&path).is_file() {
+            return Ok(vec![path]);
+        }
+        // The fixed part is as much as exists, so a folder's own name may hold a bracket.
+        let folder = path
+            .ancestors()
+            .find(|folder| package_dir.join(folder).is_dir())
+            .unwrap_or(Path::new(""));
+        let rest = path.strip_prefix(folder).unwrap_or(&path);
+        let glob = pattern(&entry.origin.of(rest.to_owned()))?;
+        let is_deep = rest.components().any(|part| part.as_os_str() == "**");
+        let depth = if is_deep { usize::MAX } else { rest.components().count() };
+
+        let mut files = Vec::new();
+        walk(&package_dir.join(folder), Path::new(""), depth, &mut Vec::new(), &mut files)?;
+        files.retain(|file| glob.matches_path_with(file, MATCHING));
+        if files.is_empty() {
+            let text = entry.value.to_string_lossy();
+            let help = if depth == 0 {
+                format!("that is a folder: write `{}`", folder.join("*.cu").display())
+            } else if !cfg!(windows) && text.contains('\\') {
+                "separate folders with `/`, which works on every system".to_owned()
+            } else {
+                format!("correct it; paths start from {}", package_dir.display())
+            };
+            return Err(invalid(format!("`{text}` matches no file"), &entry.origin).help(help));
+        }
+        self.folders.insert(folder.to_owned());
+        files.sort();
+        Ok(files.into_iter().map(|file| folder.join(file)).collect())
+    }
+}
+
+fn tidy(path: &Path) -> PathBuf {
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}
+
+fn pattern(entry: &Sourced<PathBuf>) -> Result<Pattern> {
+    let text = tidy(&entry.value).to_string_lossy().into_owned();
+    Pattern::new(&text).map_err(|cause| {
+        invalid(format!("`{text}` is not a valid glob: {}", cause.msg), &entry.origin)
+            .help("use `*` within a name and `**` for any depth of folders, as in `cuda/**/*.cu`")
+    })
+}
+
+/// Lists the files under `root/folder`, `depth` levels down. `above` holds the real paths of the
+/// folders being listed, which is how a symlink loop is noticed.
+fn walk(
+    root: &Path,
+    folder: &Path,
+    depth: usize,
+    above: &mut Vec<PathBuf>,
+    files: &mut Vec<PathBuf>,
+) -> Result<()> {
+    let dir = root.join(folder);
+    let failed = |cause| Error::io("list", &dir, &cause);
+    let real = fs::canonicalize(&dir).map_err(failed)?;
+    let is_build_output = !above.is_empty() && dir.join("CACHEDIR.TAG").exists();
+    if depth == 0 || is_build_output || above.contains(&real) {
+        return Ok(());
+    }
+    above.push(real);
+    for entry in fs::read_dir(&dir).map_err(failed)? {
+        let name = entry.map_err(failed)?.file_name();
+        if !dir.join(&name).is_dir() {
+            files.push(folder.join(name));
+        } else if depth > 1 && !name.to_string_lossy().starts_with('.') {
+            walk(root, &folder.join(name), depth - 1, above, files)?;
+        }
+    }
+    above.pop();
+    Ok(())
+}
+
+fn check_source(file: &Path) -> Result<()> {
+    check_path(file)?;
+    let refuse = |why: &str| Error::new(Code::ConfigInvalid, format!("`{}` {why}", file.display()));
+    if !file.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
+    {
+        return Err(refuse("is not a CUDA, C++ or C source")
+            .help("narrow the pattern, as in `*.cu`; headers need no listing"));
+    }
+    // nvcc names its temporary files after the source, and lists them with commas between.
+    if file.file_name().is_some_and(|name| name.to_string_lossy().contains(',')) {
+        return Err(
+            refuse("has a comma in its name, which nvcc cannot handle").help("rename the file")
+        );
+    }
+    Ok(())
+}

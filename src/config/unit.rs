@@ -1,0 +1,193 @@
+//! The table of one library or module.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use super::document::{Node, invalid};
+use super::{Options, lists};
+use crate::arch::Form;
+use crate::error::{Result, Sourced};
+use crate::request::{Limit, RequiredKernel, UnitRequest};
+use crate::toolkit::Requirement;
+
+pub(super) const KEYS: [&str; 11] = [
+    "sources",
+    "exclude",
+    "flags",
+    "include",
+    "defines",
+    "min-arch",
+    "only",
+    "toolkit",
+    "optional",
+    "require-kernels",
+    "rdc",
+];
+
+/// A library in the output folder would hide these from the linker.
+const SYSTEM_LIBRARIES: &str =
+    "c m dl rt util gcc gcc_s pthread cuda cudart cudart_static cudadevrt";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum UnitKind {
+    /// Host and device code, in a static library.
+    Lib,
+    /// Device code only, one fatbin a source.
+    Module,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct UnitConfig {
+    pub kind: UnitKind,
+    pub request: UnitRequest,
+    /// Paths and globs.
+    pub sources: Vec<Sourced<PathBuf>>,
+    pub exclude: Vec<Sourced<PathBuf>>,
+    pub options: Options,
+    pub toolkit: Option<Sourced<Requirement>>,
+    pub rdc: bool,
+}
+
+impl UnitConfig {
+    pub fn new(kind: UnitKind, name: Sourced<String>) -> Self {
+        UnitConfig {
+            kind,
+            request: UnitRequest {
+                name,
+                limit: Limit::None,
+                optional: false,
+                required_kernels: Vec::new(),
+            },
+            sources: Vec::new(),
+            exclude: Vec::new(),
+            options: Options::default(),
+            toolkit: None,
+            rdc: false,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.request.name.value
+    }
+
+    pub(super) fn read(kind: UnitKind, table: &Node, group: &str) -> Result<Self> {
+        let name = &table.key.value;
+        if KEYS.contains(&name.as_str()) && table.get("sources").is_none() {
+            return Err(invalid(
+                format!("`{name}` stands where the name of a {kind} should"),
+                &table.key.origin,
+            )
+            .help(format!("put it under `[package.metadata.cuda.{group}.NAME]`")));
+        }
+        let mut unit = UnitConfig::new(kind, table.key.clone());
+        for node in table.table("{ sources = [\"cuda/*.cu\"] }")? {
+            if !unit.options.read(node, Path::new(""))? && !unit.read_key(node)? {
+                return Err(if super::KEYS.contains(&node.key.value.as_str()) {
+                    invalid(
+                        format!("`{}` is a key of the package, not of a {kind}", node.key.value),
+                        &node.key.origin,
+                    )
+                    .help("move it up, directly under `[package.metadata.cuda]`")
+                } else {
+                    node.unknown(&format!("`[package.metadata.cuda.{group}.{name}]`"), &KEYS)
+                });
+            }
+        }
+        Ok(unit)
+    }
+
+    fn read_key(&mut self, node: &Node) -> Result<bool> {
+        let paths = || -> Result<_> {
+            Ok(node
+                .texts("[\"cuda/*.cu\"]")?
+                .iter()
+                .map(|path| path.origin.of(path.value.into()))
+                .collect())
+        };
+        match node.key.value.as_str() {
+            "sources" => self.sources = paths()?,
+            "exclude" => self.exclude = paths()?,
+            "min-arch" | "only" if !matches!(self.request.limit, Limit::None) => {
+                return Err(invalid(
+                    "`min-arch` and `only` cannot be used together",
+                    &node.key.origin,
+                )
+                .help("keep `only`, which exempts every other GPU already"));
+            }
+            "min-arch" => self.request.limit = Limit::MinArch(lists::floor(node)?),
+            "only" => {
+                self.request.limit =
+                    Limit::Only(lists::explicit_archs(node, &[Form::Default, Form::SassOnly])?)
+            }
+            "toolkit" => self.toolkit = Some(super::toolkit_requirement(node)?),
+            "optional" => self.request.optional = node.flag()?,
+            "require-kernels" => {
+                let entries = node.table("{ \"gemm_fp8*\" = \"8.9\" }")?;
+                self.request.required_kernels =
+                    entries.iter().map(required_kernel).collect::<Result<_>>()?;
+            }
+            "rdc" => {
+                self.rdc = node.flag()?;
+                if self.rdc && self.kind == UnitKind::Module {
+                    return Err(invalid(
+                        "`rdc` is for libraries: each file of a module stands alone",
+                        &node.key.origin,
+                    )
+                    .help("remove it, or move the unit under `libs`"));
+                }
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// The name becomes a file name, a linker argument, a cfg value and a Rust module.
+    pub(super) fn check_name(&self, earlier: &[UnitConfig]) -> Result<()> {
+        let Sourced { value: name, origin } = &self.request.name;
+        let refuse =
+            |why: &str| invalid(format!("`{name}` cannot name a {}: {why}", self.kind), origin);
+        let folded = |name: &str| name.to_ascii_lowercase().replace('-', "_");
+        let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
+        if !is_word || !name.starts_with(|c: char| c.is_ascii_alphabetic()) || name.len() > 100 {
+            Err(refuse("it is not a short plain word")
+                .help("start with a letter, and use only letters, digits, `_` and `-`"))
+        } else if ["self", "super", "crate"].contains(&folded(name).as_str()) {
+            Err(refuse("Rust reserves it").help(format!("call it `{name}_kernels`")))
+        } else if self.kind == UnitKind::Lib
+            && SYSTEM_LIBRARIES.split(' ').any(|system| system == name)
+        {
+            Err(refuse("it would hide the system's library from the linker")
+                .help(format!("call it `{name}_kernels`")))
+        } else if let Some(twin) = earlier.iter().find(|unit| folded(unit.name()) == folded(name)) {
+            Err(refuse(&format!("there is {twin} already"))
+                .at(&twin.request.name.origin)
+                .help("rename one of them"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn required_kernel(entry: &Node) -> Result<Sourced<RequiredKernel>> {
+    let Sourced { value: text, origin } = &entry.key;
+    let pattern = glob::Pattern::new(text).map_err(|cause| {
+        invalid(format!("`{text}` is not a kernel name or glob: {}", cause.msg), origin)
+            .help("use `*` for any text and `?` for one character")
+    })?;
+    Ok(origin.of(RequiredKernel { pattern, floor: lists::floor(entry)?.value }))
+}
+
+impl fmt::Display for UnitKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            UnitKind::Lib => "library",
+            UnitKind::Module => "module",
+        })
+    }
+}
+
+impl fmt::Display for UnitConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} `{}`", self.kind, self.name())
+    }
+}

@@ -1,0 +1,187 @@
+//! From the entries of a list to what is wished for each target.
+
+use std::collections::BTreeMap;
+
+use super::unsupported::unsupported;
+use super::{Abilities, list_name};
+use crate::arch::{Arch, ArchEntry, Form, Selection, Variant};
+use crate::error::{Code, Error, Origin, Result, Sourced, listed};
+use crate::request::{PtxPolicy, Request, WantedGpu, named_archs};
+
+pub(super) type Wishes = BTreeMap<Arch, Wish>;
+
+/// All that the lists say about one target.
+#[derive(Clone, Debug)]
+pub(super) struct Wish {
+    pub sass: bool,
+    pub ptx: bool,
+    /// The policy may add PTX: not every entry for it is `-real`.
+    pub open_to_ptx: bool,
+    origin: Origin,
+}
+
+#[derive(Default)]
+pub(super) struct Expanded {
+    pub wishes: Wishes,
+    pub required: Vec<WantedGpu>,
+    pub warnings: Vec<String>,
+}
+
+pub(super) fn expand(
+    request: &Request,
+    toolkit: &Abilities,
+    native: &[WantedGpu],
+) -> Result<Expanded> {
+    let mut list = Expanded::default();
+    for entry in &request.archs {
+        match &entry.value.selection {
+            Selection::Archs(archs) => {
+                for &arch in archs {
+                    if list.can_build(arch, entry, &list_name(request), toolkit)? {
+                        list.require(arch, entry.value.form, &entry.origin);
+                    }
+                }
+            }
+            keyword @ (Selection::All | Selection::AllMajor) => {
+                let mut archs: Vec<Arch> = toolkit.plain_targets().collect();
+                if *keyword == Selection::AllMajor {
+                    archs.dedup_by_key(|arch| arch.capability.major());
+                }
+                archs.into_iter().for_each(|arch| list.require(arch, Form::Default, &entry.origin));
+            }
+            Selection::Native => list.add_native(entry, toolkit, native)?,
+        }
+    }
+    if list.wishes.is_empty() {
+        return Err(nothing_left(request, toolkit));
+    }
+    if let PtxPolicy::List(entries) = &request.ptx {
+        list.add_ptx_list(entries, toolkit)?;
+    }
+    refuse_clash(
+        list.wishes.iter().filter(|(_, wish)| wish.sass).map(|(arch, wish)| (*arch, &wish.origin)),
+    )?;
+    Ok(list)
+}
+
+impl Expanded {
+    fn can_build(
+        &mut self,
+        arch: Arch,
+        entry: &Sourced<ArchEntry>,
+        list: &str,
+        toolkit: &Abilities,
+    ) -> Result<bool> {
+        if toolkit.targets.contains(&arch) {
+            Ok(true)
+        } else if entry.value.optional {
+            let text = &entry.value.text;
+            self.warnings.push(format!(
+                "`{text}`: nvcc {} cannot compile for sm_{arch}, so it is left out",
+                toolkit.release
+            ));
+            Ok(false)
+        } else {
+            Err(unsupported(arch, entry, list, toolkit))
+        }
+    }
+
+    fn wish(&mut self, arch: Arch, form: Form, origin: &Origin) {
+        let blank = || Wish { sass: false, ptx: false, open_to_ptx: false, origin: origin.clone() };
+        let wish = self.wishes.entry(arch).or_insert_with(blank);
+        wish.sass |= form != Form::PtxOnly;
+        wish.ptx |= matches!(form, Form::PtxOnly | Form::SassAndPtx);
+        wish.open_to_ptx |= form != Form::SassOnly;
+    }
+
+    fn require(&mut self, arch: Arch, form: Form, origin: &Origin) {
+        self.wish(arch, form, origin);
+        self.required.push(WantedGpu {
+            capability: arch.capability,
+            name: None,
+            origin: Some(origin.clone()),
+        });
+    }
+
+    fn add_native(
+        &mut self,
+        entry: &Sourced<ArchEntry>,
+        toolkit: &Abilities,
+        gpus: &[WantedGpu],
+    ) -> Result<()> {
+        let nearest =
+            |gpu: &WantedGpu| toolkit.plain_targets().rfind(|arch| arch.ptx_fits(gpu.capability));
+        for gpu in gpus {
+            let own = Arch::plain(gpu.capability);
+            let cannot = format!("`native`: nvcc {} cannot compile for {gpu}", toolkit.release);
+            let Some(arch) = nearest(gpu) else {
+                if !gpus.iter().any(|other| nearest(other).is_some()) {
+                    return Err(unsupported(own, entry, "the list", toolkit));
+                }
+                self.warnings.push(format!("{cannot}, so that GPU is left out"));
+                continue;
+            };
+            let has_sass =
+                arch == own || (arch.sass_fits(gpu.capability) && !gpu.capability.is_jetson());
+            if arch != own {
+                let instead = if has_sass {
+                    format!("sm_{arch}")
+                } else {
+                    format!("compute_{arch} PTX, through JIT")
+                };
+                self.warnings.push(format!("{cannot}, so it gets {instead}"));
+            }
+            self.wish(arch, if has_sass { Form::Default } else { Form::PtxOnly }, &entry.origin);
+            self.required.push(WantedGpu { origin: Some(entry.origin.clone()), ..gpu.clone() });
+        }
+        Ok(())
+    }
+
+    fn add_ptx_list(&mut self, entries: &[Sourced<ArchEntry>], toolkit: &Abilities) -> Result<()> {
+        for (arch, entry) in named_archs(entries) {
+            if let Some(real) = self.wishes.get(&arch).filter(|wish| !wish.open_to_ptx) {
+                return Err(Error::new(
+                    Code::ConfigInvalid,
+                    format!("`ptx` lists {arch}, but `{arch}-real` never gets PTX"),
+                )
+                .at(&entry.origin)
+                .at(&real.origin)
+                .help("remove the `-real`, or the entry in `ptx`"));
+            }
+            if self.can_build(arch, entry, "`ptx`", toolkit)? {
+                self.wish(arch, Form::PtxOnly, &entry.origin);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn nothing_left(request: &Request, toolkit: &Abilities) -> Error {
+    let entries = listed(request.archs.iter().map(|entry| format!("`{}`", entry.value.text)), "or");
+    let error = Error::new(
+        Code::ArchUnsupported,
+        format!("nvcc {} cannot compile for {entries}", toolkit.release),
+    )
+    .note(format!("this is {}", toolkit.identity))
+    .help(format!(
+        "add one that it can to {}: {}",
+        list_name(request),
+        listed(toolkit.plain_targets(), "or")
+    ));
+    request.archs.iter().take(1).fold(error, |error, entry| error.at(&entry.origin))
+}
+
+/// nvcc makes the same SASS for `100` and `100f`, and stops at the duplicate only after compiling both.
+pub(super) fn refuse_clash<'a>(sass: impl Iterator<Item = (Arch, &'a Origin)>) -> Result<()> {
+    let sass: BTreeMap<Arch, &Origin> = sass.collect();
+    for (family, origin) in sass.iter().filter(|(arch, _)| arch.variant == Variant::Family) {
+        if let Some((plain, other)) = sass.get_key_value(&Arch::plain(family.capability)) {
+            return Err(Error::new(Code::ArchInvalid, format!("`{plain}` and `{family}` cannot be built together"))
+                .at(other)
+                .at(origin)
+                .note("their SASS runs on the same GPUs, and nvcc refuses to embed both")
+                .help(format!("keep `{family}`, and write `compute_{plain}` in place of `{plain}` if you want its PTX")));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,104 @@
+//! From a request and a toolkit's abilities to the images to build.
+//!
+//! Nothing here touches the machine, so whatever can be refused is refused before a compiler starts.
+
+mod check;
+mod entries;
+mod policy;
+mod targets;
+#[cfg(test)]
+mod tests;
+mod unit;
+mod unsupported;
+
+use std::collections::BTreeSet;
+
+pub(crate) use check::{Check, Local};
+use entries::Wishes;
+pub(crate) use targets::Targets;
+pub(crate) use unit::UnitPlan;
+
+use crate::arch::{Arch, Capability, CudaVersion};
+use crate::error::{Origin, Result};
+use crate::request::{Request, WantedGpu};
+
+/// What the plan needs to know of a toolkit.
+#[derive(Clone, Debug)]
+pub(crate) struct Abilities {
+    pub release: CudaVersion,
+    /// As nvcc itself lists them.
+    pub targets: BTreeSet<Arch>,
+    /// Which nvcc this is and how it was found, for messages.
+    pub identity: String,
+}
+
+impl Abilities {
+    fn plain_targets(&self) -> impl DoubleEndedIterator<Item = Arch> {
+        self.targets.iter().copied().filter(|arch| arch.is_plain())
+    }
+}
+
+/// The package's images, and the GPUs that they answer for.
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub request: Request,
+    pub toolkit: Abilities,
+    /// What a unit with no limit of its own gets.
+    pub targets: Targets,
+    /// The GPUs of `archs` and `gpus`, each once, in ascending order.
+    pub required: Vec<WantedGpu>,
+    /// The GPUs that could be met on the target platform, the required ones among them.
+    pub known: BTreeSet<Capability>,
+    /// What was done in place of what was asked.
+    pub warnings: Vec<String>,
+    wishes: Wishes,
+}
+
+impl Plan {
+    /// `native` is this machine's GPUs, needed only if the list asks for them. `jetson` says
+    /// whether the target platform has such GPUs.
+    pub fn resolve(
+        request: &Request,
+        toolkit: &Abilities,
+        native: &[WantedGpu],
+        jetson: bool,
+    ) -> Result<Plan> {
+        let entries::Expanded { wishes, mut required, warnings } =
+            entries::expand(request, toolkit, native)?;
+        required.extend_from_slice(&request.gpus);
+        required.sort_by_key(|gpu| gpu.capability);
+        required.dedup_by_key(|gpu| gpu.capability);
+
+        // Code from CUDA 13 needs a driver that calls Thor by its new number.
+        let is_gone =
+            |gpu: Capability| gpu == Capability::THOR_BEFORE_13 && toolkit.release.major >= 13;
+        let possible =
+            Capability::known().filter(|&gpu| (jetson || !gpu.is_jetson()) && !is_gone(gpu));
+        let known = possible.chain(required.iter().map(|gpu| gpu.capability)).collect();
+
+        let mut plan = Plan {
+            request: request.clone(),
+            toolkit: toolkit.clone(),
+            targets: Targets::default(),
+            required,
+            known,
+            warnings,
+            wishes,
+        };
+        plan.targets = plan.apply_policy(&plan.wishes);
+        Ok(plan)
+    }
+
+    /// Where the list is changed, as advice should name it.
+    pub fn list_name(&self) -> String {
+        list_name(&self.request)
+    }
+}
+
+fn list_name(request: &Request) -> String {
+    match request.archs.first().map(|entry| &entry.origin) {
+        Some(Origin::Variable(name)) => name.clone(),
+        Some(Origin::Option(name)) => format!("`{name}`"),
+        _ => "`archs`".to_owned(),
+    }
+}

@@ -1,0 +1,39 @@
+//! Which targets get PTX.
+
+use super::entries::Wishes;
+use super::{Plan, Targets};
+use crate::arch::Arch;
+use crate::request::PtxPolicy;
+
+impl Plan {
+    /// The images for `wishes`: those spelt out, and the PTX that the request's policy adds.
+    pub(super) fn apply_policy(&self, wishes: &Wishes) -> Targets {
+        self.apply(&self.request.ptx, wishes)
+    }
+
+    pub(super) fn apply(&self, policy: &PtxPolicy, wishes: &Wishes) -> Targets {
+        let mut targets = Targets {
+            sass: wishes.iter().filter(|(_, wish)| wish.sass).map(|(arch, _)| *arch).collect(),
+            ptx: wishes.iter().filter(|(_, wish)| wish.ptx).map(|(arch, _)| *arch).collect(),
+        };
+        let open: Vec<Arch> =
+            wishes.iter().filter(|(_, wish)| wish.open_to_ptx).map(|(arch, _)| *arch).collect();
+        // Only plain PTX reaches later generations, which is what a fallback is for.
+        let plain = || open.iter().copied().filter(|arch| arch.is_plain());
+        match policy {
+            PtxPolicy::None | PtxPolicy::List(_) => {}
+            PtxPolicy::All => targets.ptx.extend(&open),
+            PtxPolicy::Highest => targets.ptx.extend(plain().next_back()),
+            PtxPolicy::Auto => {
+                targets.ptx.extend(plain().next_back());
+                // In ascending order, so that PTX added for one hole also closes those above it.
+                for &gpu in &self.known {
+                    if !targets.cover(gpu, self.toolkit.release) {
+                        targets.ptx.extend(plain().rfind(|arch| arch.ptx_fits(gpu)));
+                    }
+                }
+            }
+        }
+        targets
+    }
+}

@@ -1,0 +1,73 @@
+//! The images of one compilation, and how each build tool spells them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::arch::{Arch, Capability, CudaVersion, Image};
+use crate::coverage::{Query, judge};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Targets {
+    pub sass: BTreeSet<Arch>,
+    pub ptx: BTreeSet<Arch>,
+}
+
+impl Targets {
+    /// Every target that the compiler's front end runs for, in ascending order.
+    pub fn archs(&self) -> impl Iterator<Item = Arch> {
+        self.sass.union(&self.ptx).copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sass.is_empty() && self.ptx.is_empty()
+    }
+
+    /// The images that `toolkit` makes for these targets: SASS, then PTX.
+    pub fn images(&self, toolkit: CudaVersion) -> Vec<Image> {
+        let sass = self.sass.iter().map(|&arch| Image::sass(arch, toolkit));
+        sass.chain(self.ptx.iter().map(|&arch| Image::ptx(arch, toolkit))).collect()
+    }
+
+    /// Whether `gpu` has code, given a driver that is new enough.
+    pub(super) fn cover(&self, gpu: Capability, toolkit: CudaVersion) -> bool {
+        judge(&self.images(toolkit), Query::new(gpu, None)).runs()
+    }
+
+    /// One `-gencode` an image. nvcc's `-arch` shorthands would add images of their own.
+    pub fn gencode_flags(&self) -> Vec<String> {
+        let sass =
+            self.sass.iter().map(|arch| format!("-gencode=arch=compute_{arch},code=sm_{arch}"));
+        sass.chain(
+            self.ptx.iter().map(|arch| format!("-gencode=arch=compute_{arch},code=compute_{arch}")),
+        )
+        .collect()
+    }
+
+    /// The value of `CMAKE_CUDA_ARCHITECTURES`.
+    pub fn cmake_list(&self) -> String {
+        let entry = |arch| match (self.sass.contains(&arch), self.ptx.contains(&arch)) {
+            (true, true) => format!("{arch}"),
+            (true, false) => format!("{arch}-real"),
+            (false, _) => format!("{arch}-virtual"),
+        };
+        self.archs().map(entry).collect::<Vec<_>>().join(";")
+    }
+
+    /// The value of `TORCH_CUDA_ARCH_LIST`. It cannot say "PTX only", so such a target gets SASS too.
+    pub fn torch_list(&self) -> String {
+        let entry = |arch: Arch| {
+            format!("{}{}", arch.dotted(), if self.ptx.contains(&arch) { "+PTX" } else { "" })
+        };
+        self.archs().map(entry).collect::<Vec<_>>().join(";")
+    }
+}
+
+/// nvcc's names for the images: `sm_80 sm_90 compute_90`.
+impl fmt::Display for Targets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sass = self.sass.iter().map(|arch| format!("sm_{arch}"));
+        let names: Vec<_> =
+            sass.chain(self.ptx.iter().map(|arch| format!("compute_{arch}"))).collect();
+        f.write_str(&names.join(" "))
+    }
+}

@@ -1,0 +1,100 @@
+//! What a package asks for, as plain values: `config` gathers them, `plan` and `verify` decide on them.
+
+use std::fmt;
+
+use crate::arch::{Arch, ArchEntry, Capability, CudaVersion};
+use crate::error::{Origin, Sourced};
+
+/// The GPUs that a package is for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Request {
+    pub archs: Vec<Sourced<ArchEntry>>,
+    /// The list is the end user's, from a variable or an option, and not the author's.
+    pub overridden: bool,
+    pub ptx: PtxPolicy,
+    pub gpus: Vec<WantedGpu>,
+    pub min_driver: Option<Sourced<CudaVersion>>,
+    pub local_gpu: LocalGpu,
+}
+
+/// A GPU that must be covered.
+#[derive(Clone, Debug)]
+pub(crate) struct WantedGpu {
+    pub capability: Capability,
+    /// What the user or the driver calls it, if not by its number.
+    pub name: Option<String>,
+    pub origin: Option<Origin>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum PtxPolicy {
+    #[default]
+    Auto,
+    Highest,
+    All,
+    None,
+    List(Vec<Sourced<ArchEntry>>),
+}
+
+/// How many of this machine's GPUs must be covered.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum LocalGpu {
+    #[default]
+    Any,
+    All,
+    Warn,
+    Ignore,
+}
+
+/// Which of the package's GPUs one library or module is for.
+#[derive(Clone, Debug)]
+pub(crate) struct UnitRequest {
+    pub name: Sourced<String>,
+    pub limit: Limit,
+    pub optional: bool,
+    pub required_kernels: Vec<Sourced<RequiredKernel>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Limit {
+    #[default]
+    None,
+    MinArch(Sourced<Capability>),
+    Only(Vec<Sourced<ArchEntry>>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RequiredKernel {
+    pub pattern: glob::Pattern,
+    pub floor: Capability,
+}
+
+impl Request {
+    /// Puts the end user's list in the author's place. The author's shipping targets go with the
+    /// old list, so that they cannot block someone's own build.
+    pub fn override_archs(&mut self, archs: Vec<Sourced<ArchEntry>>) {
+        self.archs = archs;
+        self.overridden = true;
+        self.gpus.clear();
+        self.min_driver = None;
+        if matches!(self.ptx, PtxPolicy::List(_)) {
+            self.ptx = PtxPolicy::Auto;
+        }
+    }
+}
+
+/// The targets that a list spells out, each with its entry. Keywords spell out none.
+pub(crate) fn named_archs(
+    list: &[Sourced<ArchEntry>],
+) -> impl Iterator<Item = (Arch, &Sourced<ArchEntry>)> {
+    list.iter().flat_map(|entry| entry.value.archs().iter().map(move |&arch| (arch, entry)))
+}
+
+impl fmt::Display for WantedGpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(f, "{name} ({})", self.capability),
+            None => write!(f, "GPU {}", crate::arch::describe_gpu(self.capability)),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Which kernels a GPU gets, and `require-kernels`.
+
+use std::collections::BTreeSet;
+
+use super::source_name;
+use crate::arch::{Capability, describe_gpu};
+use crate::coverage::{Query, judge, judge_all};
+use crate::error::{Code, Error, Result, Sourced, closest, listed};
+use crate::plan::{Plan, UnitPlan};
+use crate::record::ContainerRecord;
+use crate::request::RequiredKernel;
+
+/// The symbols of the kernels that `gpu` can launch from one container.
+pub(crate) fn kernels_on(
+    container: &ContainerRecord,
+    gpu: Capability,
+) -> impl Iterator<Item = &str> {
+    let images = &container.part.images;
+    let verdict = judge(images, Query::new(gpu, None));
+    let chosen =
+        verdict.image().filter(|_| verdict.runs()).and_then(|index| images[index].kernels.as_ref());
+    // Only for a Jetson can the answer differ between the kernels of the chosen image.
+    let is_sure = move |name: &&str| {
+        !gpu.is_jetson()
+            || judge(images, Query { kernel: Some(name), ..Query::new(gpu, None) }).runs()
+    };
+    chosen.into_iter().flatten().map(String::as_str).filter(is_sure)
+}
+
+/// Fails unless every GPU from each floor up gets every kernel that the name or glob matches.
+pub(crate) fn check_required_kernels(
+    plan: &Plan,
+    unit: &UnitPlan,
+    found: &[ContainerRecord],
+    required: &[Sourced<RequiredKernel>],
+) -> Result<()> {
+    let gpus: Vec<Capability> = if plan.request.overridden {
+        plan.required.iter().map(|gpu| gpu.capability).collect()
+    } else {
+        plan.known.iter().copied().collect()
+    };
+    let is_covered = |gpu| {
+        judge_all(found.iter().map(|c| &c.part), gpu, None)
+            .is_some_and(|joint| joint.verdict.runs())
+    };
+    let images = found.iter().flat_map(|container| &container.part.images);
+    let symbols: BTreeSet<&str> =
+        images.flat_map(|image| image.kernels.iter().flatten()).map(String::as_str).collect();
+
+    for Sourced { value: RequiredKernel { pattern, floor }, origin } in required {
+        let matches = |symbol: &&str| {
+            let name = source_name(symbol);
+            [*symbol, &name, name.rsplit("::").next().unwrap_or_default()]
+                .iter()
+                .any(|text| pattern.matches(text))
+        };
+        let wanted: BTreeSet<&str> = symbols.iter().copied().filter(matches).collect();
+        let lacks = |gpu: Capability| {
+            let there: BTreeSet<&str> =
+                found.iter().flat_map(|container| kernels_on(container, gpu)).collect();
+            let absent = wanted.difference(&there).next().map(|symbol| source_name(symbol));
+            absent.or_else(|| wanted.is_empty().then(|| pattern.to_string()))
+        };
+        let due = gpus
+            .iter()
+            .copied()
+            .filter(|&gpu| gpu >= *floor && unit.scope.includes(gpu) && is_covered(gpu));
+        let failures: Vec<(Capability, String)> =
+            due.filter_map(|gpu| Some((gpu, lacks(gpu)?))).collect();
+        let Some((gpu, kernel)) = failures.first() else { continue };
+
+        let what =
+            format!("GPU {} gets no kernel `{kernel}` from `{}`", describe_gpu(*gpu), unit.name);
+        let mut error = Error::new(Code::KernelMissing, what).at(origin);
+        if failures.len() > 1 {
+            error = error.note(format!(
+                "it is missing for {} too",
+                listed(failures[1..].iter().map(|(gpu, _)| gpu), "and")
+            ));
+        }
+        let names: BTreeSet<String> = symbols.iter().map(|symbol| source_name(symbol)).collect();
+        if let Some(meant) =
+            closest(kernel, names.iter().map(String::as_str)).filter(|_| wanted.is_empty())
+        {
+            error = error.help(format!("did you mean `{meant}`?"));
+        }
+        return Err(advise(error, plan, unit, *gpu));
+    }
+    Ok(())
+}
+
+fn advise(error: Error, plan: &Plan, unit: &UnitPlan, gpu: Capability) -> Error {
+    let planned = unit.targets.images(plan.toolkit.release);
+    let Some(chosen) =
+        judge(&planned, Query::new(gpu, None)).image().map(|index| planned[index].kind)
+    else {
+        return error.help("raise the floor in `require-kernels`");
+    };
+    let error = error.note(format!("that GPU runs {chosen}, which was compiled without it"));
+    match plan.sass_for(gpu).filter(|better| chosen.arch().is_some_and(|arch| arch.capability < better.capability)) {
+        Some(better) => error.help(format!("add `{better}` to {}", plan.list_name())),
+        None => error.help("check the name and any `#if` around the kernel, or raise its floor in `require-kernels`"),
+    }
+}

@@ -1,0 +1,9 @@
+//! Requirements against what was read.
+
+mod kernels;
+mod own;
+mod symbol;
+
+pub(crate) use kernels::{check_required_kernels, kernels_on};
+pub(crate) use own::{check_images, describe};
+pub(crate) use symbol::source_name;

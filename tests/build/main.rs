@@ -1,0 +1,13 @@
+//! Build scripts run end to end, with a real nvcc.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod field_reports;
+mod images;
+mod machine;
+mod modules;
+mod plan_command;
+mod read_back;
+mod rebuilds;
+mod sources;

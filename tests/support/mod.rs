@@ -1,0 +1,50 @@
+//! What the end-to-end tests share: real toolkits, throwaway packages, and assertions on output.
+#![allow(dead_code, clippy::disallowed_methods)]
+
+mod outcome;
+mod project;
+mod toolkits;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub use outcome::Outcome;
+pub use project::{KERNEL, Project};
+pub use toolkits::{Cuda, cuobjdump_images};
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+/// A folder that lasts from one run to the next, inside the target folder.
+pub fn lasting(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(name)
+}
+
+/// A command that sees none of this machine's CUDA settings, and no GPU.
+pub fn command(program: impl AsRef<Path>) -> Command {
+    let mut command = Command::new(program.as_ref());
+    let prefixes = [
+        "FATBIN_",
+        "CUDA",
+        "NVCC",
+        "CARGO_PKG_",
+        "CARGO_MANIFEST_",
+        "CARGO_MAKEFLAGS",
+        "CXX",
+        "DOCS_RS",
+    ];
+    for (name, _) in std::env::vars_os() {
+        if prefixes.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    command
+        .env("FATBIN_GPUS", "none")
+        .env("FATBIN_DRIVER", "none")
+        .env("CARGO_TERM_COLOR", "never");
+    command
+}
+
+/// `cargo-fatbin`, as built for this test run.
+pub fn cli() -> Command {
+    command(env!("CARGO_BIN_EXE_cargo-fatbin"))
+}

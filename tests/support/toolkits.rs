@@ -1,0 +1,64 @@
+//! Real toolkits, installed on first use by `cargo fatbin toolkit install`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use super::{Outcome, cli, command, lasting};
+
+#[derive(Clone, Debug)]
+pub struct Cuda {
+    pub nvcc: PathBuf,
+    pub release: (u32, u32),
+}
+
+impl Cuda {
+    /// The toolkit that this run is about: FATBIN_TEST_CUDA is a release to install or the path of
+    /// an nvcc, and 13.0 by default.
+    pub fn under_test() -> &'static Cuda {
+        static CUDA: OnceLock<Cuda> = OnceLock::new();
+        CUDA.get_or_init(|| match std::env::var("FATBIN_TEST_CUDA").unwrap_or("13.0".into()) {
+            path if path.contains('/') => Cuda::at(path.into()),
+            release => Cuda::install(&release),
+        })
+    }
+
+    /// Tests name 13.x releases only, which need nothing but pip.
+    pub fn install(release: &str) -> Cuda {
+        static INSTALLED: Mutex<BTreeMap<String, Cuda>> = Mutex::new(BTreeMap::new());
+        let install = || {
+            let mut install = cli();
+            install.args(["toolkit", "install", release]).env("XDG_DATA_HOME", lasting("toolkits"));
+            Cuda::at(Outcome::of(&mut install).succeeds().stdout.trim().into())
+        };
+        let mut installed = INSTALLED.lock().unwrap_or_else(PoisonError::into_inner);
+        installed.entry(release.to_owned()).or_insert_with(install).clone()
+    }
+
+    fn at(nvcc: PathBuf) -> Cuda {
+        let release =
+            Outcome::of(command(&nvcc).arg("--version")).succeeds().between("release ", ",");
+        let (major, minor) = release.split_once('.').unwrap();
+        Cuda { nvcc, release: (major.parse().unwrap(), minor.parse().unwrap()) }
+    }
+
+    /// The toolkit under test if it is at least this release, else the newest.
+    pub fn at_least(release: (u32, u32)) -> Cuda {
+        Some(Cuda::under_test().clone())
+            .filter(|cuda| cuda.release >= release)
+            .unwrap_or_else(|| Cuda::install("13.5"))
+    }
+}
+
+/// The images that NVIDIA's own cuobjdump finds in a file, in nvcc's names, sorted as text.
+pub fn cuobjdump_images(file: &Path) -> Vec<String> {
+    let cuobjdump = Cuda::install("13.5").nvcc.with_file_name("cuobjdump");
+    let listing = Outcome::of(command(cuobjdump).args(["-all", "-lelf", "-lptx"]).arg(file))
+        .succeeds()
+        .stdout;
+    let image = |line: &str| {
+        let (arch, kind) = line.rsplit_once(".sm_")?.1.split_once('.')?;
+        Some(format!("{}_{arch}", if kind == "ptx" { "compute" } else { "sm" }))
+    };
+    listing.lines().filter_map(image).collect::<BTreeSet<_>>().into_iter().collect()
+}
