@@ -1,5 +1,4 @@
 //! Build CUDA for many GPUs from `build.rs`, and prove that each one is covered.
-#![allow(dead_code, unused_imports)]
 
 mod arch;
 #[cfg(feature = "build")]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::compiler::run;
 use super::host_compiler::{is_named, quiet_cc};
-use super::job::{Job, Product};
+use super::job::{Job, Product, folder_option};
 use super::session::Session;
 use super::{diagnose, directives, files};
 use crate::error::{Code, Error, Result};
@@ -36,7 +36,7 @@ fn device_link(session: &Session, job: &Job, objects: &[PathBuf], dir: &Path) ->
     let mut command = compiler.nvcc(host);
     command.arg("-dlink").args(job.targets.gencode_flags()).args(without_language(&job.args));
     // The wheels of CUDA 13.0 point nvcc at a folder that does not exist.
-    command.args(compiler.layout.library_dirs.iter().flat_map(|folder| [Path::new("-L"), folder]));
+    command.args(compiler.layout.library_dirs.iter().map(|folder| folder_option("-L", folder)));
     let finished = run(host, command.arg("-o").arg(dir.join(DEVICE_LINK)).args(objects))?;
     let (unit, output) = (&job.unit, finished.text());
     let error = if !finished.status.success() {

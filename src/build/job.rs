@@ -88,11 +88,7 @@ pub(super) fn arguments(options: &Options) -> Vec<OsString> {
     if !options.flags.iter().any(|flag| is_optimisation_level(&flag.value)) {
         args.push("-O3".to_owned());
     }
-    args.extend(options.include.iter().map(|folder| {
-        let text = folder.value.to_string_lossy();
-        let text = if cfg!(windows) { text.replace('\\', "/") } else { text.into_owned() };
-        format!("-I{}", escaped(if text.is_empty() { "." } else { &text }))
-    }));
+    args.extend(options.include.iter().map(|folder| folder_option("-I", &folder.value)));
     args.extend(options.defines.iter().map(|define| format!("-D{}", escaped(&define.value))));
     args.extend(options.flags.iter().map(|flag| flag.value.clone()));
     args.into_iter().map(OsString::from).collect()
@@ -103,7 +99,16 @@ fn is_optimisation_level(flag: &str) -> bool {
         || flag.strip_prefix("-O").is_some_and(|rest| !rest.starts_with('f'))
 }
 
-/// nvcc reads these values as lists, split at commas and grouped by quotes.
+/// `-I` or `-L` with its folder. nvcc would split it at a comma, and takes no escape here.
+pub(super) fn folder_option(option: &str, folder: &Path) -> String {
+    match &*folder.to_string_lossy() {
+        "" => format!("{option}."),
+        text if text.contains(',') => format!("{option}\"{text}\""),
+        text => format!("{option}{text}"),
+    }
+}
+
+/// nvcc reads a define as a list, split at commas and grouped by quotes.
 fn escaped(value: &str) -> String {
     value
         .chars()

@@ -1,5 +1,6 @@
 //! The `cargo fatbin` command: one file a subcommand.
 
+mod init;
 mod manifest;
 mod output;
 mod plan;
@@ -19,6 +20,8 @@ use crate::host::Host;
     after_help = "Exit status: 0 fine, 1 something is not covered, 2 bad usage, configuration or input."
 )]
 enum Command {
+    /// Add a CUDA build, a kernel and an example to a package
+    Init(init::Args),
     /// Show what would be built, and which GPU would run what
     Plan(plan::Args),
     /// Show the CUDA toolkits on this machine, or install one
@@ -42,6 +45,7 @@ pub fn main() -> ExitCode {
     }
     let host = Host::current();
     let result = match Command::parse_from(args) {
+        Command::Init(args) => init::run(&args),
         Command::Plan(args) => plan::run(args, &host),
         Command::Toolkit(command) => toolkit::run(command, &host),
     };

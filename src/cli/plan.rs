@@ -71,8 +71,7 @@ pub(super) fn run(args: Args, host: &Host) -> Result<Outcome> {
 
 fn configuration(args: &Args, host: &Host) -> Result<Config> {
     let Some(list) = &args.archs else {
-        let config = Config::load(host, &manifest::locate(args.manifest_path.as_deref())?)?;
-        return config.check().map(|()| config);
+        return Config::load(host, &manifest::locate(args.manifest_path.as_deref())?)?.finish();
     };
     let mut config = match &args.manifest_path {
         Some(path) => Config::load(host, &manifest::locate(Some(path))?)?,

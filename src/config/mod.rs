@@ -92,14 +92,21 @@ impl Config {
         Ok(config)
     }
 
-    /// Checks what a build script can add to as well as the manifest.
-    pub fn check(&self) -> Result<()> {
+    /// Checks what a build script can add to as well as the manifest, and makes include folders
+    /// inside the package relative, so that the place of the checkout does not matter.
+    pub fn finish(mut self) -> Result<Self> {
+        let units = self.units.iter_mut().flat_map(|unit| &mut unit.options.include);
+        for folder in self.options.include.iter_mut().chain(units) {
+            if let Ok(inside) = folder.value.strip_prefix(&self.package_dir) {
+                folder.value = inside.to_owned();
+            }
+        }
         self.options.check(&self.package_dir)?;
         for (index, unit) in self.units.iter().enumerate() {
             unit.check_name(&self.units[..index])?;
             unit.options.check(&self.package_dir)?;
         }
-        Ok(())
+        Ok(self)
     }
 
     fn read_workspace(&mut self, workspace: &Table) -> Result<()> {

@@ -96,6 +96,13 @@ impl Options {
         self.defines.iter().try_for_each(check_define)?;
         for Sourced { value: folder, origin } in &self.include {
             check_path(folder).map_err(|error| error.at(origin))?;
+            if folder.to_string_lossy().contains('\'') {
+                let what = format!(
+                    "nvcc loses the include folder `{}`, for its apostrophe",
+                    folder.display()
+                );
+                return Err(invalid(what, origin).help("rename it, or name it through a symlink"));
+            }
             if !package_dir.join(folder).is_dir() {
                 return Err(invalid(
                     format!("the include folder `{}` does not exist", folder.display()),

@@ -19,8 +19,7 @@ impl Tree {
     }
 
     fn load(&self, host: &Host, manifest: &str) -> Result<Config> {
-        let config = Config::load(host, &self.0.path().join(manifest))?;
-        config.check().map(|()| config)
+        Config::load(host, &self.0.path().join(manifest))?.finish()
     }
 }
 

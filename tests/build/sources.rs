@@ -5,16 +5,21 @@ use crate::support::{Cuda, KERNEL, Project};
 #[test]
 fn spaces_accents_commas_and_apostrophes_in_paths_work() {
     let table = r#"archs = ['80']
-        include = ["it's, é"]
+        include = ["inc, é"]
         defines = { TEXT = '"a, b"', LETTER = "'x'", PAIR = '1, 2' }
         libs.kernels = { sources = ["my src, it's/*.cu", "cuda/k.cu"], rdc = true }
         modules.ops.sources = ["my src, it's/k.cu"]"#;
     let project = Project::in_folder("Zoë's app, v2 [new]", table);
-    project.write("it's, é/checks.h", "constexpr int pair[] = {PAIR};\nstatic_assert(sizeof(TEXT) == 5 && LETTER == 120 && pair[1] == 2, \"\");");
+    project.write("inc, é/checks.h", "constexpr int pair[] = {PAIR};\nstatic_assert(sizeof(TEXT) == 5 && LETTER == 120 && pair[1] == 2, \"\");");
     project.write("my src, it's/k.cu", "#include \"checks.h\"\n__global__ void other() {}");
     project.write("my src, it's/-é k.cu", "__global__ void third() {}");
     let built = project.script().succeeds().never_says("warning");
-    assert!(built.stdout.contains("it's, é/checks.h\n"), "{}", built.stdout);
+    assert!(built.stdout.contains("inc, é/checks.h\n"), "{}", built.stdout);
+    project
+        .edit("Cargo.toml", "inc, é", "my src, it's")
+        .script()
+        .fails("config-invalid")
+        .says("apostrophe");
 }
 
 #[test]

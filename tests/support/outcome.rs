@@ -67,7 +67,7 @@ impl Outcome {
     /// The text between `before` and the next `after`: a value that a message suggests.
     #[track_caller]
     pub fn between(&self, before: &str, after: &str) -> String {
-        let text = self.text();
+        let text = self.text() + "\n";
         let found = text.split_once(before).and_then(|(_, rest)| rest.split_once(after));
         found.unwrap_or_else(|| panic!("no {before:?} … {after:?} in:\n{text}")).0.to_owned()
     }

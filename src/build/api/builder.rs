@@ -38,6 +38,14 @@ pub struct Build {
     setup: OnceLock<Arc<Setup>>,
 }
 
+struct Decision<'a> {
+    setup: &'a Arc<Setup>,
+    /// For each unit; `None` where it is skipped.
+    plans: Vec<Option<UnitPlan>>,
+    /// What their code must be held to.
+    checks: Vec<Check>,
+}
+
 impl Default for Build {
     fn default() -> Self {
         Self::new()
@@ -109,7 +117,7 @@ impl Build {
                 };
                 return outputs::write_record(cargo, record).map(|()| None);
             }
-            let (setup, ..) = self.decide(cargo, config)?;
+            let Decision { setup, .. } = self.decide(cargo, config)?;
             Ok(Some(Plan::new(Session::new(&self.host, cargo, setup, config)?, config.cudart)))
         })
     }
@@ -138,7 +146,7 @@ impl Build {
             if let Some(asked_by) = skip_requested(&self.host)? {
                 return placeholders::write(cargo, &wanted, &asked_by);
             }
-            let (setup, plans, checks) = self.decide(cargo, config)?;
+            let Decision { setup, plans, checks } = self.decide(cargo, config)?;
             if wanted.is_empty() {
                 return Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")
                     .at(&Origin::File("Cargo.toml".into()))
@@ -156,8 +164,7 @@ impl Build {
         let result = Config::load(&self.host, &cargo.manifest).and_then(|mut config| {
             config.options.extend(&self.options);
             self.units.iter().for_each(|unit| unit.add_to(&mut config));
-            config.check()?;
-            step(&cargo, &config)
+            step(&cargo, &config.finish()?)
         });
         directives::watch(&self.host, &cargo.out_dir);
         result
@@ -167,12 +174,7 @@ impl Build {
         self.units.iter().all(|unit| unit.is_enabled || !unit.is(config.kind, config.name()))
     }
 
-    /// The plan of each unit, `None` where it is skipped, and what their code must be held to.
-    fn decide(
-        &self,
-        cargo: &Cargo,
-        config: &Config,
-    ) -> Result<(&Arc<Setup>, Vec<Option<UnitPlan>>, Vec<Check>)> {
+    fn decide(&self, cargo: &Cargo, config: &Config) -> Result<Decision<'_>> {
         let setup = match self.setup.get() {
             Some(setup) => setup,
             None => Setup::new(&self.host, config, &cargo.platform)
@@ -184,6 +186,6 @@ impl Build {
         if config.units.is_empty() {
             active.push(setup.plan.whole(&cargo.package));
         }
-        Ok((setup, plans, session::check(&self.host, setup, &active)?))
+        Ok(Decision { setup, plans, checks: session::check(&self.host, setup, &active)? })
     }
 }

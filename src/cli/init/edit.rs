@@ -1,0 +1,175 @@
+//! Adding to a Cargo.toml without disturbing what is there.
+
+use std::fs;
+use std::path::Path;
+
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike, Value, value};
+
+use crate::error::{Code, Error, Origin, Result};
+use crate::host::real_path;
+
+const BOM: &str = "\u{feff}";
+
+/// Where the package gets fatbin from.
+pub(super) enum Source {
+    Registry,
+    Path(String),
+    Git(String),
+}
+
+pub(super) struct Manifest {
+    original: String,
+    document: DocumentMut,
+    is_changed: bool,
+}
+
+fn invalid(what: String) -> Error {
+    Error::new(Code::ConfigInvalid, what).at(&Origin::File("Cargo.toml".into()))
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> Result<Self> {
+        let original = fs::read_to_string(path).map_err(|cause| Error::io("read", path, &cause))?;
+        let document: DocumentMut =
+            original.trim_start_matches(BOM).parse().map_err(|cause: toml_edit::TomlError| {
+                invalid("the manifest is not valid TOML".to_owned())
+                    .output(&cause.to_string())
+                    .help("correct that line")
+            })?;
+        if !document.contains_key("package") {
+            return Err(invalid("this is a workspace's manifest, not a package's".to_owned())
+                .help("run this in the member that will hold the CUDA code"));
+        }
+        Ok(Manifest { original, document, is_changed: false })
+    }
+
+    fn get(&self, path: &[&str]) -> Option<&Item> {
+        path.iter().try_fold(self.document.as_item(), |item, key| item.get(key))
+    }
+
+    pub fn package_name(&self) -> Option<&str> {
+        self.get(&["package", "name"])?.as_str()
+    }
+
+    /// The crate name of the package's library, if it has one.
+    pub fn library_name(&self, dir: &Path) -> Option<String> {
+        let name = self.get(&["lib", "name"]).and_then(Item::as_str).or(self.package_name())?;
+        (self.document.contains_key("lib") || dir.join("src/lib.rs").exists())
+            .then(|| name.replace('-', "_"))
+    }
+
+    /// The build script's path in the package.
+    pub fn build_script(&self) -> Result<String> {
+        match self.get(&["package", "build"]) {
+            Some(item) if item.as_bool() == Some(false) => {
+                Err(invalid("`build = false` turns the build script off".to_owned())
+                    .help("remove that line"))
+            }
+            item => Ok(item.and_then(Item::as_str).unwrap_or("build.rs").to_owned()),
+        }
+    }
+
+    /// Sets a key that is not set yet, making the tables above it. Says whether it did.
+    fn add(&mut self, tables: &[&str], key: &str, item: Item) -> Result<bool> {
+        let mut table: &mut dyn TableLike = self.document.as_table_mut();
+        let mut is_inline = false;
+        for name in tables {
+            let mut blank = Table::new();
+            blank.set_implicit(true);
+            let blank = if is_inline { value(InlineTable::new()) } else { Item::Table(blank) };
+            let entry = table.entry(name).or_insert(blank);
+            is_inline = entry.is_inline_table();
+            table = entry
+                .as_table_like_mut()
+                .ok_or_else(|| invalid(format!("`{name}` is not a table")).help("remove it"))?;
+        }
+        let is_new = !table.contains_key(key);
+        if is_new {
+            table.insert(key, item);
+            self.is_changed = true;
+        }
+        Ok(is_new)
+    }
+
+    pub fn add_fatbin(&mut self, source: &Source) -> Result<()> {
+        let inline = |key, text: &String| value(InlineTable::from_iter([(key, text)]));
+        let dependency = match source {
+            Source::Registry => value(concat!(
+                env!("CARGO_PKG_VERSION_MAJOR"),
+                ".",
+                env!("CARGO_PKG_VERSION_MINOR")
+            )),
+            Source::Path(dir) => inline("path", dir),
+            Source::Git(url) => inline("git", url),
+        };
+        self.add(&["build-dependencies"], "fatbin", dependency).map(drop)
+    }
+
+    /// With these features cudarc builds with no toolkit, and asks little enough of the driver to
+    /// work with any from CUDA 12.0.
+    pub fn add_cudarc(&mut self) -> Result<()> {
+        if self.get(&["dev-dependencies", "cudarc"]).is_some() {
+            return Ok(());
+        }
+        let features =
+            Array::from_iter(["std", "driver", "nvrtc", "dynamic-loading", "cuda-12000"]);
+        let keys: [(&str, Value); 3] = [
+            ("version", "0.19".into()),
+            ("default-features", false.into()),
+            ("features", features.into()),
+        ];
+        self.add(&["dependencies"], "cudarc", value(InlineTable::from_iter(keys))).map(drop)
+    }
+
+    /// Says whether the list was written: one that is there, or inherited, is kept.
+    pub fn add_archs(&mut self, archs: Option<&[String]>) -> Result<bool> {
+        const TABLE: [&str; 3] = ["package", "metadata", "cuda"];
+        if self.get(&TABLE).and_then(|table| table.get("workspace")?.as_bool()) == Some(true) {
+            return Ok(false);
+        }
+        self.add(
+            &TABLE,
+            "archs",
+            value(archs.map_or_else(|| Array::from_iter(["all-major"]), Array::from_iter)),
+        )
+    }
+
+    /// Adds a unit to `libs` or `modules`, unless that group has one. Says whether it did.
+    pub fn add_unit(&mut self, group: &str, name: &str, sources: &str) -> Result<bool> {
+        if self
+            .get(&["package", "metadata", "cuda", group])
+            .and_then(Item::as_table_like)
+            .is_some_and(|units| !units.is_empty())
+        {
+            return Ok(false);
+        }
+        self.add(
+            &["package", "metadata", "cuda", group, name],
+            "sources",
+            value(Array::from_iter([sources])),
+        )
+    }
+
+    /// Writes the file if anything was added, and says whether it did.
+    pub fn save(&self, path: &Path) -> Result<bool> {
+        if !self.is_changed {
+            return Ok(false);
+        }
+        // The parser drops the byte order mark and carriage returns, which are the file's own habit.
+        let mut text = self.document.to_string();
+        if self.original.contains("\r\n") {
+            text = text.replace("\r\n", "\n").replace('\n', "\r\n");
+        }
+        if self.original.starts_with(BOM) {
+            text.insert_str(0, BOM);
+        }
+        let path = real_path(path).unwrap_or_else(|| path.to_owned());
+        let partial = path.with_extension("toml.partial");
+        let replace = || {
+            fs::write(&partial, &text)?;
+            fs::set_permissions(&partial, fs::metadata(&path)?.permissions())?;
+            fs::rename(&partial, &path)
+        };
+        replace().map(|()| true).map_err(|cause| Error::io("write", &path, &cause))
+    }
+}

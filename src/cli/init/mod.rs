@@ -1,0 +1,161 @@
+//! `cargo fatbin init`: from a plain package to one that builds and calls a kernel.
+
+mod edit;
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf, absolute};
+
+use edit::{Manifest, Source};
+
+use super::output::{print, tell};
+use super::{Outcome, manifest};
+use crate::config::parse_archs;
+use crate::error::{Code, Error, Origin, Printable, Result};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The architectures to build for [default: all-major]
+    #[arg(long, value_name = "LIST")]
+    archs: Option<String>,
+    /// What to start from
+    #[arg(long, value_enum, default_value = "lib")]
+    template: Template,
+    /// Depend on the fatbin in this folder, not on the one from crates.io
+    #[arg(long, value_name = "DIR", conflicts_with = "git")]
+    path: Option<PathBuf>,
+    /// Depend on the fatbin in this git repository
+    #[arg(long, value_name = "URL")]
+    git: Option<String>,
+    /// The package's Cargo.toml [default: the nearest one]
+    #[arg(long, value_name = "PATH")]
+    manifest_path: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Template {
+    /// Host and device code in a static library, called through `extern "C"`
+    Lib,
+    /// Device code only, loaded with cudarc
+    Module,
+}
+
+const BUILD_SCRIPT: &str = include_str!("../../../templates/build.rs.in");
+
+impl Template {
+    /// The table that the unit goes in, and its name.
+    fn unit(self) -> (&'static str, &'static str) {
+        match self {
+            Template::Lib => ("libs", "kernels"),
+            Template::Module => ("modules", "ops"),
+        }
+    }
+
+    /// The kernel and the example, each with its path in the package.
+    fn files(self) -> [(&'static str, &'static str); 2] {
+        match self {
+            Template::Lib => [
+                ("cuda/saxpy.cu", include_str!("../../../templates/lib/saxpy.cu")),
+                ("examples/saxpy.rs", include_str!("../../../templates/lib/example.rs.in")),
+            ],
+            Template::Module => [
+                ("ops/scale.cu", include_str!("../../../templates/module/scale.cu")),
+                ("examples/scale.rs", include_str!("../../../templates/module/example.rs.in")),
+            ],
+        }
+    }
+}
+
+pub(super) fn run(args: &Args) -> Result<Outcome> {
+    let path = manifest::locate(args.manifest_path.as_deref())?;
+    let dir = path.parent().unwrap_or(Path::new(""));
+    let archs = args
+        .archs
+        .as_deref()
+        .map(|list| parse_archs(&Origin::Option("--archs").of(list)))
+        .transpose()?;
+    let archs: Option<Vec<String>> =
+        archs.map(|entries| entries.into_iter().map(|entry| entry.value.text).collect());
+    let source = source(args)?;
+
+    let mut manifest = Manifest::read(&path)?;
+    let script = manifest.build_script()?;
+    manifest.add_fatbin(&source)?;
+    if !manifest.add_archs(archs.as_deref())? && archs.is_some() {
+        tell(
+            "warning: Cargo.toml has its own list of architectures, which is kept; --archs was not used",
+        );
+    }
+    let [kernel, example] = args.template.files();
+    let (group, unit) = args.template.unit();
+    let sources = format!("{}/*.cu", kernel.0.split('/').next().unwrap_or_default());
+    let is_new = manifest.add_unit(group, unit, &sources)?;
+
+    create(dir, &script, BUILD_SCRIPT)?;
+    // A unit that exists has its own sources: samples that were deleted should not come back.
+    if is_new {
+        if args.template == Template::Module {
+            manifest.add_cudarc()?;
+        }
+        let library = manifest.library_name(dir).map_or(String::new(), |name| {
+            format!("// The kernels are linked into the package's library.\nextern crate {name} as _;\n\n")
+        });
+        create(dir, kernel.0, kernel.1)?;
+        create(dir, example.0, &example.1.replace("@LIBRARY@", &library))?;
+    }
+    // The manifest goes last, so that a run that was cut short is finished by the next one.
+    print(if manifest.save(&path)? { "edited   Cargo.toml" } else { "kept     Cargo.toml" })?;
+
+    if !fs::read_to_string(dir.join(&script)).is_ok_and(|text| text.contains("fatbin::")) {
+        tell(&format!(
+            "warning: {} does not call fatbin yet: add `fatbin::build();` to its `main`",
+            Printable(&script)
+        ));
+    }
+    if dir.join(example.0).exists() {
+        let name = Path::new(example.0).file_stem().unwrap_or_default();
+        print(&format!("\nNext: cargo run --example {}", name.display()))?;
+    }
+    Ok(Outcome::Fine)
+}
+
+fn source(args: &Args) -> Result<Source> {
+    let Some(dir) = &args.path else {
+        return Ok(args.git.clone().map_or(Source::Registry, Source::Git));
+    };
+    let refuse = |why: &str| {
+        Error::new(Code::ConfigInvalid, format!("`{}` {why}", dir.display()))
+            .at(&Origin::Option("--path"))
+            .help("give the folder of fatbin's own Cargo.toml; to choose the package to set up, use --manifest-path")
+    };
+    if Manifest::read(&dir.join("Cargo.toml"))
+        .ok()
+        .is_none_or(|found| found.package_name() != Some("fatbin"))
+    {
+        return Err(refuse("does not hold the fatbin crate"));
+    }
+    // Cargo reads a relative path from the manifest, which need not be where this runs.
+    let is_in_package = args.manifest_path.is_none() && Path::new("Cargo.toml").is_file();
+    let dir = if is_in_package {
+        dir.clone()
+    } else {
+        absolute(dir).map_err(|cause| Error::io("find", dir, &cause))?
+    };
+    dir.to_str()
+        .map(|text| Source::Path(text.to_owned()))
+        .ok_or_else(|| refuse("is not valid Unicode"))
+}
+
+/// Writes a file unless one is there.
+fn create(dir: &Path, name: &str, text: &str) -> Result<()> {
+    let path = dir.join(name);
+    let folder = path.parent().unwrap_or(dir);
+    fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, &cause))?;
+    match fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())) {
+        Ok(()) => print(&format!("created  {}", Printable(name))),
+        Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {
+            print(&format!("kept     {}", Printable(name)))
+        }
+        Err(cause) => Err(Error::io("write", &path, &cause)),
+    }
+}
