@@ -81,8 +81,8 @@ fn find(session: &Session, name: &str) -> Result<PathBuf> {
         let error = others.iter().fold(error, |error, path| error.note(format!("{} is for another processor", path.display())));
         error
             .help(if cargo.platform.is_cross() {
-                "install the toolkit's libraries for the target: `cuda-cross-sbsa` or `cuda-cross-aarch64` from NVIDIA, \
-                 or `cuda-cudart-static_linux-aarch64` and `cuda-cudart-dev_linux-aarch64` from conda-forge"
+                "install `cuda-cross-sbsa` or `cuda-cross-aarch64` from NVIDIA, or set FATBIN_LIBRARY_DIR to a folder \
+                 with the target's runtime, such as `lib` in its `nvidia-cuda-runtime` wheel"
             } else {
                 "install the toolkit's runtime: `cuda-cudart-static` and `cuda-cudart-dev` with conda, the `cudart` extra with pip"
             })

@@ -6,6 +6,7 @@ mod assemble;
 mod cargo;
 mod compile;
 mod compiler;
+mod device_link;
 mod diagnose;
 mod directives;
 mod files;

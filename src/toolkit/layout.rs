@@ -68,11 +68,16 @@ impl Toolkit {
                 let misnamed = folder.ends_with("lib64") && !folder.is_dir();
                 if misnamed { folder.with_file_name("lib") } else { folder.to_owned() }
             });
-        Ok(Layout {
-            ptxas,
-            include_dirs: existing(settings.include_dirs.iter().map(PathBuf::from)),
-            library_dirs: existing(libraries),
-        })
+        let include_dirs = existing(settings.include_dirs.iter().map(PathBuf::from));
+        if let Some(named) = settings.include_dirs.first().filter(|_| include_dirs.is_empty()) {
+            return Err(self.unusable(&format!("has no headers in `{named}`")).help(
+                "for a cross build, add the toolkit's files for the target: NVIDIA's packages are \
+                 `cuda-cross-sbsa` and `cuda-cross-aarch64`",
+            ));
+        }
+        let library_dirs =
+            named_library_dir(host)?.map_or_else(|| existing(libraries), |dir| vec![dir]);
+        Ok(Layout { ptxas, include_dirs, library_dirs })
     }
 
     fn dry_run_failed(&self, output: &str) -> Error {
@@ -104,6 +109,21 @@ impl Toolkit {
         Error::new(Code::ToolkitNotFound, format!("{} {fault}", self.describe()))
             .help("install that toolkit again, or set NVCC to another")
     }
+}
+
+/// The wheels hold one processor's libraries, so a cross build with them has to name the target's.
+fn named_library_dir(host: &Host) -> Result<Option<PathBuf>> {
+    const NAME: &str = "FATBIN_LIBRARY_DIR";
+    let Some(named) = host.var(NAME).map(Path::new) else { return Ok(None) };
+    // A build script runs in its own package's folder, not where the variable was set.
+    real_path(named).filter(|dir| named.is_absolute() && dir.is_dir()).map(Some).ok_or_else(|| {
+        Error::new(
+            Code::ToolkitNotFound,
+            format!("`{}` is not the absolute path of a folder", named.display()),
+        )
+        .at(&Origin::Variable(NAME.to_owned()))
+        .help("name the folder that holds the target's CUDA runtime, or unset the variable")
+    })
 }
 
 fn existing(folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {

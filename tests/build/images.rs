@@ -1,11 +1,6 @@
 //! What ends up in the final executable.
 
-use crate::support::{Cuda, Outcome, Project, ROOT, command, cuobjdump_images, lasting};
-
-pub const CALLER: &str = r#"
-extern "C" { fn answer(out: *mut i32) -> i32; }
-fn main() { println!("answer {}", unsafe { answer(std::ptr::null_mut()) }); }
-"#;
+use crate::support::{CALLER, Cuda, Outcome, Project, ROOT, command, cuobjdump_images, lasting};
 
 #[test]
 fn the_executable_holds_sass_for_each_arch_and_the_ptx_that_closes_holes() {

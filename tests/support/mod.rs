@@ -1,5 +1,5 @@
 //! What the end-to-end tests share: real toolkits, throwaway packages, and assertions on output.
-#![allow(dead_code, clippy::disallowed_methods)]
+#![allow(dead_code, unused_imports, clippy::disallowed_methods)]
 
 mod outcome;
 mod project;
@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use outcome::Outcome;
-pub use project::{KERNEL, Project};
+pub use project::{CALLER, KERNEL, Project};
 pub use toolkits::{Cuda, cuobjdump_images};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -47,4 +47,23 @@ pub fn command(program: impl AsRef<Path>) -> Command {
 /// `cargo-fatbin`, as built for this test run.
 pub fn cli() -> Command {
     command(env!("CARGO_BIN_EXE_cargo-fatbin"))
+}
+
+/// A folder with Python packages in it, which pip fills on first use. `args` name them.
+pub fn pip_install(name: &str, args: &[&str]) -> PathBuf {
+    let dir = lasting("pip").join(name);
+    if !dir.exists() {
+        std::fs::create_dir_all(lasting("pip")).unwrap();
+        let partial = tempfile::tempdir_in(lasting("pip")).unwrap();
+        let mut pip = command("python3");
+        Outcome::of(
+            pip.args(["-m", "pip", "install", "--quiet", "--target"])
+                .arg(partial.path())
+                .args(args),
+        )
+        .succeeds();
+        // Another test may have been quicker.
+        assert!(std::fs::rename(partial.path(), &dir).is_ok() || dir.exists());
+    }
+    dir
 }

@@ -16,6 +16,12 @@ __global__ void fill(int *out) { out[threadIdx.x] = 7; }
 extern "C" int answer(int *out) { if (out) fill<<<1, 32>>>(out); return 42; }
 "#;
 
+/// A main.rs that calls into [`KERNEL`] without needing a GPU, and prints "answer 42".
+pub const CALLER: &str = r#"
+extern "C" { fn answer(out: *mut i32) -> i32; }
+fn main() { println!("answer {}", unsafe { answer(std::ptr::null_mut()) }); }
+"#;
+
 pub struct Project {
     _root: tempfile::TempDir,
     pub dir: PathBuf,

@@ -1,0 +1,82 @@
+//! The device link of a library with separate compilation.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::job::{Job, folder_option};
+use super::session::Session;
+use super::{compiler, diagnose, directives};
+use crate::error::{Code, Error, Result};
+use crate::host::command_line;
+use crate::plan::Targets;
+
+/// Links `objects` into `output`. `job` is any of the unit's jobs: they share targets and flags.
+pub(super) fn run(session: &Session, job: &Job, objects: &[PathBuf], output: &Path) -> Result<()> {
+    // nvlink does nothing for a target that has only PTX, so a function that is defined nowhere
+    // would first be missed by the driver. A trial link as SASS finds it now.
+    let trials = job.targets.ptx.difference(&job.targets.sass);
+    let mut links: Vec<Targets> =
+        trials.map(|&arch| Targets { sass: [arch].into(), ..Targets::default() }).collect();
+    links.push(job.targets.clone());
+    let link_all = |more: &[&str]| -> Result<String> {
+        links.iter().try_fold(String::new(), |_, targets| {
+            link(session, job, targets, more, objects, output)
+        })
+    };
+
+    // Left to itself, nvlink takes in the device runtime wherever there is PTX, and a program cannot
+    // hold two device links that have it. So it is offered only to code that does not link without.
+    let has_own_choice = job.args.iter().any(|arg| arg.to_string_lossy().contains("-cudadevrt"));
+    let without_runtime = if has_own_choice { None } else { link_all(&["--cudadevrt=none"]).ok() };
+    directives::warn(without_runtime.map_or_else(|| link_all(&[]), Ok)?.trim());
+    Ok(())
+}
+
+/// Returns what nvcc printed.
+fn link(
+    session: &Session,
+    job: &Job,
+    targets: &Targets,
+    more: &[&str],
+    objects: &[PathBuf],
+    output: &Path,
+) -> Result<String> {
+    let Session { host, compiler, .. } = session;
+    let mut command = compiler.nvcc(host);
+    command
+        .arg("-dlink")
+        .args(targets.gencode_flags())
+        .args(without_language(&job.args))
+        .args(more);
+    // The wheels of CUDA 13.0 point nvcc at a folder that does not exist.
+    command.args(compiler.layout.library_dirs.iter().map(|folder| folder_option("-L", folder)));
+    let finished = compiler::run(host, command.arg("-o").arg(output).args(objects))?;
+    let (unit, printed) = (&job.unit, finished.text());
+    let error = if !finished.status.success() {
+        Error::new(Code::CompileFailed, format!("the device link of `{unit}` fails"))
+            .help("every device function that the library calls must be defined in one of its own sources")
+    } else if printed.lines().any(|line| line.contains("SM Arch") && line.contains("not found")) {
+        Error::new(
+            Code::CoverageGap,
+            format!("an input to the device link of `{unit}` lacks an architecture"),
+        )
+        .note("nvlink only warns of this, and leaves that input's kernels out")
+        .help("build that input for every target in the plan, or remove it from `flags`")
+    } else {
+        return Ok(printed);
+    };
+    Err(error
+        .output(&diagnose::quote(&printed))
+        .note(format!("the command was {}", command_line(&command))))
+}
+
+/// With `-x cu`, nvcc would compile the objects as if they were sources.
+fn without_language(args: &[OsString]) -> impl Iterator<Item = &OsString> {
+    let is_option = |arg: &OsString| arg == "-x" || arg == "--x";
+    args.iter().enumerate().filter_map(move |(index, arg)| {
+        let is_value = index > 0 && is_option(&args[index - 1]);
+        let is_joined =
+            ["-x=", "--x="].iter().any(|start| arg.to_string_lossy().starts_with(start));
+        (!is_option(arg) && !is_value && !is_joined).then_some(arg)
+    })
+}

@@ -1,0 +1,13 @@
+//! What real projects need: units, the builder, other build tools, workspaces, other platforms, `init`.
+#![cfg(feature = "cli")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod builder;
+mod candle;
+mod cross;
+mod init;
+mod other_tools;
+mod units;
+mod workspaces;

@@ -1,0 +1,58 @@
+//! Builds that stay with the `cc` or `cmake` crate, and take the plan and the verification. The
+//! scripts are the ones that docs/migrating.md shows.
+
+use crate::support::{CALLER, KERNEL, Project, ROOT, cuobjdump_images, pip_install};
+
+/// The one Rust block of the page that contains `marker`.
+fn documented_script(marker: &str) -> String {
+    let page = std::fs::read_to_string(format!("{ROOT}/docs/migrating.md")).unwrap();
+    let blocks = page.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next());
+    let [script] = blocks.filter(|block| block.contains(marker)).collect::<Vec<_>>()[..] else {
+        panic!("{marker}")
+    };
+    script.to_owned()
+}
+
+fn project(dependency: &str, marker: &str) -> Project {
+    let project = Project::new(&format!(
+        "archs = ['compute_75', '80', '90']\n[build-dependencies.{dependency}"
+    ));
+    project.write("build.rs", &documented_script(marker)).write("src/main.rs", CALLER);
+    project
+        .write("cuda/other.cu", &KERNEL.replace("fill", "other").replace("answer", "other_answer"));
+    project
+}
+
+const PLANNED: [&str; 4] = ["compute_75", "compute_90", "sm_80", "sm_90"];
+
+#[test]
+fn cc_compiles_the_plan_and_a_flag_that_it_was_not_given_is_a_gap() {
+    let project = project("cc]\nversion = '1'", "cc::Build");
+    project.cargo("run").succeeds().says("answer 42");
+    assert_eq!(cuobjdump_images(&project.executable()), PLANNED);
+    project.edit("build.rs", "plan.gencode_flags()", "&plan.gencode_flags()[1..]");
+    project.cargo("build").fails("coverage-gap").says("lacks sm_80").says("libkernels.a");
+}
+
+#[test]
+fn cmake_compiles_the_plan_and_a_target_with_its_own_list_is_a_gap() {
+    let tools = pip_install("cmake", &["cmake", "ninja"]);
+    let path = format!(
+        "{}:{}:{}",
+        tools.join("cmake/data/bin").display(),
+        tools.join("bin").display(),
+        env!("PATH")
+    );
+    let project = project("cmake]\nversion = '0.1'", "cmake::Config")
+        .var("PATH", path)
+        .var("CMAKE_GENERATOR", "Ninja");
+    let lists = "cmake_minimum_required(VERSION 3.24)\nproject(kernels CUDA)\n\
+                 add_library(kernels STATIC k.cu other.cu)\ninstall(TARGETS kernels DESTINATION lib)\n";
+    project.write("cuda/CMakeLists.txt", lists).cargo("run").succeeds().says("answer 42");
+    assert_eq!(cuobjdump_images(&project.executable()), PLANNED);
+    project.write(
+        "cuda/CMakeLists.txt",
+        &format!("{lists}set_property(TARGET kernels PROPERTY CUDA_ARCHITECTURES 80)\n"),
+    );
+    project.cargo("build").fails("coverage-gap").says("lacks sm_90 compute_75 compute_90");
+}
