@@ -239,6 +239,7 @@ pub(crate) fn closest<'a>(
     let typed = letters(typed);
     candidates
         .into_iter()
+        .filter(|candidate| typed.len() <= 2 * candidate.len())
         .map(|candidate| (edit_distance(&typed, &letters(candidate)), candidate))
         .filter(|(distance, candidate)| *distance <= candidate.len().div_ceil(3))
         .min_by_key(|(distance, candidate)| {

@@ -1,5 +1,8 @@
 //! The names that GPUs are sold under.
 
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
 use super::{Capability, spelling};
 use crate::error::{Code, Error, Result, closest};
 
@@ -89,17 +92,15 @@ fn essence(name: &str) -> String {
 }
 
 pub(super) fn lookup(name: &str) -> Option<Capability> {
+    static BY_ESSENCE: LazyLock<BTreeMap<String, u32>> =
+        LazyLock::new(|| names().map(|(name, number)| (essence(name), number)).collect());
     let typed = essence(name);
-    // "A6000" and "4090" are clear without their series. "980" could be a capability.
-    let short = |full: &str| {
-        ["rtx", "gtx", "quadro"].iter().any(|series| full.strip_prefix(series) == Some(&typed))
-    };
-    let exact = names().find(|(name, _)| essence(name) == typed);
-    let (_, number) = exact.or_else(|| {
-        let ambiguous = typed.len() < 4 || typed.starts_with("rtx") || typed.starts_with("titan");
-        names().find(|(name, _)| !ambiguous && short(&essence(name)))
-    })?;
-    Capability::from_number(number)
+    // "A6000" and "4090" are clear without their series. "980" could be a capability, and
+    // "RTX 6000" and "Titan X" have each been the name of several cards.
+    let is_ambiguous = typed.len() < 4 || typed.starts_with("rtx") || typed.starts_with("titan");
+    let series: &[&str] = if is_ambiguous { &[""] } else { &["", "rtx", "gtx", "quadro"] };
+    let number = series.iter().find_map(|series| BY_ESSENCE.get(&format!("{series}{typed}")))?;
+    Capability::from_number(*number)
 }
 
 /// The best-known cards of a capability, as "H100, H200".

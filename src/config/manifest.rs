@@ -61,7 +61,7 @@ fn package_table(root: &Node) -> Result<&Node> {
     let Some(table) = table else {
         let help = match (root.get("package"), root.get("workspace.metadata.cuda")) {
             (None, _) => {
-                "this is a workspace's manifest: use that of the package that has the CUDA code"
+                "it has no `[package]` either: use the manifest of the package with the CUDA code"
             }
             (_, Some(_)) => {
                 "to use the workspace's, add `[package.metadata.cuda]` with `workspace = true`"
