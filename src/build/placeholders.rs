@@ -6,7 +6,7 @@ use super::directives::{self, Directive};
 use super::generate::{self, Generated};
 use super::run::Wanted;
 use super::{files, outputs};
-use crate::config::UnitKind;
+use crate::config::{UnitConfig, UnitKind};
 use crate::error::{Origin, Result};
 use crate::record::Record;
 
@@ -31,6 +31,27 @@ pub(super) fn write(cargo: &Cargo, units: &[Wanted<'_>], asked_by: &Origin) -> R
         &cargo.out_dir.join(outputs::GENERATED_RUST),
         generate::rust(&generated, Some(&reason)).as_bytes(),
     )?;
+    write_record(cargo)
+}
+
+/// After a failure that the script may survive: code that says that nothing runs anywhere, in
+/// place of whatever an earlier build claimed.
+pub(super) fn write_nothing(cargo: &Cargo, units: &[UnitConfig]) -> Result<()> {
+    let absent = |unit: &UnitConfig| Generated {
+        name: unit.name().to_owned(),
+        kind: unit.kind,
+        files: Vec::new(),
+    };
+    let generated: Vec<Generated> = units.iter().map(absent).collect();
+    files::write(
+        &cargo.out_dir.join(outputs::GENERATED_RUST),
+        generate::rust(&generated, None).as_bytes(),
+    )?;
+    units.iter().try_for_each(|unit| outputs::remove_stale(cargo, unit.name(), &[]))?;
+    write_record(cargo)
+}
+
+pub(super) fn write_record(cargo: &Cargo) -> Result<()> {
     outputs::write_record(
         cargo,
         Record { package: cargo.package.clone(), placeholders: true, ..Record::default() },

@@ -1,6 +1,6 @@
 //! What only a build script can say.
 
-use crate::support::{Cuda, Project, pip_install};
+use crate::support::{Cuda, KERNEL, Project, pip_install};
 
 #[test]
 fn a_script_adds_generated_sources_computed_folders_and_flags_that_follow_the_plan_or_a_feature() {
@@ -48,15 +48,20 @@ fn a_script_may_go_on_without_cuda_and_tries_again_when_a_toolkit_is_named() {
     }"#);
     project.write(
         "src/main.rs",
-        r#"fn main() { println!("cuda {}", cfg!(fatbin_unit = "kernels")); }"#,
+        r#"mod cuda { include!(concat!(env!("OUT_DIR"), "/fatbin.rs")); }
+        fn main() { println!("cuda {} {}", cfg!(fatbin_unit = "kernels"), cuda::kernels::coverage().runs_on((8, 0))); }"#,
     );
     project
         .cargo("run")
         .succeeds()
         .says("CPU only: toolkit-not-found")
-        .says("cuda false")
+        .says("cuda false false")
         .never_says("unexpected `cfg`");
-    project.var("NVCC", &Cuda::under_test().nvcc).cargo("run").succeeds().says("cuda true");
+    let project = project.var("NVCC", &Cuda::under_test().nvcc);
+    project.cargo("run").succeeds().says("cuda true true");
+    project.write("k.cuh", "#error broken").write("cuda/k.cu", "#include \"../k.cuh\"");
+    project.cargo("run").succeeds().says("cuda false false");
+    project.write("k.cuh", KERNEL).cargo("run").succeeds().says("cuda true true");
 }
 
 #[test]

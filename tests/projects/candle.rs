@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use crate::support::{Project, cuobjdump_images, lasting};
+use crate::support::{Project, cuobjdump_images, documented, lasting};
 
 const FLAGS: &str = "flags = ['--expt-relaxed-constexpr', '-std=c++17', '-O3']";
 
@@ -24,7 +24,7 @@ fn with_candle(table: &str) -> Project {
             .find(|package| package["name"] == "candle-kernels");
         Path::new(candle.unwrap()["manifest_path"].as_str().unwrap()).with_file_name("src")
     });
-    let project = Project::new(&format!("{FLAGS}\n{table}"));
+    let project = Project::new(table);
     std::os::unix::fs::symlink(sources, project.dir.join("candle")).unwrap();
     project
 }
@@ -32,7 +32,7 @@ fn with_candle(table: &str) -> Project {
 #[test]
 fn the_fp8_kernel_is_missing_on_ada_until_89_is_listed() {
     let unit = "modules.ops = { sources = 'candle/affine.cu', require-kernels = { affine_f8_e4m3 = '8.9' } }";
-    let project = with_candle(&format!("archs = ['80', '90']\n{unit}"));
+    let project = with_candle(&format!("archs = ['80', '90']\n{FLAGS}\n{unit}"));
     project.script().fails("kernel-missing").says("`affine_f8_e4m3`").says("add `89` to `archs`");
     project.edit("Cargo.toml", "'80', ", "'80', '89', ").script().succeeds();
 }
@@ -40,16 +40,9 @@ fn the_fp8_kernel_is_missing_on_ada_until_89_is_listed() {
 #[test]
 #[ignore = "takes about half an hour of CPU"]
 fn the_whole_crate_builds_from_a_table_and_verifies() {
-    let table = "archs = ['75', '80', '90']
-        [package.metadata.cuda.modules.ops]
-        sources = ['candle/*.cu']
-        exclude = ['candle/mmvq_gguf.cu']
-        [package.metadata.cuda.libs.quantized]
-        sources = ['candle/mmvq_gguf.cu', 'candle/mmq_gguf/*.cu', 'candle/moe/moe_gguf.cu']
-        [package.metadata.cuda.libs.wmma]
-        sources = ['candle/moe/moe_wmma*.cu']
-        min-arch = '80'";
-    let project = with_candle(table).var("FATBIN_CACHE_DIR", lasting("candle-cache"));
+    let table = documented("docs/migrating.md", "mmq_gguf").replace("\"src/", "\"candle/");
+    let project = with_candle(table.trim_start_matches("[package.metadata.cuda]"));
+    let project = project.var("FATBIN_CACHE_DIR", lasting("candle-cache"));
 
     // A program that refers to every file, so that the linker keeps them all.
     let ffi = std::fs::read_to_string(project.dir.join("candle/ffi.rs")).unwrap();

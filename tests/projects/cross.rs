@@ -28,6 +28,7 @@ fn machines(file: &Path) -> Vec<String> {
     machines
 }
 
+/// FATBIN_TEST_RUSTC may name a compiler that has the target, if the usual one does not.
 #[test]
 #[ignore = "needs aarch64-linux-gnu-g++, qemu-aarch64 and Rust's library for aarch64; .ci/run has them"]
 fn a_cross_build_runs_on_the_target_and_ignores_this_machines_gpu() {
@@ -40,6 +41,7 @@ fn a_cross_build_runs_on_the_target_and_ignores_this_machines_gpu() {
         .says("FATBIN_LIBRARY_DIR");
 
     let project = (project.var("FATBIN_LIBRARY_DIR", arm_libraries()))
+        .var("RUSTC", std::env::var("FATBIN_TEST_RUSTC").unwrap_or("rustc".into()))
         .var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
         .var(
             "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",

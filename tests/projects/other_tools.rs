@@ -1,23 +1,15 @@
 //! Builds that stay with the `cc` or `cmake` crate, and take the plan and the verification. The
 //! scripts are the ones that docs/migrating.md shows.
 
-use crate::support::{CALLER, KERNEL, Project, ROOT, cuobjdump_images, pip_install};
-
-/// The one Rust block of the page that contains `marker`.
-fn documented_script(marker: &str) -> String {
-    let page = std::fs::read_to_string(format!("{ROOT}/docs/migrating.md")).unwrap();
-    let blocks = page.split("```rust\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let [script] = blocks.filter(|block| block.contains(marker)).collect::<Vec<_>>()[..] else {
-        panic!("{marker}")
-    };
-    script.to_owned()
-}
+use crate::support::{CALLER, KERNEL, Project, cuobjdump_images, documented, pip_install};
 
 fn project(dependency: &str, marker: &str) -> Project {
     let project = Project::new(&format!(
         "archs = ['compute_75', '80', '90']\n[build-dependencies.{dependency}"
     ));
-    project.write("build.rs", &documented_script(marker)).write("src/main.rs", CALLER);
+    project
+        .write("build.rs", &documented("docs/migrating.md", marker))
+        .write("src/main.rs", CALLER);
     project
         .write("cuda/other.cu", &KERNEL.replace("fill", "other").replace("answer", "other_answer"));
     project

@@ -67,3 +67,14 @@ pub fn pip_install(name: &str, args: &[&str]) -> PathBuf {
     }
     dir
 }
+
+/// The one code block of a page that contains `marker`, so that what the docs show is what is tested.
+#[track_caller]
+pub fn documented(page: &str, marker: &str) -> String {
+    let text = std::fs::read_to_string(Path::new(ROOT).join(page)).unwrap();
+    let blocks = text.split("```").skip(1).step_by(2).filter(|block| block.contains(marker));
+    let [block] = blocks.collect::<Vec<_>>()[..] else {
+        panic!("no one block of {page} has {marker}")
+    };
+    block.split_once('\n').unwrap().1.to_owned()
+}

@@ -6,15 +6,14 @@ use std::sync::{Arc, OnceLock};
 use super::{Plan, Unit};
 use crate::build::cargo::Cargo;
 use crate::build::directives::{self, Directive};
+use crate::build::placeholders;
 use crate::build::run::{self, Wanted};
 use crate::build::session::{self, Session};
 use crate::build::setup::Setup;
-use crate::build::{outputs, placeholders};
 use crate::config::{Config, Options, UnitConfig, UnitKind, skip_requested};
 use crate::error::{Code, Error, Origin, Result};
 use crate::host::Host;
 use crate::plan::{Check, UnitPlan};
-use crate::record::Record;
 
 /// A build that starts from `[package.metadata.cuda]` and takes more in code.
 ///
@@ -104,18 +103,16 @@ impl Build {
     /// Returns `None` when `FATBIN_SKIP` or `DOCS_RS` asks that nothing be compiled: there may be no
     /// toolkit then.
     ///
+    /// This tells Cargo what to watch, which ends its habit of rerunning the script for any change in
+    /// the package. If another tool compiles your sources, print `cargo::rerun-if-changed` for them.
+    ///
     /// # Errors
     ///
     /// If the manifest is wrong, no toolkit fits, or a GPU that was asked for would not be covered.
     pub fn plan(&self) -> Result<Option<Plan>, Error> {
         self.watching(|cargo, config| {
             if skip_requested(&self.host)?.is_some() {
-                let record = Record {
-                    package: cargo.package.clone(),
-                    placeholders: true,
-                    ..Record::default()
-                };
-                return outputs::write_record(cargo, record).map(|()| None);
+                return placeholders::write_record(cargo).map(|()| None);
             }
             let Decision { setup, .. } = self.decide(cargo, config)?;
             Ok(Some(Plan::new(Session::new(&self.host, cargo, setup, config)?, config.cudart)))
@@ -137,24 +134,49 @@ impl Build {
     /// # Errors
     ///
     /// As for [`plan`](Self::plan), and if a source does not compile or the result has a gap. Nothing
-    /// is linked then, so a script may go on without CUDA.
+    /// is linked then, and the generated code says that no unit runs anywhere, so a script may go
+    /// on without CUDA.
     pub fn try_compile(&self) -> Result<(), Error> {
-        self.watching(|cargo, config| {
-            directives::emit([Directive::DeclareUnits(config.units.iter().map(|unit| unit.name().to_owned()).collect())]);
-            let find = |unit| Wanted::find(&self.host, cargo, config, unit, self.is_enabled(unit));
-            let wanted: Vec<Wanted> = config.units.iter().map(find).collect::<Result<_>>()?;
-            if let Some(asked_by) = skip_requested(&self.host)? {
-                return placeholders::write(cargo, &wanted, &asked_by);
-            }
-            let Decision { setup, plans, checks } = self.decide(cargo, config)?;
-            if wanted.is_empty() {
-                return Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")
-                    .at(&Origin::File("Cargo.toml".into()))
-                    .help("add `[package.metadata.cuda.libs.kernels]` with `sources = [\"cuda/*.cu\"]`"));
-            }
-            let session = Session::new(&self.host, cargo, setup, config)?;
-            run::build(&session, config, &wanted.into_iter().zip(plans).collect::<Vec<_>>(), &checks)
-        })
+        let mut units = Vec::new();
+        let result = self.watching(|cargo, config| {
+            units.clone_from(&config.units);
+            self.compile_units(cargo, config).inspect_err(|error| {
+                // A compiler that failed has not said which headers it read. Watching a file that
+                // is not there makes Cargo try again on every build, until it works.
+                if matches!(
+                    error.kind(),
+                    Code::CompileFailed | Code::PtxInvalid | Code::HostCompiler | Code::IoFailed
+                ) {
+                    self.host.watch(&cargo.manifest.join("retry"));
+                }
+            })
+        });
+        if let (Err(_), Ok(cargo)) = (&result, Cargo::read(&self.host)) {
+            // The first error is the one to report.
+            let _ = placeholders::write_nothing(&cargo, &units);
+        }
+        result
+    }
+
+    fn compile_units(&self, cargo: &Cargo, config: &Config) -> Result<()> {
+        directives::emit([Directive::DeclareUnits(
+            config.units.iter().map(|unit| unit.name().to_owned()).collect(),
+        )]);
+        let find = |unit| Wanted::find(&self.host, cargo, config, unit, self.is_enabled(unit));
+        let wanted: Vec<Wanted> = config.units.iter().map(find).collect::<Result<_>>()?;
+        if let Some(asked_by) = skip_requested(&self.host)? {
+            return placeholders::write(cargo, &wanted, &asked_by);
+        }
+        let Decision { setup, plans, checks } = self.decide(cargo, config)?;
+        if wanted.is_empty() {
+            return Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")
+                .at(&Origin::File("Cargo.toml".into()))
+                .help(
+                    "add `[package.metadata.cuda.libs.kernels]` with `sources = [\"cuda/*.cu\"]`",
+                ));
+        }
+        let session = Session::new(&self.host, cargo, setup, config)?;
+        run::build(&session, config, &wanted.into_iter().zip(plans).collect::<Vec<_>>(), &checks)
     }
 
     /// Runs a step on the whole configuration. What it read is watched even if it fails, since the
