@@ -44,7 +44,7 @@ pub(crate) enum Code {
 }
 
 impl Code {
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Code::ArchInvalid => "arch-invalid",
             Code::ArchUnsupported => "arch-unsupported",

@@ -1,10 +1,16 @@
 //! The `cargo fatbin` command: one file a subcommand.
 
+mod demangle;
+mod doctor;
 mod init;
+mod inspect;
 mod manifest;
 mod output;
 mod plan;
+mod report;
+mod scan;
 mod toolkit;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -24,6 +30,12 @@ enum Command {
     Init(init::Args),
     /// Show what would be built, and which GPU would run what
     Plan(plan::Args),
+    /// Check that a package, binary or folder runs on the GPUs that it should
+    Verify(verify::Args),
+    /// Show the device code inside binaries or folders
+    Inspect(inspect::Args),
+    /// Show this machine's CUDA setup, and why a binary will or will not run here
+    Doctor(doctor::Args),
     /// Show the CUDA toolkits on this machine, or install one
     #[command(subcommand)]
     Toolkit(toolkit::Command),
@@ -34,6 +46,8 @@ enum Command {
 enum Outcome {
     Fine,
     NotCovered,
+    /// Some of the input could not be read, and the command has said so.
+    BadInput,
 }
 
 /// The whole of the `cargo-fatbin` binary.
@@ -47,11 +61,15 @@ pub fn main() -> ExitCode {
     let result = match Command::parse_from(args) {
         Command::Init(args) => init::run(&args),
         Command::Plan(args) => plan::run(args, &host),
+        Command::Verify(args) => verify::run(&args, &host),
+        Command::Inspect(args) => inspect::run(&args),
+        Command::Doctor(args) => doctor::run(&args, &host),
         Command::Toolkit(command) => toolkit::run(command, &host),
     };
     ExitCode::from(match result {
         Ok(Outcome::Fine) => 0,
         Ok(Outcome::NotCovered) => 1,
+        Ok(Outcome::BadInput) => 2,
         Err(error) => {
             output::tell(&error.to_string());
             match error.kind() {

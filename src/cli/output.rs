@@ -1,9 +1,10 @@
 //! Writing to the terminal, or to whatever stands in for it.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use crate::error::{Error, Printable, Result};
+use crate::host::Host;
 
 /// Prints a command's result and a newline. A reader that has gone, as `head` does, is no error.
 pub(super) fn print(text: &str) -> Result<()> {
@@ -13,6 +14,37 @@ pub(super) fn print(text: &str) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Prints one line of JSON in which no character can steer a terminal.
+pub(super) fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    let json = serde_json::to_string(value).expect("strings, numbers and lists are valid JSON");
+    let mut safe = String::with_capacity(json.len());
+    for c in json.chars() {
+        // serde_json escapes only what JSON forbids.
+        if c > '~' && Printable(c.encode_utf8(&mut [0; 4])).to_string().starts_with('\\') {
+            safe += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            safe.push(c);
+        }
+    }
+    print(&safe)
+}
+
+pub(super) fn has_colour(host: &Host) -> bool {
+    io::stdout().is_terminal()
+        && host.var("NO_COLOR").is_none()
+        && host.var("TERM").is_some_and(|term| term != "dumb")
+}
+
+/// "1 container", "2 containers".
+pub(super) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Tells of something that does not stop the command. It may hold anyone's text.
+pub(super) fn warn(text: &str) {
+    tell(&format!("warning: {}", Printable(text)));
 }
 
 /// Prints progress, a warning or an error on standard error.

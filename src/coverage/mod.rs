@@ -5,12 +5,12 @@
 
 mod own;
 
-pub(crate) use own::{Joint, Part, Scope, judge_all};
+pub(crate) use own::{Part, Scope, judge_all};
 
 use crate::arch::{Capability, CudaVersion, Image, ImageKind, Storage};
 
 /// The newest driver seen to overlook grouped images, and the first toolkit that writes them.
-const BLIND_TO_GROUPS: CudaVersion = CudaVersion::new(13, 0);
+pub(crate) const BLIND_TO_GROUPS: CudaVersion = CudaVersion::new(13, 0);
 const WRITES_GROUPS: CudaVersion = CudaVersion::new(13, 4);
 const READS_ZSTD: CudaVersion = CudaVersion::new(12, 4);
 

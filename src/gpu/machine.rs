@@ -44,6 +44,11 @@ impl Machine {
         Ok(machine)
     }
 
+    #[cfg(feature = "cli")]
+    pub fn capabilities(&self) -> Vec<Capability> {
+        self.gpus.iter().map(|gpu| gpu.capability).collect()
+    }
+
     /// Only what FATBIN_GPUS and FATBIN_DRIVER say, for a build that will run somewhere else.
     pub fn from_variables(host: &Host) -> Result<Machine> {
         let mut machine = Machine::default();

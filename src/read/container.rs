@@ -188,10 +188,6 @@ impl<'a> Container<'a> {
         Ok(self.open(index)?.image.toolkit)
     }
 
-    pub(super) fn image_count(&self) -> usize {
-        self.entries.len()
-    }
-
     fn entry(&self, index: usize) -> Result<&Entry<'a>> {
         let missing = || damaged(format_args!("no image {index} in the container"), self.offset);
         self.entries.get(index).ok_or_else(missing)

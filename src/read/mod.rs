@@ -24,9 +24,9 @@ mod ptx;
 mod span;
 
 pub(crate) use archive::thin_members;
-pub(crate) use container::{Container, Contents, Linkage, Sizes};
+pub(crate) use container::{Container, Linkage, Sizes};
 pub(crate) use file::{SNIFF_LEN, containers, containers_releasing, looks_like_binary};
-pub(crate) use link::{DeviceLink, LinkInputs, device_links};
+pub(crate) use link::{LinkInputs, device_links};
 
 #[cfg(test)]
 mod tests;

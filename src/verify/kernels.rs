@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::source_name;
+use super::symbol::{is_called, source_name};
 use crate::arch::{Capability, describe_gpu};
 use crate::coverage::{Query, judge, judge_all};
 use crate::error::{Code, Error, Result, Sourced, closest, listed};
@@ -48,12 +48,7 @@ pub(crate) fn check_required_kernels(
         images.flat_map(|image| image.kernels.iter().flatten()).map(String::as_str).collect();
 
     for Sourced { value: RequiredKernel { pattern, floor }, origin } in required {
-        let matches = |symbol: &&str| {
-            let name = source_name(symbol);
-            [*symbol, &name, name.rsplit("::").next().unwrap_or_default()]
-                .iter()
-                .any(|text| pattern.matches(text))
-        };
+        let matches = |symbol: &&str| is_called(symbol, pattern);
         let wanted: BTreeSet<&str> = symbols.iter().copied().filter(matches).collect();
         let lacks = |gpu: Capability| {
             let there: BTreeSet<&str> =

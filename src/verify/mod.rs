@@ -1,6 +1,7 @@
 //! Requirements against what was read.
 
 mod kernels;
+pub(crate) mod linked;
 mod own;
 mod symbol;
 

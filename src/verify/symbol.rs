@@ -24,6 +24,12 @@ pub(crate) fn source_name(symbol: &str) -> String {
     if parts.is_empty() { symbol.to_owned() } else { parts.join("::") }
 }
 
+/// Whether `name` matches the symbol, its name in the source, or that name without namespaces.
+pub(super) fn is_called(symbol: &str, name: &glob::Pattern) -> bool {
+    let full = source_name(symbol);
+    [symbol, &full, full.rsplit("::").next().unwrap_or_default()].iter().any(|it| name.matches(it))
+}
+
 /// Splits `4gemmPf` into `gemm` and `Pf`.
 fn identifier(text: &str) -> Option<(&str, &str)> {
     let (length, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);

@@ -1,0 +1,64 @@
+//! Compiling a small kernel: nothing less shows that a toolkit accepts the host compiler.
+
+use std::ffi::OsStr;
+use std::time::Duration;
+use std::{fmt, fs};
+
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::toolkit::Toolkit;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const SOURCE: &str = "__global__ void trial(float *x) { *x = sqrtf(*x); }\n";
+
+#[derive(Serialize)]
+pub(super) struct HostCompiler {
+    name: String,
+    version: Option<String>,
+    /// Why the toolkit in use compiles nothing with it, and the fix.
+    pub problem: Option<String>,
+}
+
+pub(super) fn run(host: &Host, toolkit: &Toolkit) -> Result<HostCompiler> {
+    let scratch = tempfile::tempdir()
+        .map_err(|cause| Error::io("make a folder in", &std::env::temp_dir(), &cause))?;
+    let source = scratch.path().join("trial.cu");
+    fs::write(&source, SOURCE).map_err(|cause| Error::io("write", &source, &cause))?;
+
+    let named = ["NVCC_CCBIN", "CUDAHOSTCXX", "CXX"].into_iter().find_map(|name| host.var(name));
+    let usual = if cfg!(windows) { "cl" } else { "gcc" };
+    let name = named.unwrap_or(OsStr::new(usual));
+    let banner = host.run_within(host.command(name).arg("--version"), PATIENCE);
+    let version = banner.ok().and_then(|it| it.text().lines().next().map(str::to_owned));
+
+    let mut nvcc = host.command(&toolkit.nvcc);
+    if let Some(named) = named {
+        nvcc.arg("-ccbin").arg(host.which(named).unwrap_or(named.into()));
+    }
+    nvcc.current_dir(scratch.path()).args(["-c", "trial.cu"]);
+    let complaint = match host.run_within(&mut nvcc, PATIENCE) {
+        Ok(finished) if finished.status.success() => None,
+        Ok(finished) => Some(finished.text()),
+        Err(cause) => Some(cause.to_string()),
+    };
+    let problem = complaint.map(|text| {
+        let telling = text.lines().find(|line| line.contains("error") || line.contains("fatal"));
+        let line = telling.or(text.lines().next()).unwrap_or("no message").trim();
+        let fix = if text.contains("exception specification is incompatible") {
+            "its headers clash with this glibc, so install a newer toolkit"
+        } else {
+            "set NVCC_CCBIN to a C++ compiler that it supports, or use another toolkit"
+        };
+        format!("nvcc {} cannot compile a kernel ({line}); {fix}", toolkit.release())
+    });
+    Ok(HostCompiler { name: name.to_string_lossy().into_owned(), version, problem })
+}
+
+impl fmt::Display for HostCompiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = if self.problem.is_some() { "fails" } else { "works" };
+        write!(f, "{}: {state} with that nvcc", self.version.as_ref().unwrap_or(&self.name))
+    }
+}

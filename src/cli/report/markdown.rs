@@ -1,0 +1,59 @@
+//! A report for release notes and CI summaries.
+
+use super::Report;
+use super::cells::{HEADINGS, PARTIAL};
+use crate::error::Printable;
+use crate::verify::linked::Rating;
+
+impl Report {
+    pub fn markdown(&self) -> String {
+        let line = |cells: [String; 5]| format!("| {} |\n", cells.join(" | "));
+        let mut text = String::new();
+        for file in &self.files {
+            let premise = file.premise().map(|premise| format!(", {premise}")).unwrap_or_default();
+            text += &format!("### {}\n\n", escape(&file.path));
+            text += &format!("Contents: {}.\n\n", escape(&(file.contents() + &premise)));
+            text += &line(HEADINGS.map(str::to_owned));
+            text += &line(HEADINGS.map(|_| "---".to_owned()));
+            let mut notes = String::new();
+            for row in &file.gpus {
+                text += &line(row.cells());
+                let fault = row.reason.as_ref().zip(row.fix.as_ref());
+                let fault = fault.map(|(reason, fix)| format!("{reason}; {fix}"));
+                for note in fault.into_iter().chain(row.lack()) {
+                    notes += &format!("- GPU {}: {}\n", row.gpu, escape(&note));
+                }
+            }
+            text += &format!("\n{notes}{}", if notes.is_empty() { "" } else { "\n" });
+        }
+        if self.files.iter().flat_map(|file| &file.gpus).any(|row| row.verdict == Rating::Partial) {
+            text += &format!("{}\n\n", PARTIAL.join("\n"));
+        }
+        for error in self.errors() {
+            text += &format!("**Error:** {}\n\n", escape(error.what()));
+        }
+        for warning in &self.warnings {
+            text += &format!("**Warning:** {}\n\n", escape(warning));
+        }
+        text.trim_end().to_owned()
+    }
+}
+
+/// Text that stays text after the start of a line: no markup, HTML, link or new cell.
+fn escape(text: &str) -> String {
+    let text = Printable(text).to_string();
+    let mut escaped = String::new();
+    let mut last = ' ';
+    for (at, c) in text.char_indices() {
+        let next = text[at + c.len_utf8()..].chars().next().unwrap_or(' ');
+        let is_markup = match c {
+            '_' => !(last.is_alphanumeric() && next.is_alphanumeric()),
+            '.' => text[..at].ends_with("www"),
+            ':' => next != ' ',
+            _ => "\\`*[]<>|~&#!$@".contains(c),
+        };
+        escaped.extend(is_markup.then_some('\\').into_iter().chain([c]));
+        last = c;
+    }
+    escaped
+}

@@ -1,0 +1,137 @@
+//! A report for a person at a terminal.
+
+use std::path::{MAIN_SEPARATOR, Path};
+
+use super::cells::{HEADINGS, PARTIAL};
+use super::{FileReport, Report, Row};
+use crate::cli::output::{count, table};
+use crate::error::Printable;
+use crate::verify::linked::Rating;
+
+/// With more files than this, as from a folder, they share one table.
+const SHOWN_IN_FULL: usize = 3;
+/// How many findings with one fix are spelled out.
+const REASONS_SHOWN: usize = 5;
+
+impl Report {
+    pub fn text(&self, colour: bool) -> String {
+        let mut blocks = Vec::new();
+        if self.files.len() > SHOWN_IN_FULL {
+            blocks.extend(self.overview(colour));
+        } else {
+            self.files.iter().for_each(|file| blocks.extend(in_full(file, colour)));
+        }
+        if rows(&self.files).any(|(_, row)| row.verdict == Rating::Partial) {
+            blocks.push(PARTIAL.join("\n"));
+        }
+        if self.files.len() > 1 {
+            let passing = self.files.iter().filter(|file| self.passes(file)).count();
+            blocks.push(format!("{passing} of {} passed", count(self.files.len(), "file")));
+        }
+        blocks.join("\n\n")
+    }
+
+    fn overview(&self, colour: bool) -> Vec<String> {
+        let folder = common_folder(&self.files);
+        let name = |file: &FileReport| file.path[folder.len()..].to_owned();
+        let mut premises: Vec<String> = self.files.iter().filter_map(FileReport::premise).collect();
+        premises.dedup();
+        let title = [format!("files in {}", if folder.is_empty() { "." } else { folder })];
+        let mut blocks = vec![Printable(&[&title[..], &premises].concat().join(", ")).to_string()];
+        if rows(&self.files).next().is_none() {
+            let cells: Vec<_> = self.files.iter().map(|it| vec![name(it), it.contents()]).collect();
+            blocks.push(table(&cells));
+            return blocks;
+        }
+        // Names go last, where a long one pushes nothing else off the screen.
+        let lay_out =
+            |[gpu, _, runs, driver, error]: [String; 5], name| vec![gpu, runs, driver, error, name];
+        let mut lines = vec![(None, lay_out(HEADINGS.map(str::to_owned), "file".to_owned()))];
+        lines
+            .extend(rows(&self.files).map(|(it, row)| (Some(row), lay_out(row.cells(), name(it)))));
+        blocks.push(painted(&lines, colour));
+        // The table has the counts of a partial file, and one example would say no more.
+        let telling =
+            rows(&self.files).map(|(file, row)| (format!("{} on {}", name(file), row.gpu), row));
+        blocks.extend(findings(telling.collect(), false));
+        blocks
+    }
+}
+
+fn rows(files: &[FileReport]) -> impl Iterator<Item = (&FileReport, &Row)> {
+    files.iter().flat_map(|file| file.gpus.iter().map(move |row| (file, row)))
+}
+
+/// The start that all paths share, up to and with a separator.
+fn common_folder(files: &[FileReport]) -> &str {
+    let first = &files[0].path;
+    let starts = Path::new(first).ancestors().skip(1).filter_map(|folder| {
+        first.get(..folder.as_os_str().len() + 1).filter(|it| it.ends_with(MAIN_SEPARATOR))
+    });
+    let mut shared = starts.filter(|start| files.iter().all(|file| file.path.starts_with(start)));
+    shared.next().unwrap_or_default()
+}
+
+fn in_full(file: &FileReport, colour: bool) -> Vec<String> {
+    let premise = file.premise().map(|premise| format!(", {premise}")).unwrap_or_default();
+    let title = format!("{}{premise}", file.path);
+    let mut blocks = vec![format!("{}\n  {}", Printable(&title), file.contents())];
+    if file.has_code && !file.gpus.is_empty() {
+        let mut lines = vec![(None, HEADINGS.map(str::to_owned).to_vec())];
+        lines.extend(file.gpus.iter().map(|row| (Some(row), row.cells().to_vec())));
+        blocks.push(painted(&lines, colour));
+    }
+    blocks.extend(findings(file.gpus.iter().map(|it| (it.gpu.to_string(), it)).collect(), true));
+    blocks
+}
+
+fn painted(lines: &[(Option<&Row>, Vec<String>)], colour: bool) -> String {
+    let text = table(&lines.iter().map(|(_, cells)| cells.clone()).collect::<Vec<_>>());
+    let paint = |(line, (row, _)): (&str, &(Option<&Row>, _))| {
+        let style = match row.map(|row| row.verdict) {
+            None => "1",
+            Some(Rating::Runs(_)) => "32",
+            Some(Rating::Exempt) => "2",
+            Some(Rating::Partial | Rating::Unknown) => "33",
+            Some(Rating::Nothing) => "31",
+        };
+        if colour { format!("\x1b[{style}m{line}\x1b[0m") } else { line.to_owned() }
+    };
+    text.lines().zip(lines).map(paint).collect::<Vec<_>>().join("\n")
+}
+
+/// A block for each error and fix, with the rows that it applies to, and one for missing kernels.
+fn findings(rows: Vec<(String, &Row)>, with_partial: bool) -> Vec<String> {
+    let mut groups: Vec<(&Row, Vec<String>)> = Vec::new();
+    for (label, row) in rows.iter().filter(|it| with_partial || it.1.verdict != Rating::Partial) {
+        let Some(reason) = &row.reason else { continue };
+        let others = row.containers.saturating_sub(row.served + 1);
+        let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
+        let line = format!("{label}: {reason}{more}");
+        match groups
+            .iter_mut()
+            .find(|(first, _)| (first.error, &first.fix) == (row.error, &row.fix))
+        {
+            Some((_, lines)) => lines.push(line),
+            None => groups.push((row, vec![line])),
+        }
+    }
+    let block = |mut lines: Vec<String>, tail: Vec<String>| {
+        if lines.len() > REASONS_SHOWN + 1 {
+            let hidden = lines.split_off(REASONS_SHOWN).len();
+            lines.push(format!("and {hidden} more like these"));
+        }
+        let lines = lines.iter().chain(&tail).map(|line| Printable(line).to_string());
+        lines.collect::<Vec<_>>().join("\n")
+    };
+    let mut blocks = Vec::new();
+    for (first, lines) in groups {
+        let error = first.symptom().map(|symptom| format!("  error: {symptom}"));
+        let fix = first.fix.as_ref().map(|fix| format!("  fix: {fix}"));
+        blocks.push(block(lines, error.into_iter().chain(fix).collect()));
+    }
+    let lacks = rows.iter().filter_map(|(label, row)| Some(format!("{label} {}", row.lack()?)));
+    blocks.push(block(lacks.collect(), Vec::new()));
+    blocks.retain(|block| !block.is_empty());
+    blocks
+}

@@ -1,0 +1,122 @@
+//! `cargo fatbin verify`: of a package, or of any files.
+
+mod cargo;
+mod options;
+mod package;
+
+use std::path::PathBuf;
+
+use options::CargoOptions;
+
+use super::report::{Examiner, Problem, Ptxas, Report};
+use super::{Outcome, output};
+use crate::arch::{Capability, CudaVersion, parse_gpu};
+use crate::error::{Code, Error, Origin, Result};
+use crate::gpu::Machine;
+use crate::host::Host;
+use crate::verify::linked::Target;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Binaries or folders [default: build the package, and check what is linked]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// A GPU to check for, such as 9.0 or H100 [default: this machine's, or the package's]
+    #[arg(long = "gpu", value_name = "CC|NAME", value_delimiter = ',')]
+    gpus: Vec<String>,
+    /// The CUDA version of the driver, or `none` [default: this machine's, or `min-driver`]
+    #[arg(long, value_name = "X.Y")]
+    driver: Option<String>,
+    /// A kernel that every GPU must get: a name, a symbol or a glob
+    #[arg(long = "kernel", value_name = "NAME")]
+    kernels: Vec<glob::Pattern>,
+    /// Run ptxas on the PTX that would be used
+    #[arg(long)]
+    assemble: bool,
+    /// Accept foreign code of which only some containers serve a GPU
+    #[arg(long)]
+    allow_partial: bool,
+    /// Accept that nothing uses this library or module of a package
+    #[arg(long, value_name = "UNIT", conflicts_with = "paths")]
+    allow_unused: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Print Markdown, for release notes and CI summaries
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
+    #[command(flatten)]
+    cargo: CargoOptions,
+}
+
+/// What the options say in place of the machine or the manifest.
+struct Asked {
+    gpus: Vec<Capability>,
+    /// `Some(None)` for `--driver none`.
+    driver: Option<Option<CudaVersion>>,
+}
+
+pub(super) fn run(args: &Args, host: &Host) -> Result<Outcome> {
+    let asked = Asked::parse(args)?;
+    let ptxas = args.assemble.then(|| Ptxas::find(host)).transpose()?;
+    let examiner = Examiner::new(args.kernels.clone(), ptxas, args.allow_partial);
+    let mut report = if args.paths.is_empty() {
+        package::verify(host, args, &asked, examiner)?
+    } else {
+        paths(host, &args.paths, asked, examiner)?
+    };
+    let outcome = report.conclude();
+    if args.json {
+        output::print_json(&report)?;
+    } else if args.markdown {
+        output::print(&report.markdown())?;
+    } else if !report.files.is_empty() {
+        output::print(&report.text(output::has_colour(host)))?;
+    }
+    report.tell_problems();
+    Ok(outcome)
+}
+
+impl Asked {
+    fn parse(args: &Args) -> Result<Self> {
+        let gpu = |text: &String| parse_gpu(text).map_err(|e| e.at(&Origin::Option("--gpu")));
+        let driver = |text: &str| {
+            let version = (!text.eq_ignore_ascii_case("none")).then(|| CudaVersion::parse(text));
+            version.transpose().map_err(|error| error.at(&Origin::Option("--driver")))
+        };
+        Ok(Asked {
+            gpus: args.gpus.iter().map(gpu).collect::<Result<_>>()?,
+            driver: args.driver.as_deref().map(driver).transpose()?,
+        })
+    }
+}
+
+fn paths(host: &Host, paths: &[PathBuf], asked: Asked, examiner: Examiner<'_>) -> Result<Report> {
+    let is_local = asked.gpus.is_empty();
+    let needs_machine = is_local || asked.driver.is_none();
+    let machine = if needs_machine { Machine::detect(host)? } else { Machine::default() };
+    let gpus = if is_local { machine.capabilities() } else { asked.gpus };
+    let no_gpu = |what: &str| {
+        let error = Error::new(Code::GpuNotFound, what);
+        machine.problems.iter().fold(error, Error::note).help("name the GPUs, as in `--gpu 9.0`")
+    };
+    if gpus.is_empty() {
+        return Err(no_gpu("no GPU was found on this machine to check for"));
+    }
+    let driver = asked.driver.unwrap_or(machine.driver);
+    let mut report = examiner.paths(paths, &targets(&gpus, driver));
+    if is_local && machine.gpus_unknown {
+        report.problems.push(Problem(no_gpu("not every GPU of this machine could be identified")));
+    }
+    for gpu in gpus.iter().filter(|gpu| driver.is_some_and(|it| it < gpu.first_driver())) {
+        let first = gpu.first_driver();
+        report.warnings.push(format!("no driver before CUDA {first} operates GPU {gpu} at all"));
+    }
+    Ok(report)
+}
+
+/// In the order given, each once.
+pub(super) fn targets(gpus: &[Capability], driver: Option<CudaVersion>) -> Vec<Target> {
+    let first_times = gpus.iter().enumerate().filter(|(at, gpu)| !gpus[..*at].contains(gpu));
+    first_times.map(|(_, &gpu)| Target { gpu, driver }).collect()
+}

@@ -1,0 +1,154 @@
+//! Building a package, and holding what was linked to its manifest.
+
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::cargo::{self, Linked, Products};
+use super::{Args, Asked};
+use crate::build::{Platform, Setup};
+use crate::cli::demangle::demangle;
+use crate::cli::report::{Examiner, Problem, Report};
+use crate::config::Config;
+use crate::error::{Code, Error, Result, listed};
+use crate::fingerprint::fingerprint;
+use crate::host::Host;
+use crate::verify::linked::{Binary, Built, Ledger, Loss, Promise};
+
+pub(super) fn verify(
+    host: &Host,
+    args: &Args,
+    asked: &Asked,
+    mut examiner: Examiner<'_>,
+) -> Result<Report> {
+    let products = cargo::build(host, &args.cargo)?;
+    let mut builds: Vec<Built> =
+        products.records.iter().map(|(_, path)| Built::load(path)).collect::<Result<_>>()?;
+    builds.iter_mut().for_each(|it| asked.replace(&mut it.record.gpus, &mut it.record.min_driver));
+    let mut ledger = Ledger::new(&builds);
+    let mut files = Vec::new();
+    let mut examine = |ledger: &mut Ledger<'_>, path: &Path, root: Option<&Promise>| {
+        let here = std::env::current_dir().unwrap_or_default();
+        let path = path.strip_prefix(here).unwrap_or(path);
+        examiner.file(path, false, |found| ledger.cases(found, root)).map(|it| files.extend(it))
+    };
+    for linked in &products.linked {
+        let root = promise(host, args, asked, &products, &builds, linked)?;
+        examine(&mut ledger, &linked.path, root.as_ref())?;
+    }
+
+    // A test links only what it calls, so it shows nothing about what a library's users get.
+    let programs = products.linked.iter().filter(|linked| !linked.is_test);
+    let programs: Vec<_> = programs.map(|linked| linked.package.clone()).collect();
+    let graph = LazyCell::new(|| cargo::linked_into(host, &args.cargo, programs.clone()));
+    let (mut problems, mut warnings) = (Vec::new(), Vec::new());
+    for loss in ledger.losses() {
+        let at = builds.iter().position(|built| std::ptr::eq(built, loss.built));
+        let package = &products.records[at.expect("a loss is of one of the builds")].0;
+        let should_arrive = !programs.is_empty()
+            && !loss.is_shared_library()
+            && (programs.contains(package) || graph.as_ref().is_none_or(|it| it.contains(package)));
+        if !should_arrive || args.allow_unused.contains(&loss.unit.name) {
+            let own = loss.built.promise();
+            loss.files().iter().try_for_each(|file| examine(&mut ledger, file, Some(&own)))?;
+        } else if loss.is_total() {
+            let unit = &loss.unit.name;
+            let error =
+                loss.error().note(format!("with it went {}", lost_kernels(&loss)?)).help(format!(
+                    "add `--all-targets` if an example or test uses it, or `--allow-unused {unit}`"
+                ));
+            problems.push(Problem(error));
+        } else {
+            let sources = listed(loss.dropped.iter().map(|it| format!("`{}`", it.source)), "and");
+            let (unit, kernels) = (&loss.unit.name, lost_kernels(&loss)?);
+            warnings.push(format!(
+                "nothing uses {sources} of `{unit}`, so the linker dropped {kernels}"
+            ));
+        }
+    }
+    if files.is_empty() && problems.is_empty() {
+        problems.push(Problem(nothing_to_check(&builds)?));
+    }
+    let mut report = examiner.report(files);
+    report.problems.extend(problems);
+    report.warnings.extend(warnings);
+    Ok(report)
+}
+
+impl Asked {
+    fn replace(
+        &self,
+        gpus: &mut Vec<crate::arch::Capability>,
+        driver: &mut Option<crate::arch::CudaVersion>,
+    ) {
+        if !self.gpus.is_empty() {
+            gpus.clone_from(&self.gpus);
+        }
+        *driver = self.driver.unwrap_or(*driver);
+    }
+}
+
+/// What the package of a linked file is meant for, if it or the options say.
+fn promise(
+    host: &Host,
+    args: &Args,
+    asked: &Asked,
+    products: &Products,
+    builds: &[Built],
+    linked: &Linked,
+) -> Result<Option<Promise>> {
+    if let Some(at) = products.records.iter().position(|(package, _)| *package == linked.package) {
+        return Ok(Some(builds[at].promise()));
+    }
+    // A package can state its GPUs and leave all the compiling to its dependencies.
+    let path = &linked.manifest;
+    let text = std::fs::read_to_string(path).map_err(|cause| Error::io("read", path, &cause))?;
+    let manifest = text.parse::<toml_edit::DocumentMut>().unwrap_or_default();
+    let key = |keys: &[&str]| keys.iter().try_fold(manifest.as_item(), |item, key| item.get(key));
+    let package = key(&["package", "name"]).and_then(|name| name.as_str()).unwrap_or_default();
+    let mut promise = Promise { package: package.to_owned(), gpus: Vec::new(), min_driver: None };
+    if key(&["package", "metadata", "cuda"]).is_some() {
+        let config = Config::load(host, path)?.finish()?;
+        let plan = Setup::new(host, &config, &Platform::from_here(args.cargo.target()))?.plan;
+        promise.gpus = plan.required.iter().map(|gpu| gpu.capability).collect();
+        promise.min_driver = plan.request.min_driver.map(|driver| driver.value);
+    } else {
+        promise.min_driver = builds.iter().filter_map(|built| built.record.min_driver).min();
+    }
+    asked.replace(&mut promise.gpus, &mut promise.min_driver);
+    Ok((!promise.gpus.is_empty()).then_some(promise))
+}
+
+/// "the kernels `a` and `b`", read from the unit's own files.
+fn lost_kernels(loss: &Loss<'_>) -> Result<String> {
+    const SHOWN: usize = 5;
+    let mut names = BTreeSet::new();
+    for file in loss.files() {
+        for container in Binary::open(&file)?.containers()? {
+            let id = fingerprint(container.bytes);
+            if loss.dropped.iter().any(|dropped| dropped.id == id) {
+                for image in 0..container.images().len() {
+                    names.extend(container.open(image)?.image.kernels.into_iter().flatten());
+                }
+            }
+        }
+    }
+    let more = (names.len() > SHOWN).then(|| format!("{} more", names.len() - SHOWN));
+    let shown = names.iter().take(SHOWN).map(|symbol| format!("`{}`", demangle(symbol)));
+    Ok(match names.len() {
+        0 => "device variables and functions".to_owned(),
+        1 => format!("the kernel {}", listed(shown, "and")),
+        _ => format!("the kernels {}", listed(shown.chain(more), "and")),
+    })
+}
+
+/// A failed check if fatbin is in use, and otherwise bad usage.
+fn nothing_to_check(builds: &[Built]) -> Result<Error> {
+    if builds.is_empty() {
+        return Err(Error::new(Code::ConfigInvalid, "nothing in this build uses fatbin").help(
+            "run `cargo fatbin init`, or name a file: `cargo fatbin verify PATH --gpu 9.0`",
+        ));
+    }
+    Ok(Error::new(Code::CoverageGap, "nothing that was built holds device code")
+        .help("check the features, and any `optional` or `only` that rules a unit out"))
+}
