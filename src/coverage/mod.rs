@@ -92,6 +92,7 @@ impl Verdict {
     }
 }
 
+#[cfg(any(feature = "build", test))]
 impl Failure {
     /// The number that the driver API returns, given the images that were judged.
     pub fn driver_error(self, images: &[Image]) -> u32 {

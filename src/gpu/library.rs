@@ -29,6 +29,7 @@ pub(crate) struct Fault(pub c_int);
 
 impl Fault {
     /// The library is the stand-in that toolkits ship for linking.
+    #[cfg(feature = "build")]
     pub const STUB: Fault = Fault(34);
     pub const NO_DEVICE: Fault = Fault(100);
     const UNKNOWN: Fault = Fault(999);

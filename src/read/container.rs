@@ -62,6 +62,7 @@ impl Contents {
 
 /// In bytes, without the image's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg(any(feature = "cli", test))]
 pub(crate) struct Sizes {
     /// In the file. Members of a group share its bytes in proportion to their size.
     pub stored: u64,
@@ -95,6 +96,7 @@ impl<'a> Container<'a> {
     }
 
     /// The sizes of each of [`Container::images`], as the headers state them.
+    #[cfg(any(feature = "cli", test))]
     pub fn sizes(&self) -> Vec<Sizes> {
         let sizes = |entry: &Entry| Sizes { stored: entry.stored_size, uncompressed: entry.size() };
         self.entries.iter().map(sizes).collect()

@@ -14,6 +14,7 @@ use crate::arch::ImageKind;
 use crate::error::Result;
 
 /// How much of a file [`looks_like_binary`] needs. PTX can start with a long licence.
+#[cfg(any(feature = "cli", test))]
 pub(crate) const SNIFF_LEN: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -39,6 +40,7 @@ fn format(bytes: &[u8]) -> Option<Format> {
 }
 
 /// Whether a file whose first [`SNIFF_LEN`] bytes are `prefix` is of a kind that holds device code.
+#[cfg(any(feature = "cli", test))]
 pub(crate) fn looks_like_binary(prefix: &[u8]) -> bool {
     format(prefix).is_some()
 }

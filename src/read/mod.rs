@@ -24,9 +24,14 @@ mod ptx;
 mod span;
 
 pub(crate) use archive::thin_members;
-pub(crate) use container::{Container, Linkage, Sizes};
-pub(crate) use file::{SNIFF_LEN, containers, containers_releasing, looks_like_binary};
+pub(crate) use container::{Container, Linkage};
+pub(crate) use file::{containers, containers_releasing};
 pub(crate) use link::{LinkInputs, device_links};
+#[cfg(any(feature = "cli", test))]
+pub(crate) use {
+    container::Sizes,
+    file::{SNIFF_LEN, looks_like_binary},
+};
 
 #[cfg(test)]
 mod tests;

@@ -36,7 +36,8 @@ impl Report {
         let name = |file: &FileReport| file.path[folder.len()..].to_owned();
         let mut premises: Vec<String> = self.files.iter().filter_map(FileReport::premise).collect();
         premises.dedup();
-        let title = [format!("files in {}", if folder.is_empty() { "." } else { folder })];
+        let place = if folder.is_empty() { String::new() } else { format!(" in {folder}") };
+        let title = [count(self.files.len(), "file") + &place];
         let mut blocks = vec![Printable(&[&title[..], &premises].concat().join(", ")).to_string()];
         if rows(&self.files).next().is_none() {
             let cells: Vec<_> = self.files.iter().map(|it| vec![name(it), it.contents()]).collect();

@@ -11,7 +11,7 @@ const WRAPPER_OF_LINK: &[u8] = b"\xb1\x43\x62\x46\x02\0\0\0";
 fn links(bytes: &[u8]) -> Vec<String> {
     let found = containers(bytes).unwrap();
     let kernels = |&input: &usize| found[input].open(0).unwrap().image.kernels.unwrap().concat();
-    let describe = |link: crate::read::DeviceLink| {
+    let describe = |link: crate::read::link::DeviceLink| {
         let LinkInputs::All(inputs) = link.inputs else { panic!("{link:?}") };
         let inputs = inputs.iter().map(kernels).collect::<Vec<_>>();
         format!("{} from {inputs:?}", names(&found[link.container]))

@@ -38,6 +38,7 @@ pub(crate) enum Rating {
 pub(crate) struct Assessment {
     pub rating: Rating,
     /// All that runs, taken together.
+    #[cfg(feature = "cli")]
     pub run: Option<Run>,
     /// The most telling of those that there are.
     pub fault: Option<Fault>,
@@ -101,7 +102,14 @@ impl Case {
             (None, None) if survey.has_code() => Rating::Exempt,
             _ => Rating::Nothing,
         };
-        Assessment { rating, run, fault: worst.map(|(_, fault)| fault), served, total }
+        Assessment {
+            rating,
+            #[cfg(feature = "cli")]
+            run,
+            fault: worst.map(|(_, fault)| fault),
+            served,
+            total,
+        }
     }
 
     /// What is wrong, and the fix.

@@ -2,7 +2,7 @@
 
 use super::fault::{Cause, Fault};
 use super::survey::{Examined, Target};
-use crate::arch::{CudaVersion, Image, ImageKind};
+use crate::arch::{Arch, CudaVersion, Image, ImageKind};
 use crate::coverage::{Failure, Verdict, judge_all};
 use crate::read::{Container, LinkInputs, Linkage, device_links};
 
@@ -99,7 +99,7 @@ impl Piece {
                 .and_then(|first| runs.try_fold(first, |so_far, run| Some(so_far.and(run?))))
         };
         if let Some(linked) = run_of(&self.links) {
-            let left_out = self.inputs.iter().find(|&&at| !is_in_link(all, at, &linked, target));
+            let left_out = self.inputs.iter().find(|&&at| !is_in_link(all, at, &linked));
             return Some(left_out.map_or(Ok(linked), |&at| Err(Fault::new(at, Cause::NotLinked))));
         }
 
@@ -134,23 +134,16 @@ fn run_alone(all: &[Examined], container: usize, target: Target) -> Option<Run> 
     Some(Run { way, image, needs: needs.max(target.gpu.first_driver()), choices: vec![choice] })
 }
 
-/// nvlink only warns of an input that has nothing for an arch, and leaves its kernels out.
-fn is_in_link(all: &[Examined], input: usize, linked: &Run, target: Target) -> bool {
-    let input = &all[input];
-    let kernels = |choice: &Choice| choice.image(all).kernels.as_deref().unwrap_or_default();
-    let is_linked =
-        |name: &String| linked.choices.iter().any(|at| kernels(at).binary_search(name).is_ok());
-    let goes_in = |choice: &Choice| {
-        let Some(arch) = choice.image(all).kind.arch() else { return false };
-        input.part.images.iter().any(|image| match image.kind {
+/// nvlink compiles PTX and LTO IR where it has to (11.8 to 13.0). Of an input that has nothing for an
+/// arch it only warns, and leaves its kernels out.
+fn is_in_link(all: &[Examined], input: usize, linked: &Run) -> bool {
+    let goes_in = |arch: Arch| {
+        all[input].part.images.iter().any(|image| match image.kind {
             ImageKind::Sass(own) => own.sass_fits(arch.capability),
-            ImageKind::Lto(own) => own.ptx_fits(arch.capability),
-            _ => false,
+            ImageKind::Ptx(own, _) | ImageKind::Lto(own) => own.ptx_fits(arch.capability),
+            ImageKind::Tile(_) | ImageKind::Unknown(_) => false,
         })
     };
-    let chosen = input.judge(target.gpu, None).image().map(|index| &input.part.images[index]);
-    let names = chosen.and_then(|image| image.kernels.as_ref());
-    input.is_stub
-        || linked.choices.iter().all(goes_in)
-        || names.is_some_and(|names| names.iter().all(is_linked))
+    all[input].is_stub
+        || linked.choices.iter().all(|choice| choice.image(all).kind.arch().is_some_and(goes_in))
 }

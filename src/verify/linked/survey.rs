@@ -5,7 +5,7 @@ use std::thread;
 
 use super::binary::Binary;
 use super::piece::Piece;
-use crate::arch::{Capability, CudaVersion, ImageKind};
+use crate::arch::{Capability, CudaVersion};
 use crate::coverage::{BLIND_TO_GROUPS, Part, Query, Verdict, judge};
 use crate::error::Result;
 use crate::read::{Container, Linkage};
@@ -78,13 +78,7 @@ fn examine(container: &Container<'_>, targets: &[Target], open_all: bool) -> Res
             let chosen = judge(&images, Query::new(target.gpu, driver)).image();
             let Some(index) = chosen.filter(|&index| !is_read[index]) else { continue };
             is_read[index] = true;
-            // Kernel names show whether a device link took in an input that has only PTX.
-            let is_ptx = matches!(images[index].kind, ImageKind::Ptx(..));
-            if is_device_link || (is_ptx && container.linkage == Linkage::Relocatable) {
-                images[index] = container.open(index)?.image;
-            } else {
-                images[index].toolkit = container.toolkit(index)?;
-            }
+            images[index].toolkit = container.toolkit(index)?;
         }
     }
     let place = match (&container.member, container.offset) {
