@@ -1,8 +1,11 @@
 //! The one error type: what went wrong, where the value came from, and what to do next.
 
 use std::fmt;
+#[cfg(feature = "build")]
 use std::io;
-use std::path::{Path, PathBuf};
+#[cfg(feature = "build")]
+use std::path::Path;
+use std::path::PathBuf;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -25,6 +28,7 @@ struct Details {
 
 /// The stable name of a kind of failure. Each has a heading in docs/errors.md.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "one list serves every feature"))]
 pub(crate) enum Code {
     ArchInvalid,
     ArchUnsupported,
@@ -67,6 +71,7 @@ impl Code {
 
 /// Where a value came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "one list serves every feature"))]
 pub(crate) enum Origin {
     /// A place in a manifest. Lines and columns count from 1.
     Manifest {
@@ -97,11 +102,13 @@ impl fmt::Display for Origin {
 
 /// A value together with where the user wrote it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg(feature = "build")]
 pub(crate) struct Sourced<T> {
     pub value: T,
     pub origin: Origin,
 }
 
+#[cfg(feature = "build")]
 impl Origin {
     pub(crate) fn of<T>(&self, value: T) -> Sourced<T> {
         Sourced { value, origin: self.clone() }
@@ -126,6 +133,7 @@ impl Error {
     }
 
     /// A failed file operation; `action` is a verb, such as "read".
+    #[cfg(feature = "build")]
     pub(crate) fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         let help = match cause.kind() {
             io::ErrorKind::NotFound => "check the path",
@@ -138,6 +146,7 @@ impl Error {
             .help(help)
     }
 
+    #[cfg(feature = "build")]
     pub(crate) fn kind(&self) -> Code {
         self.0.code
     }
@@ -147,6 +156,7 @@ impl Error {
         &self.0.what
     }
 
+    #[cfg(feature = "build")]
     pub(crate) fn at(mut self, origin: &Origin) -> Self {
         if !self.0.origins.contains(origin) {
             self.0.origins.push(origin.clone());
@@ -155,6 +165,7 @@ impl Error {
     }
 
     /// Quotes what another program printed.
+    #[cfg(feature = "build")]
     pub(crate) fn output(mut self, text: &str) -> Self {
         self.0.output = text.trim_end().to_owned();
         self
@@ -171,6 +182,7 @@ impl Error {
     }
 
     /// The same text as one line without its code, for a failure that is only a warning.
+    #[cfg(feature = "build")]
     pub(crate) fn into_warning(self) -> String {
         let Details { what, notes, help, .. } = *self.0;
         [vec![what], notes, help].concat().join("; ")
@@ -230,6 +242,7 @@ pub(crate) fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>, last: 
 }
 
 /// The candidate that `typed` most likely meant, if any is close.
+#[cfg(feature = "build")]
 pub(crate) fn closest<'a>(
     typed: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -248,6 +261,7 @@ pub(crate) fn closest<'a>(
         .map(|(_, candidate)| candidate)
 }
 
+#[cfg(feature = "build")]
 fn edit_distance(a: &[char], b: &[char]) -> usize {
     let mut row: Vec<usize> = (0..=b.len()).collect();
     for (i, x) in a.iter().enumerate() {
@@ -260,7 +274,7 @@ fn edit_distance(a: &[char], b: &[char]) -> usize {
     row[b.len()]
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "build"))]
 mod tests {
     use super::*;
 

@@ -1,9 +1,12 @@
 //! The names that GPUs are sold under.
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
+#[cfg(feature = "build")]
+use std::{collections::BTreeMap, sync::LazyLock};
 
-use super::{Capability, spelling};
+use super::Capability;
+#[cfg(feature = "build")]
+use super::spelling;
+#[cfg(feature = "build")]
 use crate::error::{Code, Error, Result, closest};
 
 /// Names by capability. Those before a `|` are the familiar ones that reports show.
@@ -58,12 +61,15 @@ const CARDS: [(u32, &str); 21] = [
 ];
 
 /// Words of a name that may be left out.
+#[cfg(feature = "build")]
 const BRANDS: [&str; 4] = ["nvidia", "geforce", "tesla", "jetson"];
 
 /// Words that name a version of a card with the same capability.
+#[cfg(feature = "build")]
 const EDITIONS: &str = "ti super d laptop mobile gpu max q design with sff pcie nvl oem generation blackwell server \
                         workstation edition nvgpu";
 
+#[cfg(feature = "build")]
 fn names() -> impl Iterator<Item = (&'static str, u32)> {
     CARDS.into_iter().flat_map(|(number, names)| {
         names
@@ -75,6 +81,7 @@ fn names() -> impl Iterator<Item = (&'static str, u32)> {
 }
 
 /// A name reduced to the part that decides the capability: "NVIDIA A100-SXM4-80GB" is "a100".
+#[cfg(feature = "build")]
 fn essence(name: &str) -> String {
     let is_edition = |word: &str| {
         let is_memory = word.strip_suffix("gb").is_some_and(|size| size.parse::<u32>().is_ok());
@@ -91,6 +98,7 @@ fn essence(name: &str) -> String {
     joined.strip_suffix("ti").unwrap_or(&joined).to_owned()
 }
 
+#[cfg(feature = "build")]
 pub(super) fn lookup(name: &str) -> Option<Capability> {
     static BY_ESSENCE: LazyLock<BTreeMap<String, u32>> =
         LazyLock::new(|| names().map(|(name, number)| (essence(name), number)).collect());
@@ -116,6 +124,7 @@ pub(crate) fn describe_gpu(gpu: Capability) -> String {
 }
 
 /// Reads a GPU given by capability (`9.0`, `90`, `sm_90`) or by name (`H100`).
+#[cfg(feature = "build")]
 pub(crate) fn parse_gpu(text: &str) -> Result<Capability> {
     if let Some(capability) = lookup(text) {
         return Ok(capability);
@@ -147,7 +156,7 @@ pub(crate) fn parse_gpu(text: &str) -> Result<Capability> {
     })
 }
 
-#[cfg(test)]
+#[cfg(all(test, feature = "build"))]
 mod tests {
     use super::*;
 

@@ -29,6 +29,7 @@ pub(crate) enum ImageKind {
     Ptx(Arch, PtxIsa),
     Lto(Arch),
     /// Tile IR, which need not name a target.
+    #[cfg_attr(not(feature = "build"), expect(dead_code, reason = "only the reader makes one"))]
     Tile(Option<Arch>),
     /// An entry that we cannot read, with its kind number.
     Unknown(u16),
@@ -39,6 +40,7 @@ pub(crate) enum Storage {
     /// A `.cubin` or `.ptx` file with no container around it.
     Bare,
     Plain,
+    #[cfg_attr(not(feature = "build"), expect(dead_code, reason = "only the reader makes one"))]
     Lz4,
     Zstd,
 }
@@ -62,6 +64,7 @@ impl Image {
     }
 
     /// PTX as `toolkit` writes it.
+    #[cfg(any(feature = "build", test))]
     pub fn ptx(arch: Arch, toolkit: CudaVersion) -> Self {
         Image::new(ImageKind::Ptx(arch, toolkit.ptx_isa()))
     }

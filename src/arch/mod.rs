@@ -3,13 +3,21 @@
 mod capability;
 mod cards;
 mod image;
+#[cfg(feature = "build")]
 mod spelling;
 mod target;
 mod version;
 
 pub(crate) use capability::Capability;
-pub(crate) use cards::{describe_gpu, familiar_cards, parse_gpu};
+pub(crate) use cards::describe_gpu;
+#[cfg(feature = "cli")]
+pub(crate) use cards::familiar_cards;
+#[cfg(feature = "build")]
+pub(crate) use cards::parse_gpu;
 pub(crate) use image::{Image, ImageKind, Storage};
+#[cfg(feature = "build")]
 pub(crate) use spelling::{ArchEntry, Form, Selection, split_list};
-pub(crate) use target::{Arch, Variant};
+pub(crate) use target::Arch;
+#[cfg(feature = "build")]
+pub(crate) use target::Variant;
 pub(crate) use version::{CudaVersion, PtxIsa};

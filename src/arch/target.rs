@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use super::Capability;
+#[cfg(feature = "build")]
+use super::CudaVersion;
 use super::capability::digits;
-use super::{Capability, CudaVersion};
 
 /// A compile target, such as `90a`. It is the same for SASS (`sm_90a`) and PTX (`compute_90a`).
 ///
@@ -42,6 +44,7 @@ impl Variant {
 }
 
 impl Arch {
+    #[cfg(feature = "build")]
     pub fn plain(capability: Capability) -> Self {
         Arch { capability, variant: Variant::Plain }
     }
@@ -52,6 +55,7 @@ impl Arch {
         Some(Arch { capability: Capability::from_number(digits(number)?)?, variant })
     }
 
+    #[cfg(feature = "build")]
     pub fn is_plain(self) -> bool {
         self.variant == Variant::Plain
     }
@@ -75,6 +79,7 @@ impl Arch {
 
     /// The first release that compiles for this target, if we know of one. For messages only:
     /// nvcc is asked what it supports.
+    #[cfg(feature = "build")]
     pub fn first_toolkit(self) -> Option<CudaVersion> {
         let (major, minor) = match (self.capability.number(), self.variant) {
             (80, _) => (11, 0),
@@ -92,6 +97,7 @@ impl Arch {
     }
 
     /// The last release that compiles for this target, if it has been dropped. For messages only.
+    #[cfg(feature = "build")]
     pub fn last_toolkit(self) -> Option<CudaVersion> {
         match self.capability.number() {
             30 | 32 => Some(CudaVersion::new(10, 2)),
@@ -102,6 +108,7 @@ impl Arch {
     }
 
     /// `9.0a`, as PyTorch writes it.
+    #[cfg(feature = "build")]
     pub fn dotted(self) -> String {
         format!("{}{}", self.capability, self.variant.suffix())
     }

@@ -34,6 +34,7 @@ impl CudaVersion {
     }
 
     /// The PTX version that this release writes, and the newest that its driver reads.
+    #[cfg(any(feature = "build", test))]
     pub fn ptx_isa(self) -> PtxIsa {
         match (self.major, self.minor) {
             (12, minor @ 6..) => PtxIsa { major: 8, minor: minor - 1 },
