@@ -1,0 +1,89 @@
+//! What a report says, in each of its forms.
+
+use std::fs;
+
+use crate::support::{Outcome, cli};
+use crate::{image, json, run, verdicts};
+
+#[test]
+fn a_report_gives_a_row_for_each_gpu_and_then_the_cause_the_error_and_the_fix() {
+    let mut verify = cli();
+    verify.args("verify cuda13.5_s80+p80+s120+p120.fatbin --gpu A100,9.0 --driver 13.0".split(' '));
+    let expected = "\
+cuda13.5_s80+p80+s120+p120.fatbin, with a CUDA 13.0 driver
+  sm_80 sm_120 compute_80 compute_120
+
+GPU  cards       runs        oldest driver  error
+8.0  A100, A30   SASS sm_80  CUDA 13.0
+9.0  H100, H200  nothing     CUDA 13.5      222
+
+9.0: the compute_80 in the file needs a driver for CUDA 13.5
+  error: 222, \"the provided PTX was compiled with an unsupported toolchain\"
+  fix: update the NVIDIA driver, or rebuild with `-gencode arch=compute_90,code=sm_90`
+";
+    assert_eq!(Outcome::of(verify.current_dir(image(""))).exits(1).stdout, expected);
+}
+
+#[test]
+fn kernels_that_an_arch_lacks_are_shown_unasked() {
+    let file = [image("cuda13.0_s80+p80+s90.probe-missing-from-s90.fatbin")];
+    run("verify --gpu 8.0,9.0", &file).exits(0).says("9.0 lacks `probe`").never_says("8.0 lacks");
+}
+
+#[test]
+fn the_local_gpus_and_driver_are_the_default_and_with_none_a_gpu_must_be_named() {
+    let file = image("cuda13.5_p75.fatbin");
+    run("verify", &[&file]).exits(2).fails("gpu-not-found").says("--gpu");
+    let here = |options: &[&str]| {
+        let mut verify = cli();
+        verify.env("FATBIN_GPUS", "7.5,H100,9.0").env("FATBIN_DRIVER", "13.0");
+        verdicts(&Outcome::of(verify.args(["verify", "--json"]).args(options).arg(&file)))
+    };
+    assert_eq!(here(&[]), ["7.5 none 222", "9.0 none 222"]);
+    assert_eq!(here(&["--driver", "none"]), ["7.5 jit", "9.0 jit"]);
+}
+
+#[test]
+fn bad_options_are_refused_by_name() {
+    let file = [image("cuda12.4_s90.fatbin")];
+    run("verify --gpu H1000", &file).exits(2).fails("arch-invalid").says("--gpu");
+    run("verify --gpu 9.0 --driver 550.54", &file)
+        .exits(2)
+        .fails("config-invalid")
+        .says("--driver");
+    run("verify --gpu 9.0 --release", &file).exits(2).says("cannot be used with");
+}
+
+#[test]
+fn paths_and_kernel_names_stay_text_in_every_form() {
+    let root = tempfile::tempdir().unwrap();
+    let name = "a\u{1b}[2J\n# <b>|[x](y)\u{9b}\u{202e}`_.fatbin";
+    let path = root.path().join(name);
+    let mut bytes = fs::read(image("cuda12.4_s90.fatbin")).unwrap();
+    for at in 0..bytes.len() {
+        if bytes[at..].starts_with(b"probe") {
+            bytes[at..at + 5].copy_from_slice(b"\x1b[31m");
+        }
+    }
+    fs::write(&path, bytes).unwrap();
+    let verify = "verify --gpu 8.0,9.0 --kernel \u{1b}c";
+    let forms = ["", " --json", " --markdown"].map(|form| format!("{verify}{form}"));
+    for words in forms.iter().map(String::as_str).chain([
+        "inspect --kernels",
+        "inspect --kernels --json",
+        "doctor",
+    ]) {
+        let outcome = run(words, &[&path]).says("[2J");
+        let text = outcome.text();
+        assert!(
+            !text.contains(['\u{1b}', '\u{9b}', '\u{202e}']) && !text.contains("\n# <b>"),
+            "{text}"
+        );
+        if words.ends_with("--json") {
+            assert_eq!(json(&outcome)["files"][0]["path"], path.to_str().unwrap());
+        }
+    }
+    run("inspect --kernels", &[&path]).says(r"\u{1b}[31m");
+    let markdown = run(&forms[2], &[&path]).says(r"\# \<b\>\|\[x\](y)").says(r"\`\_.fatbin");
+    markdown.says("| 8.0 | A100, A30 | nothing |  | 209 |");
+}

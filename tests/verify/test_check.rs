@@ -1,0 +1,28 @@
+//! `assert_covered!` in a user's test.
+
+use crate::packages::add_library;
+use crate::support::{CALLER, Project, ROOT};
+
+#[test]
+fn one_line_holds_an_executable_and_its_dependencies_to_the_manifest() {
+    let project = Project::new("");
+    let narrow = add_library(&project, "narrow", "archs = ['90']\nlibs.narrow.min-arch = '90'");
+    project.table(&format!(
+        "archs = ['80']\nlibs.kernels.sources = ['cuda/*.cu']\n[dependencies]\n{narrow}\n\
+         [dev-dependencies]\nfatbin.path = '{ROOT}'"
+    ));
+    project.write("src/main.rs", &CALLER.replace("unsafe", "narrow::answer() + unsafe"));
+    let name = &project.name;
+    let tests = format!(
+        "#[test] fn program() {{ fatbin::assert_covered!(env!(\"CARGO_BIN_EXE_{name}\")); }}\n\
+         #[test] fn itself() {{ fatbin::assert_covered!(); }}"
+    );
+    project.write("tests/gpus.rs", &tests);
+    project.cargo("test --test gpus program").succeeds().says("1 passed");
+    // The test's own executable calls no kernel.
+    project.cargo("test --test gpus itself").exits(101).says("is in no executable");
+
+    project.edit("narrow/Cargo.toml", "libs.narrow.min-arch = '90'", "");
+    let failure = project.cargo("test --test gpus program").exits(101);
+    failure.says("does not cover GPU 8.0").says("`cuda/k.cu` of `narrow`").says("tests/gpus.rs:1");
+}
