@@ -1,0 +1,146 @@
+#!/usr/bin/env python3
+"""Compares `cargo fatbin inspect` and `verify` with cuobjdump on four of NVIDIA's libraries.
+
+It checks that the image counts agree, then times all three on cuBLASLt, in turns. The libraries
+(about 1 GB) come from NVIDIA's wheels through pip, and cuobjdump from `cargo fatbin toolkit
+install`. Linux only. Exits 1 if a count differs or a target is missed.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+LINUX = "manylinux_2_27_x86_64"
+# File, wheel, platform. The first is the one that is timed.
+LIBRARIES = [
+    ("libcublasLt.so.12", "nvidia-cublas-cu12==12.8.4.1", LINUX),
+    ("libcublas.so.12", "nvidia-cublas-cu12==12.8.4.1", LINUX),
+    ("libcurand.so.10", "nvidia-curand==10.4.5.76", LINUX),
+    ("curand64_10.dll", "nvidia-curand-cu12==10.3.10.19", "win_amd64"),
+]
+LEAST_SPEEDUP = 10
+MOST_MIB = 200
+
+
+def output(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def library(folder, name, requirement, platform):
+    """The path of a library under `folder`, downloaded if it is not there."""
+    if not any(folder.rglob(name)):
+        with tempfile.TemporaryDirectory() as wheels:
+            pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
+            output(*pip, "--platform", platform, "--dest", wheels, requirement)
+            with zipfile.ZipFile(next(Path(wheels).glob("*.whl"))) as wheel:
+                wheel.extractall(Path(wheels) / "unpacked")
+            folder.mkdir(parents=True, exist_ok=True)
+            output("mv", Path(wheels) / "unpacked", folder / requirement.replace("==", "-"))
+    return next(folder.rglob(name))
+
+
+def as_elf(dll, scratch):
+    """cuobjdump on Linux reads no DLL, so binutils moves its fatbin section into an ELF object."""
+    section, wrapped = scratch / "section", scratch / "section.o"
+    output("objcopy", "-O", "binary", "--only-section=.nv_fatb", dll, section)
+    # PE pads between containers, where cuobjdump expects the next to follow at once.
+    data, containers, at = section.read_bytes(), [], 0
+    while (at := data.find(b"\x50\xed\x55\xba", at)) >= 0:
+        end = at + 16 + int.from_bytes(data[at + 8 : at + 16], "little")
+        containers.append(data[at:end])
+        at = end
+    section.write_bytes(b"".join(containers))
+    rename = "--rename-section=.data=.nv_fatbin"
+    output("objcopy", "-I", "binary", "-O", "elf64-x86-64", rename, section, wrapped)
+    return wrapped
+
+
+def counts_agree(fatbin, cuobjdump, path):
+    containers = json.loads(output(fatbin, "inspect", "--json", path))["files"][0]["containers"]
+    # cuobjdump looks in no other section.
+    named = [c for c in containers if c["section"] in (".nv_fatbin", ".nv_fatb")]
+    kinds = [image["kind"] for container in named for image in container["images"]]
+    ours = (kinds.count("sass"), kinds.count("ptx"))
+    with tempfile.TemporaryDirectory() as scratch:
+        readable = as_elf(path, Path(scratch)) if path.suffix == ".dll" else path
+        listing = output(cuobjdump, "-lelf", "-lptx", readable)
+    theirs = (listing.count("ELF file"), listing.count("PTX file"))
+    elsewhere = len(containers) - len(named)
+    print(f"{path.name:18} cubins, PTX: {ours}; cuobjdump: {theirs}; {elsewhere} containers elsewhere")
+    return ours == theirs
+
+
+def measure(command, status):
+    """Seconds on the clock, CPU seconds and peak MiB of one run."""
+    # A child of this process would start with this process's own peak.
+    with tempfile.NamedTemporaryFile("r") as usage:
+        timed = ["time", "--quiet", "--format=%U %S %M", f"--output={usage.name}", *command]
+        start = time.perf_counter()
+        finished = subprocess.run(timed, stdout=subprocess.DEVNULL)
+        seconds = time.perf_counter() - start
+        if finished.returncode != status:
+            sys.exit(f"{command} exited with {finished.returncode}, not {status}")
+        user, system, kib = map(float, usage.read().split())
+    return seconds, user + system, kib / 1024
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--libraries", type=Path, default=ROOT / "target/vendor-libraries")
+    parser.add_argument("--cuobjdump", help="default: that of CUDA 13.5, installed on first use")
+    parser.add_argument("--runs", type=int, default=5)
+    args = parser.parse_args()
+
+    build = ["cargo", "build", "--release", "--features=cli", "--message-format=json"]
+    messages = map(json.loads, output(*build, cwd=ROOT).splitlines())
+    fatbin = next(message["executable"] for message in messages if message.get("executable"))
+    cuobjdump = args.cuobjdump
+    if not cuobjdump:
+        store = dict(os.environ, XDG_DATA_HOME=str(ROOT / "target/tmp/toolkits"))
+        nvcc = output(fatbin, "toolkit", "install", "13.5", env=store).strip()
+        cuobjdump = Path(nvcc).with_name("cuobjdump")
+    paths = [library(args.libraries, *entry) for entry in LIBRARIES]
+    holds = {"the counts agree": all([counts_agree(fatbin, cuobjdump, path) for path in paths])}
+
+    verify = [fatbin, "verify", paths[0], "--gpu", "9.0", "--driver", "13.0"]
+    row = json.loads(output(*verify, "--json", "--allow-partial"))["files"][0]["gpus"][0]
+    print(f"\n{paths[0].name} on 9.0: {row['verdict']}, {row['served']} of {row['containers']}\n")
+    holds["partial, and passes only with --allow-partial"] = row["verdict"] == "partial"
+    commands = {
+        "cuobjdump": ([cuobjdump, "-lelf", "-lptx", paths[0]], 0),
+        "inspect": ([fatbin, "inspect", paths[0]], 0),
+        "verify": (verify, 1),
+    }
+    samples = {name: [] for name in commands}
+    for _ in range(args.runs):
+        for name, command in commands.items():
+            samples[name].append(measure(*command))
+    seconds = {name: statistics.median(run[0] for run in runs) for name, runs in samples.items()}
+    peak = {name: max(run[2] for run in runs) for name, runs in samples.items()}
+    for name, runs in samples.items():
+        wall, cpu, _ = zip(*runs)
+        print(
+            f"{name:9} {seconds[name]:6.3f} s ({min(wall):.3f} to {max(wall):.3f}),"
+            f" {statistics.median(cpu):.2f} CPU s, {peak[name]:5.0f} MiB,"
+            f" {seconds['cuobjdump'] / seconds[name]:5.1f} times as fast as cuobjdump"
+        )
+    speedup = seconds["cuobjdump"] / seconds["inspect"]
+    holds[f"inspect is at least {LEAST_SPEEDUP} times as fast"] = speedup >= LEAST_SPEEDUP
+    holds[f"both stay under {MOST_MIB} MiB"] = max(peak["inspect"], peak["verify"]) < MOST_MIB
+    holds["verify is no slower than the listing"] = seconds["verify"] <= seconds["cuobjdump"]
+    print()
+    for claim, is_true in holds.items():
+        print("ok    " if is_true else "FAILED", claim)
+    return not all(holds.values())
+
+
+if __name__ == "__main__":
+    sys.exit(main())
