@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::output::{has_colour, print, print_json, table};
 use super::report::{Examiner, Problem, Report};
 use super::{Outcome, verify};
-use crate::arch::{describe_gpu, familiar_cards};
-use crate::error::{Code, Error, Printable, Result};
-use crate::gpu::Machine;
+use crate::arch::{Arch, describe_gpu, familiar_cards};
+use crate::error::{Code, Error, Origin, Printable, Result};
+use crate::gpu::{Gpu, Machine};
 use crate::host::Host;
 use crate::toolkit::{Survey, Toolkit};
 
@@ -76,7 +76,7 @@ pub(super) fn run(args: &Args, host: &Host) -> Result<Outcome> {
     }
     let outcome = report.conclude();
 
-    let gpu = |gpu: &crate::gpu::Gpu| GpuEntry {
+    let gpu = |gpu: &Gpu| GpuEntry {
         gpu: gpu.capability.to_string(),
         name: gpu.name.clone().or(familiar_cards(gpu.capability).map(str::to_owned)),
     };
@@ -123,7 +123,7 @@ fn mismatches(machine: &Machine, survey: &Survey) -> Vec<String> {
     }
     let gpus = verify::targets(&machine.capabilities(), None).into_iter().map(|target| target.gpu);
     for gpu in gpus.filter(|&gpu| !toolkit.targets.iter().any(|arch| arch.sass_fits(gpu))) {
-        let fix = match crate::arch::Arch::plain(gpu).last_toolkit() {
+        let fix = match Arch::plain(gpu).last_toolkit() {
             Some(last) => format!("use CUDA {last} or older"),
             None => "use a newer toolkit, or rely on PTX".to_owned(),
         };
@@ -140,9 +140,8 @@ impl Diagnosis {
             let titles = std::iter::once(title).chain(std::iter::repeat(""));
             rows.extend(titles.zip(lines).map(|(title, line)| vec![title.to_owned(), line]));
         };
-        let said = |origin: &Option<_>| {
-            origin.as_ref().map(|origin: &crate::error::Origin| format!(", from {origin}"))
-        };
+        let said =
+            |origin: &Option<_>| origin.as_ref().map(|origin: &Origin| format!(", from {origin}"));
         let (of_gpus, of_driver) = (said(&machine.gpus_origin), said(&machine.driver_origin));
         let (of_gpus, of_driver) = (of_gpus.unwrap_or_default(), of_driver.unwrap_or_default());
 
@@ -153,7 +152,8 @@ impl Diagnosis {
         let no_gpu = if machine.gpus_unknown { "unknown" } else { "none" };
         section("GPU", self.gpus.iter().map(gpu).collect(), &format!("{no_gpu}{of_gpus}"));
         let driver = self.driver.iter().map(|driver| format!("for CUDA {driver}{of_driver}"));
-        section("driver", driver.collect(), &format!("{no_gpu}{of_driver}"));
+        let no_driver = if self.gpus.is_empty() { no_gpu } else { "unknown" };
+        section("driver", driver.collect(), &format!("{no_driver}{of_driver}"));
         let toolkit = |ToolkitEntry { version, nvcc, in_use }: &ToolkitEntry| {
             format!("{version} {nvcc}{}", if *in_use { " (in use)" } else { "" })
         };

@@ -51,7 +51,6 @@ impl Report {
         lines
             .extend(rows(&self.files).map(|(it, row)| (Some(row), lay_out(row.cells(), name(it)))));
         blocks.push(painted(&lines, colour));
-        // The table has the counts of a partial file, and one example would say no more.
         let telling =
             rows(&self.files).map(|(file, row)| (format!("{} on {}", name(file), row.gpu), row));
         blocks.extend(findings(telling.collect(), false));
@@ -102,9 +101,11 @@ fn painted(lines: &[(Option<&Row>, Vec<String>)], colour: bool) -> String {
 }
 
 /// A block for each error and fix, with the rows that it applies to, and one for missing kernels.
-fn findings(rows: Vec<(String, &Row)>, with_partial: bool) -> Vec<String> {
+fn findings(rows: Vec<(String, &Row)>, with_split: bool) -> Vec<String> {
     let mut groups: Vec<(&Row, Vec<String>)> = Vec::new();
-    for (label, row) in rows.iter().filter(|it| with_partial || it.1.verdict != Rating::Partial) {
+    // Where a file is split by arch, the table's counts say more than one example would.
+    let is_split = |row: &Row| row.verdict == Rating::Partial && row.error == Some(209);
+    for (label, row) in rows.iter().filter(|(_, row)| with_split || !is_split(row)) {
         let Some(reason) = &row.reason else { continue };
         let others = row.containers.saturating_sub(row.served + 1);
         let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::cargo::{self, Linked, Products};
 use super::{Args, Asked};
+use crate::arch::{Capability, CudaVersion};
 use crate::build::{Platform, Setup};
 use crate::cli::demangle::demangle;
 use crate::cli::report::{Examiner, Problem, Report};
@@ -76,11 +77,7 @@ pub(super) fn verify(
 }
 
 impl Asked {
-    fn replace(
-        &self,
-        gpus: &mut Vec<crate::arch::Capability>,
-        driver: &mut Option<crate::arch::CudaVersion>,
-    ) {
+    fn replace(&self, gpus: &mut Vec<Capability>, driver: &mut Option<CudaVersion>) {
         if !self.gpus.is_empty() {
             gpus.clone_from(&self.gpus);
         }
