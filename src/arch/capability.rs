@@ -65,11 +65,14 @@ impl Capability {
         (self.min(other), self.max(other)) == (Self::THOR_BEFORE_13, Self::THOR)
     }
 
-    /// No older driver can operate this GPU at all.
+    /// No older driver can operate this GPU at all: the release that first named it, or one before.
     pub fn first_driver(self) -> CudaVersion {
         match self.0 {
+            121.. | 103 => CudaVersion::new(12, 9),
+            104..120 => CudaVersion::new(13, 0),
             100.. => CudaVersion::new(12, 8),
             89.. => CudaVersion::new(11, 8),
+            86.. => CudaVersion::new(11, 1),
             80.. => CudaVersion::new(11, 0),
             _ => CudaVersion::new(1, 0),
         }

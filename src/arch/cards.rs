@@ -33,7 +33,7 @@ const CARDS: [(u32, &str); 21] = [
     (72, "Jetson Xavier | Jetson AGX Xavier, Jetson Xavier NX"),
     (
         75,
-        "T4, RTX 2080 | T4G, T400, T600, T1000, T1200, T2000, MX450, MX550, GTX 1630, GTX 1650, GTX 1660, RTX 2060, \
+        "T4, RTX 2080 | T4G, T400, T500, T550, T600, T1000, T1200, T2000, MX450, MX550, GTX 1630, GTX 1650, GTX 1660, RTX 2060, \
          RTX 2070, Titan RTX, Quadro RTX 3000, Quadro RTX 4000, Quadro RTX 5000, Quadro RTX 6000, Quadro RTX 8000",
     ),
     (80, "A100, A30 | A800"),
@@ -55,7 +55,7 @@ const CARDS: [(u32, &str); 21] = [
     (
         120,
         "RTX 5090, RTX PRO 6000 | RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX PRO 1000, RTX PRO 2000, RTX PRO 3000, \
-         RTX PRO 4000, RTX PRO 4500, RTX PRO 5000",
+         RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX 6000D",
     ),
     (121, "DGX Spark | GB10"),
 ];
@@ -67,7 +67,7 @@ const BRANDS: [&str; 4] = ["nvidia", "geforce", "tesla", "jetson"];
 /// Words that name a version of a card with the same capability.
 #[cfg(feature = "build")]
 const EDITIONS: &str = "ti super d laptop mobile gpu max q design with sff pcie nvl oem generation blackwell server \
-                        workstation edition nvgpu";
+                        workstation edition nvgpu 3e ls";
 
 #[cfg(feature = "build")]
 fn names() -> impl Iterator<Item = (&'static str, u32)> {
@@ -84,7 +84,10 @@ fn names() -> impl Iterator<Item = (&'static str, u32)> {
 #[cfg(feature = "build")]
 fn essence(name: &str) -> String {
     let is_edition = |word: &str| {
-        let is_memory = word.strip_suffix("gb").is_some_and(|size| size.parse::<u32>().is_ok());
+        let is_memory = word
+            .trim_end_matches('b')
+            .strip_suffix('g')
+            .is_some_and(|size| size.parse::<u32>().is_ok());
         is_memory
             || word.starts_with("sxm")
             || word.starts_with("hbm")
@@ -180,6 +183,10 @@ mod tests {
             ("NVIDIA RTX PRO 6000 Blackwell Server Edition", 120),
             ("Orin (nvgpu)", 87),
             ("GB10", 121),
+            ("NVIDIA H20-3e", 90),
+            ("NVIDIA GH200 144G HBM3e", 90),
+            ("Tesla V100-SXM2-32GB-LS", 70),
+            ("RTX 6000D", 120),
         ];
         for (text, number) in cases {
             assert_eq!(parse_gpu(text).unwrap().number(), number, "{text}");

@@ -9,7 +9,7 @@ use crate::arch::{Capability, CudaVersion, ImageKind};
 use crate::config::UnitKind;
 use crate::coverage::{Query, Verdict, judge, judge_all};
 use crate::record::ContainerRecord;
-use crate::verify::{kernels_on, source_name};
+use crate::verify::{has_jetson_doubt, kernels_on, source_name};
 
 /// The types that the generated values have.
 const TYPES: &str = include_str!("../../templates/generated.rs.in");
@@ -80,7 +80,7 @@ fn module(unit: &Generated, missing: Option<&str>) -> String {
         }
         items += &format!(
             "\n    /// Every file of the module.\n    pub fn files() -> &'static [&'static Fatbin] {{\n        \
-             static FILES: &[&Fatbin] = &[{}];\n        FILES\n    }}\n",
+             static all: &[&Fatbin] = &[{}];\n        all\n    }}\n",
             statics.join(", ")
         );
     }
@@ -144,20 +144,20 @@ fn coverage<'a>(containers: &[&'a ContainerRecord], lists: &mut KernelLists<'a>)
     let mut previous = Vec::new();
     for gpu in (0..=end).filter_map(Capability::from_number) {
         let joint = judge_all(containers.iter().map(|container| &container.part), gpu, None);
-        let Some(Verdict::Runs { needs: driver, .. }) = joint.map(|joint| joint.verdict) else {
-            continue;
-        };
+        let Some(Verdict::Runs { needs, .. }) = joint.map(|joint| joint.verdict) else { continue };
+        let driver = needs.max(gpu.first_driver());
         let chosen = |c: &&ContainerRecord| {
             Some(c.part.images[judge(&c.part.images, Query::new(gpu, None)).image()?].kind)
         };
         let choice: Vec<Option<ImageKind>> = containers.iter().map(chosen).collect();
+        let in_doubt = containers.iter().any(|container| has_jetson_doubt(container, gpu));
         let kernels = match rows.last() {
-            Some(row) if choice == previous && !gpu.is_jetson() => row.kernels.clone(),
+            Some(row) if choice == previous && !in_doubt => row.kernels.clone(),
             _ => lists
                 .name(containers.iter().flat_map(|container| kernels_on(container, gpu)).collect()),
         };
         let jit = choice.iter().any(|kind| !matches!(kind, Some(ImageKind::Sass(_))));
-        previous = if gpu.is_jetson() { Vec::new() } else { choice };
+        previous = if in_doubt { Vec::new() } else { choice };
         let number = gpu.number();
         match rows.last_mut() {
             Some(row)

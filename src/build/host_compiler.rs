@@ -81,9 +81,7 @@ impl HostCompiler {
             .iter()
             .flat_map(|flags| flags.split_whitespace())
             .chain(flags.iter().map(|flag| flag.value.as_str()));
-        let has_own = words
-            .into_iter()
-            .any(|word| word.starts_with("-ccbin") || word.starts_with("--compiler-bindir"));
+        let has_own = words.into_iter().any(crate::config::names_host_compiler);
         // nvcc reads NVCC_CCBIN itself only from 12.6.
         let named = host.var("NVCC_CCBIN").or_else(|| host.var("CUDAHOSTCXX")).map(PathBuf::from);
 

@@ -10,7 +10,7 @@ use crate::gpu::Machine;
 use crate::host::Host;
 use crate::plan::{Abilities, Check, Local, Plan, UnitPlan};
 use crate::request::{LocalGpu, WantedGpu};
-use crate::toolkit::Toolkit;
+use crate::toolkit::{INSTALLABLE, Toolkit};
 
 #[derive(Debug)]
 pub(crate) struct Setup {
@@ -82,6 +82,7 @@ impl Setup {
     pub fn check(&self, host: &Host, units: &[UnitPlan]) -> Result<(Vec<Check>, Vec<String>)> {
         let mut checks = self.plan.check_required(units)?;
         let mut warnings = self.plan.warnings.clone();
+        warnings.extend(self.plan.exemptions(units));
         let policy = self.plan.request.local_gpu;
         if !self.is_cross && policy != LocalGpu::Ignore {
             let machine = match self.machine.get() {
@@ -112,6 +113,7 @@ fn abilities(toolkit: &Toolkit) -> Abilities {
         release: toolkit.release(),
         targets: toolkit.targets.clone(),
         identity: toolkit.describe(),
+        installable: INSTALLABLE,
     }
 }
 
@@ -125,6 +127,9 @@ fn local(machine: &Machine) -> Local {
         gpus: machine.gpus.iter().map(wanted).collect(),
         driver: machine.driver,
         driver_origin: machine.driver_origin.clone(),
+        has_required_gpus: machine.driver_origin.is_some()
+            && machine.gpus_origin.is_none()
+            && machine.gpus.is_empty(),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::arch::{Capability, CudaVersion, ImageKind, familiar_cards};
 use crate::build::{Platform, Setup};
 use crate::config::{Config, parse_archs};
 use crate::coverage::{Query, Verdict, judge};
-use crate::error::{Origin, Printable, Result};
+use crate::error::{Code, Error, Origin, Printable, Result};
 use crate::host::Host;
 use crate::plan::{Plan, Targets, UnitPlan};
 
@@ -63,10 +63,17 @@ pub(super) fn run(args: Args, host: &Host) -> Result<Outcome> {
         Some(_) if checked.is_err() => {}
         Some(Format::Gencode) => print(&plan.targets.gencode_flags().join(" "))?,
         Some(Format::Cmake) => print(&plan.targets.cmake_list())?,
-        Some(Format::Torch) => print(&plan.targets.torch_list())?,
+        Some(Format::Torch) => print(&torch_list(&plan.targets)?)?,
     }
     checked?.1.iter().for_each(|warning| tell(&format!("warning: {}", Printable(warning))));
     Ok(Outcome::Fine)
+}
+
+fn torch_list(targets: &Targets) -> Result<String> {
+    let Some(arch) = targets.torch_clash() else { return Ok(targets.torch_list()) };
+    Err(Error::new(Code::ArchInvalid, format!("PyTorch's notation cannot hold {targets}"))
+        .note("it has no way to ask for PTX alone, and nvcc refuses plain and `f` SASS for one capability")
+        .help(format!("remove `compute_{arch}` from the list")))
 }
 
 fn configuration(args: &Args, host: &Host) -> Result<Config> {
@@ -119,23 +126,29 @@ fn is_required(plan: &Plan, gpu: Capability) -> bool {
 
 fn report(setup: &Setup, units: &[(&str, Option<UnitPlan>)]) -> String {
     let plan = &setup.plan;
-    let whole = plan.whole("");
-    let mut summary = vec![
-        vec!["toolkit".to_owned(), setup.toolkit.describe()],
-        vec!["images".to_owned(), plan.targets.to_string()],
-    ];
-    // Only a unit that differs from the package needs a column of its own.
-    let mut limited = Vec::new();
+    let whole = plan.whole("runs");
+    let mut summary = vec![vec!["toolkit".to_owned(), setup.toolkit.describe()]];
+    // Units with no limit share one column, and each of the others has its own.
+    let mut columns: Vec<&UnitPlan> = Vec::new();
+    if units.is_empty() {
+        summary.push(vec!["images".to_owned(), plan.targets.to_string()]);
+        columns.push(&whole);
+    }
     for (name, unit) in units {
-        let images = unit.as_ref().map_or("skipped".to_owned(), |unit| unit.targets.to_string());
-        summary.push(vec![format!("  {name}"), images]);
-        limited.extend(unit.as_ref().filter(|unit| unit.targets != plan.targets));
+        summary.push(vec![
+            (*name).to_owned(),
+            unit.as_ref().map_or("skipped".to_owned(), |unit| unit.targets.to_string()),
+        ]);
+        match unit {
+            Some(unit) if unit.scope != whole.scope => columns.push(unit),
+            Some(_) if !columns.contains(&&whole) => columns.insert(0, &whole),
+            _ => {}
+        }
     }
 
-    let headings = ["GPU", "cards", "runs", "oldest driver"]
-        .into_iter()
-        .chain(limited.iter().map(|unit| unit.name.as_str()));
-    let mut rows = vec![headings.map(str::to_owned).collect::<Vec<_>>()];
+    let headings =
+        ["GPU", "cards"].into_iter().chain(columns.iter().map(|unit| unit.name.as_str()));
+    let mut rows = vec![headings.chain(["oldest driver"]).map(str::to_owned).collect::<Vec<_>>()];
     let cell = |Served { verdict, image, .. }: &Served| match (*verdict, image) {
         ("sass", Some(image)) => format!("SASS {image}"),
         (_, Some(image)) => format!("JIT  {image}"),
@@ -143,18 +156,23 @@ fn report(setup: &Setup, units: &[(&str, Option<UnitPlan>)]) -> String {
         (other, None) => other.to_owned(),
     };
     for gpu in gpus(plan) {
-        let package = served(plan, &whole, gpu);
+        let served: Vec<Served> = columns.iter().map(|unit| served(plan, unit, gpu)).collect();
         let mut row = vec![
             format!("{gpu}{}", if is_required(plan, gpu) { " *" } else { "" }),
             familiar_cards(gpu).unwrap_or_default().to_owned(),
-            cell(&package),
-            package.driver.map_or(String::new(), |driver| format!("CUDA {driver}")),
         ];
-        row.extend(limited.iter().map(|unit| cell(&served(plan, unit, gpu))));
+        row.extend(served.iter().map(cell));
+        row.extend(
+            served
+                .iter()
+                .filter_map(|served| served.driver)
+                .max()
+                .map(|driver| format!("CUDA {driver}")),
+        );
         rows.push(row);
     }
     format!(
-        "{}\n\n{}\n\n* asked for: the build fails unless it is covered",
+        "{}\n\n{}\n\n* asked for: the build fails unless it is covered or exempt",
         table(&summary),
         table(&rows)
     )

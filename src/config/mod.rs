@@ -15,7 +15,7 @@ use document::{Node, invalid};
 #[cfg(feature = "cli")]
 pub(crate) use lists::parse_archs;
 use manifest::Table;
-pub(crate) use options::{Options, check_path, from_code};
+pub(crate) use options::{Options, check_path, from_code, names_host_compiler};
 pub(crate) use sources::Sources;
 pub(crate) use unit::{UnitConfig, UnitKind};
 
@@ -105,6 +105,12 @@ impl Config {
         for (index, unit) in self.units.iter().enumerate() {
             unit.check_name(&self.units[..index])?;
             unit.options.check(&self.package_dir)?;
+            if let Some(flag) =
+                unit.options.flags.iter().find(|flag| names_host_compiler(&flag.value))
+            {
+                return Err(invalid("one package has one host compiler", &flag.origin)
+                    .help("move this to the package's `flags`"));
+            }
         }
         Ok(self)
     }

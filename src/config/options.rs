@@ -18,7 +18,11 @@ pub(crate) struct Options {
 }
 
 /// Options that would change what is built behind the plan's back, and what to use for each.
-const RESERVED: [(&str, &str); 4] = [
+const RESERVED: [(&str, &str); 5] = [
+    (
+        "-optf --options-file",
+        "write the file's options in `flags`, so that they are checked and watched",
+    ),
     (
         "-arch --gpu-architecture -code --gpu-code -gencode --generate-code",
         "list the architecture in `archs`, so that it is checked",
@@ -200,6 +204,10 @@ pub(crate) fn check_path(path: &Path) -> Result<()> {
             .help("rename or move it, so that the path has no such character")),
         None => Ok(()),
     }
+}
+
+pub(crate) fn names_host_compiler(flag: &str) -> bool {
+    flag.starts_with("-ccbin") || flag.starts_with("--compiler-bindir")
 }
 
 /// Marks a value as given in the build script.

@@ -40,7 +40,12 @@ impl Sources {
                     .iter()
                     .any(|(name, glob)| name == path || glob.matches_path_with(path, MATCHING))
             };
-            file.ancestors().any(matches)
+            // Either may be absolute and the other not.
+            let full = package_dir.join(file);
+            [&*full, full.strip_prefix(package_dir).unwrap_or(file)]
+                .into_iter()
+                .flat_map(Path::ancestors)
+                .any(matches)
         };
         let mut sources = Sources::default();
         let mut seen = BTreeSet::new();

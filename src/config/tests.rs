@@ -94,6 +94,8 @@ fn errors_point_at_the_line_and_say_what_was_meant() {
         ("archs = 80\nlibs.k = { only = \"90a\", min-arch = 80 }", &["together"]),
         ("archs = 80\nmodules.k.rdc = true", &["for libraries"]),
         ("archs = 80\nlibs.\"../k\" = {}", &["plain word"]),
+        ("archs = 80\nlibs.k.flags = ['-ccbin=g++']", &["package's `flags`"]),
+        ("archs = 80\nflags = ['--options-file', 'more.txt']", &["checked and watched"]),
         ("archs = 80\nlibs.cuda = {}", &["hide the system's library"]),
         ("archs = 80\nlibs.a-b = {}\nmodules.a_b = {}", &["the library `a-b` already"]),
         ("archs = 80\ninclude = \"nowhere\"", &["`nowhere` does not exist"]),

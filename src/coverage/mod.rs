@@ -61,7 +61,7 @@ pub(crate) enum Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Doubt {
-    /// Only SASS for a relative of this Jetson could serve it, and reports of that conflict.
+    /// Only SASS from across the line between Jetsons and other GPUs could serve it.
     Jetson { image: usize },
     /// The image is in a group, and the first driver that reads groups is not known.
     Grouped { image: usize },
@@ -146,37 +146,46 @@ fn judge_among(images: &[Image], query: Query<'_>, visible: impl Fn(&Image) -> b
         let fitting = images.iter().enumerate().filter(|(_, image)| visible(image) && fits(image));
         fitting.max_by_key(|(_, image)| image.kind).map(|(index, _)| index)
     };
-    let sass = best(&|image| matches!(image.kind, ImageKind::Sass(arch) if arch.sass_fits(gpu)));
-    let is_for_gpu =
-        |index: usize| images[index].kind.arch().is_some_and(|arch| arch.capability == gpu);
-    if let Some(index) = sass.filter(|&index| !gpu.is_jetson() || is_for_gpu(index)) {
-        return load(images, index, query);
-    }
-
-    let ptx = best(
-        &|image| matches!(image.kind, ImageKind::Ptx(arch, _) if arch.ptx_fits(gpu) || image.storage == Storage::Bare),
-    );
-    let through_ptx =
-        ptx.map_or(Verdict::Fails(Failure::NoImage), |index| load(images, index, query));
-    let relative = sass.or_else(|| {
-        best(&|image| {
-            matches!(image.kind, ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) if arch.capability.is_renamed(gpu))
-        })
+    let sass_fits =
+        |image: &Image| matches!(image.kind, ImageKind::Sass(arch) if arch.sass_fits(gpu));
+    let sass = best(&|image| sass_fits(image) && !crosses_to_jetson(image, gpu));
+    // SASS that the driver prefers if it takes it at all.
+    let doubtful = best(&sass_fits).filter(|index| Some(*index) != sass);
+    let chosen = sass.or_else(|| {
+        best(&|image| matches!(image.kind, ImageKind::Ptx(arch, _) if arch.ptx_fits(gpu) || image.storage == Storage::Bare))
     });
-    match (through_ptx, relative) {
-        (Verdict::Fails(_), Some(image)) => Verdict::Unknown(Doubt::Jetson { image }),
-        // The driver may prefer the relative's SASS to the PTX, so a kernel must be in both.
+    let verdict =
+        chosen.map_or(Verdict::Fails(Failure::NoImage), |index| load(images, index, query));
+    let renamed = || {
+        best(
+            &|image| matches!(image.kind, ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) if arch.capability.is_renamed(gpu)),
+        )
+    };
+    match (verdict, doubtful.or_else(renamed)) {
+        (Verdict::Fails(_), Some(image)) if sass.is_none() => {
+            Verdict::Unknown(Doubt::Jetson { image })
+        }
+        // Either image may be the one that runs, so a kernel must be in both.
         (Verdict::Runs { .. }, Some(image))
-            if sass.is_some() && lacks(&images[image], query.kernel) =>
+            if doubtful.is_some() && lacks(&images[image], query.kernel) =>
         {
             Verdict::Unknown(Doubt::Jetson { image })
         }
         (Verdict::Fails(Failure::NoImage), None) => {
             best(&|image| matches!(image.kind, ImageKind::Tile(_) | ImageKind::Unknown(_)))
-                .map_or(through_ptx, |image| Verdict::Unknown(Doubt::Unreadable { image }))
+                .map_or(verdict, |image| Verdict::Unknown(Doubt::Unreadable { image }))
         }
-        _ => through_ptx,
+        _ => verdict,
     }
+}
+
+/// Whether this is SASS that fits by its number, but between a Jetson and another GPU, which NVIDIA
+/// does not promise. Reports from Jetsons conflict. In the other direction, nvlink 12.9 and 13.0
+/// refuse sm_87 for 8.9, and 13.5 takes it.
+pub(crate) fn crosses_to_jetson(image: &Image, gpu: Capability) -> bool {
+    let ImageKind::Sass(arch) = image.kind else { return false };
+    let from_jetson = arch.capability.is_jetson() && image.toolkit < Some(CudaVersion::new(13, 5));
+    arch.capability != gpu && arch.sass_fits(gpu) && (gpu.is_jetson() || from_jetson)
 }
 
 /// What happens once the driver has chosen: it never goes back for another image.

@@ -76,6 +76,23 @@ fn a_jetson_needs_its_own_sass_or_ptx() {
 }
 
 #[test]
+fn a_jetsons_sass_covers_no_desktop_gpu_unless_the_toolchain_says_so() {
+    assert!(matches!(on(&images("s72", CUDA_12_9), 75, "12.9"), Verdict::Unknown(_)));
+    assert!(matches!(on(&images("s87", CudaVersion::new(13, 0)), 89, "13.0"), Verdict::Unknown(_)));
+    assert!(on(&images("s87", CudaVersion::new(13, 5)), 89, "13.0").runs());
+
+    let mut both = images("s80 s87", CUDA_12_9);
+    (both[0].kernels, both[1].kernels) = (Some(vec!["old".into()]), Some(vec!["new".into()]));
+    assert_eq!(on(&both, 89, "12.9").image(), Some(0));
+    for kernel in ["old", "new"] {
+        assert!(
+            !judge(&both, Query { kernel: Some(kernel), ..Query::new(Capability::of(89), None) })
+                .runs()
+        );
+    }
+}
+
+#[test]
 fn thors_old_number_covers_neither_its_new_one_nor_its_old_family() {
     assert!(matches!(on(&images("s101", CUDA_12_9), 110, "13.0"), Verdict::Unknown(_)));
     assert!(!on(&images("s101 p101f", CUDA_12_9), 103, "13.0").runs());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::unsupported::unsupported;
-use super::{Abilities, list_name};
+use super::{Abilities, Targets, list_name};
 use crate::arch::{Arch, ArchEntry, Form, Selection, Variant};
 use crate::error::{Code, Error, Origin, Result, Sourced, listed};
 use crate::request::{PtxPolicy, Request, WantedGpu, named_archs};
@@ -121,8 +121,8 @@ impl Expanded {
                 self.warnings.push(format!("{cannot}, so that GPU is left out"));
                 continue;
             };
-            let has_sass =
-                arch == own || (arch.sass_fits(gpu.capability) && !gpu.capability.is_jetson());
+            let has_sass = Targets { sass: [arch].into(), ..Targets::default() }
+                .cover(gpu.capability, toolkit.release);
             if arch != own {
                 let instead = if has_sass {
                     format!("sm_{arch}")
@@ -172,7 +172,7 @@ fn nothing_left(request: &Request, toolkit: &Abilities) -> Error {
 }
 
 /// nvcc makes the same SASS for `100` and `100f`, and stops at the duplicate only after compiling both.
-pub(super) fn refuse_clash<'a>(sass: impl Iterator<Item = (Arch, &'a Origin)>) -> Result<()> {
+pub(crate) fn refuse_clash<'a>(sass: impl Iterator<Item = (Arch, &'a Origin)>) -> Result<()> {
     let sass: BTreeMap<Arch, &Origin> = sass.collect();
     for (family, origin) in sass.iter().filter(|(arch, _)| arch.variant == Variant::Family) {
         if let Some((plain, other)) = sass.get_key_value(&Arch::plain(family.capability)) {

@@ -2,6 +2,7 @@
 //!
 //! Nothing here touches the machine, so whatever can be refused is refused before a compiler starts.
 
+mod advice;
 mod check;
 mod entries;
 mod policy;
@@ -15,6 +16,7 @@ use std::collections::BTreeSet;
 
 pub(crate) use check::{Check, Local};
 use entries::Wishes;
+pub(crate) use entries::refuse_clash;
 pub(crate) use targets::Targets;
 pub(crate) use unit::UnitPlan;
 
@@ -30,6 +32,8 @@ pub(crate) struct Abilities {
     pub targets: BTreeSet<Arch>,
     /// Which nvcc this is and how it was found, for messages.
     pub identity: String,
+    /// The releases that could be had in its place, in ascending order, for advice.
+    pub installable: &'static [CudaVersion],
 }
 
 impl Abilities {

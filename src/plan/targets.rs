@@ -53,6 +53,20 @@ impl Targets {
         self.archs().map(entry).collect::<Vec<_>>().join(";")
     }
 
+    /// The PTX-only target, if there is one, whose added SASS in `torch_list` would clash with an `f` one.
+    #[cfg(feature = "cli")]
+    pub fn torch_clash(&self) -> Option<Arch> {
+        let twins = |a: &Arch, b: &Arch| {
+            a != b
+                && a.capability == b.capability
+                && ![a, b].iter().any(|arch| arch.variant == crate::arch::Variant::Specific)
+        };
+        self.ptx
+            .difference(&self.sass)
+            .copied()
+            .find(|arch| self.archs().any(|other| twins(arch, &other)))
+    }
+
     /// The value of `TORCH_CUDA_ARCH_LIST`. It cannot say "PTX only", so such a target gets SASS too.
     pub fn torch_list(&self) -> String {
         let entry = |arch: Arch| {

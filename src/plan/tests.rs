@@ -20,6 +20,7 @@ fn toolkit(release: &str) -> Abilities {
         release: CudaVersion::parse(release).unwrap(),
         targets: split_list(targets).map(Arch::of).collect(),
         identity: "/cuda/bin/nvcc, on PATH".to_owned(),
+        installable: crate::toolkit::INSTALLABLE,
     }
 }
 
@@ -53,7 +54,7 @@ fn images(request: &Request, release: &str) -> String {
 fn local(request: &Request, release: &str, cards: &str, driver: &str) -> Result<Vec<String>> {
     let plan = plan(request, release)?;
     let local =
-        Local { gpus: gpus(cards), driver: CudaVersion::parse(driver).ok(), driver_origin: None };
+        Local { gpus: gpus(cards), driver: CudaVersion::parse(driver).ok(), ..Local::default() };
     plan.check_local(&[plan.whole("k")], &local).map(|(_, warnings)| warnings)
 }
 
@@ -212,7 +213,10 @@ fn min_driver_holds_for_the_gpus_that_such_a_driver_operates() {
         promise("80", "H100", "12.9"),
         &["[driver-too-old]", "add `90`", "`min-driver = \"12.9\"`"],
     );
-    assert_refused(promise("80", "", "13.0"), &["[driver-too-old]", "help: build with CUDA 12.4"]);
+    assert_refused(promise("80", "", "13.0"), &["[driver-too-old]", "help: build with CUDA 12.9"]);
+    assert_refused(promise("80 120", "", "13.0"), &["help: build with CUDA 12.9"]);
+    assert_refused(promise("80", "H100", "13.0"), &["help: build with CUDA 12.4"]);
+    assert_refused(promise("80 120", "H100", "13.0"), &["without the archs that it lacks"]);
 }
 
 #[test]
@@ -239,6 +243,35 @@ fn the_local_driver_must_read_what_serves_the_local_gpu() {
     local(&request("80 90"), "12.9", "9.0", "12.8").unwrap();
     assert_refused(local(&request("90"), "13.0", "9.0", "12.4"), &["[driver-too-old]", "SASS"]);
     assert_eq!(local(&request("90"), "13.0", "", "12.4").unwrap().len(), 1);
+}
+
+#[test]
+fn a_driver_that_is_named_without_gpus_is_held_to_those_of_the_list() {
+    let plan = plan(&request("80"), "13.0").unwrap();
+    let login_node = Local {
+        driver: Some(CudaVersion::new(12, 4)),
+        has_required_gpus: true,
+        ..Local::default()
+    };
+    assert_refused(plan.check_local(&[plan.whole("k")], &login_node), &["[driver-too-old]"]);
+}
+
+#[test]
+fn a_gpu_that_every_unit_exempts_is_pointed_out_and_is_not_a_covered_one() {
+    let request = request("75 90a");
+    let (plan, units) = (
+        plan(&request, "13.0").unwrap(),
+        [unit(&request, "13.0", Limit::Only(entries("90a")), false).unwrap().unwrap()],
+    );
+    assert!(plan.exemptions(&units).collect::<String>().contains("7.5"));
+
+    let request = self::request("90a");
+    let units = [unit(&request, "13.0", floor(80), false).unwrap().unwrap()];
+    let machine = Local { gpus: gpus("7.5 8.0"), ..Local::default() };
+    assert_refused(
+        self::plan(&request, "13.0").unwrap().check_local(&units, &machine),
+        &["[gpu-uncovered]", "8.0"],
+    );
 }
 
 #[test]

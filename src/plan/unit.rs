@@ -1,8 +1,7 @@
 //! The plan of one library or module, under its `min-arch` or `only`.
 
-use super::entries::refuse_clash;
 use super::unsupported::{explain, unsupported};
-use super::{Plan, Targets};
+use super::{Plan, Targets, refuse_clash};
 use crate::arch::{Arch, ArchEntry, Capability};
 use crate::coverage::Scope;
 use crate::error::{Result, Sourced};

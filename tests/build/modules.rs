@@ -14,7 +14,7 @@ extern "C" __global__ void fp8_only(int *out) { *out = 8; }
 #[test]
 fn generated_rust_holds_the_bytes_and_says_which_gpu_gets_which_kernel() {
     let project = Project::new("archs = ['80', '90']\nmodules.type.sources = ['ops/*.cu']");
-    project.write("ops/my-ops.cu", OPS).write("ops/2d.cu", OPS).write(
+    project.write("ops/my-ops.cu", OPS).write("ops/2d.cu", OPS).write("ops/files.cu", OPS).write(
         "src/main.rs",
         r#"#![deny(warnings, missing_docs, unreachable_pub, missing_debug_implementations)]
         //! Asks.
@@ -23,7 +23,7 @@ fn generated_rust_holds_the_bytes_and_says_which_gpu_gets_which_kernel() {
             let file = &cuda::r#type::MY_OPS;
             assert_eq!(file.bytes(), std::fs::read(concat!(env!("OUT_DIR"), "/type/my-ops.fatbin")).unwrap());
             assert_eq!(file.bytes().as_ptr() as usize % 8, 0);
-            assert_eq!(cuda::r#type::files().iter().map(|file| file.name()).collect::<Vec<_>>(), ["2d", "my-ops"]);
+            assert_eq!(cuda::r#type::files().iter().map(|file| file.name()).collect::<Vec<_>>(), ["2d", "files", "my-ops"]);
 
             let code = file.coverage();
             assert_eq!(code.images(), ["sm_80", "sm_90", "compute_90"]);
@@ -58,6 +58,18 @@ fn a_module_is_one_fatbin_a_source_and_links_nothing() {
         project.out_dir.join("ops/a.fatbin").exists()
             && !project.out_dir.join("ops/b.fatbin").exists()
     );
+}
+
+#[test]
+fn a_required_kernel_must_be_in_each_file_that_has_it_for_any_gpu() {
+    let project = Project::new(
+        "archs = ['80', '90']\nmodules.ops = { sources = 'ops/*.cu', require-kernels.run = 80 }",
+    );
+    let run = "extern \"C\" __global__ void run() {}";
+    project
+        .write("ops/a.cu", run)
+        .write("ops/b.cu", &format!("#if __CUDA_ARCH__ >= 900\n{run}\n#endif"));
+    project.script().fails("kernel-missing").says("`run` from `ops/b.cu`");
 }
 
 #[test]

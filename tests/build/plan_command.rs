@@ -6,7 +6,7 @@ use crate::support::{Cuda, Outcome, Project, cli};
 
 fn plan(args: &str) -> Outcome {
     let mut plan = cli();
-    plan.current_dir("/").env("NVCC", Cuda::at_least((12, 8)).nvcc);
+    plan.current_dir("/").env("NVCC", Cuda::at_least((12, 9)).nvcc);
     Outcome::of(plan.arg("plan").args(args.split(' ')))
 }
 
@@ -45,6 +45,7 @@ fn an_uncovered_gpu_exits_1_and_bad_input_exits_2() {
     let project = Project::with_lib("archs = ['80-real']\ngpus = ['H100']");
     project.cli("plan").exits(1).fails("gpu-uncovered").says("nothing");
     assert_eq!(project.cli("plan --format gencode").exits(1).stdout, "");
+    plan("--archs 100f,compute_100 --format torch").exits(2).says("remove `compute_100`");
     plan("--archs 8").exits(2).fails("arch-invalid").says("--archs");
     plan("--archs 999").exits(2).fails("arch-unsupported");
     plan("--format cmake").exits(2).fails("config-invalid").says("no Cargo.toml");

@@ -95,10 +95,22 @@ fn nothing_is_overwritten() {
 }
 
 #[test]
+fn a_library_for_other_languages_gets_no_example_that_could_not_link() {
+    let project = plain_package("[lib]\ncrate-type = ['cdylib']\n");
+    project
+        .write("src/lib.rs", "")
+        .cli("init")
+        .exits(0)
+        .says("no example was written")
+        .never_says("Next:");
+}
+
+#[test]
 fn bad_input_is_refused_before_anything_is_written() {
     let project = plain_package("");
     let before = read(&project, "Cargo.toml");
     project.cli("init --archs 8").exits(2).fails("arch-invalid");
+    project.cli("init --archs 100,100f").exits(2).says("together");
     project
         .cli("init --path .")
         .exits(2)

@@ -58,6 +58,15 @@ impl Manifest {
             .then(|| name.replace('-', "_"))
     }
 
+    /// Cargo links the kernels into the package's library if it has one, and an example cannot use
+    /// one that is only for other languages.
+    pub fn examples_can_link(&self) -> bool {
+        let types = self.get(&["lib", "crate-type"]).and_then(Item::as_array);
+        types.is_none_or(|types| {
+            types.iter().any(|kind| matches!(kind.as_str(), Some("lib" | "rlib" | "dylib")))
+        })
+    }
+
     /// The build script's path in the package.
     pub fn build_script(&self) -> Result<String> {
         match self.get(&["package", "build"]) {

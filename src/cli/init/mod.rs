@@ -10,8 +10,11 @@ use edit::{Manifest, Source};
 
 use super::output::{print, tell};
 use super::{Outcome, manifest};
+use crate::arch::Form;
 use crate::config::parse_archs;
 use crate::error::{Code, Error, Origin, Printable, Result};
+use crate::plan::refuse_clash;
+use crate::request::named_archs;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -74,6 +77,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         .as_deref()
         .map(|list| parse_archs(&Origin::Option("--archs").of(list)))
         .transpose()?;
+    refuse_clash(
+        named_archs(archs.as_deref().unwrap_or_default())
+            .filter(|(_, entry)| entry.value.form != Form::PtxOnly)
+            .map(|(arch, entry)| (arch, &entry.origin)),
+    )?;
     let archs: Option<Vec<String>> =
         archs.map(|entries| entries.into_iter().map(|entry| entry.value.text).collect());
     let source = source(args)?;
@@ -101,7 +109,13 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
             format!("// The kernels are linked into the package's library.\nextern crate {name} as _;\n\n")
         });
         create(dir, kernel.0, kernel.1)?;
-        create(dir, example.0, &example.1.replace("@LIBRARY@", &library))?;
+        if args.template == Template::Module || manifest.examples_can_link() {
+            create(dir, example.0, &example.1.replace("@LIBRARY@", &library))?;
+        } else {
+            tell(
+                "warning: no example was written, since `crate-type` has no \"rlib\" for one to link; call `launch_saxpy` from the library",
+            );
+        }
     }
     // The manifest goes last, so that a run that was cut short is finished by the next one.
     print(if manifest.save(&path)? { "edited   Cargo.toml" } else { "kept     Cargo.toml" })?;

@@ -95,7 +95,9 @@ impl Cause {
             #[cfg(feature = "cli")]
             Cause::KernelMissing(name) => format!("this GPU gets no kernel `{name}`"),
             Cause::Doubt(Doubt::Jetson { .. }, image) => {
-                format!("{place} has only {image}, which may or may not run on a Jetson")
+                format!(
+                    "{place} has only {image}, and SASS is not promised to cross between a Jetson and another GPU"
+                )
             }
             Cause::Doubt(Doubt::Grouped { .. }, image) => {
                 format!(

@@ -1,0 +1,163 @@
+//! The error for a GPU that the plan leaves out, with fixes that are known to work.
+
+use super::unsupported::install_hint;
+use super::{Check, Plan, UnitPlan};
+use crate::arch::{Arch, Capability, CudaVersion, ImageKind, Variant};
+use crate::coverage::{Query, Scope, judge};
+use crate::error::{Code, Error, Origin};
+use crate::request::{PtxPolicy, WantedGpu};
+
+impl Plan {
+    /// Where a target has to be listed for `unit` to be built for it.
+    pub fn lists_of(&self, unit: &UnitPlan) -> String {
+        match unit.scope {
+            Scope::Only(_) => {
+                format!("the `only` of `{}`, as well as {}", unit.name, self.list_name())
+            }
+            Scope::Every | Scope::From(_) => self.list_name(),
+        }
+    }
+
+    /// The newest release that has every planned target, and whose output `driver` loads on `gpu` and
+    /// on each required GPU.
+    fn toolkit_for(
+        &self,
+        units: &[UnitPlan],
+        gpu: Capability,
+        driver: CudaVersion,
+    ) -> Option<CudaVersion> {
+        let promised = self.request.min_driver.as_ref().map(|driver| driver.value);
+        let required = self.required.iter().map(|gpu| Check::promised(gpu.capability, promised));
+        let checks: Vec<Check> = required.chain([Check { gpu, driver: Some(driver) }]).collect();
+        let would_do = |release: CudaVersion| {
+            let has = |arch: Arch| {
+                arch.first_toolkit() <= Some(release)
+                    && arch.last_toolkit().is_none_or(|last| release <= last)
+            };
+            let serves = |unit: &UnitPlan, check: &Check| {
+                !unit.scope.includes(check.gpu)
+                    || judge(&unit.targets.images(release), Query::new(check.gpu, check.driver))
+                        .runs()
+            };
+            units.iter().all(|unit| {
+                unit.targets.archs().all(has) && checks.iter().all(|check| serves(unit, check))
+            })
+        };
+        self.toolkit.installable.iter().copied().rfind(|&release| would_do(release))
+    }
+
+    pub(super) fn driver_too_old(
+        &self,
+        units: &[UnitPlan],
+        unit: &UnitPlan,
+        gpu: &WantedGpu,
+        image: ImageKind,
+        driver: CudaVersion,
+        needs: CudaVersion,
+    ) -> Error {
+        let release = self.toolkit.release;
+        let is_ptx = matches!(image, ImageKind::Ptx(..));
+        let code = if is_ptx { "only PTX" } else { "SASS" };
+        let error = Error::new(
+            Code::DriverTooOld,
+            format!("a CUDA {driver} driver cannot run this build on {gpu}"),
+        )
+        .note(format!(
+            "that GPU gets {code} ({image}), which from nvcc {release} needs a CUDA {needs} driver"
+        ))
+        .note(format!("this is {}", self.toolkit.identity));
+        if driver < gpu.capability.first_driver() {
+            return error.help(format!(
+                "check the versions: no driver before CUDA {} operates it",
+                gpu.capability.first_driver()
+            ));
+        }
+        let older = match self.toolkit_for(units, gpu.capability, driver) {
+            Some(release) => format!("build with CUDA {release}{}", install_hint(release)),
+            None => format!("build with CUDA {driver} or older, without the archs that it lacks"),
+        };
+        match self.sass_for(gpu.capability).filter(|_| is_ptx && driver.major >= release.major) {
+            Some(arch) => error
+                .help(format!(
+                    "add `{arch}` to {}: SASS runs on any CUDA {} driver",
+                    self.lists_of(unit),
+                    release.major
+                ))
+                .help(format!("or {older}")),
+            None => error.help(older),
+        }
+    }
+
+    /// The plain target whose SASS is certain to run on `gpu`, if the toolkit has one.
+    pub fn sass_for(&self, gpu: Capability) -> Option<Arch> {
+        self.toolkit.plain_targets().rfind(|arch| {
+            arch.capability == gpu
+                || (arch.sass_fits(gpu) && !gpu.is_jetson() && !arch.capability.is_jetson())
+        })
+    }
+
+    pub(super) fn uncovered(&self, unit: &UnitPlan, gpu: &WantedGpu, is_doubtful: bool) -> Error {
+        let (capability, list, release) =
+            (gpu.capability, self.lists_of(unit), self.toolkit.release);
+        let whose = if unit.scope == Scope::Every {
+            "this build".to_owned()
+        } else {
+            format!("`{}`", unit.name)
+        };
+        let verdict = if is_doubtful { "no code that is known to run on" } else { "no code for" };
+        let mut error = Error::new(Code::GpuUncovered, format!("{whose} has {verdict} {gpu}"))
+            .note(format!("it would hold {}", unit.targets));
+        if is_doubtful {
+            error = error.note("SASS is not promised to cross between a Jetson and another GPU");
+        }
+
+        let mut fixes = Vec::new();
+        let as_family = |arch: &Arch| Arch { variant: Variant::Family, ..*arch };
+        let narrow =
+            unit.targets.sass.iter().filter(|arch| arch.variant == Variant::Specific).rfind(
+                |arch| {
+                    as_family(arch).sass_fits(capability)
+                        && self.toolkit.targets.contains(&as_family(arch))
+                },
+            );
+        if let Some(narrow) = narrow {
+            let family = as_family(narrow);
+            fixes.push(format!(
+                "write `{family}` in place of `{narrow}`, which runs on {} alone",
+                narrow.capability
+            ));
+        }
+        let nearest = self.toolkit.plain_targets().rfind(|arch| arch.ptx_fits(capability));
+        fixes.push(
+            match (self.sass_for(capability), nearest, Arch::plain(capability).last_toolkit()) {
+                (Some(arch), ..) => format!("add `{arch}` to {list}"),
+                (None, Some(arch), _) => format!(
+                    "add `compute_{arch}` to {list}: nvcc {release} has no SASS for that GPU"
+                ),
+                (None, None, last) => {
+                    let toolkit = last.map_or("an older CUDA".to_owned(), |last| {
+                        format!("CUDA {last}{}", install_hint(last))
+                    });
+                    format!(
+                        "nvcc {release} has dropped that GPU; add `{}` to {list} and use {toolkit}",
+                        capability.number()
+                    )
+                }
+            },
+        );
+        if unit.scope == Scope::Every
+            && self.apply(&PtxPolicy::Auto, &self.wishes).cover(capability, release)
+        {
+            fixes.push("set `ptx = \"auto\"`, the default, which covers it through JIT".to_owned());
+        }
+        if gpu.origin.as_ref().is_none_or(|origin| matches!(origin, Origin::Variable(_)))
+            && nearest.is_some()
+        {
+            fixes.push("set FATBIN_ARCHS=native to build for this machine alone".to_owned());
+        }
+        let choices = fixes.into_iter().enumerate();
+        choices.fold(error, |error, (index, fix)| {
+            error.help(if index == 0 { fix } else { format!("or {fix}") })
+        })
+    }
+}
