@@ -56,10 +56,11 @@ fn an_embedded_module_is_found_in_a_stripped_release_build() {
         r#"static OPS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ops/spare.fatbin"));
         fn main() { std::io::Write::write_all(&mut std::io::stdout(), OPS).unwrap() }"#,
     );
-    let outcome = project.cli("verify --release --json").exits(0);
+    let triple = project.cargo("-vV").between("host: ", "\n");
+    let outcome = project.cli(&format!("verify --release --target {triple} --json")).exits(0);
     assert_eq!(verdicts(&outcome), ["8.0 sass"]);
     let path = json(&outcome)["files"][0]["path"].as_str().unwrap().to_owned();
-    assert!(path.ends_with(&format!("release/{}", project.name)), "{path}");
+    assert!(path.ends_with(&format!("{triple}/release/{}", project.name)), "{path}");
     project.cli(&format!("inspect {path} --kernels")).says("in .rodata").says("spare(float*)");
 }
 

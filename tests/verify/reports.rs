@@ -87,3 +87,31 @@ fn paths_and_kernel_names_stay_text_in_every_form() {
     let markdown = run(&forms[2], &[&path]).says(r"\# \<b\>\|\[x\](y)").says(r"\`\_.fatbin");
     markdown.says("| 8.0 | A100, A30 | nothing |  | 209 |");
 }
+
+#[test]
+fn many_files_share_one_table_and_each_fix_is_given_once() {
+    let root = tempfile::tempdir().unwrap();
+    for (path, arch) in [("a/k", 80), ("b/k", 90), ("b/deep/new", 90), ("b/deep/old", 80)] {
+        let path = root.path().join("env").join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::copy(image(&format!("cuda12.4_s{arch}.fatbin")), path).unwrap();
+    }
+    let expected = "\
+4 files under env/
+
+GPU  runs        oldest driver  error  file
+9.0  nothing                    209    a/k
+9.0  SASS sm_90  CUDA 12.0             new
+9.0  nothing                    209    old
+9.0  SASS sm_90  CUDA 12.0             b/k
+
+a/k on 9.0: the file has no code for this GPU
+old on 9.0: the file has no code for this GPU
+  error: 209, \"no kernel image is available for execution on the device\"
+  fix: get a build for GPU 9.0, or rebuild with `-gencode arch=compute_90,code=sm_90`
+
+2 of 4 files passed
+";
+    let outcome = Outcome::of(cli().args(["verify", "env", "--gpu=90"]).current_dir(root.path()));
+    assert_eq!(outcome.exits(1).stdout, expected);
+}

@@ -1,5 +1,6 @@
 //! A report for a person at a terminal.
 
+use std::collections::{HashMap, HashSet};
 use std::path::{MAIN_SEPARATOR, Path};
 
 use super::cells::{HEADINGS, PARTIAL};
@@ -33,10 +34,18 @@ impl Report {
 
     fn overview(&self, colour: bool) -> Vec<String> {
         let folder = common_folder(&self.files);
-        let name = |file: &FileReport| file.path[folder.len()..].to_owned();
+        let mut homes: HashMap<&str, HashSet<&str>> = HashMap::new();
+        for FileReport { path, .. } in &self.files {
+            homes.entry(base_name(path)).or_default().insert(path);
+        }
+        // A name that only one file has says enough, and fits on the line.
+        let name = |FileReport { path, .. }: &FileReport| match homes[base_name(path)].len() {
+            1 => base_name(path).to_owned(),
+            _ => path[folder.len()..].to_owned(),
+        };
         let mut premises: Vec<String> = self.files.iter().filter_map(FileReport::premise).collect();
         premises.dedup();
-        let place = if folder.is_empty() { String::new() } else { format!(" in {folder}") };
+        let place = if folder.is_empty() { String::new() } else { format!(" under {folder}") };
         let title = [count(self.files.len(), "file") + &place];
         let mut blocks = vec![Printable(&[&title[..], &premises].concat().join(", ")).to_string()];
         if rows(&self.files).next().is_none() {
@@ -60,6 +69,10 @@ impl Report {
 
 fn rows(files: &[FileReport]) -> impl Iterator<Item = (&FileReport, &Row)> {
     files.iter().flat_map(|file| file.gpus.iter().map(move |row| (file, row)))
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit(MAIN_SEPARATOR).next().unwrap_or(path)
 }
 
 /// The start that all paths share, up to and with a separator.

@@ -76,7 +76,7 @@ impl clap::Args for CargoOptions {
                     .value_name(value)
                     .value_parser(value_parser!(OsString))
                     .action(ArgAction::Append),
-                None => arg.action(ArgAction::Count),
+                None => arg.action(ArgAction::SetTrue).overrides_with(name),
             }
         }))
     }
@@ -94,7 +94,7 @@ impl clap::FromArgMatches for CargoOptions {
                 let values = matches.get_many::<OsString>(name).into_iter().flatten();
                 given.extend(values.map(|value| (name, Some(value.clone()))));
             } else {
-                given.extend((0..matches.get_count(name)).map(|_| (name, None)));
+                given.extend(matches.get_flag(name).then_some((name, None)));
             }
         }
         Ok(CargoOptions(given))
