@@ -1,7 +1,9 @@
 //! Executables that use the CUDA runtime, with the results that a real driver gave for each kind.
 
-use crate::support::{Cuda, Project};
-use crate::{fixture, nvcc, run, verdicts};
+use std::fs;
+
+use crate::support::{Cuda, Outcome, Project, command};
+use crate::{fixture, image, nvcc, run, verdicts};
 
 const CALLER: &str = r#"
 extern __device__ int twice(int);
@@ -91,4 +93,20 @@ fn the_runtime_of_a_newer_major_toolkit_refuses_to_start_and_stubs_are_ignored()
     };
     assert_eq!(with(major), ["9.0 sass"]);
     assert_eq!(with(major - 1), ["9.0 none 35"]);
+}
+
+#[test]
+fn a_stub_from_a_newer_major_toolkit_shows_the_runtime_of_older_code() {
+    let project = Project::new("");
+    project.write("host.cu", "int host() { return 0; }");
+    let mut newer = command(Cuda::at_least((13, 0)).nvcc);
+    Outcome::of(newer.args(["-c", "host.cu"]).current_dir(&project.dir)).succeeds();
+    fs::copy(image("cuda12.4_s90.fatbin"), project.dir.join("old.o")).unwrap();
+    let mut ar = command("ar");
+    Outcome::of(ar.args(["rc", "both.a", "old.o", "host.o"]).current_dir(&project.dir)).succeeds();
+
+    project.cli("verify old.o --gpu 9.0 --driver 12.4").exits(0);
+    let outcome = project.cli("verify both.a --gpu 9.0 --driver 12.4 --allow-partial --json");
+    assert_eq!(verdicts(&outcome.exits(1)), ["9.0 none 35"]);
+    project.cli("verify both.a --gpu 9.0").exits(0).says("CUDA 13.0");
 }

@@ -1,9 +1,14 @@
 //! One file's verdict for one GPU: the strict rule for our code, and the foreign rule for the rest.
 
-use super::fault::{Cause, Fault, INSUFFICIENT_DRIVER};
+use std::cmp::Reverse;
+
+use super::fault::{Cause, Fault};
 use super::piece::{Piece, Run, Way};
 use super::survey::{Survey, Target};
 use crate::coverage::Scope;
+
+/// The CUDA runtime refuses to start on a driver of an older major version than its own.
+const INSUFFICIENT_DRIVER: u32 = 35;
 
 /// What a file is held to.
 #[derive(Clone, Debug, Default)]
@@ -95,6 +100,17 @@ impl Case {
                 }
             }
         }
+        // A file has one runtime, so its newest container binds the rest, even if it is a stub.
+        let runtimes = survey.containers.iter().enumerate();
+        let newest = runtimes.filter_map(|(at, it)| Some((it.runtime?, Reverse(at)))).max();
+        if let Some(((needs, image), Reverse(at))) = newest.filter(|_| total > 0) {
+            run.iter_mut().for_each(|run| run.needs = run.needs.max(needs));
+            if target.driver.is_some_and(|driver| driver < needs) {
+                let cause = Cause::DriverTooOld { image, needs, error: INSUFFICIENT_DRIVER };
+                worst = Some((Weight::of(&cause, true), Fault::new(at, cause)));
+                (run, served) = (None, 0);
+            }
+        }
         let rating = match (&worst, &run) {
             (Some((Weight { is_certain: false, .. }, _)), _) => Rating::Unknown,
             (Some((Weight { is_fatal: false, .. }, _)), Some(_)) => Rating::Partial,
@@ -137,9 +153,7 @@ struct Weight {
 impl Weight {
     fn of(cause: &Cause, is_ours: bool) -> Self {
         Weight {
-            is_fatal: is_ours
-                || cause.error() == Some(INSUFFICIENT_DRIVER)
-                || matches!(cause, Cause::PtxInvalid(_)),
+            is_fatal: is_ours || matches!(cause, Cause::PtxInvalid(_)),
             is_certain: cause.error().is_some(),
             has_image: *cause != Cause::NoImage,
         }

@@ -31,29 +31,20 @@ pub(crate) enum Cause {
     InputsElsewhere,
 }
 
-/// The CUDA runtime refuses to start on a driver of an older major version than its own.
-pub(super) const INSUFFICIENT_DRIVER: u32 = 35;
-
 impl Fault {
     pub(super) fn new(container: usize, cause: Cause) -> Self {
         Fault { container, cause }
     }
 
     /// For a verdict other than `Runs`.
-    pub(super) fn of(all: &[Examined], container: usize, verdict: Verdict, target: Target) -> Self {
-        let Examined { part, registered, .. } = &all[container];
+    pub(super) fn of(all: &[Examined], container: usize, verdict: Verdict) -> Self {
+        let part = &all[container].part;
         let Some(image) = verdict.image().map(|index| &part.images[index]) else {
             return Fault::new(container, Cause::NoImage);
         };
         let cause = match verdict {
             Verdict::Fails(failure @ Failure::DriverTooOld { needs, .. }) => {
-                let made_by = match image.kind {
-                    ImageKind::Ptx(_, isa) => Some(isa.first_driver()),
-                    _ => image.toolkit,
-                };
-                let is_newer = made_by.zip(target.driver).is_some_and(|(a, b)| a.major > b.major);
-                let from_driver = failure.driver_error(&part.images);
-                let error = if *registered && is_newer { INSUFFICIENT_DRIVER } else { from_driver };
+                let error = failure.driver_error(&part.images);
                 Cause::DriverTooOld { image: image.kind, needs, error }
             }
             Verdict::Unknown(doubt) => Cause::Doubt(doubt, image.kind),

@@ -119,7 +119,7 @@ impl Piece {
                 let some_fit = self.inputs.iter().any(|&at| run_alone(all, at, target).is_some());
                 Err(Fault::new(decider, Cause::CannotRelink { some_fit }))
             }
-            None => Err(Fault::of(all, decider, verdict, target)),
+            None => Err(Fault::of(all, decider, verdict)),
         })
     }
 }

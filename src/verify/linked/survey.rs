@@ -5,7 +5,7 @@ use std::thread;
 
 use super::binary::Binary;
 use super::piece::Piece;
-use crate::arch::{Capability, CudaVersion};
+use crate::arch::{Capability, CudaVersion, Image, ImageKind};
 use crate::coverage::{BLIND_TO_GROUPS, Part, Query, Verdict, judge};
 use crate::error::Result;
 use crate::read::{Container, Linkage};
@@ -21,7 +21,9 @@ pub(crate) type Target = crate::plan::Check;
 pub(crate) struct Examined {
     /// How a message names it, unless a build record knows better.
     pub place: String,
-    pub registered: bool,
+    /// If the CUDA runtime loads it: the oldest driver that starts the runtime which its toolkit
+    /// comes with, and the image that shows this.
+    pub runtime: Option<(CudaVersion, ImageKind)>,
     pub is_stub: bool,
     pub part: Part,
 }
@@ -86,8 +88,25 @@ fn examine(container: &Container<'_>, targets: &[Target], open_all: bool) -> Res
         (None, 0) => "the file".to_owned(),
         (None, offset) => format!("the container at {offset:#x}"),
     };
-    let part = Part { is_device_link, images };
-    Ok(Examined { place, registered: container.registered, is_stub, part })
+    let runtime = if container.registered { runtime(container, &images)? } else { None };
+    Ok(Examined { place, runtime, is_stub, part: Part { is_device_link, images } })
+}
+
+/// Asks an image that has been read already, if there is one.
+fn runtime(
+    container: &Container<'_>,
+    images: &[Image],
+) -> Result<Option<(CudaVersion, ImageKind)>> {
+    let known = |image: &Image| match image.kind {
+        ImageKind::Ptx(_, isa) => Some((isa.first_driver(), image.kind)),
+        _ => Some((image.toolkit?, image.kind)),
+    };
+    let first_sass = images.iter().position(|image| matches!(image.kind, ImageKind::Sass(_)));
+    let made_by = match (images.iter().filter_map(known).max(), first_sass) {
+        (None, Some(index)) => container.toolkit(index)?.map(|it| (it, images[index].kind)),
+        (made_by, _) => made_by,
+    };
+    Ok(made_by.map(|(toolkit, image)| (CudaVersion::new(toolkit.major, 0), image)))
 }
 
 /// The results in order, or the error of the first item that has one.
