@@ -63,7 +63,8 @@ impl Platform {
     /// This machine, building for `target` or for itself.
     #[cfg(any(feature = "cli", test))]
     pub fn from_here(target: Option<&str>) -> Self {
-        let host = format!("{}-unknown-{}", std::env::consts::ARCH, std::env::consts::OS);
+        let system = if cfg!(windows) { "pc-windows-msvc" } else { "unknown-linux-gnu" };
+        let host = format!("{}-{system}", std::env::consts::ARCH);
         Platform {
             target: target.map_or_else(|| host.clone(), str::to_owned),
             host,

@@ -9,7 +9,7 @@ use crate::host::Host;
 
 /// What to add to every nvcc command.
 #[derive(Clone, Debug, Default)]
-pub(super) struct HostCompiler {
+pub(crate) struct HostCompiler {
     pub args: Vec<OsString>,
     /// MSVC finds its headers through variables.
     pub env: Vec<(OsString, OsString)>,
@@ -45,6 +45,12 @@ pub(super) fn is_named(host: &Host, tool: &str, platform: &Platform) -> bool {
 }
 
 impl HostCompiler {
+    /// The compiler, unless the choice is left to nvcc.
+    #[cfg(feature = "cli")]
+    pub fn program(&self) -> Option<&std::ffi::OsStr> {
+        self.args.iter().skip_while(|arg| *arg != "-ccbin").nth(1).map(OsString::as_os_str)
+    }
+
     /// `flags` are the package's own.
     pub fn choose(host: &Host, platform: &Platform, flags: &[Sourced<String>]) -> Result<Self> {
         Self::choose_with(host, platform, flags, || {

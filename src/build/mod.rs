@@ -24,4 +24,4 @@ mod setup;
 
 pub use api::{Build, Plan, Unit, build};
 #[cfg(feature = "cli")]
-pub(crate) use {cargo::Platform, setup::Setup};
+pub(crate) use {cargo::Platform, host_compiler::HostCompiler, setup::Setup};

@@ -10,6 +10,7 @@ mod plan;
 mod report;
 mod scan;
 mod toolkit;
+mod trial;
 mod verify;
 
 use std::process::ExitCode;
@@ -40,6 +41,10 @@ enum Command {
     #[command(subcommand)]
     Toolkit(toolkit::Command),
 }
+
+/// The errors that give exit status 1. Every other gives 2.
+const NOT_COVERED: [Code; 4] =
+    [Code::GpuUncovered, Code::DriverTooOld, Code::CoverageGap, Code::KernelMissing];
 
 /// How a command that ran to its end went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,13 +77,7 @@ pub fn main() -> ExitCode {
         Ok(Outcome::BadInput) => 2,
         Err(error) => {
             output::tell(&error.to_string());
-            match error.kind() {
-                Code::GpuUncovered
-                | Code::DriverTooOld
-                | Code::CoverageGap
-                | Code::KernelMissing => 1,
-                _ => 2,
-            }
+            if NOT_COVERED.contains(&error.kind()) { 1 } else { 2 }
         }
     })
 }

@@ -17,6 +17,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 pub(crate) use layout::Layout;
+#[cfg(feature = "cli")]
 pub(crate) use places::nvcc_under;
 pub(crate) use releases::{DEFAULT_RELEASE, INSTALLABLE};
 pub(crate) use requirement::Requirement;
@@ -66,6 +67,7 @@ impl fmt::Display for Found {
 #[derive(Clone, Debug)]
 pub(crate) struct Broken {
     /// The nvcc that does not work, or the value of a variable that leads to none.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub path: PathBuf,
     pub found: Found,
     pub error: Error,
@@ -78,6 +80,7 @@ pub(crate) struct Survey {
     pub broken: Vec<Broken>,
 }
 
+#[cfg(any(feature = "cli", test))]
 impl Survey {
     /// What [`Toolkit::find`] picks without a requirement: nothing while the first variable that is
     /// set is wrong.

@@ -144,3 +144,9 @@ fn a_package_that_does_not_build_or_has_no_cuda_is_bad_input() {
     project.cli("verify").exits(2).fails("config-invalid").says("cargo fatbin init");
     project.write("src/main.rs", "oops").cli("verify").exits(2).fails("compile-failed");
 }
+
+#[test]
+fn a_build_that_is_refused_for_a_gpu_ends_as_not_covered() {
+    let project = Project::with_lib("archs = ['80-real']\ngpus = ['H100']");
+    project.cli("verify").exits(1).fails("gpu-uncovered").says("add `90`");
+}

@@ -1,13 +1,12 @@
 //! `cargo fatbin doctor`: this machine, and why a binary will or will not run on it.
 
-mod trial;
-
 use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::output::{has_colour, print, print_json, table};
 use super::report::{Examiner, Problem, Report};
+use super::trial;
 use super::{Outcome, verify};
 use crate::arch::{Arch, describe_gpu, familiar_cards};
 use crate::error::{Code, Error, Origin, Printable, Result};

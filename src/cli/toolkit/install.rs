@@ -1,15 +1,13 @@
 //! `cargo fatbin toolkit install`.
 
-use std::fs;
 use std::path::Path;
-use std::time::Duration;
 
 use super::choice::{self, Wish};
 use super::installer::Installer;
 use super::staging::{self, Claim, Stage};
 use super::{tell, warn};
 use crate::arch::CudaVersion;
-use crate::cli::output;
+use crate::cli::{output, trial};
 use crate::error::{Code, Error, Result, listed};
 use crate::gpu::Machine;
 use crate::host::{Host, command_line};
@@ -75,7 +73,7 @@ fn install(host: &Host, store: &Store, release: CudaVersion) -> Result<Toolkit> 
 
     let toolkit = prove(host, &folder, release)?;
     tell(&format!("Installed nvcc {} in {}", toolkit.version, folder.display()));
-    try_compiling(host, &toolkit, &stage.scratch());
+    try_compiling(host, &toolkit);
     Ok(toolkit)
 }
 
@@ -119,39 +117,12 @@ fn prove(host: &Host, folder: &Path, release: CudaVersion) -> Result<Toolkit> {
     Ok(toolkit)
 }
 
-/// Only a real compilation shows whether the toolkit accepts the host compiler and its C library.
 /// The toolkit is kept either way, since the fix is another compiler.
-fn try_compiling(host: &Host, toolkit: &Toolkit, scratch: &Path) {
-    let source = scratch.join("trial.cu");
-    let mut command = host.command(&toolkit.nvcc);
-    command.env("TMPDIR", scratch).arg("-c").arg(&source).arg("-o").arg(scratch.join("trial.o"));
-    // nvcc reads NVCC_CCBIN itself only from 12.6 on.
-    if let Some(compiler) =
-        ["NVCC_CCBIN", "CXX"].into_iter().find_map(|name| host.which(host.var(name)?))
-    {
-        command.arg("-ccbin").arg(compiler);
-    } else if cfg!(windows) && host.which("cl").is_none() {
-        // Builds find Visual Studio without a developer prompt, and nvcc alone does not.
-        return;
-    }
-    let outcome = fs::write(&source, "__global__ void trial() {}\n")
-        .and_then(|()| host.run_within(&mut command, Duration::from_secs(120)));
-    let complaint = match outcome {
-        Ok(finished) if finished.status.success() => return,
-        Ok(finished) => finished.text(),
-        Err(cause) => cause.to_string(),
-    };
-    let fix = if complaint.contains("exception specification is incompatible") {
-        "this system's glibc is too new for it, which no other compiler changes: install a later CUDA release"
-    } else {
-        "install a C++ compiler that it supports, and set NVCC_CCBIN to it unless it is the default one"
-    };
-    tell(&format!(
-        "warning: CUDA {} cannot compile with this machine's host compiler; {fix}",
-        toolkit.release()
-    ));
-    for line in complaint.lines().filter(|line| !line.starts_with("nvcc warning")).take(8) {
-        tell(&format!("  | {line}"));
+fn try_compiling(host: &Host, toolkit: &Toolkit) {
+    let problem = trial::run(host, toolkit)
+        .map_or_else(|error| Some(error.into_warning()), |tried| tried.problem);
+    if let Some(problem) = problem {
+        tell(&format!("warning: {problem}"));
     }
 }
 

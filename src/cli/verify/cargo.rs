@@ -1,14 +1,20 @@
 //! Running Cargo, and learning what it linked.
 
 use std::collections::HashSet;
+use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use cargo_metadata::{Artifact, CrateType, DependencyKind, Message, MetadataCommand, PackageId};
 
 use super::options::CargoOptions;
+use crate::cli::NOT_COVERED;
+use crate::cli::output::tell;
 use crate::error::{Code, Error, Result};
-use crate::host::Host;
+use crate::host::{Finished, Host};
 
 /// What `cargo build` made.
 #[derive(Default)]
@@ -34,13 +40,19 @@ fn cargo(host: &Host) -> Command {
 pub(super) fn build(host: &Host, options: &CargoOptions) -> Result<Products> {
     let mut command = cargo(host);
     command.args(["build", "--message-format=json-render-diagnostics"]).args(options.for_build());
-    let finished = host.run(command.stderr(Stdio::inherit())).map_err(|cause| {
+    if io::stderr().is_terminal()
+        && host.var("NO_COLOR").is_none()
+        && host.var("CARGO_TERM_COLOR").is_none()
+    {
+        command.env("CARGO_TERM_COLOR", "always");
+    }
+    let (finished, refusal) = run_relaying(host, command).map_err(|cause| {
         Error::new(Code::IoFailed, format!("cannot run `cargo`: {cause}"))
             .help("put Cargo on PATH, or give the files to check, as in `verify target/debug/app`")
     })?;
     if !finished.status.success() {
         return Err(Error::new(
-            Code::CompileFailed,
+            refusal.unwrap_or(Code::CompileFailed),
             "`cargo build` failed, so nothing was checked",
         )
         .help("correct what it reports above, or give the files to check as arguments"));
@@ -69,6 +81,31 @@ pub(super) fn build(host: &Host, options: &CargoOptions) -> Result<Products> {
     products.records.sort();
     products.records.dedup();
     Ok(products)
+}
+
+/// Runs Cargo with its messages passed on. If a build script refused for lack of coverage, this
+/// command must end as that refusal would, and Cargo's JSON does not say why a script failed.
+fn run_relaying(host: &Host, mut command: Command) -> io::Result<(Finished, Option<Code>)> {
+    let (messages, writer) = io::pipe()?;
+    let (refusals, refusal) = mpsc::channel();
+    let relay = thread::spawn(move || {
+        for line in BufReader::new(messages).split(b'\n').map_while(io::Result::ok) {
+            let line = String::from_utf8_lossy(&line);
+            tell(&line);
+            let code = NOT_COVERED
+                .into_iter()
+                .find(|code| line.contains(&format!("error[{}]", code.name())));
+            code.map(|code| refusals.send(code));
+        }
+    });
+    let finished = host.run(command.stderr(writer))?;
+    drop(command);
+    // A server that the build started, such as sccache's, may keep the pipe open for ever.
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while !relay.is_finished() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+    Ok((finished, refusal.try_recv().ok()))
 }
 
 fn final_files(artifact: &Artifact) -> Vec<PathBuf> {

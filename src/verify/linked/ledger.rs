@@ -47,7 +47,7 @@ impl Built {
         if record.placeholders {
             let what = format!("the CUDA code of `{}` was not compiled", record.package);
             return Err(Error::new(Code::CoverageGap, what)
-                .help("unset FATBIN_SKIP and DOCS_RS, and build again"));
+                .help("unset FATBIN_SKIP and DOCS_RS, or mend the error that its build script passed over"));
         }
         Ok(Built { record, path: path.to_owned() })
     }

@@ -6,6 +6,7 @@ use std::{fmt, fs};
 
 use serde::Serialize;
 
+use crate::build::{self, Platform};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::toolkit::Toolkit;
@@ -27,16 +28,23 @@ pub(super) fn run(host: &Host, toolkit: &Toolkit) -> Result<HostCompiler> {
     let source = scratch.path().join("trial.cu");
     fs::write(&source, SOURCE).map_err(|cause| Error::io("write", &source, &cause))?;
 
-    let named = ["NVCC_CCBIN", "CUDAHOSTCXX", "CXX"].into_iter().find_map(|name| host.var(name));
-    let usual = if cfg!(windows) { "cl" } else { "gcc" };
-    let name = named.unwrap_or(OsStr::new(usual));
+    // The very choice that a build makes.
+    let chosen = match build::HostCompiler::choose(host, &Platform::from_here(None), &[]) {
+        Ok(chosen) => chosen,
+        Err(error) => {
+            return Ok(HostCompiler {
+                name: "none".to_owned(),
+                version: None,
+                problem: Some(error.into_warning()),
+            });
+        }
+    };
+    let name = chosen.program().unwrap_or(OsStr::new("gcc"));
     let banner = host.run_within(host.command(name).arg("--version"), PATIENCE);
     let version = banner.ok().and_then(|it| it.text().lines().next().map(str::to_owned));
 
     let mut nvcc = host.command(&toolkit.nvcc);
-    if let Some(named) = named {
-        nvcc.arg("-ccbin").arg(host.which(named).unwrap_or(named.into()));
-    }
+    nvcc.args(&chosen.args).envs(chosen.env.iter().cloned());
     nvcc.current_dir(scratch.path()).args(["-c", "trial.cu"]);
     let complaint = match host.run_within(&mut nvcc, PATIENCE) {
         Ok(finished) if finished.status.success() => None,
