@@ -16,6 +16,9 @@ mod driver;
 mod error;
 #[cfg(feature = "build")]
 mod fingerprint;
+#[cfg(all(feature = "cli", any(fuzzing, test)))]
+#[doc(hidden)]
+pub mod fuzzing;
 #[cfg(any(feature = "build", feature = "driver"))]
 mod gpu;
 #[cfg(feature = "build")]

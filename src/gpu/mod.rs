@@ -10,7 +10,7 @@ mod machine;
 #[cfg(feature = "build")]
 mod probe;
 #[cfg(feature = "build")]
-mod smi;
+pub(crate) mod smi;
 #[cfg(all(test, unix, feature = "build"))]
 mod tests;
 

@@ -2,7 +2,7 @@
 
 mod layout;
 mod nvcc;
-mod parse;
+pub(crate) mod parse;
 mod places;
 mod refusal;
 mod releases;
