@@ -1,76 +1,60 @@
-//! Compiling each source with one nvcc call.
+//! Compiling the sources that have changed, and restoring the rest.
 
-use std::path::PathBuf;
+use std::time::Instant;
 
-use super::compiler::run;
-use super::diagnose::{self, Failed};
+use super::context::{Context, Stopped};
+use super::inputs::Checker;
 use super::job::Job;
 use super::session::Session;
-use super::{directives, files};
-use crate::error::Error;
-use crate::host::command_line;
+use super::source::Source;
+use super::timings::Timings;
+use super::toolchain::Toolchain;
+use super::{diagnose, directives, queue};
+use crate::error::Result;
 
-enum Stopped<'a> {
-    Compiler(&'a Job, Failed),
-    Other(Error),
+/// Makes every job's output, and watches every file that went into one. Returns the keys under which
+/// the cache may hold the outputs.
+pub(super) fn compile_all(session: &Session, jobs: &[Job]) -> Result<Vec<u128>> {
+    let start = Instant::now();
+    let toolchains = toolchains(session, jobs)?;
+    let context = Context { session, checker: Checker::new(session)?, timings: Timings::default() };
+    let mut sources = Vec::new();
+    for job in jobs {
+        let shared = toolchains.iter().find(|(first, _)| Toolchain::is_shared(first, job));
+        sources.extend(shared.map(|(_, toolchain)| Source::new(session, job, toolchain)));
+    }
+
+    let mut messages = session.jobs.map(&sources, |source| source.restore(&context))?;
+    let changed: Vec<usize> = (0..jobs.len()).filter(|index| messages[*index].is_none()).collect();
+    let outcomes =
+        queue::compile(&context, &Vec::from_iter(changed.iter().map(|index| &sources[*index])));
+    session.cache.trim();
+    for (position, outcome) in outcomes {
+        let index = changed[position];
+        messages[index] = Some(outcome.map_err(|stopped| match stopped {
+            Stopped::Compiler(failed) => diagnose::explain(session, &jobs[index], &failed),
+            Stopped::Other(error) => error,
+        })?);
+    }
+
+    // The compilers repeat a warning for each arch, with blank lines between.
+    let paragraphs = messages.iter().flatten().flat_map(|text| text.split("\n\n"));
+    let paragraphs = paragraphs.map(|text| text.trim_start_matches('\n').trim_end());
+    paragraphs.filter(|text| !text.is_empty()).for_each(directives::warn);
+    if session.settings.shows_timings {
+        let unchanged = jobs.len() - changed.len();
+        directives::warn(&context.timings.report(jobs.len(), unchanged, start.elapsed()));
+    }
+    Ok(sources.iter().filter_map(|source| source.key(&context)).collect())
 }
 
-/// Makes every job's output, and watches every file that went into one.
-pub(super) fn compile_all(session: &Session, jobs: &[Job]) -> Result<(), Error> {
-    let indices: Vec<usize> = (0..jobs.len()).collect();
-    match session.jobs.map(&indices, |&index| compile(session, &jobs[index])) {
-        Ok(messages) => {
-            // nvcc repeats a warning for each arch, with blank lines between.
-            let paragraphs = messages.iter().flat_map(|text| text.split("\n\n")).map(str::trim_end);
-            paragraphs.filter(|text| !text.is_empty()).for_each(directives::warn);
-            Ok(())
+/// Each with the first job that uses it.
+fn toolchains<'a>(session: &Session, jobs: &'a [Job]) -> Result<Vec<(&'a Job, Toolchain)>> {
+    let mut toolchains: Vec<(&Job, Toolchain)> = Vec::new();
+    for job in jobs {
+        if !toolchains.iter().any(|(first, _)| Toolchain::is_shared(first, job)) {
+            toolchains.push((job, Toolchain::of(session, job)?));
         }
-        Err(Stopped::Compiler(job, failed)) => Err(diagnose::explain(session, job, &failed)),
-        Err(Stopped::Other(error)) => Err(error),
     }
-}
-
-/// Returns what nvcc printed.
-fn compile<'a>(session: &Session, job: &'a Job) -> Result<String, Stopped<'a>> {
-    let Session { host, compiler, .. } = session;
-    let dependencies = job.output.with_extension("d");
-    let mut command = compiler.nvcc(host);
-    command.args(job.nvcc_args()).args(["-MD", "-MT", "output", "-MF"]).arg(&dependencies);
-    command.arg("-o").arg(&job.output).arg(job.source_arg());
-    let finished = run(host, &mut command).map_err(Stopped::Other)?;
-    if !finished.status.success() {
-        let failed = Failed {
-            command: command_line(&command),
-            output: finished.text(),
-            status: finished.status,
-        };
-        return Err(Stopped::Compiler(job, failed));
-    }
-    let listed = files::read(&dependencies).map_err(Stopped::Other)?;
-    for path in parse_dependencies(&String::from_utf8_lossy(&listed)) {
-        host.watch(&compiler.package_dir.join(path));
-    }
-    Ok(finished.text())
-}
-
-/// Reads nvcc's make rule, which has one path a line and escapes nothing but spaces.
-fn parse_dependencies(rule: &str) -> Vec<PathBuf> {
-    let (_, paths) = rule.split_once(':').unwrap_or_default();
-    let lines = paths.lines().map(|line| line.trim().trim_end_matches('\\').trim_end());
-    lines.filter(|line| !line.is_empty()).map(|line| line.replace("\\ ", " ").into()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn dependencies_keep_their_spaces_and_drive_letters() {
-        let rule =
-            "output : é\\ x/k.cu \\\r\n    C:/Program\\ Files/a.h \\\r\n    /usr/include/b.h\r\n";
-        assert_eq!(
-            parse_dependencies(rule),
-            ["é x/k.cu", "C:/Program Files/a.h", "/usr/include/b.h"].map(PathBuf::from)
-        );
-    }
+    Ok(toolchains)
 }

@@ -12,14 +12,19 @@ use crate::host::{Finished, Host, command_line};
 use crate::toolkit::{Layout, Toolkit};
 
 /// Variables that nvcc or the host compiler read on their own.
-const INFLUENCES: [&str; 7] = [
+pub(super) const INFLUENCES: [&str; 12] = [
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_APPEND_FLAGS",
     "INCLUDES",
     "SYSTEM_INCLUDES",
     "CUDAFE_FLAGS",
+    "OPENCC_FLAGS",
     "PTXAS_FLAGS",
     "CPATH",
     "C_INCLUDE_PATH",
     "CPLUS_INCLUDE_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
 ];
 
 #[derive(Clone, Debug)]
@@ -63,7 +68,16 @@ impl Compiler {
     }
 
     pub fn nvcc(&self, host: &Host) -> Command {
-        let mut command = self.tool(host, &self.toolkit.nvcc);
+        self.launched_nvcc(host, &[])
+    }
+
+    /// nvcc, behind a program such as sccache and its arguments if there are any.
+    pub fn launched_nvcc(&self, host: &Host, launcher: &[OsString]) -> Command {
+        let nvcc = &self.toolkit.nvcc;
+        let mut command = self.tool(host, launcher.first().map_or(nvcc.as_os_str(), |name| name));
+        if let [_, args @ ..] = launcher {
+            command.args(args).arg(nvcc);
+        }
         command.args(&self.host_compiler.args);
         command
     }
@@ -85,7 +99,7 @@ fn deciding_folders(mut flags: impl Iterator<Item = OsString>) -> Vec<OsString> 
 
 /// Runs a tool to its end. Only a failure to start it is an error here.
 pub(super) fn run(host: &Host, command: &mut Command) -> Result<Finished> {
-    host.run(command).map_err(|cause| {
+    host.run_guarded(command).map_err(|cause| {
         Error::new(
             Code::CompileFailed,
             format!("cannot run `{}`: {cause}", command.get_program().display()),

@@ -1,13 +1,13 @@
 //! From a failed nvcc call to its cause and the fix.
 
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 
 use super::compiler::run;
 use super::job::{Job, Product};
 use super::session::Session;
 use crate::arch::Arch;
 use crate::error::{Code, Error, Origin, Result, listed};
-use crate::host::Host;
+use crate::host::{Finished, Host, command_line};
 use crate::plan::Targets;
 use crate::toolkit::Toolkit;
 
@@ -19,6 +19,26 @@ pub(super) struct Failed {
     pub command: String,
     pub output: String,
     pub status: ExitStatus,
+}
+
+impl Failed {
+    /// `None` if the command succeeded.
+    pub fn of(command: &Command, finished: &Finished) -> Option<Self> {
+        let status = finished.status;
+        (!status.success()).then(|| Failed {
+            command: command_line(command),
+            output: finished.text(),
+            status,
+        })
+    }
+
+    /// By SIGKILL, which is what the kernel sends when memory runs out.
+    pub fn was_killed(&self) -> bool {
+        #[cfg(unix)]
+        return std::os::unix::process::ExitStatusExt::signal(&self.status) == Some(libc::SIGKILL);
+        #[cfg(not(unix))]
+        false
+    }
 }
 
 pub(super) fn explain(session: &Session, job: &Job, failed: &Failed) -> Error {
@@ -103,7 +123,7 @@ fn not_the_sources_fault(
                 Code::CompileFailed,
                 format!("the compiler was killed on `{source}`, most likely for lack of memory"),
             )
-            .help("run fewer jobs at once, as with `cargo build -j2`, or split the file")
+            .help("run fewer jobs at once, as with FATBIN_JOBS=2 or `cargo build -j2`, or split the file")
         } else if says(&["No space left on device"]) {
             Error::new(Code::IoFailed, format!("a disk filled up while `{source}` was compiled"))
                 .help("free some space in the target folder and in the temporary folder")

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::error::{Error, Result};
+use crate::host::real_path;
 
 pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(|cause| Error::io("read", path, &cause))
@@ -40,4 +41,12 @@ pub(super) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     fs::write(&partial, bytes)
         .and_then(|()| fs::rename(&partial, path))
         .map_err(|cause| Error::io("write", path, &cause))
+}
+
+/// Whether `inner` is somewhere below `folder`. Cargo watches a folder with all that is below it, so
+/// to watch one that holds the build's own output would rerun the script for ever.
+pub(super) fn holds(folder: &Path, inner: &Path) -> bool {
+    real_path(inner)
+        .zip(real_path(folder))
+        .is_some_and(|(inner, folder)| inner != folder && inner.starts_with(folder))
 }

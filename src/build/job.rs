@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use crate::arch::Arch;
 use crate::config::{Options, UnitConfig, UnitKind};
 use crate::fingerprint::fingerprint;
 use crate::plan::Targets;
@@ -16,6 +17,8 @@ pub(super) struct Job {
     pub output: PathBuf,
     pub product: Product,
     pub targets: Targets,
+    /// Plain archs of one generation take their SASS from the PTX of the lowest.
+    pub shares_ptx: bool,
     /// The package's and the unit's flags, include folders and defines.
     pub args: Vec<OsString>,
 }
@@ -47,8 +50,26 @@ impl Job {
             Product::Fatbin if self.is_cuda_file() => &["-fatbin"],
             Product::Fatbin => &["-fatbin", "-x", "cu"],
         };
-        let targets = self.targets.gencode_flags().into_iter().map(OsString::from);
+        let targets = self.gencode_flags().into_iter().map(OsString::from);
         phase.iter().map(OsString::from).chain(targets).chain(self.args.iter().cloned()).collect()
+    }
+
+    fn gencode_flags(&self) -> Vec<String> {
+        if !self.shares_ptx {
+            return self.targets.gencode_flags();
+        }
+        let Targets { sass, ptx } = &self.targets;
+        let from_lowest = |arch: &Arch| {
+            let is_kin = |other: &&Arch| {
+                arch.is_plain()
+                    && other.is_plain()
+                    && other.capability.major() == arch.capability.major()
+            };
+            let lowest = sass.iter().find(is_kin).unwrap_or(arch);
+            format!("-gencode=arch=compute_{lowest},code=sm_{arch}")
+        };
+        let ptx_only = Targets { ptx: ptx.clone(), ..Targets::default() };
+        sass.iter().map(from_lowest).chain(ptx_only.gencode_flags()).collect()
     }
 
     /// The source as an argument, which must not look like an option.
@@ -62,6 +83,11 @@ impl Job {
 
     pub fn is_cuda_file(&self) -> bool {
         self.source.extension().is_some_and(|extension| extension == "cu")
+    }
+
+    /// The source as messages name it.
+    pub fn name(&self, out_dir: &Path) -> String {
+        self.source.strip_prefix(out_dir).unwrap_or(&self.source).display().to_string()
     }
 
     /// A name for what is made from `source`. Two sources may share a stem, and an archive's

@@ -1,11 +1,13 @@
 //! Parallel work within Cargo's job limit.
 
+use std::io;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread;
 
-use jobserver::{Acquired, Client};
+use jobserver::{Acquired, Client, HelperThread};
 
 use crate::error::Result;
 use crate::host::{Host, lock};
@@ -15,20 +17,50 @@ use crate::host::{Host, lock};
 pub(super) struct Jobs {
     server: Option<Client>,
     limit: usize,
+    /// Running tasks, and the spare slots that they have taken.
+    busy: AtomicUsize,
+}
+
+pub(super) type Task<'a> = Box<dyn FnOnce() + Send + 'a>;
+
+/// A supply of tasks, to which a running task may add.
+pub(super) trait Work: Sync {
+    /// How many could start now.
+    fn ready(&self) -> usize;
+
+    /// The most urgent of those.
+    fn take(&self) -> Option<Task<'_>>;
+}
+
+/// Slots that a task holds beside its own, for a program that runs several processes.
+pub(super) struct Spare<'a> {
+    jobs: &'a Jobs,
+    tokens: Vec<Option<Acquired>>,
+}
+
+impl Spare<'_> {
+    pub fn count(&self) -> usize {
+        self.tokens.len()
+    }
+}
+
+impl Drop for Spare<'_> {
+    fn drop(&mut self) {
+        self.jobs.busy.fetch_sub(self.tokens.len(), Ordering::SeqCst);
+    }
 }
 
 enum Event {
-    /// Leave to start one more worker, with the jobserver's token if there is a jobserver.
-    Slot(Option<Acquired>),
-    WorkerDone,
+    Token(Acquired),
+    TaskDone,
 }
 
-/// Says that a worker is done even if it panics, so that the panic is seen and not waited for.
+/// Says that a task is done even if it panics, so that the panic is seen and not waited for.
 struct Farewell(mpsc::Sender<Event>);
 
 impl Drop for Farewell {
     fn drop(&mut self) {
-        let _ = self.0.send(Event::WorkerDone);
+        let _ = self.0.send(Event::TaskDone);
     }
 }
 
@@ -41,11 +73,91 @@ fn cargos_jobserver() -> Option<Client> {
 }
 
 impl Jobs {
-    pub fn new(host: &Host) -> Self {
+    /// `cap` can lower Cargo's limit, and never raises it.
+    pub fn new(host: &Host, cap: Option<NonZeroUsize>) -> Self {
         let asked = host.unwatched_var("NUM_JOBS").and_then(|count| count.to_str()?.parse().ok());
         let limit =
             asked.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        Jobs { server: cargos_jobserver(), limit }
+        Jobs::with(cargos_jobserver(), cap.map_or(limit, |cap| limit.min(cap.get())))
+    }
+
+    fn with(server: Option<Client>, limit: usize) -> Self {
+        Jobs { server, limit, busy: AtomicUsize::new(0) }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    /// Runs tasks until none is running and none is ready. A token is held only while it is in use.
+    pub fn run(&self, work: &dyn Work) {
+        let (sender, events) = mpsc::channel();
+        let (mut running, mut requested, mut tokens, mut asker) = (0, 0, Vec::new(), None);
+        thread::scope(|scope| {
+            loop {
+                // The script's own slot needs no token. Under `-j1` it is the only one there will be.
+                while (self.server.is_none() || running <= tokens.len()) && self.occupy() {
+                    let Some(task) = work.take() else {
+                        self.busy.fetch_sub(1, Ordering::SeqCst);
+                        break;
+                    };
+                    running += 1;
+                    let farewell = Farewell(sender.clone());
+                    scope.spawn(move || {
+                        let _farewell = farewell;
+                        task();
+                    });
+                }
+                if running == 0 {
+                    break;
+                }
+                tokens.truncate(running - 1);
+                let wanted = work.ready().min(self.limit - self.busy.load(Ordering::SeqCst));
+                while requested < wanted
+                    && let Some(asker) = asker.get_or_insert_with(|| self.asker(sender.clone()))
+                {
+                    asker.request_token();
+                    requested += 1;
+                }
+                match events.recv() {
+                    Ok(Event::Token(token)) => {
+                        tokens.push(token);
+                        requested -= 1;
+                    }
+                    _ => {
+                        self.busy.fetch_sub(1, Ordering::SeqCst);
+                        running -= 1;
+                    }
+                }
+            }
+        });
+    }
+
+    fn occupy(&self) -> bool {
+        let one_more = |busy| (busy < self.limit).then_some(busy + 1);
+        self.busy.fetch_update(Ordering::SeqCst, Ordering::SeqCst, one_more).is_ok()
+    }
+
+    /// A thread that waits for tokens.
+    fn asker(&self, events: mpsc::Sender<Event>) -> Option<HelperThread> {
+        let deliver = move |token: io::Result<_>| _ = token.map(|t| events.send(Event::Token(t)));
+        self.server.clone()?.into_helper_thread(deliver).ok()
+    }
+
+    /// As many of `wanted` more slots as are free at this moment. Call it from a task.
+    pub fn spare(&self, wanted: usize) -> Spare<'_> {
+        let mut spare = Spare { jobs: self, tokens: Vec::new() };
+        while spare.count() < wanted && self.occupy() {
+            match self.server.as_ref().map(Client::try_acquire) {
+                None => spare.tokens.push(None),
+                Some(Ok(token @ Some(_))) => spare.tokens.push(token),
+                Some(_) => {
+                    self.busy.fetch_sub(1, Ordering::SeqCst);
+                    break;
+                }
+            }
+        }
+        spare
     }
 
     /// Does `work` on each item. After a failure nothing new starts, what has started is waited
@@ -55,52 +167,39 @@ impl Jobs {
         items: &[T],
         work: impl Fn(&T) -> Result<R, E> + Sync,
     ) -> Result<Vec<R>, E> {
-        let next = AtomicUsize::new(0);
         let results = Mutex::new(Vec::new());
-        let drain = || {
-            loop {
-                let index = next.fetch_add(1, Ordering::SeqCst);
-                let Some(item) = items.get(index) else { break };
-                let result = work(item);
-                if result.is_err() {
-                    next.store(items.len(), Ordering::SeqCst);
-                }
-                lock(&results).push((index, result));
-            }
+        lock(&results).resize_with(items.len(), || None);
+        let work = |index: usize| {
+            let result = work(&items[index]);
+            lock(&results)[index].insert(result).is_ok()
         };
-
-        let (sender, events) = mpsc::channel();
-        // The script's own slot needs no token. Under `-j1` it is the only one there will be.
-        let _ = sender.send(Event::Slot(None));
-        let more = self.limit.min(items.len()).saturating_sub(1);
-        let tokens = self.server.clone().filter(|_| more > 0).map(|server| {
-            let sender = sender.clone();
-            server.into_helper_thread(move |token| {
-                drop(token.map(|token| sender.send(Event::Slot(Some(token)))))
-            })
-        });
-        for _ in 0..more {
-            match &tokens {
-                Some(Ok(tokens)) => tokens.request_token(),
-                Some(Err(_)) => {}
-                None => drop(sender.send(Event::Slot(None))),
-            }
+        self.run(&InOrder { left: Mutex::new(0..items.len()), work: &work });
+        let mut values = Vec::new();
+        for result in &mut *lock(&results) {
+            values.extend(result.take().transpose()?);
         }
-        thread::scope(|scope| {
-            // A worker ends only when no item is left, so the first to end closes the hiring.
-            while let Ok(Event::Slot(token)) = events.recv() {
-                let (drain, farewell) = (&drain, Farewell(sender.clone()));
-                scope.spawn(move || {
-                    let _held = (token, farewell);
-                    drain();
-                });
-            }
-            drop((tokens, events));
-        });
+        Ok(values)
+    }
+}
 
-        let mut results = std::mem::take(&mut *lock(&results));
-        results.sort_by_key(|(index, _)| *index);
-        results.into_iter().map(|(_, result)| result).collect()
+/// Tasks that need nothing from each other. `work` says whether it succeeded.
+struct InOrder<'a> {
+    left: Mutex<Range<usize>>,
+    work: &'a (dyn Fn(usize) -> bool + Sync),
+}
+
+impl Work for InOrder<'_> {
+    fn ready(&self) -> usize {
+        lock(&self.left).len()
+    }
+
+    fn take(&self) -> Option<Task<'_>> {
+        let index = lock(&self.left).next()?;
+        Some(Box::new(move || {
+            if !(self.work)(index) {
+                *lock(&self.left) = 0..0;
+            }
+        }))
     }
 }
 
@@ -112,14 +211,14 @@ mod tests {
 
     #[test]
     fn work_goes_on_when_the_jobserver_has_no_token() {
-        let jobs = Jobs { server: Some(Client::new(0).unwrap()), limit: 4 };
+        let jobs = Jobs::with(Some(Client::new(0).unwrap()), 4);
         assert_eq!(jobs.map(&[1, 2, 3], |n| Ok::<_, ()>(n * 2)), Ok(vec![2, 4, 6]));
     }
 
     #[test]
     fn each_token_adds_one_worker_and_is_given_back() {
         let server = Client::new(2).unwrap();
-        let jobs = Jobs { server: Some(server.clone()), limit: 8 };
+        let jobs = Jobs::with(Some(server.clone()), 8);
         let (three_at_once, running, most) =
             (Barrier::new(3), AtomicUsize::new(0), AtomicUsize::new(0));
         let work = |_: &u8| {
@@ -132,11 +231,20 @@ mod tests {
     }
 
     #[test]
+    fn spare_slots_stay_within_the_tokens_and_the_limit() {
+        for (tokens, limit, expected) in [(Some(2), 8, 2), (Some(8), 2, 1), (None, 4, 3)] {
+            let jobs = Jobs::with(tokens.map(|count| Client::new(count).unwrap()), limit);
+            let counts = jobs.map(&[()], |_| Ok::<_, ()>([0; 2].map(|_| jobs.spare(6).count())));
+            assert_eq!(counts, Ok(vec![[expected; 2]]));
+        }
+    }
+
+    #[test]
     fn nothing_starts_after_a_failure() {
         let started = AtomicUsize::new(0);
         let work =
             |n: &usize| if started.fetch_add(1, Ordering::SeqCst) == 1 { Err(*n) } else { Ok(()) };
-        assert_eq!(Jobs { server: None, limit: 1 }.map(&[0, 1, 2, 3], work), Err(1));
+        assert_eq!(Jobs::with(None, 1).map(&[0, 1, 2, 3], work), Err(1));
         assert_eq!(started.into_inner(), 2);
     }
 }

@@ -1,6 +1,6 @@
 //! The files that a build leaves in `OUT_DIR`, and their names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -44,7 +44,7 @@ pub(super) fn files_of(unit: &UnitConfig, sources: &Sources) -> Result<Vec<Strin
 /// Removes what an earlier run made for this unit, apart from `keep`. Its folder may also hold the
 /// build script's own files.
 pub(super) fn remove_stale(cargo: &Cargo, unit: &str, keep: &[String]) -> Result<()> {
-    let keep: Vec<PathBuf> = keep.iter().map(|file| cargo.out_dir.join(file)).collect();
+    let keep: BTreeSet<PathBuf> = keep.iter().map(|file| cargo.out_dir.join(file)).collect();
     let listed = fs::read_dir(cargo.out_dir.join(unit))
         .into_iter()
         .flatten()

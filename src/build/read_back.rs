@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::session::Session;
+use super::toolchain::programs;
 use super::{assemble, directives, files};
 use crate::error::{Origin, Result};
 use crate::plan::{Check, UnitPlan};
@@ -54,10 +55,14 @@ pub(super) fn inspect(
     let unproven =
         containers.iter().flat_map(|(_, source, container)| assemble::unproven(container, source));
     let unproven: Vec<_> = unproven.enumerate().collect();
+    let ptxas = unproven
+        .first()
+        .and_then(|_| programs::digest(&session.cache, &session.compiler.layout.ptxas));
     session.jobs.map(&unproven, |(number, ptx)| {
-        ptx.assemble(session, &unit.name, &scratch.join(number.to_string()))
+        ptx.assemble(session, ptxas, &unit.name, &scratch.join(number.to_string()))
     })?;
     files::remove(&scratch)?;
+    session.cache.trim();
 
     let mut by_file = vec![Vec::new(); built.len()];
     containers

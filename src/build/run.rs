@@ -9,10 +9,10 @@ use super::generate::{self, Generated};
 use super::job::{self, Job, Product};
 use super::read_back::{self, Built};
 use super::session::Session;
-use super::{archive, compile, files, link, outputs};
+use super::{archive, compile, files, link, outputs, place};
 use crate::config::{Config, Sources, UnitConfig, UnitKind};
-use crate::error::{Code, Error, Result};
-use crate::host::{Host, real_path};
+use crate::error::{Code, Error, Result, Sourced};
+use crate::host::Host;
 use crate::plan::{Check, UnitPlan};
 use crate::read::{self, Container};
 use crate::record::{ContainerRecord, UnitRecord};
@@ -64,12 +64,9 @@ impl<'a> Wanted<'a> {
     }
 }
 
-/// Cargo watches a folder with all that is below it, so one that holds the build's own output would
-/// rerun the script for ever. Says whether the folder could be watched.
+/// Says whether the folder could be watched.
 fn watch_folder(host: &Host, cargo: &Cargo, folder: &Path) -> bool {
-    let holds_output = real_path(&cargo.out_dir)
-        .zip(real_path(folder))
-        .is_some_and(|(out, folder)| out != folder && out.starts_with(folder));
+    let holds_output = files::holds(folder, &cargo.out_dir);
     if !holds_output {
         host.watch(folder);
     }
@@ -109,14 +106,20 @@ pub(super) fn build(
 
     let jobs: Vec<Vec<Job>> = active
         .iter()
-        .map(|(unit, plan)| jobs_of(cargo, config, unit, plan))
+        .map(|(unit, plan)| jobs_of(session, config, unit, plan))
         .collect::<Result<_>>()?;
-    compile::compile_all(session, &jobs.concat())?;
+    let keys = compile::compile_all(session, &jobs.concat())?;
     let proven = active
         .iter()
         .zip(&jobs)
         .map(|((unit, plan), jobs)| prove(session, unit, plan, jobs, checks));
-    let mut proven = proven.collect::<Result<Vec<_>>>()?.into_iter();
+    let proven = proven.collect::<Result<Vec<_>>>().inspect_err(|error| {
+        // A launcher or a wrapper that erred once must get another try.
+        if matches!(error.kind(), Code::CoverageGap | Code::BinaryInvalid) {
+            keys.into_iter().for_each(|key| session.cache.forget(key));
+        }
+    });
+    let mut proven = proven?.into_iter();
 
     let (mut record, mut generated) = (session.record(), Vec::new());
     for (unit, plan) in units {
@@ -148,19 +151,35 @@ pub(super) fn build(
     Ok(())
 }
 
-fn jobs_of(cargo: &Cargo, config: &Config, unit: &Wanted<'_>, plan: &UnitPlan) -> Result<Vec<Job>> {
+fn jobs_of(
+    session: &Session,
+    config: &Config,
+    unit: &Wanted<'_>,
+    plan: &UnitPlan,
+) -> Result<Vec<Job>> {
+    let cargo = &session.cargo;
     let dir = cargo.work_dir(&plan.name);
     files::fresh_dir(&dir)?;
     let mut options = config.options.clone();
     options.extend(&unit.config.options);
+    let spelled = |path: &Path| place::spelling(path, &config.package_dir, &cargo.out_dir);
+    for Sourced { value: folder, .. } in &mut options.include {
+        // nvcc loses an include folder with an apostrophe, which the absolute path may have.
+        if let Some(spelled) =
+            Some(spelled(folder)).filter(|new| !new.to_string_lossy().contains('\''))
+        {
+            *folder = spelled;
+        }
+    }
     let (product, args) = (Product::of(unit.config), job::arguments(&options));
     let extension = if product == Product::Fatbin { "fatbin" } else { "o" };
     let job = |source: &PathBuf| Job {
         unit: plan.name.clone(),
-        source: source.clone(),
-        output: dir.join(Job::output_name(source, &cargo.out_dir, extension)),
+        source: spelled(source),
+        output: dir.join(Job::output_name(&spelled(source), &cargo.out_dir, extension)),
         product,
         targets: plan.targets.clone(),
+        shares_ptx: session.settings.shares_ptx,
         args: args.clone(),
     };
     Ok(unit.sources.files.iter().map(job).collect())
@@ -193,9 +212,7 @@ fn prove(
         Some(member) => by_member.get(Path::new(member).file_name()?).copied(),
         None => jobs.get(file),
     };
-    let name_of = |job: &Job| {
-        job.source.strip_prefix(&session.cargo.out_dir).unwrap_or(&job.source).display().to_string()
-    };
+    let name_of = |job: &Job| job.name(&session.cargo.out_dir);
     let source_of = |file, container: &Container<'_>| {
         job_of(file, container).map_or(archive::DEVICE_LINK.to_owned(), name_of)
     };

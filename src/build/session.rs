@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use super::cache::Cache;
 use super::cargo::Cargo;
 use super::compiler::Compiler;
 use super::directives;
 use super::jobs::Jobs;
+use super::settings::Settings;
 use super::setup::Setup;
 use crate::config::{Config, check_path};
 use crate::error::Result;
@@ -20,6 +22,8 @@ pub(super) struct Session {
     pub setup: Arc<Setup>,
     pub compiler: Compiler,
     pub jobs: Jobs,
+    pub settings: Settings,
+    pub cache: Cache,
 }
 
 impl Session {
@@ -30,9 +34,12 @@ impl Session {
         config: &Config,
     ) -> Result<Self> {
         check_path(&cargo.out_dir)?;
+        let settings = Settings::read(host, cargo)?;
         Ok(Session {
             compiler: Compiler::new(host, &setup.toolkit, config, &cargo.platform)?,
-            jobs: Jobs::new(host),
+            jobs: Jobs::new(host, settings.jobs),
+            cache: Cache::new(settings.cache_dir.clone(), settings.cache_size),
+            settings,
             host: Arc::clone(host),
             cargo: cargo.clone(),
             setup: Arc::clone(setup),

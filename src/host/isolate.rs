@@ -6,6 +6,10 @@ use std::time::Duration;
 use super::Host;
 use super::process::Stream;
 
+/// Descriptors are handed out lowest first, and a build script has a few dozen at most.
+#[cfg(unix)]
+pub(super) const DESCRIPTORS: libc::c_int = 1024;
+
 /// What isolated work wrote before it ended or was given up on.
 #[derive(Debug)]
 pub(crate) struct Isolated {
@@ -73,8 +77,6 @@ fn listen(reader: io::PipeReader, limit: Duration) -> Isolated {
 #[cfg(unix)]
 #[allow(unsafe_code)]
 fn cut_loose(nowhere: libc::c_int, keep: libc::c_int, limit: Duration) {
-    /// Descriptors are handed out lowest first, and a build script has a few dozen at most.
-    const DESCRIPTORS: libc::c_int = 1024;
     let no_core_file = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: plain system calls. The owners of the closed descriptors are never used or dropped in
     // this process, which ends in `_exit`.

@@ -1,6 +1,8 @@
 //! The one door to variables and processes. It records what was read, so that the list of
 //! things that rerun a build script cannot fall behind the code.
 
+#[cfg(unix)]
+mod guard;
 mod isolate;
 mod process;
 #[cfg(all(test, unix))]
@@ -23,6 +25,9 @@ pub(crate) struct Host {
     vars: BTreeMap<OsString, OsString>,
     watched_vars: Mutex<BTreeSet<String>>,
     watched_paths: Mutex<BTreeSet<PathBuf>>,
+    /// Started with the first compiler. `None` if it could not be.
+    #[cfg(unix)]
+    guard: std::sync::OnceLock<Option<guard::Guard>>,
 }
 
 /// Locks without minding a panic elsewhere: no lock here guards a multi-step change.
@@ -38,6 +43,11 @@ pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
         Some(rest) => rest.strip_prefix("UNC").map_or(rest.into(), |unc| format!(r"\{unc}").into()),
         None => real,
     })
+}
+
+/// Every program of this name that a process in `folder` would find on `path`, the one to run first.
+pub(crate) fn find_program(name: &OsStr, path: Option<&OsStr>, folder: &Path) -> Vec<PathBuf> {
+    which::which_in_all(name, path, folder).map(Iterator::collect).unwrap_or_default()
 }
 
 /// Windows ignores the letter case of variable names.
@@ -64,6 +74,7 @@ impl Host {
 }
 
 impl Host {
+    #[cfg(test)]
     pub fn with_var(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.vars.insert(key(name.as_ref()), value.as_ref().to_owned());
         self
@@ -107,9 +118,7 @@ impl Host {
 
     pub fn which_all(&self, program: impl AsRef<OsStr>) -> Vec<PathBuf> {
         let here = std::env::current_dir().unwrap_or_default();
-        which::which_in_all(program, self.unwatched_var("PATH"), here)
-            .map(Iterator::collect)
-            .unwrap_or_default()
+        find_program(program.as_ref(), self.unwatched_var("PATH"), &here)
     }
 
     /// A folder such as `usr/local`. FATBIN_SEARCH_ROOT stands in for `/`, so that a hermetic build

@@ -38,7 +38,18 @@ impl Host {
         Ok(Finished::new(output.status, &output.stdout, &output.stderr))
     }
 
+    /// Like [`Host::run`], but on Unix the command and all that it starts end when this process
+    /// does, even by SIGKILL. It cannot use the terminal.
+    pub fn run_guarded(&self, command: &mut Command) -> io::Result<Finished> {
+        #[cfg(unix)]
+        if let Some(guard) = self.guard.get_or_init(|| super::guard::Guard::start().ok()) {
+            guard.adopt(command)?;
+        }
+        self.run(command)
+    }
+
     /// Runs a command with all that it prints going to standard error, as progress.
+    #[cfg(feature = "cli")]
     pub fn run_aloud(&self, command: &mut Command) -> io::Result<ExitStatus> {
         command.stdin(Stdio::null()).stdout(io::stderr()).stderr(io::stderr()).status()
     }

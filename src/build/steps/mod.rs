@@ -1,0 +1,13 @@
+//! nvcc's own steps for one source: what `--dryrun` prints, as a graph that we run.
+//!
+//! One nvcc call for each arch would be simpler, and wrong: CUB and Thrust put the whole list of
+//! archs into their symbols.
+
+mod dry_run;
+mod execute;
+mod graph;
+mod shell;
+
+pub(super) use dry_run::DryRun;
+pub(super) use execute::{Ran, Workshop};
+pub(super) use graph::{Graph, Tool};

@@ -1,0 +1,247 @@
+//! All that decides a source's output apart from the source and its headers: the programs, and what
+//! every flag, variable, options file and wrapper comes to.
+//!
+//! It is found once for all the sources that share their arguments, from a dry run for a made-up one.
+
+mod host;
+pub(super) mod programs;
+
+use std::collections::BTreeMap;
+use std::env::consts::EXE_SUFFIX;
+use std::path::{Path, PathBuf};
+
+use self::host::Account;
+use super::inputs::{Search, Stamp};
+use super::job::Job;
+use super::place::Place;
+use super::session::Session;
+use super::steps::{DryRun, Graph, Tool};
+use crate::error::{Error, Result};
+use crate::fingerprint::Key;
+use crate::host::{find_program, real_path};
+
+#[derive(Debug, Default)]
+pub(super) struct Toolchain {
+    pub route: Route,
+    /// `None` if nothing may be cached.
+    pub identity: Option<Identity>,
+    /// By the name that nvcc calls each.
+    pub programs: BTreeMap<String, Program>,
+    pub search: Search,
+    /// The output holds the paths of its sources, for a debugger or a profiler.
+    pub records_paths: bool,
+    stamps: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) enum Route {
+    /// We run nvcc's steps.
+    Steps,
+    /// One nvcc call, as the user has asked, or so that nvcc can say what is wrong with the flags.
+    #[default]
+    Plain,
+    /// One nvcc call, for this reason.
+    Fallback(String),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Identity {
+    pub whole: u128,
+    /// Its parts, its version, and the flags as it understands them.
+    pub host_compiler: u128,
+    /// Files that tools read on their own: libdevice, and those that a flag names.
+    pub data: u128,
+}
+
+#[derive(Debug)]
+pub(super) struct Program {
+    pub path: PathBuf,
+    pub digest: Option<u128>,
+}
+
+impl Toolchain {
+    /// Whether two jobs have one toolchain.
+    pub fn is_shared(one: &Job, other: &Job) -> bool {
+        one.unit == other.unit && one.source.extension() == other.source.extension()
+    }
+
+    pub fn of(session: &Session, job: &Job) -> Result<Self> {
+        let Session { host, compiler, cache, .. } = session;
+        let extension = job.source.extension().unwrap_or_default();
+        let source = format!("/fatbin-probe.{}", extension.display());
+        let Some(dry_run) = DryRun::of(session, job, source.as_ref())? else {
+            return Ok(Toolchain::default());
+        };
+        let path = dry_run.variable("PATH").map(AsRef::as_ref).or(host.unwatched_var("PATH"));
+        let find = |name: &str| {
+            find_program(name.as_ref(), path, &compiler.package_dir).into_iter().next()
+        };
+        let mut found = BTreeMap::new();
+        for line in &dry_run.commands {
+            let name = line.words.first().cloned().unwrap_or_else(|| first_word(&line.text));
+            if name != "rm" && !found.contains_key(&name) {
+                found.extend(find(&name).map(|path| (name, path)));
+            }
+        }
+
+        let mut commands = dry_run.commands.iter().map(|line| &*line.words);
+        let host_step = commands.find(|words| Tool::of(words).is_some_and(Tool::is_host));
+        let (host_program, host_args) = match host_step {
+            Some([name, args @ ..]) => (found.get(name), args),
+            _ => (None, &[][..]),
+        };
+        let account = match host_program {
+            Some(program) if cfg!(unix) => {
+                Account::of(session, &dry_run, program, host_args, &source)?
+            }
+            _ => Account::default(),
+        };
+
+        let drivers = drivers(session, &dry_run);
+        let parts: Vec<PathBuf> = account.parts.iter().filter_map(|name| find(name)).collect();
+        let data = data_files(session, &dry_run);
+        let files =
+            [Vec::from_iter(found.values().cloned()), drivers.clone(), parts.clone(), data.clone()]
+                .concat();
+        let stamps = files.iter().map(|file| (file.clone(), Stamp::of(file))).collect();
+        files.iter().chain(&options_files(session, job)).for_each(|file| host.watch(file));
+        let digests =
+            session.jobs.map(&files, |file| Ok::<_, Error>(programs::digest(cache, file)))?;
+        let digest_of = |path: &PathBuf| digests[files.iter().position(|file| file == path)?];
+        let joint = |purpose: &str, files: &[PathBuf]| {
+            let mut key = Key::new(purpose);
+            for file in files {
+                key.number(digest_of(file)?);
+            }
+            Some(key.finish())
+        };
+        let identity = || {
+            let place = Place::renaming(&session.cargo.out_dir);
+            let said = place.portable_text(&account.text);
+            // clang repeats its working folder.
+            let said = said.replace(&format!("-dir={}", compiler.package_dir.display()), "-dir=.");
+            let host_compiler = joint(&said, &parts)?;
+            let mut whole = commands_key(&dry_run, &place);
+            whole
+                .number(host_compiler)
+                .number(joint("all", &files)?)
+                .text(&host_variables(session));
+            Some(Identity { whole: whole.finish(), host_compiler, data: joint("data", &data)? })
+        };
+
+        let identity = identity().filter(|_| !wants_intermediates(job));
+        let program = |(name, path)| (name, Program { digest: digest_of(&path), path });
+        Ok(Toolchain {
+            route: route(session, job, &dry_run, &drivers),
+            identity,
+            search: account.search(session, job, host_args),
+            records_paths: dry_run.commands.iter().any(|line| records_paths(&line.text)),
+            programs: found.into_iter().map(program).collect(),
+            stamps,
+        })
+    }
+
+    /// Whether the programs are still those that the identity speaks of.
+    pub fn is_unchanged(&self) -> bool {
+        self.stamps.iter().all(|(file, stamp)| Stamp::of(file) == *stamp)
+    }
+}
+
+/// Of a line that is not for `sh`, as on Windows.
+fn first_word(text: &str) -> String {
+    let mut is_quoted = false;
+    let is_in_word = |c: &char| {
+        is_quoted ^= *c == '"';
+        is_quoted || *c != ' '
+    };
+    text.chars().take_while(is_in_word).filter(|c| *c != '"').collect()
+}
+
+/// The nvcc that we run, then the real one if that is another.
+fn drivers(session: &Session, dry_run: &DryRun) -> Vec<PathBuf> {
+    let ours = &session.compiler.toolkit.nvcc;
+    let here = dry_run.variable("_HERE_").map(|folder| Path::new(folder.trim()));
+    let real = here.and_then(|folder| real_path(&folder.join(format!("nvcc{EXE_SUFFIX}"))));
+    [ours.clone()].into_iter().chain(real.filter(|real| real != ours)).collect()
+}
+
+fn route(session: &Session, job: &Job, dry_run: &DryRun, drivers: &[PathBuf]) -> Route {
+    let settings = &session.settings;
+    if settings.is_plain
+        || !settings.launcher.is_empty()
+        || cfg!(windows)
+        || wants_intermediates(job)
+    {
+        return Route::Plain;
+    }
+    match (drivers, Graph::of(dry_run)) {
+        ([wrapper, _], _) if !programs::only_hands_on(wrapper) => Route::Fallback(format!(
+            "`{}` is a wrapper that may do more than run nvcc",
+            wrapper.display()
+        )),
+        (_, Err(reason)) => Route::Fallback(reason),
+        (_, Ok(_)) => Route::Steps,
+    }
+}
+
+/// Such files come only from a real nvcc call.
+fn wants_intermediates(job: &Job) -> bool {
+    job.args.iter().any(|arg| {
+        ["-keep", "--keep", "-save-temps", "--save-temps"].iter().any(|flag| arg == flag)
+    })
+}
+
+fn records_paths(command: &str) -> bool {
+    const STARTS: [&str; 7] =
+        ["-g", "--generate-line-info", "--coverage", "-fprofile", "-ftest-coverage", "/Z7", "-Z7"];
+    command.split([' ', '"']).any(|word| STARTS.iter().any(|start| word.starts_with(start)))
+}
+
+/// The variables that nvcc sets are left out. They hold PATH and Cargo's LD_LIBRARY_PATH, which differ
+/// between profiles, and what they lead to is in the commands or among the programs.
+fn commands_key(dry_run: &DryRun, place: &Place) -> Key {
+    let mut key = Key::new("commands");
+    for line in &dry_run.commands {
+        key.number(line.words.len() as u128);
+        if line.words.is_empty() {
+            key.text(&line.text);
+        }
+        line.words.iter().for_each(|word| _ = key.text(&place.portable(word)));
+    }
+    key
+}
+
+/// MSVC gives no account of these.
+fn host_variables(session: &Session) -> String {
+    let names = if cfg!(windows) { &["INCLUDE", "CL", "_CL_"][..] } else { &[] };
+    let given = session.compiler.host_compiler.env.iter().filter(|(name, _)| name == "INCLUDE");
+    let values = names.iter().filter_map(|name| session.host.var(name));
+    format!("{:?}", Vec::from_iter(values.chain(given.map(|(_, value)| value.as_os_str()))))
+}
+
+/// libdevice, and any file that an argument names, as in `@flags` or `-fsanitize-ignorelist=file`.
+/// Headers are left to the preprocessor.
+fn data_files(session: &Session, dry_run: &DryRun) -> Vec<PathBuf> {
+    let libdevice =
+        dry_run.variable("NVVMIR_LIBRARY_DIR").map(|folder| format!("{folder}/libdevice.10.bc"));
+    let mut names: Vec<&str> = libdevice.iter().map(String::as_str).collect();
+    for pair in dry_run.commands.iter().flat_map(|line| line.words.windows(2)) {
+        let is_text = matches!(&*pair[0], "-include" | "-D") || pair[1].starts_with("-D");
+        let name = named_file(&pair[1]);
+        names.extend(Some(name).filter(|name| !is_text && !names.contains(name)));
+    }
+    let paths = names.into_iter().map(|name| session.compiler.package_dir.join(name));
+    paths.filter(|path| path.is_file()).collect()
+}
+
+/// Files that nvcc reads itself. What they say is in the dry run.
+fn options_files(session: &Session, job: &Job) -> Vec<PathBuf> {
+    let path = |arg: &std::ffi::OsString| {
+        session.compiler.package_dir.join(named_file(&arg.to_string_lossy()))
+    };
+    job.args.iter().map(path).filter(|path| path.is_file()).collect()
+}
+
+fn named_file(arg: &str) -> &str {
+    arg.split_once('=').map_or(arg, |(_, value)| value).trim_start_matches('@')
+}
