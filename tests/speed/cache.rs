@@ -1,0 +1,168 @@
+//! The cache outlives `OUT_DIR`, and nothing that befalls it can harm a build.
+
+use std::fs;
+use std::process::Stdio;
+
+use crate::lab::{Lab, NOTHING, assert_same_files, files_in, kernel};
+use crate::support::{KERNEL, Project};
+
+#[test]
+fn a_new_out_dir_runs_no_compiler_and_shows_the_same_warnings() {
+    let table = "archs = ['80', 'compute_86']\nlibs.kernels.sources = ['cuda/k.cu']";
+    let mut lab = Lab::with_table(table);
+    let warning = "\"spare\" was declared but never referenced";
+    let build =
+        lab.write("cuda/k.cu", &format!("{KERNEL}__global__ void idle() {{ int spare; }}")).build();
+    assert_eq!(build.runs("ptxas").len(), 2, "one is the check of compute_86");
+    build.outcome.says(warning);
+    let first = lab.project.out_dir.clone();
+
+    lab.new_out_dir("release");
+    let lab = lab.var("CARGO_PKG_VERSION", "2.0.0").var("FATBIN_TIMINGS", "1");
+    let build = lab.build().runs_nothing();
+    assert!(build.watches(&lab.project.dir.join("cuda/k.cu")));
+    build.outcome.says(warning).says("1 of 1 sources unchanged");
+    assert_same_files(&first, &lab.project.out_dir);
+
+    lab.project.edit("cuda/k.cu", "spare; }", "spare; } // a comment");
+    let build = lab.build();
+    assert_eq!(["cicc", "ptxas", "cudafe++", "g++"].map(|tool| build.runs(tool)), [NOTHING; 4]);
+    let shown = build.outcome.says(warning).says("cicc: 0 run in 0.00 s, 2 cached");
+    assert!(
+        shown
+            .between("cuda/k.cu in kernels [80]: preprocessor ", "\n")
+            .ends_with("cicc cached, ptxas cached")
+    );
+}
+
+#[test]
+fn cargo_shares_the_cache_between_check_build_and_profiles() {
+    let project = Project::new(&format!(
+        "archs = ['80']\n{}\nmodules.ops.sources = ['cuda/k.cu']",
+        crate::lab::LIGHT
+    ));
+    // The target folder lasts between runs of the tests, so the source must be new.
+    project.write("cuda/k.cu", &format!("// {}\n{}", project.dir.display(), kernel("first")));
+    project.edit("Cargo.toml", "[workspace]", "[features]\nmore = []\n[workspace]");
+    let project = project.var("FATBIN_TIMINGS", "1");
+    project.cargo("check").succeeds().says("0 of 1 sources unchanged");
+    project.cargo("build --features more").succeeds().says("1 of 1 sources unchanged");
+    assert!(crate::support::lasting("projects").join("fatbin-cache").is_dir());
+}
+
+#[test]
+fn a_hit_is_still_held_to_the_manifest() {
+    let lab = Lab::new("archs = ['80']");
+    lab.build();
+    lab.project.edit(
+        "Cargo.toml",
+        "modules.",
+        "modules.ops.require-kernels = { absent = '8.0' }\nmodules.",
+    );
+    lab.project.script().fails("kernel-missing");
+    assert_eq!(lab.take_log(), NOTHING);
+
+    let lab = Lab::new("archs = ['compute_75']");
+    lab.write("cuda/k.cu", "__attribute__((global)) void k() { asm(\"cp.async.wait_all;\"); }");
+    for _ in 0..2 {
+        lab.project.script().fails("ptx-invalid");
+    }
+}
+
+#[test]
+fn a_damaged_entry_or_one_of_another_version_is_rebuilt() {
+    let mut lab = Lab::new("archs = ['80']");
+    lab.build();
+    let first = lab.project.out_dir.clone();
+    let damages: [fn(&mut Vec<u8>); 4] = [
+        |bytes| *bytes.last_mut().unwrap() ^= 1,
+        |bytes| bytes.truncate(bytes.len() - 1),
+        |bytes| bytes.clear(),
+        |bytes| bytes["fatbin-cache ".len()] += 1,
+    ];
+    for (round, damage) in damages.into_iter().enumerate() {
+        for (path, mut bytes) in files_in(&lab.cache_dir()) {
+            damage(&mut bytes);
+            fs::write(lab.cache_dir().join(path), bytes).unwrap();
+        }
+        lab.new_out_dir(&format!("round{round}"));
+        let build = lab.build();
+        assert_eq!([build.runs("cicc"), build.runs("ptxas")], [["k 80"]; 2]);
+        assert_same_files(&first, &lab.project.out_dir);
+        lab.build().runs_nothing();
+    }
+}
+
+#[test]
+fn past_its_size_the_cache_drops_what_was_used_longest_ago_and_only_its_own_files() {
+    let lab = Lab::new("archs = ['80']");
+    let size = |lab: &Lab| files_in(&lab.cache_dir()).values().map(Vec::len).sum::<usize>();
+    lab.write("target/fatbin-cache/a/notes.txt", "").build();
+    let limit = size(&lab) * 5 / 2;
+    let lab = lab.var("FATBIN_CACHE_SIZE", limit.to_string());
+    for name in ["edit1", "edit2", "edit3", "edit4", "edit5"] {
+        lab.write("cuda/k.cu", &kernel(name)).build();
+        assert!(size(&lab) <= limit);
+        lab.write("cuda/k.cu", &kernel("first")).build().runs_nothing();
+    }
+    assert_eq!(lab.write("cuda/k.cu", &kernel("edit1")).build().runs("cicc"), ["k 80"]);
+    assert!(lab.cache_dir().join("a/notes.txt").exists());
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_to_or_is_off_only_costs_time() {
+    let mut lab = Lab::new("archs = ['80']");
+    // Permissions would not stop root.
+    let under_a_file = lab.project.dir.join("Cargo.toml/cache");
+    for (value, complaints) in [(under_a_file.as_os_str(), 1), ("off".as_ref(), 0)] {
+        lab = lab.var("FATBIN_CACHE_DIR", value);
+        for _ in 0..2 {
+            let build = lab.build().gives("first");
+            assert_eq!(build.runs("cicc"), ["k 80"]);
+            assert!(build.watches(&lab.project.dir.join("cuda/k.cu")));
+            assert_eq!(
+                build.outcome.text().matches("cannot write to the cache").count(),
+                complaints
+            );
+        }
+    }
+    assert!(!lab.cache_dir().exists());
+}
+
+#[test]
+fn builds_that_share_a_cache_and_evict_from_it_at_once_agree() {
+    let mut lab = Lab::new("archs = ['80', '90']").var("FATBIN_CACHE_SIZE", "20K");
+    lab.write("cuda/other.cu", &kernel("other"));
+    let mut builds = Vec::new();
+    for number in 0..4 {
+        lab.new_out_dir(&format!("profile{number}"));
+        let child = lab.project.script_command().stdout(Stdio::piped()).spawn().unwrap();
+        builds.push((child, lab.project.out_dir.clone()));
+    }
+    let lab = {
+        lab.new_out_dir("alone");
+        lab.var("FATBIN_CACHE_DIR", "off")
+    };
+    lab.build();
+    for (child, out_dir) in builds {
+        let said = String::from_utf8(child.wait_with_output().unwrap().stdout).unwrap();
+        assert!(!said.contains("cargo::error") && !said.contains("cargo::warning"), "{said}");
+        assert_same_files(&out_dir, &lab.project.out_dir);
+    }
+}
+
+#[test]
+fn a_wrong_setting_is_refused_with_its_name() {
+    let wrong = [
+        ("FATBIN_JOBS", "0"),
+        ("FATBIN_PLAIN", "maybe"),
+        ("FATBIN_CACHE_SIZE", "large"),
+        ("FATBIN_CACHE_DIR", "cache"),
+        ("FATBIN_LAUNCHER", "no-such-launcher"),
+    ];
+    for (name, value) in wrong {
+        let refusal =
+            Project::with_lib("archs = ['80']").var(name, value).script().fails("config-invalid");
+        refusal.says(&format!("{name} cannot be `{value}`"));
+    }
+}

@@ -1,0 +1,148 @@
+//! The check in front of the compilers is right where times of modification and lists of headers
+//! are not, whether we run nvcc's steps or nvcc does.
+
+use std::fs::{self, File};
+use std::time::{Duration, UNIX_EPOCH};
+
+use crate::lab::{Lab, kernel};
+
+/// cuda/k.cu is `head`, then a kernel called NAME. far/name.h makes that `first`.
+fn on_both_routes(head: &str, test: impl Fn(Lab)) {
+    for is_plain in ["0", "1"] {
+        let lab =
+            Lab::new("archs = ['80']\ninclude = ['near', 'far']").var("FATBIN_PLAIN", is_plain);
+        lab.write("cuda/k.cu", &format!("{head}\n{}", kernel("NAME")));
+        lab.write("far/name.h", "#define NAME first").write("near/keep", "");
+        test(lab);
+    }
+}
+
+#[test]
+fn an_edit_that_keeps_the_size_and_an_old_time_is_seen() {
+    on_both_routes("#include \"name.h\"", |lab| {
+        for name in ["first", "again"] {
+            lab.write("far/name.h", &format!("#define NAME {name}"));
+            let header = File::open(lab.project.dir.join("far/name.h")).unwrap();
+            header.set_modified(UNIX_EPOCH + Duration::from_secs(1_000_000)).unwrap();
+            lab.build().gives(name);
+            lab.build().runs_nothing().gives(name);
+        }
+    });
+}
+
+#[test]
+fn an_edit_during_the_build_is_not_taken_for_what_was_compiled() {
+    on_both_routes("#include \"name.h\"", |lab| {
+        let edit = "echo '#define NAME second' >far/name.h; touch -d 2001-01-01 far/name.h";
+        lab.hook(&format!("if [ $tool = cicc ]; then {edit}; fi")).build().gives("first");
+        lab.hook("").build().gives("second");
+
+        // Here the check has read one text, the preprocessor reads another, and the first comes back.
+        lab.write("far/name.h", "#define NAME third");
+        lab.hook(&format!("case $* in *k.cu*) {edit} ;; esac")).build().gives("second");
+        lab.hook("").write("far/name.h", "#define NAME third").build().gives("third");
+    });
+}
+
+#[test]
+fn a_new_header_that_hides_another_is_seen_and_watched_for() {
+    on_both_routes("#include \"sub/name.h\"", |lab| {
+        lab.project.edit("Cargo.toml", "cuda/*.cu", "cuda/k.cu");
+        let mut build = lab.write("far/sub/name.h", "#define NAME far").build().gives("far");
+        for folder in ["near", "cuda"] {
+            let path = format!("{folder}/sub/name.h");
+            assert!(build.watches(&lab.project.dir.join(&path)), "{path}");
+            build = lab.write(&path, &format!("#define NAME {folder}")).build().gives(folder);
+        }
+        fs::remove_file(lab.project.dir.join("cuda/sub/name.h")).unwrap();
+        lab.build().gives("near");
+    });
+}
+
+#[test]
+fn a_new_header_can_hide_one_of_the_system_or_one_that_macros_name() {
+    let head = "#include <cstddef>\n#define TEXT(x) #x\n#include TEXT(name.h)";
+    on_both_routes(head, |lab| {
+        lab.build().gives("first");
+        lab.write("cuda/name.h", "#define NAME beside").build().gives("beside");
+        let hiding = format!(
+            "#include_next <stddef.h>\n#ifndef SEEN\n#define SEEN\n{}#endif",
+            kernel("hiding")
+        );
+        lab.write("near/stddef.h", &hiding).build().gives("hiding");
+    });
+}
+
+#[test]
+fn a_file_that_is_only_tested_for_counts() {
+    let head = "#define HAVE(x) __has_include(x)\n#if __has_include(\"one.h\")\n#define NAME one\n\
+                #elif HAVE(<sub/two.h>)\n#define NAME two\n#else\n#define NAME none\n#endif";
+    on_both_routes(head, |lab| {
+        lab.build().gives("none");
+        lab.build().runs_nothing();
+        lab.write("far/sub/two.h", "").build().gives("two");
+        lab.write("cuda/one.h", "").build().gives("one");
+        fs::remove_file(lab.project.dir.join("cuda/one.h")).unwrap();
+        lab.build().gives("two");
+    });
+}
+
+#[test]
+fn a_copy_that_pragma_once_skipped_counts() {
+    on_both_routes("#include \"name.h\"\n#include \"a.h\"\n#include \"b.h\"", |lab| {
+        for path in ["far/a.h", "far/b.h"] {
+            lab.write(path, "#pragma once\n");
+            File::open(lab.project.dir.join(path)).unwrap().set_modified(UNIX_EPOCH).unwrap();
+        }
+        lab.build();
+        lab.write("far/b.h", &kernel("no_longer_a_copy")).build().gives("no_longer_a_copy");
+    });
+}
+
+#[test]
+fn code_that_reads_the_clock_gets_the_time_of_this_build() {
+    on_both_routes("#include \"name.h\"", |mut lab| {
+        lab.write(
+            "far/name.h",
+            "#define NAME k\n__attribute__((device)) char built[] = __DATE__ \" \" __TIME__;",
+        );
+        for (seconds, text) in [("60", "Jan  1 1970 00:01:00"), ("86400", "Jan  2 1970 00:00:00")] {
+            lab = lab.var("SOURCE_DATE_EPOCH", seconds);
+            lab.build();
+            let fatbin = fs::read(lab.project.out_dir.join("ops/k.fatbin")).unwrap();
+            assert!(String::from_utf8_lossy(&fatbin).contains(text), "{text}");
+        }
+    });
+}
+
+#[test]
+fn variables_and_options_files_that_reach_the_compilers_count() {
+    on_both_routes("#include <found.h>", |mut lab| {
+        for name in ["CPLUS_INCLUDE_PATH", "CPATH"] {
+            let folder = lab.project.dir.join(name);
+            lab.write(&format!("{name}/found.h"), &format!("#define NAME by_{name}"));
+            lab = lab.var(name, &folder);
+            let build = lab.build().gives(&format!("by_{name}"));
+            assert!(build.watches(&folder.join("new.h")));
+            assert!(build.outcome.stdout.contains(&format!("rerun-if-env-changed={name}\n")));
+        }
+        lab.write("CPATH/found.h", "");
+        for (name, other) in [
+            ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"),
+            ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"),
+        ] {
+            lab = lab.var(name, format!("-DNAME=by_{name}")).var(other, "");
+            lab.build().gives(&format!("by_{name}"));
+        }
+        let lab = lab.var("NVCC_APPEND_FLAGS", "");
+        lab.project.edit(
+            "Cargo.toml",
+            "include =",
+            "flags = ['--options-file', 'options']\ninclude =",
+        );
+        for name in ["one", "two"] {
+            let build = lab.write("options", &format!("-DNAME={name}")).build().gives(name);
+            assert!(build.watches(&lab.project.dir.join("options")));
+        }
+    });
+}

@@ -1,0 +1,88 @@
+//! A build that fails or is killed leaves no process, and nothing that a later build trusts.
+
+use std::fs;
+use std::process::{Child, Stdio};
+use std::time::Duration;
+
+use crate::lab::{Lab, assert_same_files, kernel};
+use crate::support::{Outcome, command};
+
+/// ptxas writes half of its output, starts a child of its own, and waits.
+const STALL: &str = r#"if [ $tool = ptxas ]; then
+    for output; do :; done
+    echo half >"$output"
+    sleep 120 &
+    echo $$ $! >"$lab/ids.partial" && mv "$lab/ids.partial" "$lab/ids"
+    wait
+fi"#;
+
+#[track_caller]
+fn wait_for<T>(mut found: impl FnMut() -> Option<T>) -> T {
+    for _ in 0..3000 {
+        if let Some(value) = found() {
+            return value;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    panic!("it never happened");
+}
+
+/// An orphan stays a zombie in a container whose first process reaps nothing.
+fn is_running(id: &str) -> bool {
+    fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z"))
+}
+
+fn interrupt(is_plain: &str, how: impl Fn(&mut Child)) {
+    let mut lab = Lab::new("archs = ['80']").var("FATBIN_PLAIN", is_plain);
+    let mut script = lab.hook(STALL).project.script_command();
+    let mut script = script.env("TMPDIR", &lab.toolkit).stdout(Stdio::piped()).spawn().unwrap();
+    let ids = wait_for(|| fs::read_to_string(lab.toolkit.join("ids")).ok());
+    how(&mut script);
+    wait_for(|| script.try_wait().unwrap());
+    wait_for(|| (!ids.split_whitespace().any(is_running)).then_some(()));
+    assert!(!lab.project.out_dir.join("ops").exists());
+
+    lab.take_log();
+    let build = lab.hook("").build().gives("first");
+    assert_eq!(build.runs("ptxas").len(), 1);
+    assert_eq!(build.runs("cicc").is_empty(), is_plain == "0", "finished steps are kept");
+    let resumed = lab.project.out_dir.clone();
+    lab.new_out_dir("clean");
+    let lab = lab.var("FATBIN_CACHE_DIR", "off");
+    lab.build();
+    assert_same_files(&resumed, &lab.project.out_dir);
+}
+
+#[test]
+fn any_signal_to_the_script_ends_its_compilers_and_their_children() {
+    for (is_plain, signal) in [("0", "KILL"), ("0", "TERM"), ("1", "KILL")] {
+        interrupt(is_plain, |script| {
+            Outcome::of(command("sh").arg("-c").arg(format!("kill -s {signal} {}", script.id())))
+                .succeeds();
+        });
+    }
+}
+
+#[test]
+fn the_build_ends_when_cargo_has_gone() {
+    interrupt("0", |script| drop(script.stdout.take()));
+}
+
+#[test]
+fn a_failure_leaves_no_process_and_no_output_but_keeps_what_was_finished() {
+    let lab = Lab::new("archs = ['80']").var("FATBIN_JOBS", "1");
+    lab.write("cuda/other.cu", &kernel("other")).build();
+
+    lab.write("cuda/k.cu", &(kernel("second") + &kernel("and_longer")));
+    lab.write("cuda/other.cu", "__attribute__((global)) void k() { asm(\"nonsense;\"); }")
+        .hook("if [ $tool = cicc ]; then sleep 120 >/dev/null 2>&1 & echo $! >>\"$lab/ids\"; fi");
+    lab.project.script().fails("compile-failed");
+    let ids = fs::read_to_string(lab.toolkit.join("ids")).unwrap();
+    wait_for(|| (!ids.split_whitespace().any(is_running)).then_some(()));
+    assert!(!lab.project.out_dir.join("ops/k.fatbin").exists());
+
+    lab.take_log();
+    lab.write("cuda/other.cu", &kernel("other")).hook("");
+    let build = lab.build().gives("second");
+    assert_eq!(build.runs("cicc"), crate::lab::NOTHING);
+}

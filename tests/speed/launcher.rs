@@ -1,0 +1,102 @@
+//! FATBIN_LAUNCHER runs nvcc through another program, whose output is trusted no more than nvcc's.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::lab::Lab;
+use crate::support::{Outcome, Project, command, cuobjdump_images};
+
+fn launched(script: &str) -> Lab {
+    let lab = Lab::new("archs = ['80', '90']");
+    let launcher = lab.project.program("bin/launcher", script);
+    lab.var("FATBIN_LAUNCHER", format!("{} --quiet", launcher.display()))
+}
+
+#[test]
+fn the_launcher_gets_its_arguments_then_nvcc_and_only_changed_sources() {
+    let lab = launched("echo \"$1 $2\" >>launched; shift; exec \"$@\"");
+    lab.build().gives("first").outcome.never_says("warning");
+    lab.build().runs_nothing();
+    let calls = fs::read_to_string(lab.project.dir.join("launched")).unwrap();
+    assert_eq!(calls, format!("--quiet {}/bin/nvcc\n", lab.toolkit.display()));
+}
+
+#[test]
+fn a_launcher_that_loses_an_arch_is_caught_and_its_output_is_not_kept() {
+    let lab = launched(
+        "shift; for arg; do shift; case $arg in *code=sm_80) ;; *) set -- \"$@\" \"$arg\" ;; esac; done; exec \"$@\"",
+    );
+    lab.project.script().fails("coverage-gap").says("lacks sm_80");
+    lab.var("FATBIN_LAUNCHER", "").var("FATBIN_PLAIN", "1").build();
+}
+
+#[test]
+fn a_launcher_that_fails_is_named_and_passed_over() {
+    let lab = launched("echo 'no server'; exit 2");
+    lab.build().gives("first").outcome.says("compiled without FATBIN_LAUNCHER").says("no server");
+    lab.write("cuda/k.cu", "nonsense")
+        .project
+        .script()
+        .fails("compile-failed")
+        .never_says("no server");
+}
+
+/// A server of this test's own, with its cache in a folder.
+struct Sccache<'a>(&'a Path);
+
+impl Sccache<'_> {
+    fn confine(&self, mut command: Command) -> Command {
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SCCACHE_"))
+        {
+            command.env_remove(name);
+        }
+        command.env("SCCACHE_DIR", self.0.join("cache")).env("SCCACHE_CONF", self.0.join("config"));
+        command.env("SCCACHE_SERVER_UDS", self.0.join("socket")).env("SCCACHE_IDLE_TIMEOUT", "120");
+        command
+    }
+
+    fn ask(&self, option: &str) -> Outcome {
+        Outcome::of(self.confine(command("sccache")).arg(option))
+    }
+
+    fn count(&self, label: &str) -> usize {
+        self.ask("--show-stats").between(&format!("{label}  "), "\n").trim().parse().unwrap()
+    }
+}
+
+impl Drop for Sccache<'_> {
+    fn drop(&mut self) {
+        self.ask("--stop-server");
+    }
+}
+
+#[test]
+#[ignore = "needs sccache 0.11 on PATH, and a toolkit up to 13.0"]
+fn a_real_sccache_serves_a_second_machine() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("config"), "").unwrap();
+    let sccache = Sccache(folder.path());
+    sccache.ask("--start-server").succeeds();
+    let project = Project::with_lib("archs = ['80', '90']").var("FATBIN_LAUNCHER", "sccache");
+    let build = || {
+        // A new machine has the same checkout and no target folder.
+        fs::remove_dir_all(project.dir.join("target")).unwrap();
+        fs::create_dir_all(&project.out_dir).unwrap();
+        let built = Outcome::of(&mut sccache.confine(project.script_command()))
+            .succeeds()
+            .never_says("warning");
+        assert!(built.stdout.contains("/cuda_runtime.h\n"), "headers are watched");
+        let archive = project.out_dir.join("libkernels.a");
+        assert_eq!(cuobjdump_images(&archive), ["compute_90", "sm_80", "sm_90"]);
+        fs::read(archive).unwrap()
+    };
+    let first = build();
+    let misses = sccache.count("Cache misses");
+    assert!(misses > 0 && sccache.count("Cache hits") == 0);
+    assert!(build() == first);
+    assert!(sccache.count("Cache hits") > 0 && sccache.count("Cache misses") == misses);
+    project.edit("cuda/k.cu", "= 7", "= 8");
+    assert!(build() != first);
+}

@@ -1,0 +1,16 @@
+//! The scheduler and the cache, with a real nvcc: the same code as plain nvcc's, and never old code.
+#![cfg(feature = "cli")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod cache;
+mod changes;
+mod equivalence;
+mod headers;
+mod interruption;
+mod lab;
+mod launcher;
+mod reproducibility;
+mod savings;
+mod scheduling;

@@ -1,0 +1,136 @@
+//! How many processes run, in which order, and when nvcc is left to run them.
+
+use std::fs;
+
+use crate::lab::{Lab, kernel};
+use crate::support::{Outcome, Project};
+
+/// Each run of cicc waits for a second one, for a while, and notes how many there were.
+const COUNT_CICC: &str = r#"if [ $tool = cicc ]; then
+    touch "$lab/running.$$"
+    for _ in $(seq $PATIENCE); do
+        [ "$(ls "$lab" | grep -c running)" -gt 1 ] || [ -e "$lab/met" ] && break
+        sleep 0.02
+    done
+    ls "$lab" | grep -c running >>"$lab/counts"
+    touch "$lab/met"
+    "$real" "$@"
+    rm "$lab/running.$$"
+    exit
+fi"#;
+
+#[test]
+fn one_sources_archs_run_at_once_within_cargos_limit_and_the_cap() {
+    // Cargo's limit, its jobserver's tokens, FATBIN_JOBS, and how many may then run.
+    let cases =
+        [("2", None, "", 2), ("8", None, "1", 1), ("8", Some(0), "", 1), ("8", Some(1), "9", 2)];
+    for is_plain in ["0", "1"] {
+        let lab = Lab::new("archs = ['75', '80', '86', '90']").var("FATBIN_PLAIN", is_plain);
+        for (limit, tokens, cap, expected) in cases {
+            let mut script = lab.hook(COUNT_CICC).project.script_command();
+            script.env("NUM_JOBS", limit).env("FATBIN_JOBS", cap).env("FATBIN_CACHE_DIR", "off");
+            script.env("PATIENCE", if expected == 1 { "10" } else { "150" });
+            let server = tokens.map(|count| jobserver::Client::new(count).unwrap());
+            server.iter().for_each(|server| server.configure(&mut script));
+            if is_plain == "1" {
+                // nvcc's first cicc runs alone, to make the module id.
+                script.env("PATIENCE", "0");
+                lab.hook(
+                    &COUNT_CICC
+                        .replace("    ls \"$lab\" | grep", "    sleep 0.1; ls \"$lab\" | grep"),
+                );
+            }
+            Outcome::of(&mut script).succeeds();
+            let counts = fs::read_to_string(lab.toolkit.join("counts")).unwrap();
+            let most = counts.lines().map(|count| count.parse::<usize>().unwrap()).max();
+            assert_eq!(most, Some(expected), "{is_plain} {limit} {tokens:?} {cap}");
+            assert_eq!(server.map(|server| server.available().unwrap()), tokens);
+            ["counts", "met"]
+                .iter()
+                .for_each(|file| fs::remove_file(lab.toolkit.join(file)).unwrap());
+        }
+    }
+}
+
+#[test]
+fn the_source_that_looks_longest_starts_first_and_then_the_one_that_was() {
+    let lab = Lab::new("archs = ['80']").var("FATBIN_JOBS", "1");
+    for name in ["a", "k", "z"] {
+        lab.write(
+            &format!("cuda/{name}.cu"),
+            &format!("#include \"{name}.h\"\n#include \"all.h\""),
+        );
+        lab.write(&format!("cuda/{name}.h"), &kernel(name));
+    }
+    lab.write("cuda/k.h", &String::from_iter((0..20).map(|n| kernel(&format!("k{n}")))));
+    lab.write("cuda/all.h", "").hook("case \"$tool $*\" in cicc*z.cu*) sleep 2 ;; esac");
+    assert_eq!(lab.build().runs_in_order("cicc")[0], "k 80");
+    lab.write("cuda/all.h", &kernel("more")).hook("");
+    assert_eq!(lab.build().runs_in_order("cicc")[0], "z 80");
+}
+
+#[test]
+fn an_unknown_step_goes_to_plain_nvcc_with_a_warning_and_is_still_cached() {
+    // nvcc pastes this into its commands, where a shell expands it.
+    let lab = Lab::new("archs = ['80', '90']").var("NVCC_APPEND_FLAGS", "-Xcompiler=-Dfirst=$NAME");
+    let lab = lab.var("NAME", "second").var("FATBIN_TIMINGS", "1");
+    let outcome = lab.build().gives("second").outcome;
+    outcome.says("compiling with plain nvcc calls").says("nvcc: 1 run");
+    lab.build().runs_nothing();
+    let lab = lab.var("FATBIN_PLAIN", "1").var("FATBIN_CACHE_DIR", "off");
+    lab.build().outcome.never_says("compiling with plain").says("nvcc: 1 run");
+}
+
+#[test]
+fn a_wrapper_is_called_unless_it_only_hands_on_its_arguments() {
+    let mut lab = Lab::new("archs = ['80']").var("FATBIN_TIMINGS", "1");
+    lab.write(
+        "cuda/k.cu",
+        &format!("#if __has_include(<name.h>)\n#include <name.h>\n#endif\n{}", kernel("NAME")),
+    );
+    lab.write("hidden/name.h", "#define NAME wrapped");
+    let exec = format!("exec '{}/bin/nvcc' \"$@\"", lab.toolkit.display());
+    let wrapper = lab.project.program("bin/nvcc", &exec);
+    lab = lab.var("NVCC", wrapper);
+    lab.build().gives("NAME").outcome.says("cicc: 1 run").never_says("plain nvcc");
+    lab.project.program("bin/nvcc", &format!("export CPATH=hidden\n{exec}"));
+    lab.build().gives("wrapped").outcome.says("is a wrapper");
+}
+
+#[test]
+fn a_step_that_fails_only_when_we_run_it_is_left_to_nvcc() {
+    let lab = Lab::new("archs = ['80']");
+    lab.hook(
+        "case \"$tool $*\" in *--gen_module_id_file*) ;; cicc*) echo 'a new rule'; exit 1 ;; esac",
+    );
+    lab.build().gives("first").outcome.says("cicc fails when fatbin runs it").says("a new rule");
+}
+
+#[test]
+fn threads_among_the_users_flags_do_not_stop_the_scheduler() {
+    let lab = Lab::new("archs = ['80', '90']\nflags = ['--threads=0']").var("FATBIN_TIMINGS", "1");
+    lab.build().outcome.says("cicc: 2 run");
+}
+
+#[test]
+fn two_thousand_sources_build_and_link_under_a_low_limit_on_open_files() {
+    let project = Project::in_folder(
+        "Zoë's app, v2",
+        "archs = ['80']\nlibs.kernels = { sources = ['cuda/*'], rdc = true }",
+    );
+    for number in 1..2000 {
+        let name = format!("a_long_name_as_code_generators_like_to_write_them_{number}");
+        project.write(&format!("cuda/{name}.c"), &format!("int {name};"));
+    }
+    let script = project.script_command();
+    let mut limited = crate::support::command("sh");
+    limited
+        .args(["-c", "ulimit -n 128 && exec \"$0\""])
+        .arg(script.get_program())
+        .current_dir(&project.dir);
+    limited.envs(script.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    Outcome::of(&mut limited).succeeds().never_says("warning");
+    let archive = project.out_dir.join("libkernels.a");
+    let members = Outcome::of(crate::support::command("ar").arg("t").arg(archive)).succeeds();
+    assert_eq!(members.stdout.lines().count(), 2001);
+}
