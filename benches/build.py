@@ -1,0 +1,156 @@
+#!/usr/bin/env python3
+"""Times fatbin beside CMake and nvcc on candle-kernels 0.11.1, and prints Markdown tables.
+
+Needs Linux, nvcc 12.8 or later, and cmake and ninja on PATH. With --script and --sources, only the
+`dependency` case needs cargo or a network. docs/performance.md has the method and the results.
+"""
+
+import argparse
+import re
+import shutil
+import statistics
+import subprocess
+import tempfile
+from pathlib import Path
+
+from builders import FLAGS, ROOT, Builders, build_script, candle_sources
+from measure import all_cores, on_two_cores, pairs_of_cores
+
+QUICK_SET = "affine fill sort ternary cast reduce indexing conv unary".split()
+ARCHS = "80 86 89 90 100 120".split()
+
+
+class Bench:
+    def __init__(self, options, builders):
+        self.options, self.builders, self.cores = options, builders, all_cores()
+        self.files, self.verdicts = options.files, []
+
+    def package(self):
+        return self.builders.folder(self.options.sources)
+
+    def show(self, label, costs, field="wall"):
+        """Prints a row, and returns the median of one of its columns."""
+        median = lambda name: statistics.median(getattr(cost, name) for cost in costs)
+        each = ", ".join(f"{cost.wall:.2f}" for cost in costs)
+        print(f"| {label} | {median('wall'):.2f} | {median('cpu'):.1f} | {each} |", flush=True)
+        return median(field)
+
+    def judge(self, case, ratio, at_most=None, at_least=None):
+        holds = ratio <= at_most if at_least is None else ratio >= at_least
+        target = f"at most {at_most}" if at_least is None else f"at least {at_least}"
+        self.verdicts.append(f"| {case} | {ratio:.3f} | {target} | {'met' if holds else 'MISSED'} |")
+
+    def contenders(self, files):
+        builders, package = self.builders, self.package
+        return {
+            "fatbin": lambda cores: builders.fatbin(package(), files, ARCHS, cores),
+            "CMake + Ninja": lambda cores: builders.cmake(package(), files, ARCHS, cores),
+            "nvcc --threads 0": lambda cores: builders.nvcc_calls(package(), files, ARCHS, cores, True),
+            "one nvcc a file": lambda cores: builders.nvcc_calls(package(), files, ARCHS, cores, False),
+        }
+
+    def two_cores(self):
+        cold, heavy = self.contenders(self.files), self.contenders(self.files[-1:])
+        tasks = {f"Cold, 2 cores: {name}": cold[name] for name in ["fatbin", "CMake + Ninja", "nvcc --threads 0"]}
+        tasks |= {f"One heavy file, 2 cores: {name}": heavy[name] for name in ["fatbin", "CMake + Ninja"]}
+        costs = on_two_cores(list(tasks.values()) * self.options.runs)
+        ours, cmake, threads, one, one_cmake = (
+            self.show(label, costs[index :: len(tasks)]) for index, label in enumerate(tasks)
+        )
+        self.judge("Cold, 2 cores: time over that of the faster peer", ours / min(cmake, threads), at_most=1.05)
+        self.judge("One heavy file, 2 cores: times faster than CMake", one_cmake / one, at_least=1.7)
+
+    def all_cores(self):
+        cold, names = self.contenders(self.files), ["fatbin", "nvcc --threads 0", "one nvcc a file"]
+        rounds = [[cold[name](self.cores) for name in names] for _ in range(self.options.runs)]
+        case = f"Cold, {len(self.cores)} cores"
+        ours, threads, serial = (self.show(f"{case}: {name}", costs) for name, costs in zip(names, zip(*rounds)))
+        self.judge(f"{case}: time over that of nvcc --threads 0", ours / threads, at_most=0.85)
+        self.judge(f"{case}: times faster than one nvcc a file", serial / ours, at_least=3)
+
+    def rebuilds(self):
+        def one_round():
+            build = lambda package, archs, **more: self.builders.fatbin(package, self.files, archs, self.cores, **more)
+            whole, grown = self.package(), self.package()
+            full, again = build(whole, ARCHS), build(whole, ARCHS, profile="release")
+            build(grown, [arch for arch in ARCHS if arch != "89"])
+            return full, build(grown, ARCHS), again
+
+        full, added, again = zip(*(one_round() for _ in range(self.options.runs)))
+        cold = self.show("Full build", full)
+        saving = statistics.median(cost.cpu for cost in full) / self.show("Adding sm_89", added, "cpu")
+        self.judge("Adding sm_89: times less CPU than a full build", saving, at_least=3.5)
+        self.judge("A new OUT_DIR: time over that of a full build", self.show("A new OUT_DIR", again) / cold, at_most=0.05)
+        runs = [int(count) for cost in again for count in re.findall(r"(?:cicc|ptxas|nvcc): (\d+) run", cost.output)]
+        self.judge("A new OUT_DIR: runs of cicc and ptxas", sum(runs), at_most=0)
+
+    def scale(self):
+        def build(count):
+            package = self.builders.folder()
+            (package / "src").mkdir()
+            for number in range(count):
+                kernel = f"__attribute__((global)) void k{number}(int *out) {{ *out = {number}; }}"
+                (package / f"src/k{number}.cu").write_text(f"#include <cstddef>\n{kernel}\n")
+            # Without the runtime's header the compilers take a tenth of the time.
+            more = dict(flags=["-D__CUDA_RUNTIME_H__"], watch_memory=True)
+            costs = [self.builders.fatbin(package, ["*"], ["80"], self.cores, name, **more) for name in ["debug", "release"]]
+            for state, cost in zip(["cold", "cached"], costs):
+                self.show(f"{count} sources, {state}: our own {cost.own_cpu:.2f} CPU s, {cost.own_megabytes:.0f} MB", [cost])
+            return costs
+
+        for state, few, many in zip(["cold", "cached"], build(self.options.count), build(self.options.count * 10)):
+            self.judge(f"10 times the sources, {state}: growth of our CPU time", many.own_cpu / few.own_cpu, at_most=10)
+            self.judge(f"10 times the sources, {state}: growth of our memory", many.own_megabytes / few.own_megabytes, at_most=10)
+
+    def dependency(self):
+        crates = {"fatbin": f'fatbin = {{ path = "{ROOT}" }}', "cudaforge": 'cudaforge = "=0.1.6"'}
+        rounds = [[self.builders.dependency(line, self.cores) for line in crates.values()] for _ in range(self.options.runs)]
+        ours, theirs = (self.show(f"Compiling {name}", costs, "cpu") for name, costs in zip(crates, zip(*rounds)))
+        self.judge("As a build-dependency: CPU time over cudaforge's", ours / theirs, at_most=0.65)
+
+    def savings(self):
+        choices = {
+            "none": {},
+            "-Ofc=max": dict(flags=[*FLAGS, "-Ofc=max"]),
+            "-Xfatbin=-compress-all": dict(flags=[*FLAGS, "-Xfatbin=-compress-all"]),
+            "FATBIN_SHARE_PTX=1": dict(variables={"FATBIN_SHARE_PTX": "1"}),
+        }
+        for name, more in choices.items():
+            package = self.package()
+            cost = self.builders.fatbin(package, self.files, ARCHS, self.cores, **more)
+            size = sum(file.stat().st_size for file in package.glob("target/debug/**/ops/*.fatbin"))
+            self.show(f"Saving {name}: {size / 2**20:.1f} MB of fatbins", [cost])
+
+
+CASES = ["two-cores", "all-cores", "rebuilds", "scale", "dependency", "savings"]
+
+
+def main():
+    path = lambda text: Path(text).resolve()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
+    parser.add_argument("--nvcc", type=path, default=shutil.which("nvcc"), help="by default the one on PATH")
+    parser.add_argument("--script", type=path, help="tests/script, already compiled")
+    parser.add_argument("--sources", type=path, help="the src folder of candle-kernels 0.11.1")
+    parser.add_argument("--files", type=str.split, default=QUICK_SET, help="stems; the last is the heavy file")
+    parser.add_argument("--count", type=int, default=200, help="sources in the smaller build of `scale`")
+    parser.add_argument("--runs", type=int, default=3, help="how many to take the median of")
+    options = parser.parse_args()
+    if not options.nvcc or set(options.cases) - set(CASES):
+        parser.error("name cases from the list" if options.nvcc else "no nvcc is on PATH: give --nvcc")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        builders = Builders(options.nvcc, options.script or build_script(), scratch)
+        options.sources = options.sources or candle_sources(builders.folder())
+        bench = Bench(options, builders)
+        release = re.search(r"V([\d.]+)", subprocess.check_output([options.nvcc, "--version"], text=True))[1]
+        processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1]
+        print(f"nvcc {release}; {len(bench.cores)} cores of {processor}; pairs {pairs_of_cores()}\n")
+        print("| Build | Wall s | CPU s | Wall s of each run |\n|---|---|---|---|")
+        for case in options.cases or CASES:
+            getattr(bench, case.replace("-", "_"))()
+    print("\n| Case | Measured | Target | |\n|---|---|---|---|", *bench.verdicts, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
