@@ -29,10 +29,9 @@ fn assert_equivalent(unit: &str, file: &str, symbols: &[&str]) {
                 .never_says(&format!("warning={never}"));
             contents(&project.out_dir.join(file))
         });
-    assert_eq!(Vec::from_iter(scheduled.keys()), Vec::from_iter(plain.keys()));
-    for (name, code) in &plain {
-        assert!(scheduled[name] == *code, "{name} differs");
-    }
+    let names = scheduled.keys().chain(plain.keys());
+    let differing: Vec<_> = names.filter(|name| scheduled.get(*name) != plain.get(*name)).collect();
+    assert!(differing.is_empty(), "these differ: {differing:#?}");
     for (symbol, arch) in symbols.iter().flat_map(|symbol| [(symbol, "sm_80"), (symbol, "sm_90")]) {
         let is_it =
             |name: &String| name.contains(&format!("{arch}.cubin .text.")) && name.contains(symbol);
@@ -92,7 +91,9 @@ fn add_elf(found: &mut BTreeMap<String, Vec<u8>>, label: &str, bytes: &[u8]) {
             add(name, section.data().unwrap());
         }
     }
-    for symbol in elf.symbols().filter(|symbol| symbol.kind() != object::SymbolKind::File) {
+    // The host's local symbols hold ids in further shapes, and nothing can refer to them.
+    let is_host = label.ends_with("host");
+    for symbol in elf.symbols().filter(|symbol| symbol.is_global() || !is_host) {
         add(&format!("symbol {}", symbol.name().unwrap()), &[symbol.is_global().into()]);
     }
 }
@@ -105,6 +106,13 @@ fn without_module_ids(text: &str) -> String {
 }
 
 fn word_without_ids(word: &str) -> String {
+    if let Some((length, kernel)) = word.split_once("__device_stub_") {
+        return format!(
+            "{}<stub>{}",
+            length.trim_end_matches(char::is_numeric),
+            word_without_ids(kernel)
+        );
+    }
     for marker in ["__nv_static_", "_INTERNAL_", "_GLOBAL__N_"] {
         let Some((before, after)) = word.split_once(marker) else { continue };
         let digits = |text: &str| text.bytes().take_while(u8::is_ascii_digit).count();
