@@ -94,5 +94,6 @@ class Builders:
 
     def dependency(self, dependency, cores):
         package = crate_using(self.folder(), dependency)
-        env = dict(os.environ, CARGO_TARGET_DIR=package / "target", RUSTC_WRAPPER="")
+        # Cargo compiles a crate from a registry without its incremental cache.
+        env = dict(os.environ, CARGO_TARGET_DIR=package / "target", RUSTC_WRAPPER="", CARGO_INCREMENTAL="0")
         return run(["cargo", "build", "--offline"], cores, package, env)

@@ -29,12 +29,11 @@ pub(super) fn compile_all(session: &Session, jobs: &[Job]) -> Result<Vec<u128>> 
     let outcomes =
         queue::compile(&context, &Vec::from_iter(changed.iter().map(|index| &sources[*index])));
     session.cache.trim();
-    for (position, outcome) in outcomes {
-        let index = changed[position];
-        messages[index] = Some(outcome.map_err(|stopped| match stopped {
+    for (&index, outcome) in changed.iter().zip(outcomes) {
+        messages[index] = outcome.transpose().map_err(|stopped| match stopped {
             Stopped::Compiler(failed) => diagnose::explain(session, &jobs[index], &failed),
             Stopped::Other(error) => error,
-        })?);
+        })?;
     }
 
     // The compilers repeat a warning for each arch, with blank lines between.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 
 use super::cargo::Cargo;
@@ -44,7 +44,8 @@ pub(super) fn files_of(unit: &UnitConfig, sources: &Sources) -> Result<Vec<Strin
 /// Removes what an earlier run made for this unit, apart from `keep`. Its folder may also hold the
 /// build script's own files.
 pub(super) fn remove_stale(cargo: &Cargo, unit: &str, keep: &[String]) -> Result<()> {
-    let keep: BTreeSet<PathBuf> = keep.iter().map(|file| cargo.out_dir.join(file)).collect();
+    let mut kept = BTreeSet::new();
+    kept.extend(keep.iter().map(|file| cargo.out_dir.join(file)));
     let listed = fs::read_dir(cargo.out_dir.join(unit))
         .into_iter()
         .flatten()
@@ -55,7 +56,7 @@ pub(super) fn remove_stale(cargo: &Cargo, unit: &str, keep: &[String]) -> Result
     let archive = cargo.out_dir.join(format!("lib{unit}.a"));
     fatbins
         .chain([archive])
-        .filter(|path| !keep.contains(path))
+        .filter(|path| !kept.contains(path))
         .try_for_each(|path| files::remove(&path))
 }
 

@@ -52,6 +52,6 @@ fn call(
     context.timings.add(job, &session.cargo.out_dir, None, "nvcc", Some(start.elapsed()));
     source.remember_time(session, start.elapsed() / job.targets.archs().count().max(1) as u32);
     let read = rule::from_nvcc(&String::from_utf8_lossy(&files::read(&rule_file)?));
-    source.save(context, read.into_iter().collect(), &finished.text())?;
+    source.save(context, &read, &finished.text())?;
     Ok(finished.text())
 }

@@ -3,7 +3,7 @@
 //! A build ends late if a long chain starts late, so the step with the longest way to go is first.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -39,15 +39,15 @@ struct Progress<'a> {
 }
 
 struct State<'a> {
-    /// The most urgent is last.
-    unopened: Vec<usize>,
+    /// By the time that each took last, then by its size. One that is new may be the longest.
+    unopened: BinaryHeap<(Duration, u64, Reverse<usize>)>,
     /// Sources that have been started and not finished.
     started: usize,
-    open: BTreeMap<usize, Progress<'a>>,
+    open: Vec<Option<Progress<'a>>>,
     /// By the time that is likely to be left once it starts.
     ready: BinaryHeap<(Duration, Reverse<usize>, Action)>,
     /// What each finished source's tools printed, or what stopped it.
-    outcomes: BTreeMap<usize, Result<String, Stopped>>,
+    outcomes: Vec<Option<Result<String, Stopped>>>,
     has_failed: bool,
 }
 
@@ -59,11 +59,11 @@ struct Queue<'a> {
 }
 
 /// Compiles sources until one fails. What is running then is waited for, so the cache keeps it.
-/// Returns the outcome of each that has one, by its position.
+/// Returns the outcome of each that has one.
 pub(super) fn compile(
     context: &Context,
     sources: &[&Source],
-) -> BTreeMap<usize, Result<String, Stopped>> {
+) -> Vec<Option<Result<String, Stopped>>> {
     let session = context.session;
     let last_times: Vec<_> = sources.iter().map(|source| source.last_time(session)).collect();
     let urgency = |(index, source): (usize, &&Source)| {
@@ -74,13 +74,13 @@ pub(super) fn compile(
             Reverse(index),
         )
     };
-    let order: BTreeSet<_> = sources.iter().enumerate().map(urgency).collect();
+
     let state = State {
-        unopened: order.into_iter().map(|(.., Reverse(index))| index).collect(),
+        unopened: sources.iter().enumerate().map(urgency).collect(),
         started: 0,
-        open: BTreeMap::new(),
+        open: sources.iter().map(|_| None).collect(),
         ready: BinaryHeap::new(),
-        outcomes: BTreeMap::new(),
+        outcomes: sources.iter().map(|_| None).collect(),
         has_failed: false,
     };
     let queue = Queue { context, sources, last_times, state: Mutex::new(state) };
@@ -100,7 +100,7 @@ impl Work for Queue<'_> {
             return None;
         }
         let (index, action) = if (state.started < LOOKAHEAD || state.ready.is_empty())
-            && let Some(index) = state.unopened.pop()
+            && let Some((.., Reverse(index))) = state.unopened.pop()
         {
             state.started += 1;
             (index, Action::Open)
@@ -121,7 +121,7 @@ impl<'a> Queue<'a> {
         let mut state = lock(&self.state);
         state.has_failed |= outcome.is_err();
         state.started -= 1;
-        state.outcomes.insert(index, outcome);
+        state.outcomes[index] = Some(outcome);
     }
 
     fn open(&self, index: usize) {
@@ -135,7 +135,7 @@ impl<'a> Queue<'a> {
             Ok(Ok(workshop)) => {
                 let ran = workshop.graph.steps.iter().map(|_| None).collect();
                 let mut state = lock(&self.state);
-                state.open.insert(index, Progress { workshop: Arc::new(workshop), ran });
+                state.open[index] = Some(Progress { workshop: Arc::new(workshop), ran });
                 self.release(&mut state, index, None);
             }
             Ok(Err(reason)) => self.plain(index, Some(fallback(&reason))),
@@ -145,7 +145,7 @@ impl<'a> Queue<'a> {
 
     /// Queues what was waiting for nothing but the step `done`.
     fn release(&self, state: &mut State<'a>, index: usize, done: Option<usize>) {
-        let Progress { workshop, ran } = &state.open[&index];
+        let Some(Progress { workshop, ran }) = &state.open[index] else { return };
         for (number, step) in workshop.graph.steps.iter().enumerate() {
             let was_waiting = done.map_or(step.needs.is_empty(), |done| step.needs.contains(&done));
             if was_waiting && step.needs.iter().all(|need| ran[*need].is_some()) {
@@ -162,7 +162,7 @@ impl<'a> Queue<'a> {
     fn step(&self, index: usize, number: usize) {
         let state = lock(&self.state);
         // Another step of this source may have failed since this one was queued.
-        let Some(Progress { workshop, ran }) = state.open.get(&index) else { return };
+        let Some(Progress { workshop, ran }) = &state.open[index] else { return };
         let (workshop, tool) = (Arc::clone(workshop), workshop.graph.steps[number].tool);
         let earlier = ran.iter().flatten().filter(|_| tool == Tool::HostCompiler);
         let read: Vec<String> = earlier.flat_map(|ran| ran.read.clone()).collect();
@@ -171,21 +171,21 @@ impl<'a> Queue<'a> {
         let result = workshop.perform(number, is_volatile);
 
         let mut state = lock(&self.state);
-        let Some(progress) = state.open.get_mut(&index) else { return };
+        let Some(progress) = &mut state.open[index] else { return };
         match result {
             Ok(ran) => {
                 progress.ran[number] = Some(ran);
                 self.release(&mut state, index, Some(number));
             }
             Err(Stopped::Compiler(failed)) if could_be_our_fault(tool, &failed) => {
-                state.open.remove(&index);
+                state.open[index] = None;
                 let reason =
                     format!("{} fails when fatbin runs it, and not under nvcc", tool.name());
                 let warning = format!("{}\n{}", fallback(&reason), diagnose::quote(&failed.output));
                 state.ready.push((AT_ONCE, Reverse(index), Action::Plain(Some(warning))));
             }
             Err(stopped) => {
-                state.open.remove(&index);
+                state.open[index] = None;
                 drop(state);
                 self.finish(index, Err(stopped));
             }
@@ -194,28 +194,35 @@ impl<'a> Queue<'a> {
 
     fn close(&self, index: usize) -> Result<String, Stopped> {
         let (source, session) = (self.sources[index], self.context.session);
-        let progress = lock(&self.state).open.remove(&index);
+        let progress = lock(&self.state).open[index].take();
         let Progress { workshop, ran } =
             progress.expect("a source is closed once, after its last step");
         let (mut messages, mut read) = (workshop.close()?.to_owned(), BTreeSet::new());
-        let mut chains = BTreeMap::<_, Duration>::new();
+        let mut has_compiled = false;
+        // For each step, the time from the start of its longest chain to its end.
+        let mut ends: Vec<Duration> = Vec::new();
         for (step, ran) in workshop.graph.steps.iter().zip(ran.into_iter().flatten()) {
-            let (arch, tool) = (step.arch.clone(), step.tool.name());
+            let start = step.needs.iter().map(|need| ends[*need]).max().unwrap_or_default();
+            ends.push(start + ran.time.unwrap_or_default());
+            let (arch, tool) = (step.arch.as_deref(), step.tool.name());
             self.context.timings.add(source.job, &session.cargo.out_dir, arch, tool, ran.time);
-            if let (Tool::Cicc | Tool::Ptxas, Some(time)) = (step.tool, ran.time) {
-                *chains.entry(&step.arch).or_default() += time;
+            if !ran.messages.is_empty() {
+                messages.extend(["\n\n", &ran.messages]);
             }
-            messages
-                .extend(["\n\n", &ran.messages].into_iter().filter(|_| !ran.messages.is_empty()));
+            has_compiled |= step.tool == Tool::Cicc && ran.time.is_some();
             read.extend(ran.read);
         }
-        chains.into_values().max().into_iter().for_each(|time| source.remember_time(session, time));
-        source.save(self.context, read, &messages)?;
+        if let Some(time) = ends.into_iter().max().filter(|_| has_compiled) {
+            source.remember_time(session, time);
+        }
+        source.save(self.context, &Vec::from_iter(read), &messages)?;
         Ok(messages)
     }
 
     fn plain(&self, index: usize, warning: Option<String>) {
-        let unfinished = self.sources.len() - lock(&self.state).outcomes.len();
+        let state = lock(&self.state);
+        let unfinished = state.started + state.unopened.len();
+        drop(state);
         let share = self.context.session.jobs.limit().div_ceil(unfinished);
         let outcome = plain::compile(self.context, self.sources[index], share);
         warning.filter(|_| outcome.is_ok()).iter().for_each(|warning| directives::warn(warning));

@@ -1,6 +1,5 @@
 //! One source as the cache knows it: its whole output, behind the check of its headers.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
@@ -59,7 +58,7 @@ impl<'a> Source<'a> {
     }
 
     /// Keeps the output that was just made from the files `read`, and has Cargo watch them.
-    pub fn save(&self, context: &Context, read: BTreeSet<String>, messages: &str) -> Result<()> {
+    pub fn save(&self, context: &Context, read: &[String], messages: &str) -> Result<()> {
         let inputs = context.checker.record(read, &self.toolchain.search, &self.place);
         if let Some(key) =
             self.key(context).filter(|_| inputs.is_some() && self.toolchain.is_unchanged())
@@ -89,7 +88,7 @@ impl<'a> Source<'a> {
 /// In the shape of nvcc's own, which is made from the absolute path.
 fn module_id(session: &Session, job: &Job) -> String {
     let Session { host, cargo, .. } = session;
-    // A device link makes global symbols of the id, and a program can hold two incompatible releases
+    // A device link finds its inputs by their ids, and a program can hold two incompatible releases
     // of one package.
     let version = host.unwatched_var("CARGO_PKG_VERSION").unwrap_or_default().to_string_lossy();
     let series = version.split('.').enumerate().find(|(_, number)| *number != "0");

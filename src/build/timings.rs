@@ -1,6 +1,5 @@
 //! Where the time went, for FATBIN_TIMINGS.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -8,50 +7,59 @@ use std::time::Duration;
 use super::job::Job;
 use crate::host::lock;
 
-/// What one tool did. The time is `None` for a cache hit.
-type Use = (&'static str, Option<Duration>);
-
-/// A unit's source, and the arch if the work was for one alone.
-type Row = (String, Option<String>);
+/// What one tool did.
+struct Use {
+    /// A unit's source, and the arch if the work was for one alone.
+    subject: String,
+    tool: &'static str,
+    /// `None` for a cache hit.
+    time: Option<Duration>,
+}
 
 #[derive(Default)]
-pub(super) struct Timings(Mutex<BTreeMap<Row, Vec<Use>>>);
+pub(super) struct Timings(Mutex<Vec<Use>>);
 
 impl Timings {
     pub fn add(
         &self,
         job: &Job,
         out_dir: &Path,
-        arch: Option<String>,
+        arch: Option<&str>,
         tool: &'static str,
         time: Option<Duration>,
     ) {
-        let source = format!("{} in {}", job.name(out_dir), job.unit);
-        lock(&self.0).entry((source, arch)).or_default().push((tool, time));
+        let arch = arch.map(|arch| format!(" [{arch}]")).unwrap_or_default();
+        let subject = format!("{} in {}{arch}", job.name(out_dir), job.unit);
+        lock(&self.0).push(Use { subject, tool, time });
     }
 
-    /// A line for each source and arch that took any time, then the totals.
+    /// A line for each source and arch that took any work, then the totals.
     pub fn report(&self, sources: usize, unchanged: usize, elapsed: Duration) -> String {
-        let (mut lines, mut totals) = (Vec::new(), BTreeMap::new());
-        for ((source, arch), uses) in &*lock(&self.0) {
+        let mut uses = lock(&self.0);
+        uses.sort_by(|one, other| one.subject.cmp(&other.subject));
+        let (mut text, mut tools) = (String::new(), Vec::new());
+        for row in uses.chunk_by(|one, other| one.subject == other.subject) {
             let mut parts = Vec::new();
-            for (tool, time) in uses {
-                let (runs, hits, total) = totals.entry(*tool).or_insert((0, 0, Duration::ZERO));
-                *if time.is_some() { runs } else { hits } += 1;
-                *total += time.unwrap_or_default();
+            for Use { tool, time, .. } in row {
                 parts.push(format!("{tool} {}", time.map_or("cached".to_owned(), seconds)));
+                if !tools.contains(tool) {
+                    tools.push(tool);
+                }
             }
-            let arch = arch.as_ref().map(|arch| format!(" [{arch}]")).unwrap_or_default();
-            lines.push(format!("{source}{arch}: {}", parts.join(", ")));
+            text += &format!("{}: {}\n", row[0].subject, parts.join(", "));
         }
-        for (tool, (runs, hits, total)) in totals {
-            lines.push(format!("{tool}: {runs} run in {}, {hits} cached", seconds(total)));
+        for tool in tools {
+            let (mut runs, mut hits, mut total) = (0, 0, Duration::ZERO);
+            for Use { time, .. } in uses.iter().filter(|other| other.tool == tool) {
+                *if time.is_some() { &mut runs } else { &mut hits } += 1;
+                total += time.unwrap_or_default();
+            }
+            text += &format!("{tool}: {runs} run in {}, {hits} cached\n", seconds(total));
         }
-        lines.push(format!(
-            "{unchanged} of {sources} sources unchanged; compiled in {}",
+        format!(
+            "{text}{unchanged} of {sources} sources unchanged; compiled in {}",
             seconds(elapsed)
-        ));
-        lines.join("\n")
+        )
     }
 }
 

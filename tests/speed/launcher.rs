@@ -46,6 +46,7 @@ fn a_launcher_that_fails_is_named_and_passed_over() {
 struct Sccache<'a>(&'a Path);
 
 impl Sccache<'_> {
+    #[allow(clippy::disallowed_methods)]
     fn confine(&self, mut command: Command) -> Command {
         for (name, _) in
             std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SCCACHE_"))

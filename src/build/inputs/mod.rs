@@ -8,7 +8,6 @@ mod scan;
 mod stamp;
 mod survey;
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -89,15 +88,10 @@ impl<'a> Checker<'a> {
 
     /// Has Cargo watch the files that a compiler has just read. Returns `None` if its result must not
     /// be used again on their word: they may have changed under it, or it read the clock.
-    pub fn record(
-        &self,
-        files: BTreeSet<String>,
-        search: &Search,
-        place: &Place,
-    ) -> Option<Inputs> {
+    pub fn record(&self, files: &[String], search: &Search, place: &Place) -> Option<Inputs> {
         let Session { host, compiler, .. } = self.session;
-        let files = Vec::from_iter(files);
-        let Some(surveys) = self.survey(&files, search, place) else {
+
+        let Some(surveys) = self.survey(files, search, place) else {
             files.iter().for_each(|file| host.watch(&compiler.package_dir.join(file)));
             return None;
         };

@@ -103,8 +103,7 @@ impl Survey {
         }
 
         let mut witnesses = watched.clone();
-        let mut folders: BTreeSet<PathBuf> =
-            search.own.iter().map(|own| package.join(own)).collect();
+        let mut folders: Vec<PathBuf> = search.own.iter().map(|own| package.join(own)).collect();
         let read: BTreeSet<&str> = files.iter().copied().collect();
         for (file, is_own) in lookups.places(search) {
             let path = package.join(&file);
@@ -128,6 +127,7 @@ impl Survey {
             witnesses.push(path);
         }
 
+        folders.dedup();
         for folder in folders.into_iter().filter(|folder| folder.is_dir()) {
             if !files::holds(&folder, out_dir) {
                 witnesses.push(folder.clone());

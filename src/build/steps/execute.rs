@@ -1,6 +1,5 @@
 //! Running one step, or restoring what it wrote last time.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -15,6 +14,7 @@ use crate::build::diagnose::Failed;
 use crate::build::files;
 use crate::build::inputs::{as_debuggers_see, rule};
 use crate::build::source::Source;
+use crate::build::toolchain::Program;
 use crate::error::{Error, Result};
 use crate::fingerprint::{Key, digest};
 
@@ -48,8 +48,8 @@ impl<'a> Workshop<'a> {
             Ok(graph) => graph,
             Err(reason) => return Ok(Err(reason)),
         };
-        let programs = &source.toolchain.programs;
-        if let Some(step) = graph.steps.iter().find(|step| !programs.contains_key(&step.program)) {
+        let is_missing = |step: &&Step| source.toolchain.program(&step.program).is_none();
+        if let Some(step) = graph.steps.iter().find(is_missing) {
             return Ok(Err(format!("`{}` was not found", step.program)));
         }
         let dir = job.output.with_extension("steps");
@@ -96,8 +96,7 @@ impl<'a> Workshop<'a> {
     /// as quick as the cache.
     fn key(&self, step: &Step) -> Result<Option<u128>> {
         let Source { toolchain, place, .. } = self.source;
-        let (Some(identity), Some(program)) =
-            (toolchain.identity, toolchain.programs[&step.program].digest)
+        let (Some(identity), Some(program)) = (toolchain.identity, self.program(step).digest)
         else {
             return Ok(None);
         };
@@ -150,8 +149,7 @@ impl<'a> Workshop<'a> {
         let (Source { toolchain, place, .. }, checker) = (self.source, &self.context.checker);
         let mut entry = Entry { messages: place.portable_text(&ran.messages), ..Entry::default() };
         if step.tool.is_host() {
-            entry.inputs =
-                checker.record(BTreeSet::from_iter(ran.read.clone()), &toolchain.search, place);
+            entry.inputs = checker.record(&ran.read, &toolchain.search, place);
         }
         if step.tool.is_host() == entry.inputs.is_some() && toolchain.is_unchanged() {
             for file in &step.writes {
@@ -204,10 +202,14 @@ impl<'a> Workshop<'a> {
         args
     }
 
+    fn program(&self, step: &Step) -> &Program {
+        self.source.toolchain.program(&step.program).expect("`open` has found every program")
+    }
+
     fn command(&self, step: &Step) -> Command {
         let session = self.context.session;
-        let program = &self.source.toolchain.programs[&step.program];
-        let mut command = session.compiler.tool(&session.host, &program.path);
+
+        let mut command = session.compiler.tool(&session.host, &self.program(step).path);
         command.envs(self.dry_run.variables.iter().map(|(name, value)| (name, value)));
         let mut folder = format!("{}/", self.dir.display());
         // fatbinary would split the folder's name at a comma.

@@ -2,7 +2,6 @@
 //!
 //! Anything unfamiliar is refused. nvcc then runs the steps itself, which is slower and as right.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::dry_run::{DryRun, Line, OUTPUT, WORK};
@@ -87,20 +86,18 @@ impl Graph {
     /// Fails with what was not understood.
     pub fn of(dry_run: &DryRun) -> Result<Graph, String> {
         let mut graph = Graph { steps: Vec::new(), module_id: None };
-        let mut writers = BTreeMap::new();
+
         for line in &dry_run.commands {
             if line.words.first().is_some_and(|program| program == "rm") {
                 continue;
             }
-            let step = graph.step(line, &writers).ok_or_else(|| unknown(line))?;
-            for file in &step.writes {
-                if writers.insert(file.clone(), graph.steps.len()).is_some() {
-                    return Err(unknown(line));
-                }
+            let step = graph.step(line).ok_or_else(|| unknown(line))?;
+            if step.writes.iter().any(|file| graph.writer_of(file).is_some()) {
+                return Err(unknown(line));
             }
             graph.steps.push(step);
         }
-        if !writers.contains_key(OUTPUT) {
+        if graph.writer_of(OUTPUT).is_none() {
             return Err("none of nvcc's steps writes the output".to_owned());
         }
         for index in (0..graph.steps.len()).rev() {
@@ -116,7 +113,11 @@ impl Graph {
         Ok(graph)
     }
 
-    fn step(&mut self, line: &Line, writers: &BTreeMap<String, usize>) -> Option<Step> {
+    fn writer_of(&self, file: &str) -> Option<usize> {
+        self.steps.iter().position(|step| step.writes.iter().any(|written| written == file))
+    }
+
+    fn step(&mut self, line: &Line) -> Option<Step> {
         let tool = Tool::of(&line.words)?;
         let (program, mut args) = (line.words[0].clone(), line.words[1..].to_vec());
         // With this flag every other arch waits for one whole run of cicc, and the id depends on the
@@ -148,7 +149,7 @@ impl Graph {
             reads.extend(self.included_by_host_code());
         }
         let made = reads.iter().filter(|file| Some(*file) != self.module_id.as_ref());
-        let needs = made.map(|file| writers.get(file).copied()).collect::<Option<_>>()?;
+        let needs = made.map(|file| self.writer_of(file)).collect::<Option<_>>()?;
         Some(Step { tool, program, args, reads, writes, needs, arch })
     }
 

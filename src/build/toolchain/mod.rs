@@ -6,7 +6,6 @@
 mod host;
 pub(super) mod programs;
 
-use std::collections::BTreeMap;
 use std::env::consts::EXE_SUFFIX;
 use std::path::{Path, PathBuf};
 
@@ -25,8 +24,7 @@ pub(super) struct Toolchain {
     pub route: Route,
     /// `None` if nothing may be cached.
     pub identity: Option<Identity>,
-    /// By the name that nvcc calls each.
-    pub programs: BTreeMap<String, Program>,
+    programs: Vec<Program>,
     pub search: Search,
     /// The output holds the paths of its sources, for a debugger or a profiler.
     pub records_paths: bool,
@@ -55,6 +53,8 @@ pub(super) struct Identity {
 
 #[derive(Debug)]
 pub(super) struct Program {
+    /// As nvcc calls it.
+    name: String,
     pub path: PathBuf,
     pub digest: Option<u128>,
 }
@@ -76,22 +76,22 @@ impl Toolchain {
         let find = |name: &str| {
             find_program(name.as_ref(), path, &compiler.package_dir).into_iter().next()
         };
-        let mut found = BTreeMap::new();
+        let mut found: Vec<Program> = Vec::new();
         for line in &dry_run.commands {
             let name = line.words.first().cloned().unwrap_or_else(|| first_word(&line.text));
-            if name != "rm" && !found.contains_key(&name) {
-                found.extend(find(&name).map(|path| (name, path)));
+            if name != "rm" && found.iter().all(|program| program.name != name) {
+                found.extend(find(&name).map(|path| Program { name, path, digest: None }));
             }
         }
 
         let mut commands = dry_run.commands.iter().map(|line| &*line.words);
         let host_step = commands.find(|words| Tool::of(words).is_some_and(Tool::is_host));
         let (host_program, host_args) = match host_step {
-            Some([name, args @ ..]) => (found.get(name), args),
+            Some([name, args @ ..]) => (found.iter().find(|program| program.name == *name), args),
             _ => (None, &[][..]),
         };
         let account = match host_program {
-            Some(program) if cfg!(unix) => {
+            Some(Program { path: program, .. }) if cfg!(unix) => {
                 Account::of(session, &dry_run, program, host_args, &source)?
             }
             _ => Account::default(),
@@ -100,9 +100,13 @@ impl Toolchain {
         let drivers = drivers(session, &dry_run);
         let parts: Vec<PathBuf> = account.parts.iter().filter_map(|name| find(name)).collect();
         let data = data_files(session, &dry_run);
-        let files =
-            [Vec::from_iter(found.values().cloned()), drivers.clone(), parts.clone(), data.clone()]
-                .concat();
+        let files = [
+            Vec::from_iter(found.iter().map(|program| program.path.clone())),
+            drivers.clone(),
+            parts.clone(),
+            data.clone(),
+        ]
+        .concat();
         let stamps = files.iter().map(|file| (file.clone(), Stamp::of(file))).collect();
         files.iter().chain(&options_files(session, job)).for_each(|file| host.watch(file));
         let digests =
@@ -130,15 +134,19 @@ impl Toolchain {
         };
 
         let identity = identity().filter(|_| !wants_intermediates(job));
-        let program = |(name, path)| (name, Program { digest: digest_of(&path), path });
+        found.iter_mut().for_each(|program| program.digest = digest_of(&program.path));
         Ok(Toolchain {
             route: route(session, job, &dry_run, &drivers),
             identity,
             search: account.search(session, job, host_args),
             records_paths: dry_run.commands.iter().any(|line| records_paths(&line.text)),
-            programs: found.into_iter().map(program).collect(),
+            programs: found,
             stamps,
         })
+    }
+
+    pub fn program(&self, name: &str) -> Option<&Program> {
+        self.programs.iter().find(|program| program.name == name)
     }
 
     /// Whether the programs are still those that the identity speaks of.
