@@ -89,7 +89,7 @@ pub fn archs(bytes: &[u8]) {
         &Request { archs, ..Request::default() },
         &toolkit,
         &[],
-        bytes.len() % 2 == 0,
+        bytes.len().is_multiple_of(2),
     )) {
         assert!(plan.targets.archs().all(|arch| toolkit.targets.contains(&arch)));
         assert!(plan.check_required(&[plan.whole("unit")]).is_ok());
@@ -101,6 +101,7 @@ pub fn nvcc(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     toolkit::parse::version(&text);
     toolkit::parse::settings(&text);
+    crate::build::parse_compiler_output(&text);
     for arch in toolkit::parse::targets_in_help(&text)
         .into_iter()
         .chain(toolkit::parse::targets_in_list(&text))

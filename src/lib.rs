@@ -1,4 +1,43 @@
 //! Build CUDA for many GPUs from `build.rs`, and prove that each one is covered.
+//!
+//! List the architectures and the sources in Cargo.toml:
+//!
+//! ```toml
+//! [build-dependencies]
+//! fatbin = "0.1"
+//!
+//! [package.metadata.cuda]
+//! archs = ["75", "80", "90", "120"]
+//!
+//! [package.metadata.cuda.libs.kernels]
+//! sources = ["cuda/*.cu"]
+//! ```
+//!
+//! and call [`build()`] from `main` in build.rs:
+//!
+//! ```no_run
+//! # #[cfg(feature = "build")]
+//! fatbin::build();
+//! ```
+//!
+//! It compiles SASS for each arch and PTX for the GPUs between and after them, reads the result back,
+//! and links it. If a GPU that was asked for would have no code, the build fails with the cause and the
+//! fix.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Add generated sources or computed flags | [`Build`] |
+//! | Keep a `cc` or CMake build, and have it verified | [`Plan`] |
+//! | Check the linked program in a test | [`assert_covered!`] |
+//! | Check the user's GPUs when the program starts | `check_gpus!`, with the `driver` feature |
+//!
+//! # Features
+//!
+//! - `build` (default): all that runs in a build script.
+//! - `driver`: the check at start-up. It needs none of `build`'s dependencies.
+//! - `cli`: the `cargo fatbin` command.
+//!
+//! The manual, with every manifest key, variable and error code, is in the crate's `docs` folder.
 
 #[cfg(any(feature = "build", feature = "driver"))]
 mod arch;

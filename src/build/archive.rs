@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::host_compiler::{is_named, quiet_cc};
 use super::job::{Job, Product};
 use super::session::Session;
-use super::{device_link, files};
+use super::{device_link, files, link};
 use crate::error::{Code, Error, Result};
 
 /// The name of the archive member that the device link makes.
@@ -25,5 +25,14 @@ pub(super) fn make(session: &Session, unit: &str, jobs: &[Job]) -> Result<Vec<u8
         Error::new(Code::HostCompiler, format!("cannot archive the objects of `{unit}`: {cause}"))
             .help(format!("install binutils for {}, or set AR to an archiver", platform.target))
     })?;
-    files::read(&dir.join("libunit.a"))
+    let archive = files::read(&dir.join("libunit.a"))?;
+    if !link::is_for(&archive, platform) {
+        let target = &platform.target;
+        return Err(Error::new(
+            Code::HostCompiler,
+            format!("the host code of `{unit}` was not compiled for {target}"),
+        )
+        .help("unset NVCC_CCBIN, CUDAHOSTCXX and CXX, or set them to a compiler for that target"));
+    }
+    Ok(archive)
 }

@@ -12,6 +12,7 @@ use crate::plan::Targets;
 
 /// Links `objects` into `output`. `job` is any of the unit's jobs: they share targets and flags.
 pub(super) fn run(session: &Session, job: &Job, objects: &[PathBuf], output: &Path) -> Result<()> {
+    watch_named_inputs(session, job);
     // nvlink does nothing for a target that has only PTX, so a function that is defined nowhere
     // would first be missed by the driver. A trial link as SASS finds it now.
     let trials = job.targets.ptx.difference(&job.targets.sass);
@@ -30,6 +31,25 @@ pub(super) fn run(session: &Session, job: &Job, objects: &[PathBuf], output: &Pa
     let without_runtime = if has_own_choice { None } else { link_all(&["--cudadevrt=none"]).ok() };
     directives::warn(without_runtime.map_or_else(|| link_all(&[]), Ok)?.trim());
     Ok(())
+}
+
+/// Libraries and objects that `flags` adds are linked in too, so a change to one must rerun the script.
+fn watch_named_inputs(session: &Session, job: &Job) {
+    let args: Vec<_> = job.args.iter().map(|arg| arg.to_string_lossy()).collect();
+    let words: Vec<&str> = args.iter().flat_map(|arg| arg.split(['=', ','])).collect();
+    let values = |option: &'static str| {
+        let joined = words.iter().filter_map(move |word| word.strip_prefix(option));
+        joined.chain(words.windows(2).filter(move |pair| pair[0] == option).map(|pair| pair[1]))
+    };
+    let libraries = values("-L").flat_map(|folder| {
+        values("-l").map(move |name| Path::new(folder).join(format!("lib{name}.a")))
+    });
+    for input in words.iter().map(PathBuf::from).chain(libraries) {
+        let path = session.compiler.package_dir.join(input);
+        if path.is_file() {
+            session.host.watch(&path);
+        }
+    }
 }
 
 /// Returns what nvcc printed.

@@ -74,7 +74,10 @@ fn find(session: &Session, name: &str) -> Result<PathBuf> {
         .iter()
         .flat_map(|folder| [&versioned, &old_versioned, &file].map(|name| folder.join(name)));
     let (fitting, others): (Vec<_>, Vec<_>) =
-        candidates.filter(|path| path.is_file()).partition(|path| is_for(path, &cargo.platform));
+        candidates.filter(|path| path.is_file()).partition(|path| {
+            !cargo.platform.is_cross()
+                || is_for(&fs::read(path).unwrap_or_default(), &cargo.platform)
+        });
     fitting.into_iter().next().ok_or_else(|| {
         let target = &cargo.platform.target;
         let error = Error::new(Code::ToolkitNotFound, format!("{} has no {file} for {target}", compiler.toolkit.describe()));
@@ -91,18 +94,17 @@ fn find(session: &Session, name: &str) -> Result<PathBuf> {
 }
 
 /// Whether a library is for the target's processor, as far as can be told.
-fn is_for(library: &Path, platform: &Platform) -> bool {
+pub(super) fn is_for(bytes: &[u8], platform: &Platform) -> bool {
     let wanted = match platform.processor() {
-        _ if !platform.is_cross() => return true,
         "aarch64" => object::Architecture::Aarch64,
         "x86_64" => object::Architecture::X86_64,
         _ => return true,
     };
-    let bytes = fs::read(library).unwrap_or_default();
-    let first_member = ArchiveFile::parse(&*bytes)
+
+    let first_member = ArchiveFile::parse(bytes)
         .ok()
-        .and_then(|archive| archive.members().next()?.ok()?.data(&*bytes).ok());
-    object::File::parse(first_member.unwrap_or(&bytes))
+        .and_then(|archive| archive.members().next()?.ok()?.data(bytes).ok());
+    object::File::parse(first_member.unwrap_or(bytes))
         .map_or(true, |file| file.architecture() == wanted)
 }
 

@@ -35,5 +35,7 @@ mod timings;
 mod toolchain;
 
 pub use api::{Build, Plan, Unit, build};
+#[cfg(all(feature = "cli", any(fuzzing, test)))]
+pub(crate) use steps::parse_compiler_output;
 #[cfg(feature = "cli")]
 pub(crate) use {cargo::Platform, host_compiler::HostCompiler, setup::Setup};

@@ -87,6 +87,13 @@ fn code_for_one_specific_gpu_suggests_only() {
 }
 
 #[test]
+fn the_suggested_floor_is_the_lowest_that_works_even_if_it_is_not_listed() {
+    let project = Project::with_lib("archs = ['75', '90']");
+    let source = "#if __CUDA_ARCH__ && __CUDA_ARCH__ < 800\n#error needs bf16\n#endif\n__global__ void k() {}";
+    project.write("cuda/k.cu", source).script().fails("compile-failed").says("`min-arch = \"80\"`");
+}
+
+#[test]
 fn a_package_with_nothing_to_compile_is_told_so() {
     Project::new("archs = ['80']").script().fails("config-invalid").says("libs.kernels");
 }

@@ -87,6 +87,15 @@ fn a_toolkit_with_a_folder_for_each_target_gives_the_targets_libraries() {
 }
 
 #[test]
+fn a_host_compiler_for_another_processor_is_refused() {
+    let project = Project::with_lib("archs = ['80']\ncudart = 'none'")
+        .var("NVCC", Cuda::install("13.0").nvcc);
+    cross_script(&project.var("NVCC_CCBIN", "g++").var("AR", "ar"))
+        .fails("host-compiler")
+        .says("not compiled for aarch64");
+}
+
+#[test]
 fn native_means_nothing_in_a_cross_build() {
     let project = Project::with_lib("archs = ['native']").var("FATBIN_GPUS", "");
     cross_script(&project).fails("gpu-not-found").says("this build is for aarch64");

@@ -89,7 +89,7 @@ fn rdc_links_device_code_across_files() {
         .write("cuda/k.cu", CALLS_TWICE)
         .write("cuda/twice.cu", TWICE)
         .write("src/main.rs", CALLER);
-    project.script().fails("ptx-invalid").says("twice");
+    project.script().fails("ptx-invalid").says("twice").says("`rdc = true`");
     project
         .edit("Cargo.toml", "rdc = false", "rdc = true")
         .cargo("run")
@@ -133,7 +133,13 @@ fn an_input_of_the_device_link_that_lacks_an_arch_is_an_error() {
     let mut nvcc = command(&Cuda::under_test().nvcc);
     nvcc.args(["-dc", "-gencode=arch=compute_80,code=sm_80", "old.cu"]);
     Outcome::of(nvcc.current_dir(&project.dir)).succeeds();
-    project.script().fails("coverage-gap").says("not found").says("sm_90");
+    let refusal = project.script().fails("coverage-gap").says("not found").says("sm_90");
+    assert!(
+        refusal
+            .stdout
+            .lines()
+            .any(|line| line.starts_with("cargo::rerun-if-changed") && line.ends_with("/old.o"))
+    );
 }
 
 #[test]

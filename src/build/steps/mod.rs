@@ -11,3 +11,11 @@ mod shell;
 pub(super) use dry_run::DryRun;
 pub(super) use execute::{Ran, Workshop};
 pub(super) use graph::{Graph, Tool};
+
+/// Runs every parser of a compiler's output on `text`, and says whether it is a list of steps.
+#[cfg(all(feature = "cli", any(fuzzing, test)))]
+pub(crate) fn parse_compiler_output(text: &str) -> bool {
+    super::inputs::rule::from_nvcc(text);
+    super::inputs::rule::from_host_compiler(text);
+    Graph::of(&DryRun::parse(text)).is_ok()
+}

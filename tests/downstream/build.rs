@@ -1,0 +1,39 @@
+use std::path::{Path, PathBuf};
+
+use fatbin::{Build, Error, Plan, Unit};
+
+fn is_ordinary<T: std::fmt::Debug + Send + Sync + 'static>() {}
+fn is_an_error<T: std::error::Error + Clone + Send + Sync + 'static>() {}
+
+fn main() -> Result<(), Error> {
+    let _: (fn(), fn(&Build)) = (fatbin::build, Build::compile);
+    let _: (Build, fn(&Error) -> &'static str) = (Build::default(), Error::code);
+    is_ordinary::<(Build, Plan, Unit)>();
+    is_an_error::<Error>();
+
+    let mut build = Build::new();
+    build
+        .include("cuda/include")
+        .define("SCRIPT", "4")
+        .define("BARE", None)
+        .flag("--use_fast_math");
+    let unit: &mut Unit = build.lib("kernels");
+    unit.include(Path::new("cuda"))
+        .define("SCRIPT_UNIT", Some("8"))
+        .flag(String::from("-Xptxas=-O2"));
+    build.module("ops").source(PathBuf::from("cuda/module.cu")).enabled(true);
+    build.try_compile()?;
+
+    let Some(plan): Option<Plan> = build.plan()? else { return Ok(()) };
+    let flags: Vec<String> = plan.gencode_flags();
+    assert_eq!(flags[0], "-gencode=arch=compute_80,code=sm_80");
+    assert_eq!(plan.cmake_architectures(), "75-virtual;80;90a-real");
+    assert_eq!(plan.torch_arch_list(), "7.5+PTX;8.0+PTX;9.0a");
+    assert_eq!(plan.gpus(), [(7_u32, 5_u32), (8, 0), (9, 0), (12, 1)]);
+    assert!(plan.toolkit_version() >= (12_u32, 0_u32) && plan.nvcc().is_file());
+    let folders: [&[PathBuf]; 2] = [plan.include_dirs(), plan.library_dirs()];
+    assert!(folders.concat().iter().all(|folder| folder.is_dir()));
+    plan.link_runtime()?;
+    assert_eq!(plan.verify("build.rs").map_err(|error| error.code()), Err("coverage-gap"));
+    Ok(())
+}

@@ -1,0 +1,1 @@
+extern "C" __global__ void zero(int *out) { *out = 0; }
