@@ -37,7 +37,8 @@ pub fn find() -> Result<Option<Device>, String> {
     // SAFETY: both pointers are to live values of the types that device.cu declares.
     check(unsafe { gpu_find(&mut device, &mut found) })?;
     let name = CStr::from_bytes_until_nul(&device.name).unwrap_or_default().to_string_lossy();
-    Ok((found != 0).then(|| Device { name: name.into_owned(), capability: (device.major, device.minor) }))
+    Ok((found != 0)
+        .then(|| Device { name: name.into_owned(), capability: (device.major, device.minor) }))
 }
 
 /// The arch that the running code was compiled for, such as 90.
@@ -52,11 +53,13 @@ pub fn matmul(a: &[f32], b: &[f32], n: u16) -> Result<Vec<f32>, String> {
     let mut product = vec![0.0; usize::from(n).pow(2)];
     assert!(a.len() == product.len() && b.len() == product.len());
     // SAFETY: each of the three holds n * n floats.
-    check(unsafe { gpu_matmul(a.as_ptr(), b.as_ptr(), product.as_mut_ptr(), n.into()) }).map(|()| product)
+    check(unsafe { gpu_matmul(a.as_ptr(), b.as_ptr(), product.as_mut_ptr(), n.into()) })
+        .map(|()| product)
 }
 
 pub fn histogram(bytes: &[u8]) -> Result<[u32; 256], String> {
     let mut counts = [0; 256];
     // SAFETY: the function reads `bytes.len()` bytes and writes 256 counts.
-    check(unsafe { gpu_histogram(bytes.as_ptr(), bytes.len(), counts.as_mut_ptr()) }).map(|()| counts)
+    check(unsafe { gpu_histogram(bytes.as_ptr(), bytes.len(), counts.as_mut_ptr()) })
+        .map(|()| counts)
 }

@@ -33,7 +33,11 @@ fn run() -> Result<(), String> {
     };
     let (major, minor) = device.capability;
     let arch = gpu::compiled_arch()?;
-    println!("{} ({major}.{minor}) runs the code for {arch}, through {}.", device.name, how(device.capability));
+    println!(
+        "{} ({major}.{minor}) runs the code for {arch}, through {}.",
+        device.name,
+        how(device.capability)
+    );
     check_matmul()?;
     check_histogram()
 }
@@ -48,7 +52,8 @@ fn check_matmul() -> Result<(), String> {
     // Not a multiple of the tile size. Small whole numbers keep every sum exact in an f32.
     const SIDE: u16 = 150;
     let n = usize::from(SIDE);
-    let matrix = |seed| -> Vec<f32> { noise(seed).take(n * n).map(|byte| f32::from(byte % 16)).collect() };
+    let matrix =
+        |seed| -> Vec<f32> { noise(seed).take(n * n).map(|byte| f32::from(byte % 16)).collect() };
     let (a, b) = (matrix(1), matrix(2));
     let cell = |index: usize| (0..n).map(|k| a[index / n * n + k] * b[k * n + index % n]).sum();
     let expected: Vec<f32> = (0..n * n).map(cell).collect();
