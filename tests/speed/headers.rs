@@ -134,12 +134,7 @@ fn variables_and_options_files_that_reach_the_compilers_count() {
             lab = lab.var(name, format!("-DNAME=by_{name}")).var(other, "");
             lab.build().gives(&format!("by_{name}"));
         }
-        let lab = lab.var("NVCC_APPEND_FLAGS", "");
-        lab.project.edit(
-            "Cargo.toml",
-            "include =",
-            "flags = ['--options-file', 'options']\ninclude =",
-        );
+        let lab = lab.var("NVCC_APPEND_FLAGS", "--options-file options");
         for name in ["one", "two"] {
             let build = lab.write("options", &format!("-DNAME={name}")).build().gives(name);
             assert!(build.watches(&lab.project.dir.join("options")));

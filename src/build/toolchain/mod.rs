@@ -108,7 +108,7 @@ impl Toolchain {
         ]
         .concat();
         let stamps = files.iter().map(|file| (file.clone(), Stamp::of(file))).collect();
-        files.iter().chain(&options_files(session, job)).for_each(|file| host.watch(file));
+        files.iter().chain(&options_files(session)).for_each(|file| host.watch(file));
         let digests =
             session.jobs.map(&files, |file| Ok::<_, Error>(programs::digest(cache, file)))?;
         let digest_of = |path: &PathBuf| digests[files.iter().position(|file| file == path)?];
@@ -183,10 +183,12 @@ fn route(session: &Session, job: &Job, dry_run: &DryRun, drivers: &[PathBuf]) ->
         return Route::Plain;
     }
     match (drivers, Graph::of(dry_run)) {
-        ([wrapper, _], _) if !programs::only_hands_on(wrapper) => Route::Fallback(format!(
-            "`{}` is a wrapper that may do more than run nvcc",
-            wrapper.display()
-        )),
+        ([wrapper, real @ ..], _) if programs::hides_work(wrapper, !real.is_empty()) => {
+            Route::Fallback(format!(
+                "`{}` is a wrapper that may do more than run nvcc",
+                wrapper.display()
+            ))
+        }
         (_, Err(reason)) => Route::Fallback(reason),
         (_, Ok(_)) => Route::Steps,
     }
@@ -242,12 +244,16 @@ fn data_files(session: &Session, dry_run: &DryRun) -> Vec<PathBuf> {
     paths.filter(|path| path.is_file()).collect()
 }
 
-/// Files that nvcc reads itself. What they say is in the dry run.
-fn options_files(session: &Session, job: &Job) -> Vec<PathBuf> {
-    let path = |arg: &std::ffi::OsString| {
-        session.compiler.package_dir.join(named_file(&arg.to_string_lossy()))
-    };
-    job.args.iter().map(path).filter(|path| path.is_file()).collect()
+/// Files that nvcc reads itself, which only these variables can name. What they say is in the dry run.
+fn options_files(session: &Session) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for name in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"] {
+        for word in session.host.var(name).unwrap_or_default().to_string_lossy().split([' ', ',']) {
+            files.push(session.compiler.package_dir.join(named_file(word)));
+        }
+    }
+    files.retain(|path| path.is_file());
+    files
 }
 
 fn named_file(arg: &str) -> &str {

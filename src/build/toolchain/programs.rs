@@ -34,16 +34,18 @@ pub(in crate::build) fn digest(cache: &Cache, path: &Path) -> Option<u128> {
     Some(digest)
 }
 
-/// Whether a file is a shell script that does nothing but hand its arguments on, as Debian's nvcc is.
-/// Any other wrapper may set variables or act on the result, which a dry run would not show.
-pub(super) fn only_hands_on(path: &Path) -> bool {
-    let mut text = String::new();
-    let is_script =
-        File::open(path).and_then(|file| file.take(CHUNK).read_to_string(&mut text)).is_ok();
-    let mut commands =
-        text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let program =
-        commands.next().and_then(|line| line.strip_prefix("exec ")?.strip_suffix("\"$@\""));
-    let program = program.and_then(|words| words.split_whitespace().next());
-    is_script && program.is_some_and(|name| name.trim_matches(['"', '\'']).ends_with("/nvcc"))
+/// Whether calling this nvcc may do more than its dry run shows, such as setting variables or acting
+/// on the result. A script that only hands its arguments on, as Debian's does, cannot.
+pub(super) fn hides_work(nvcc: &Path, runs_another: bool) -> bool {
+    let mut start = Vec::new();
+    let _ = File::open(nvcc).and_then(|file| file.take(16 << 10).read_to_end(&mut start));
+    if !start.starts_with(b"#!") {
+        return runs_another;
+    }
+    let text = String::from_utf8_lossy(&start);
+    let command =
+        text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
+    let words = command.and_then(|line| line.strip_prefix("exec ")?.strip_suffix("\"$@\""));
+    let program = words.and_then(|words| words.split_whitespace().next());
+    !program.is_some_and(|path| path.trim_matches(['"', '\'']).ends_with("/nvcc"))
 }
