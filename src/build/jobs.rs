@@ -230,10 +230,11 @@ mod tests {
         assert_eq!((most.into_inner(), server.available().unwrap()), (3, 2));
     }
 
+    // Only an inherited jobserver can be asked without waiting, so tests/speed covers spare tokens.
     #[test]
-    fn spare_slots_stay_within_the_tokens_and_the_limit() {
-        for (tokens, limit, expected) in [(Some(2), 8, 2), (Some(8), 2, 1), (None, 4, 3)] {
-            let jobs = Jobs::with(tokens.map(|count| Client::new(count).unwrap()), limit);
+    fn spare_slots_stay_within_the_limit_and_are_given_back() {
+        for (limit, expected) in [(1, 0), (4, 3), (16, 6)] {
+            let jobs = Jobs::with(None, limit);
             let counts = jobs.map(&[()], |_| Ok::<_, ()>([0; 2].map(|_| jobs.spare(6).count())));
             assert_eq!(counts, Ok(vec![[expected; 2]]));
         }
