@@ -62,6 +62,8 @@ class Bench:
 
     def all_cores(self):
         cold, names = self.contenders(self.files), ["fatbin", "nvcc --threads 0", "one nvcc a file"]
+        # The first use of a virtual machine's memory is slow, which would count against whoever starts.
+        cold["nvcc --threads 0"](self.cores)
         rounds = [[cold[name](self.cores) for name in names] for _ in range(self.options.runs)]
         case = f"Cold, {len(self.cores)} cores"
         ours, threads, serial = (self.show(f"{case}: {name}", costs) for name, costs in zip(names, zip(*rounds)))
