@@ -224,7 +224,7 @@ fn prove(
         seen.extend(
             read::containers(&file.bytes)?
                 .iter()
-                .filter_map(|container| Some(&job_of(index, container)?.output)),
+                .filter_map(|container| Some(job_of(index, container)?.output.clone())),
         );
     }
     if let Some(job) = jobs.iter().find(|job| {

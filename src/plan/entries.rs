@@ -173,9 +173,10 @@ fn nothing_left(request: &Request, toolkit: &Abilities) -> Error {
 
 /// nvcc makes the same SASS for `100` and `100f`, and stops at the duplicate only after compiling both.
 pub(crate) fn refuse_clash<'a>(sass: impl Iterator<Item = (Arch, &'a Origin)>) -> Result<()> {
-    let sass: BTreeMap<Arch, &Origin> = sass.collect();
+    let sass: Vec<_> = sass.collect();
     for (family, origin) in sass.iter().filter(|(arch, _)| arch.variant == Variant::Family) {
-        if let Some((plain, other)) = sass.get_key_value(&Arch::plain(family.capability)) {
+        let plain = Arch::plain(family.capability);
+        if let Some((_, other)) = sass.iter().find(|(arch, _)| *arch == plain) {
             return Err(Error::new(Code::ArchInvalid, format!("`{plain}` and `{family}` cannot be built together"))
                 .at(other)
                 .at(origin)

@@ -2,7 +2,6 @@
 
 use object::pe::{self, AnonObjectHeaderBigobj, ImageFileHeader, ImageSectionHeader};
 use object::read::coff::{CoffHeader, Symbol, SymbolTable};
-use object::read::pe::{ImageNtHeaders, ImageOptionalHeader};
 use object::{FileKind, LittleEndian as Le, SectionIndex, SymbolIndex};
 
 use super::host::{AddressMap, HostFile, Section, holds_pointer, pointer_at};
@@ -99,12 +98,19 @@ struct Image<'a> {
 
 impl<'a> Image<'a> {
     fn parse(file: Span<'a>) -> Result<Self> {
-        let mut position = file.u32(PE_HEADER_POINTER)?.into();
-        let bad_header = fault("PE header", file.locate(position));
-        let (header, _) =
-            pe::ImageNtHeaders64::parse(file.bytes, &mut position).map_err(bad_header)?;
-        let sections = Sections::parse(file, header.file_header(), position)?;
-        Ok(Image { sections, base: header.optional_header().image_base() })
+        let start = file.u32(PE_HEADER_POINTER)?;
+        // `object`'s own PE reader would cost every user's build a second, for this one header.
+        let bad_header = || damaged("incomplete or invalid PE header", file.locate(start.into()));
+        let (header, _): (&pe::ImageNtHeaders64, _) =
+            object::pod::from_bytes(file.skip(start as usize).bytes).map_err(|()| bad_header())?;
+        let optional = header.optional_header;
+        let directories = usize::from(header.file_header.size_of_optional_header.get(Le))
+            .checked_sub(size_of_val(&optional))
+            .filter(|_| optional.magic.get(Le) == pe::IMAGE_NT_OPTIONAL_HDR64_MAGIC)
+            .ok_or_else(bad_header)?;
+        let table = u64::from(start) + (size_of_val(header) + directories) as u64;
+        let sections = Sections::parse(file, &header.file_header, table)?;
+        Ok(Image { sections, base: optional.image_base.get(Le) })
     }
 }
 
