@@ -53,9 +53,11 @@ class Bench:
         cold, heavy = self.contenders(self.files), self.contenders(self.files[-1:])
         tasks = {f"Cold, 2 cores: {name}": cold[name] for name in ["fatbin", "CMake + Ninja", "nvcc --threads 0"]}
         tasks |= {f"One heavy file, 2 cores: {name}": heavy[name] for name in ["fatbin", "CMake + Ninja"]}
-        costs = on_two_cores(list(tasks.values()) * self.options.runs)
+        # Every other round is backwards, so that a machine whose speed drifts favours no one.
+        order = [label for run in range(self.options.runs) for label in list(tasks)[:: (-1) ** run]]
+        costs = list(zip(order, on_two_cores([tasks[label] for label in order])))
         ours, cmake, threads, one, one_cmake = (
-            self.show(label, costs[index :: len(tasks)]) for index, label in enumerate(tasks)
+            self.show(label, [cost for name, cost in costs if name == label]) for label in tasks
         )
         self.judge("Cold, 2 cores: time over that of the faster peer", ours / min(cmake, threads), at_most=1.05)
         self.judge("One heavy file, 2 cores: times faster than CMake", one_cmake / one, at_least=1.7)
