@@ -13,6 +13,9 @@ use crate::error::{Error, Result};
 /// Stubs take a few kilobytes, even with `-G`.
 const LARGEST_STUB: u64 = 64 << 10;
 
+/// Enough of an image to hold what it says about itself, as a rule.
+const START: usize = 4096;
+
 /// The images among which the driver chooses one: a fatbin, or a bare cubin or PTX file.
 ///
 /// Every `index` is a position in [`Container::images`].
@@ -168,6 +171,19 @@ impl<'a> Container<'a> {
         Ok(true)
     }
 
+    /// An image without its kernels, from no more than its start where that agrees with its header.
+    pub fn glance(&self, index: usize) -> Result<Image> {
+        let entry = self.entry(index)?;
+        let ImageKind::Ptx(stated, isa) = entry.kind else {
+            return Ok(Image { toolkit: self.toolkit(index)?, ..entry.image() });
+        };
+        let kind = match ptx::header_in_start(&self.decompress(entry, START)?) {
+            Some((arch, own)) if arch == stated => ImageKind::Ptx(arch, own.max(isa)),
+            _ => self.open(index)?.image.kind,
+        };
+        Ok(Image { kind, ..entry.image() })
+    }
+
     /// The release that wrote a SASS image, for much less work than [`Container::open`], and with
     /// none of its checks. Only the major version is exact. `None` for other kinds.
     pub fn toolkit(&self, index: usize) -> Result<Option<CudaVersion>> {
@@ -179,7 +195,7 @@ impl<'a> Container<'a> {
         if entry.abi == Some(cubin::OLD_ABI.into()) && entry.stream.storage == Storage::Zstd {
             return Ok(Some(CudaVersion::new(12, 8)));
         }
-        let mut wanted = 4096;
+        let mut wanted = START;
         while (wanted as u64) < entry.size() {
             let start = self.decompress(entry, wanted)?;
             if let Some(toolkit) = cubin::toolkit_in_start(&start) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::codec::Stream;
-use super::limits::{CONTAINER_IMAGES, GROUP_IMAGES, OPTION_BYTES};
+use super::limits::{CONTAINER_IMAGES, GROUP_IMAGES, IMAGE_BYTES, OPTION_BYTES};
 use super::span::{Span, damaged};
 use crate::arch::{Arch, Capability, Image, ImageKind, PtxIsa, Storage, Variant};
 use crate::error::Result;
@@ -146,7 +146,7 @@ impl Header {
             Some(storage @ (Storage::Lz4 | Storage::Zstd)) => Stream {
                 stored: payload.slice(0, self.compressed_size.into(), "compressed payload")?,
                 storage,
-                size: self.uncompressed_size,
+                size: IMAGE_BYTES.check(self.uncompressed_size, payload.offset)? as u64,
             },
             _ => Stream::uncompressed(payload, Storage::Plain),
         })

@@ -33,13 +33,23 @@ pub(super) fn text(payload: Span<'_>) -> Result<Span<'_>> {
 pub(super) fn parse(payload: Span<'_>) -> Result<Ptx> {
     let text = text(payload)?;
     let mut tokens = Tokens { text: text.bytes, at: 0 };
-    let isa = tokens.operand_of(b".version").and_then(isa);
-    let isa = isa.ok_or_else(|| damaged("PTX without a `.version`", text.offset + tokens.at))?;
-    let arch = tokens.target();
-    let arch = arch.ok_or_else(|| damaged("PTX without a `.target`", text.offset + tokens.at))?;
+    let (arch, isa) = header(&mut tokens, text.offset)?;
     let definitions = definitions(&mut tokens)
         .map_err(|start| damaged("incomplete PTX statement", text.offset + start))?;
     Ok(Ptx { arch, isa, definitions })
+}
+
+/// What the start of a text declares, if it goes on past that.
+pub(super) fn header_in_start(start: &[u8]) -> Option<(Arch, PtxIsa)> {
+    let mut tokens = Tokens { text: start, at: 0 };
+    header(&mut tokens, 0).ok().filter(|_| tokens.at < start.len())
+}
+
+fn header(tokens: &mut Tokens<'_>, offset: usize) -> Result<(Arch, PtxIsa)> {
+    let isa = tokens.operand_of(b".version").and_then(isa);
+    let isa = isa.ok_or_else(|| damaged("PTX without a `.version`", offset + tokens.at))?;
+    let arch = tokens.target();
+    Ok((arch.ok_or_else(|| damaged("PTX without a `.target`", offset + tokens.at))?, isa))
 }
 
 fn isa(token: &[u8]) -> Option<PtxIsa> {

@@ -7,6 +7,7 @@ mod doctor;
 mod driver_truth;
 mod folders;
 mod inspect;
+mod limits;
 mod packages;
 mod reports;
 mod run_time;

@@ -21,7 +21,7 @@ fn images_are_limited_in_number_and_size() {
     assert_refused(containers(&group), "images in one group");
 
     let huge = patched(ptx, ENTRY + 56, &[0xff; 8]);
-    assert_refused(only(&huge).open(0), "bytes in one image");
+    assert_refused(containers(&huge), "bytes in one image");
 }
 
 #[test]

@@ -80,7 +80,7 @@ fn examine(container: &Container<'_>, targets: &[Target], open_all: bool) -> Res
             let chosen = judge(&images, Query::new(target.gpu, driver)).image();
             let Some(index) = chosen.filter(|&index| !is_read[index]) else { continue };
             is_read[index] = true;
-            images[index].toolkit = container.toolkit(index)?;
+            images[index] = container.glance(index)?;
         }
     }
     let place = match (&container.member, container.offset) {
