@@ -38,7 +38,7 @@ pub fn reader(bytes: &[u8]) {
         assert_eq!(container.sizes().len(), images.len());
         for (index, image) in images.iter_mut().enumerate().take(8) {
             container.ptxas_options(index);
-            accepted(container.toolkit(index));
+            accepted(container.glance(index));
             if let Some(contents) = accepted(container.open(index)) {
                 *image = contents.image;
                 image.kernels.iter().flatten().for_each(|symbol| drop(verify::source_name(symbol)));
