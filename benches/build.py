@@ -97,14 +97,20 @@ class Bench:
                 (package / f"src/k{number}.cu").write_text(f"#include <cstddef>\n{kernel}\n")
             # Without the runtime's header the compilers take a tenth of the time.
             more = dict(flags=["-D__CUDA_RUNTIME_H__"], watch_memory=True)
-            costs = [self.builders.fatbin(package, ["*"], ["80"], self.cores, name, **more) for name in ["debug", "release"]]
-            for state, cost in zip(["cold", "cached"], costs):
-                self.show(f"{count} sources, {state}: our own {cost.own_cpu:.2f} CPU s, {cost.own_megabytes:.0f} MB", [cost])
-            return costs
+            return [self.builders.fatbin(package, ["*"], ["80"], self.cores, name, **more) for name in ["debug", "release"]]
 
-        for state, few, many in zip(["cold", "cached"], build(self.options.count), build(self.options.count * 10)):
-            self.judge(f"10 times the sources, {state}: growth of our CPU time", many.own_cpu / few.own_cpu, at_most=10)
-            self.judge(f"10 times the sources, {state}: growth of our memory", many.own_megabytes / few.own_megabytes, at_most=10)
+        def own_share(label, costs):
+            cpu = statistics.median(cost.own_cpu for cost in costs)
+            memory = statistics.median(cost.own_megabytes for cost in costs)
+            self.show(f"{label}: our own {cpu:.2f} CPU s, {memory:.0f} MB", costs)
+            return cpu, memory
+
+        counts = [self.options.count, self.options.count * 10]
+        rounds = [{count: build(count) for count in counts} for _ in range(self.options.runs)]
+        for index, state in enumerate(["cold", "cached"]):
+            few, many = (own_share(f"{count} sources, {state}", [one[count][index] for one in rounds]) for count in counts)
+            for name, small, large in zip(["CPU time", "memory"], few, many):
+                self.judge(f"10 times the sources, {state}: growth of our {name}", large / small, at_most=10)
 
     def dependency(self):
         crates = {"fatbin": f'fatbin = {{ path = "{ROOT}" }}', "cudaforge": 'cudaforge = "=0.1.6"'}
