@@ -163,7 +163,7 @@ fn everything_works_from_the_packaged_crate() {
 }
 
 #[test]
-#[ignore = "compiles the CLI again, and needs a git checkout; .ci/run runs it"]
+#[ignore = "compiles the CLI again, and needs a git checkout"]
 fn everything_works_from_a_git_url() {
     works_from(&Project::new(""), ["--git", &format!("file://{ROOT}")]);
 }
