@@ -113,12 +113,25 @@ fn threads_among_the_users_flags_do_not_stop_the_scheduler() {
 }
 
 #[test]
-fn two_thousand_sources_build_and_link_under_a_low_limit_on_open_files() {
-    let project = Project::in_folder(
+#[ignore = "takes minutes of CPU; the next test passes the same limits with longer paths"]
+fn two_thousand_sources_build_and_link() {
+    build_and_link_with_few_open_files(2000, "");
+}
+
+#[test]
+fn more_sources_than_can_be_open_or_fit_a_shells_command_build_and_link() {
+    build_and_link_with_few_open_files(200, &"a_deep_folder/".repeat(50));
+}
+
+/// With `below` added to OUT_DIR, the objects' paths must come to more than Linux's 128 KiB for an argument.
+fn build_and_link_with_few_open_files(sources: usize, below: &str) {
+    let mut project = Project::in_folder(
         "Zoë's app, v2",
         "archs = ['80']\nlibs.kernels = { sources = ['cuda/*'], rdc = true }",
     );
-    for number in 1..2000 {
+    project.out_dir.extend(below.split_terminator('/'));
+    std::fs::create_dir_all(&project.out_dir).unwrap();
+    for number in 1..sources {
         let name = format!("a_long_name_as_code_generators_like_to_write_them_{number}");
         project.write(&format!("cuda/{name}.c"), &format!("int {name};"));
     }
@@ -132,5 +145,5 @@ fn two_thousand_sources_build_and_link_under_a_low_limit_on_open_files() {
     Outcome::of(&mut limited).succeeds().never_says("warning");
     let archive = project.out_dir.join("libkernels.a");
     let members = Outcome::of(crate::support::command("ar").arg("t").arg(archive)).succeeds();
-    assert_eq!(members.stdout.lines().count(), 2001);
+    assert_eq!(members.stdout.lines().count(), sources + 1);
 }
