@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::job::{Job, folder_option};
 use super::session::Session;
-use super::{compiler, diagnose, directives, files};
+use super::{compiler, diagnose, directives};
 use crate::error::{Code, Error, Result};
 use crate::host::command_line;
 use crate::plan::Targets;
@@ -70,7 +70,7 @@ fn link(
         .args(more);
     // The wheels of CUDA 13.0 point nvcc at a folder that does not exist.
     command.args(compiler.layout.library_dirs.iter().map(|folder| folder_option("-L", folder)));
-    command.arg("-o").arg(output).args(inputs(objects, output, &compiler.package_dir)?);
+    command.arg("-o").arg(output).args(objects);
     let finished = compiler::run(host, &mut command)?;
     let (unit, printed) = (&job.unit, finished.text());
     let error = if !finished.status.success() {
@@ -89,31 +89,6 @@ fn link(
     Err(error
         .output(&diagnose::quote(&printed))
         .note(format!("the command was {}", command_line(&command))))
-}
-
-/// The arguments that name the objects. nvcc hands nvlink's whole command to a shell as one argument,
-/// which Linux limits to 128 KiB, so a long list goes into a file beside `output`.
-fn inputs(objects: &[PathBuf], output: &Path, package_dir: &Path) -> Result<Vec<OsString>> {
-    let length: usize = objects.iter().map(|object| object.as_os_str().len()).sum();
-    let Some((last, rest)) = objects.split_last().filter(|_| cfg!(unix) && length > 64 << 10)
-    else {
-        return Ok(objects.iter().map(OsString::from).collect());
-    };
-    let near = |path: &Path| path.strip_prefix(package_dir).unwrap_or(path).display().to_string();
-    let list = output.with_extension("objects");
-    if near(&list).contains('\'') {
-        let what = format!(
-            "nvcc cannot link {} objects in `{}`, for its apostrophe",
-            objects.len(),
-            list.display()
-        );
-        return Err(Error::new(Code::ConfigInvalid, what)
-            .help("set CARGO_TARGET_DIR to a folder without one"));
-    }
-    let lines = rest.iter().map(|object| format!("\"{}\"\n", near(object)));
-    files::write(&list, String::from_iter(lines).as_bytes())?;
-    // nvcc removes one level of escapes and the shell another, which leaves nvlink its quotes.
-    Ok(vec![format!(r#"-Xnvlink=--options-file="\\\"{}\\\"""#, near(&list)).into(), last.into()])
 }
 
 /// With `-x cu`, nvcc would compile the objects as if they were sources.
