@@ -3,13 +3,14 @@
 
 use crate::support::{Cuda, Project, cuobjdump_images};
 
-/// A toolkit whose PTX is too new for the first driver of its major version, and that driver.
+/// A toolkit whose PTX is too new for the first driver of its major version that operates an
+/// A6000, and that driver.
 fn toolkit_ahead_of_its_driver() -> (Cuda, String) {
     let cuda = Some(Cuda::under_test().clone())
         .filter(|cuda| cuda.release.1 > 0)
         .unwrap_or_else(|| Cuda::install("13.5"));
-    let driver = format!("{}.0", cuda.release.0);
-    (cuda, driver)
+    let (major, minor) = (cuda.release.0, 0).max((11, 1));
+    (cuda, format!("{major}.{minor}"))
 }
 
 #[test]
