@@ -1,5 +1,8 @@
 // Which GPU this is, and which of the images the driver chose for it.
 #include <cstring>
+#ifdef __linux__
+#include <dlfcn.h>
+#endif
 
 #include "buffer.cuh"
 
@@ -14,12 +17,24 @@ __global__ void compiled_arch(int *arch) {
 #endif
 }
 
+// The runtime refuses an older driver before it looks for a GPU, so ask the driver itself.
+static bool driver_sees_no_gpu() {
+#ifdef __linux__
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    const auto init = reinterpret_cast<int (*)(unsigned)>(driver ? dlsym(driver, "cuInit") : nullptr);
+    return init && init(0) == cudaErrorNoDevice;  // The two APIs give this error the same number.
+#else
+    return false;
+#endif
+}
+
 // Sets `found` to 0 where there is no driver or no GPU, which is not an error.
 extern "C" int gpu_find(Device *device, int *found) {
     int driver = 0, count = 0;
     cudaDriverGetVersion(&driver);
     const cudaError_t counted = cudaGetDeviceCount(&count);
     *found = driver != 0 && counted != cudaErrorNoDevice && counted != cudaErrorStubLibrary;
+    if (counted == cudaErrorInsufficientDriver && driver_sees_no_gpu()) *found = 0;
     if (!*found) return cudaSuccess;
     TRY(counted);
     cudaDeviceProp properties;
