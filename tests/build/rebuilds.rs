@@ -9,9 +9,9 @@ fn main() { println!("value {} {:?}", unsafe { value() }, cuda::kernels::coverag
 "#;
 
 const SOURCE: &str = r#"
-#include "../shared/value.h"
+#include "../headers/value.h"
 #if __CUDA_ARCH__ == 800
-#include "../shared/only 80 é.h"
+#include "../headers/only 80 é.h"
 #endif
 extern "C" int value() { return VALUE + EXTRA; }
 extern "C" __global__ void base() {}
@@ -21,16 +21,16 @@ extern "C" __global__ void base() {}
 fn every_input_reruns_the_script_and_nothing_else_does() {
     let project = Project::with_lib("archs = ['80', '90']\ndefines = { EXTRA = 0 }");
     project.write("src/main.rs", MAIN).write("cuda/k.cu", SOURCE);
-    project.write("shared/value.h", "#define VALUE 1").write("shared/only 80 é.h", "");
+    project.write("headers/value.h", "#define VALUE 1").write("headers/only 80 é.h", "");
     project.cargo("run").succeeds().says(r#"value 1 ["base"]"#);
     project.write("notes.txt", "unrelated").cargo("run").succeeds().never_says("Compiling");
 
-    project.write("shared/value.h", "#define VALUE 2").cargo("run").says("value 2");
+    project.write("headers/value.h", "#define VALUE 2").cargo("run").says("value 2");
     project
-        .write("shared/only 80 é.h", "__device__ int unused = 1;\n#error one arch")
+        .write("headers/only 80 é.h", "__device__ int unused = 1;\n#error one arch")
         .cargo("run")
         .fails("compile-failed");
-    project.write("shared/only 80 é.h", "");
+    project.write("headers/only 80 é.h", "");
     project.edit("Cargo.toml", "EXTRA = 0", "EXTRA = 10").cargo("run").says("value 12");
 
     project
