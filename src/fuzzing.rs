@@ -2,13 +2,13 @@
 //! The tests run them on the seeds, and on inputs that once found a fault.
 
 use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, parse_gpu, split_list};
-use crate::coverage::{Query, Verdict, judge};
+use crate::coverage::{Deployment, Load, load};
 use crate::error::{Origin, Result};
-use crate::plan::{Abilities, Plan};
+use crate::plan::Request;
+use crate::plan::{Abilities, PackagePlan};
 use crate::record::Record;
-use crate::request::Request;
 use crate::toolkit::Requirement;
-use crate::{gpu, read, toolkit, verify};
+use crate::{compile, coverage, gpu, read, toolkit};
 
 /// An error must name a fix, and whatever it quotes must not be able to pose as a line of its own.
 fn accepted<T>(result: Result<T>) -> Option<T> {
@@ -41,12 +41,16 @@ pub fn reader(bytes: &[u8]) {
             accepted(container.glance(index));
             if let Some(contents) = accepted(container.open(index)) {
                 *image = contents.image;
-                image.kernels.iter().flatten().for_each(|symbol| drop(verify::source_name(symbol)));
+                image
+                    .kernels
+                    .iter()
+                    .flatten()
+                    .for_each(|symbol| drop(coverage::source_name(symbol)));
             }
         }
         let driver = CudaVersion::new(13, 0);
         for gpu in Capability::known() {
-            if let Verdict::Runs { image, needs } = judge(&images, Query::new(gpu, Some(driver))) {
+            if let Load::Runs { image, needs } = load(&images, Deployment::new(gpu, Some(driver))) {
                 assert!(
                     needs <= driver
                         && images[image].kind.arch().is_some_and(|arch| arch.ptx_fits(gpu))
@@ -85,7 +89,7 @@ pub fn archs(bytes: &[u8]) {
         installable: toolkit::INSTALLABLE,
     };
     let archs = entries.into_iter().map(|entry| Origin::BuildScript.of(entry)).collect();
-    if let Some(plan) = accepted(Plan::resolve(
+    if let Some(plan) = accepted(PackagePlan::resolve(
         &Request { archs, ..Request::default() },
         &toolkit,
         &[],
@@ -100,8 +104,7 @@ pub fn archs(bytes: &[u8]) {
 pub fn nvcc(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     toolkit::parse::version(&text);
-    toolkit::parse::settings(&text);
-    crate::build::parse_compiler_output(&text);
+    compile::parse_compiler_output(&text);
     for arch in toolkit::parse::targets_in_help(&text)
         .into_iter()
         .chain(toolkit::parse::targets_in_list(&text))

@@ -4,7 +4,7 @@
 //!
 //! ```toml
 //! [build-dependencies]
-//! fatbin = "0.1"
+//! fatbin = { path = "../fatbin" }
 //!
 //! [package.metadata.cuda]
 //! archs = ["75", "80", "90", "120"]
@@ -41,27 +41,25 @@
 
 #[cfg(any(feature = "build", feature = "driver"))]
 mod arch;
-#[cfg(feature = "build")]
-mod build;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "build")]
+mod compile;
 #[cfg(feature = "build")]
 mod config;
 #[cfg(any(feature = "build", feature = "driver"))]
 mod coverage;
-#[cfg(feature = "driver")]
-mod driver;
 #[cfg(any(feature = "build", feature = "driver"))]
 mod error;
-#[cfg(feature = "build")]
-mod fingerprint;
 #[cfg(all(feature = "cli", any(fuzzing, test)))]
 #[doc(hidden)]
 pub mod fuzzing;
 #[cfg(any(feature = "build", feature = "driver"))]
 mod gpu;
 #[cfg(feature = "build")]
-mod host;
+mod hash;
+#[cfg(feature = "build")]
+mod link;
 #[cfg(feature = "build")]
 mod plan;
 #[cfg(feature = "build")]
@@ -69,24 +67,29 @@ mod read;
 #[cfg(any(feature = "build", feature = "driver"))]
 mod record;
 #[cfg(feature = "build")]
-mod request;
+mod script;
+#[cfg(feature = "driver")]
+mod startup;
+#[cfg(feature = "build")]
+mod sys;
+
 #[cfg(feature = "build")]
 mod toolkit;
 #[cfg(feature = "build")]
 mod verify;
 
-#[cfg(feature = "build")]
-pub use build::{Build, Plan, Unit, build};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as __cli_main;
-#[cfg(feature = "driver")]
-pub use driver::GpuError;
-#[cfg(feature = "driver")]
-#[doc(hidden)]
-pub use driver::check_gpus as __check_gpus;
 #[cfg(feature = "build")]
 pub use error::Error;
 #[cfg(feature = "build")]
+pub use script::{Build, Plan, Unit, build};
+#[cfg(feature = "driver")]
+pub use startup::GpuError;
+#[cfg(feature = "driver")]
 #[doc(hidden)]
-pub use verify::linked::assert_covered as __assert_covered;
+pub use startup::check_gpus as __check_gpus;
+#[cfg(feature = "build")]
+#[doc(hidden)]
+pub use verify::assert_covered as __assert_covered;

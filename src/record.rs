@@ -1,16 +1,20 @@
 //! The build record: what a build script made, and for which GPUs.
 //!
-//! It is how checks that run after the link know our containers from foreign ones. The script and
-//! its reader can be different releases of this crate, so the format has a version;
-//! docs/architecture.md describes it.
+//! Checks that run after the link use it to tell our containers from foreign ones. The script and the
+//! reader can be different releases of this crate; docs/architecture.md describes the format.
 
 use std::fmt::{self, Write};
 
-use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, PtxIsa, Storage};
-use crate::coverage::{Part, Scope};
+use crate::arch::{
+    Arch, Capability, CudaVersion, DeviceLink, Image, ImageKind, LinkInputs, Linkage, PtxIsa,
+    Storage,
+};
+use crate::coverage::{ContainerInfo, Owner, Program, Scope};
 use crate::error::{Code, Error, Printable, Result};
 
-const HEADER: &str = "fatbin-record 1";
+/// Version 2 adds optional lines, which start with `+`. A reader skips those that it does not know.
+/// A record without any is written as version 1, so that readers of version 1 can still open it.
+const HEADERS: [&str; 2] = ["fatbin-record 1", "fatbin-record 2"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Record {
@@ -29,7 +33,7 @@ pub(crate) struct UnitRecord {
     pub scope: Scope,
     /// Absolute, or relative to the record's folder.
     pub files: Vec<String>,
-    /// Those that hold code.
+    /// Without stubs, except for a device link.
     pub containers: Vec<ContainerRecord>,
 }
 
@@ -39,13 +43,51 @@ pub(crate) struct ContainerRecord {
     pub id: u128,
     /// The source or archive member that it came from.
     pub source: String,
+    pub linkage: Linkage,
     /// A record on disk leaves out kernel names: the files have them.
-    pub part: Part,
+    pub images: Vec<Image>,
+}
+
+impl UnitRecord {
+    fn has_device_link(&self) -> bool {
+        self.containers.iter().any(|container| container.linkage == Linkage::DeviceLink)
+    }
+}
+
+/// The recorded containers of some units, each with its unit's scope.
+pub(crate) fn program<'a>(
+    units: impl IntoIterator<Item = (&'a [ContainerRecord], &'a Scope)>,
+) -> Program {
+    let (mut containers, mut links) = (Vec::new(), Vec::new());
+    for (recorded, scope) in units {
+        let with = |linkage| {
+            let numbered = (containers.len()..).zip(recorded);
+            numbered.filter(move |(_, it)| it.linkage == linkage).map(|(at, _)| at)
+        };
+        let inputs = LinkInputs::All(with(Linkage::Relocatable).collect());
+        links.extend(
+            with(Linkage::DeviceLink)
+                .map(|container| DeviceLink { container, inputs: inputs.clone() }),
+        );
+        containers.extend(recorded.iter().map(|it| ContainerInfo {
+            owner: Some(Owner { package: String::new(), scopes: vec![scope.clone()] }),
+            ..ContainerInfo::new(it.source.clone(), it.linkage, it.images.clone(), false)
+        }));
+    }
+    Program::new(containers, links)
 }
 
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{HEADER}\npackage {}", Printable(&self.package))?;
+        let mut lines = String::new();
+        self.write_lines(&mut lines)?;
+        write!(f, "{}\n{lines}", HEADERS[usize::from(lines.contains("\n+"))])
+    }
+}
+
+impl Record {
+    fn write_lines(&self, f: &mut String) -> fmt::Result {
+        writeln!(f, "package {}", Printable(&self.package))?;
         self.gpus.iter().try_for_each(|gpu| writeln!(f, "gpu {gpu}"))?;
         self.min_driver.iter().try_for_each(|driver| writeln!(f, "min-driver {driver}"))?;
         if self.placeholders {
@@ -61,17 +103,22 @@ impl fmt::Display for Record {
                 }
             }
             unit.files.iter().try_for_each(|file| writeln!(f, "file {}", Printable(file)))?;
-            for ContainerRecord { id, source, part } in &unit.containers {
-                let word = if part.is_device_link { "device-link" } else { "container" };
+            let has_device_link = unit.has_device_link();
+            for ContainerRecord { id, source, linkage, images } in &unit.containers {
+                let word =
+                    if *linkage == Linkage::DeviceLink { "device-link" } else { "container" };
                 writeln!(f, "{word} {id:032x} {}", Printable(source))?;
-                part.images.iter().try_for_each(|image| write_image(f, image))?;
+                if has_device_link && *linkage == Linkage::Whole {
+                    writeln!(f, "+whole")?;
+                }
+                images.iter().try_for_each(|image| write_image(f, image))?;
             }
         }
         writeln!(f, "end")
     }
 }
 
-fn write_image(f: &mut fmt::Formatter<'_>, image: &Image) -> fmt::Result {
+fn write_image(f: &mut String, image: &Image) -> fmt::Result {
     match (image.kind, image.toolkit) {
         (ImageKind::Sass(arch), Some(toolkit)) => write!(f, "image sass {arch} {toolkit}")?,
         (ImageKind::Ptx(arch, isa), _) => write!(f, "image ptx {arch} {isa}")?,
@@ -93,7 +140,7 @@ impl Record {
         };
         let mut lines = text.lines();
         match lines.next() {
-            Some(HEADER) => {}
+            Some(header) if HEADERS.contains(&header) => {}
             Some(other) if other.starts_with("fatbin-record ") => {
                 return Err(Error::new(
                     Code::BinaryInvalid,
@@ -135,13 +182,15 @@ impl Record {
             ("file", Some(unit)) => unit.files.push(rest.to_owned()),
             ("container" | "device-link", Some(unit)) => {
                 let (id, source) = rest.split_once(' ')?;
-                let part = Part { is_device_link: word == "device-link", images: Vec::new() };
-                let id = u128::from_str_radix(id, 16).ok()?;
-                unit.containers.push(ContainerRecord { id, source: source.to_owned(), part });
+                // Without a device link in its unit, a relocatable container is judged as a whole one is.
+                let linkage =
+                    if word == "container" { Linkage::Relocatable } else { Linkage::DeviceLink };
+                let (id, source) = (u128::from_str_radix(id, 16).ok()?, source.to_owned());
+                unit.containers.push(ContainerRecord { id, source, linkage, images: Vec::new() });
             }
-            ("image", Some(unit)) => {
-                unit.containers.last_mut()?.part.images.push(read_image(rest)?)
-            }
+            ("image", Some(unit)) => unit.containers.last_mut()?.images.push(read_image(rest)?),
+            ("+whole", Some(unit)) => unit.containers.last_mut()?.linkage = Linkage::Whole,
+            _ if word.starts_with('+') => {}
             _ => return None,
         }
         Some(())
@@ -178,6 +227,7 @@ mod tests {
 
     /// Written by a released version, so it must stay readable. Never edit it; add another.
     const VERSION_1: &str = include_str!("../tests/data/version-1.record");
+    const VERSION_2: &str = include_str!("../tests/data/version-2.record");
 
     #[test]
     fn a_version_1_record_opens_whole() {
@@ -188,11 +238,21 @@ mod tests {
     }
 
     #[test]
+    fn optional_lines_raise_the_version_and_unknown_ones_are_skipped() {
+        let mut record = Record::parse(VERSION_1).unwrap();
+        record.units[0].containers[0].linkage = Linkage::Whole;
+        assert_eq!(record.to_string(), VERSION_2);
+        let later = VERSION_2.replace("\nunit ", "\n+a later fact\nunit ");
+        assert_eq!(Record::parse(&later).unwrap(), record);
+        assert!(Record::parse(&later.replace("+a later", "a later")).is_err());
+    }
+
+    #[test]
     fn a_cut_or_newer_record_is_refused() {
         for end in 0..VERSION_1.trim_end().len() {
             assert!(Record::parse(&VERSION_1[..end]).is_err(), "{end}");
         }
-        let newer = Record::parse(&VERSION_1.replace("record 1", "record 2")).unwrap_err();
+        let newer = Record::parse(&VERSION_1.replace("record 1", "record 3")).unwrap_err();
         assert!(newer.to_string().contains("newer release"), "{newer}");
     }
 }

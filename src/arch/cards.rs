@@ -82,7 +82,7 @@ fn names() -> impl Iterator<Item = (&'static str, u32)> {
 
 /// A name reduced to the part that decides the capability: "NVIDIA A100-SXM4-80GB" is "a100".
 #[cfg(feature = "build")]
-fn essence(name: &str) -> String {
+fn model(name: &str) -> String {
     let is_edition = |word: &str| {
         let is_memory = word
             .trim_end_matches('b')
@@ -103,14 +103,14 @@ fn essence(name: &str) -> String {
 
 #[cfg(feature = "build")]
 pub(super) fn lookup(name: &str) -> Option<Capability> {
-    static BY_ESSENCE: LazyLock<BTreeMap<String, u32>> =
-        LazyLock::new(|| names().map(|(name, number)| (essence(name), number)).collect());
-    let typed = essence(name);
+    static BY_MODEL: LazyLock<BTreeMap<String, u32>> =
+        LazyLock::new(|| names().map(|(name, number)| (model(name), number)).collect());
+    let typed = model(name);
     // "A6000" and "4090" are clear without their series. "980" could be a capability, and
     // "RTX 6000" and "Titan X" have each been the name of several cards.
     let is_ambiguous = typed.len() < 4 || typed.starts_with("rtx") || typed.starts_with("titan");
     let series: &[&str] = if is_ambiguous { &[""] } else { &["", "rtx", "gtx", "quadro"] };
-    let number = series.iter().find_map(|series| BY_ESSENCE.get(&format!("{series}{typed}")))?;
+    let number = series.iter().find_map(|series| BY_MODEL.get(&format!("{series}{typed}")))?;
     Capability::from_number(*number)
 }
 
@@ -157,6 +157,21 @@ pub(crate) fn parse_gpu(text: &str) -> Result<Capability> {
         Some(meant) => refuse().help(format!("did you mean `{meant}`? If not, {general}")),
         None => refuse().help(general),
     })
+}
+
+/// Reads GPUs separated by commas, semicolons, lines or spaces. Each comes with its spelling.
+#[cfg(feature = "build")]
+pub(crate) fn parse_gpu_list(list: &str) -> Result<Vec<(&str, Capability)>> {
+    let spelled = |text| parse_gpu(text).map(|gpu| (text, gpu));
+    let mut gpus = Vec::new();
+    for item in list.split([',', ';', '\n']).map(str::trim).filter(|item| !item.is_empty()) {
+        // A name may hold spaces, as `RTX 4090` does, so they separate only where the whole is no name.
+        match (spelled(item), item.split_whitespace().map(spelled).collect::<Result<Vec<_>>>()) {
+            (Err(_), Ok(several)) => gpus.extend(several),
+            (one, _) => gpus.push(one?),
+        }
+    }
+    Ok(gpus)
 }
 
 #[cfg(all(test, feature = "build"))]

@@ -71,7 +71,6 @@ impl Image {
 }
 
 impl ImageKind {
-    #[cfg(any(feature = "build", test))]
     pub fn arch(self) -> Option<Arch> {
         match self {
             ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) | ImageKind::Lto(arch) => Some(arch),

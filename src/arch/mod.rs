@@ -3,6 +3,9 @@
 mod capability;
 mod cards;
 mod image;
+mod linkage;
+#[cfg(feature = "build")]
+mod platform;
 #[cfg(feature = "build")]
 mod spelling;
 mod target;
@@ -13,8 +16,11 @@ pub(crate) use cards::describe_gpu;
 #[cfg(feature = "cli")]
 pub(crate) use cards::familiar_cards;
 #[cfg(feature = "build")]
-pub(crate) use cards::parse_gpu;
+pub(crate) use cards::{parse_gpu, parse_gpu_list};
 pub(crate) use image::{Image, ImageKind, Storage};
+pub(crate) use linkage::{DeviceLink, LinkInputs, Linkage};
+#[cfg(feature = "build")]
+pub(crate) use platform::Platform;
 #[cfg(feature = "build")]
 pub(crate) use spelling::{ArchEntry, Form, Selection, split_list};
 pub(crate) use target::Arch;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-use crate::verify::source_name;
+use crate::coverage::source_name;
 
 /// Substitutions let a short symbol stand for a name of exponential length.
 const LONGEST: usize = 16 << 10;

@@ -9,10 +9,10 @@ use super::demangle::demangle;
 use super::output::{count, print, print_json, table, tell};
 use super::report::Problem;
 use super::{Outcome, scan};
-use crate::arch::{Image, ImageKind, Storage};
+use crate::arch::{Image, ImageKind, Linkage, Storage};
 use crate::error::{Printable, Result};
-use crate::read::{Container, Linkage, Sizes};
-use crate::verify::linked::{Binary, in_parallel};
+use crate::read::{Binary, Container, Sizes};
+use crate::sys::Pool;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -28,7 +28,7 @@ pub(super) struct Args {
 }
 
 #[derive(Serialize)]
-struct Listing {
+struct Inspection {
     schema: u32,
     files: Vec<FileEntry>,
 }
@@ -88,15 +88,15 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         }
         files.extend(found);
     }
-    let listing = Listing { schema: 1, files };
-    let readable = listing.files.iter().filter(|file| file.problem.is_none());
+    let inspection = Inspection { schema: 1, files };
+    let readable = inspection.files.iter().filter(|file| file.problem.is_none());
     if args.json {
-        print_json(&listing)?;
+        print_json(&inspection)?;
     } else if readable.clone().next().is_some() {
         print(&readable.map(FileEntry::text).collect::<Vec<_>>().join("\n\n"))?;
     }
     let mut outcome = Outcome::Fine;
-    for Problem(error) in listing.files.iter().filter_map(|file| file.problem.as_ref()) {
+    for Problem(error) in inspection.files.iter().filter_map(|file| file.problem.as_ref()) {
         tell(&error.to_string());
         outcome = Outcome::BadInput;
     }
@@ -105,11 +105,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 
 fn read(path: &Path, with_kernels: bool) -> Result<Vec<ContainerEntry>> {
     let binary = Binary::open(path)?;
-    in_parallel(&binary.containers()?, |container| {
+    Pool::for_reading().map(&binary.containers()?, |container| {
         let mut images = container.images();
         if with_kernels {
             for (index, image) in images.iter_mut().enumerate() {
-                *image = container.open(index).map_err(|error| binary.blame(error))?.image;
+                *image = container.open(index).map_err(|error| binary.locate(error))?.image;
             }
             binary.release(container);
         }

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::error::Code;
-use crate::host::Host;
+use crate::sys::Env;
 
 /// Build CUDA for many GPUs, and find out which GPUs a binary runs on
 #[derive(Debug, Parser)]
@@ -30,7 +30,7 @@ enum Command {
     /// Add a CUDA build, a kernel and an example to a package
     Init(init::Args),
     /// Show what would be built, and which GPU would run what
-    Plan(plan::Args),
+    PackagePlan(plan::Args),
     /// Check that a package, binary or folder runs on the GPUs that it should
     Verify(verify::Args),
     /// Show the device code inside binaries or folders
@@ -62,14 +62,14 @@ pub fn main() -> ExitCode {
     if args.get(1).is_some_and(|arg| arg == "fatbin") {
         args.remove(1);
     }
-    let host = Host::current();
+    let env = Env::current();
     let result = match Command::parse_from(args) {
         Command::Init(args) => init::run(&args),
-        Command::Plan(args) => plan::run(args, &host),
-        Command::Verify(args) => verify::run(&args, &host),
+        Command::PackagePlan(args) => plan::run(args, &env),
+        Command::Verify(args) => verify::run(&args, &env),
         Command::Inspect(args) => inspect::run(&args),
-        Command::Doctor(args) => doctor::run(&args, &host),
-        Command::Toolkit(command) => toolkit::run(command, &host),
+        Command::Doctor(args) => doctor::run(&args, &env),
+        Command::Toolkit(command) => toolkit::run(command, &env),
     };
     ExitCode::from(match result {
         Ok(Outcome::Fine) => 0,

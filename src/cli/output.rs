@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
 use crate::error::{Error, Printable, Result};
-use crate::host::Host;
+use crate::sys::Env;
 
 /// Prints a command's result and a newline. A reader that has gone, as `head` does, is no error.
 pub(super) fn print(text: &str) -> Result<()> {
@@ -31,10 +31,10 @@ pub(super) fn print_json(value: &impl serde::Serialize) -> Result<()> {
     print(&safe)
 }
 
-pub(super) fn has_colour(host: &Host) -> bool {
+pub(super) fn has_colour(env: &Env) -> bool {
     io::stdout().is_terminal()
-        && host.var("NO_COLOR").is_none()
-        && host.var("TERM").is_some_and(|term| term != "dumb")
+        && env.var("NO_COLOR").is_none()
+        && env.var("TERM").is_some_and(|term| term != "dumb")
 }
 
 /// "1 container", "2 containers".

@@ -6,13 +6,14 @@ use serde_json::{Value, json};
 
 use super::output::{print, table, tell};
 use super::{Outcome, manifest};
+use crate::arch::Platform;
 use crate::arch::{Capability, CudaVersion, ImageKind, familiar_cards};
-use crate::build::{Platform, Setup};
 use crate::config::{Config, parse_archs};
-use crate::coverage::{Query, Verdict, judge};
+use crate::coverage::{Deployment, Load, load};
 use crate::error::{Code, Error, Origin, Printable, Result};
-use crate::host::Host;
-use crate::plan::{Plan, Targets, UnitPlan};
+use crate::plan::{PackagePlan, Targets, UnitPlan};
+use crate::script::Planner;
+use crate::sys::Env;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -42,24 +43,24 @@ enum Format {
     Json,
 }
 
-pub(super) fn run(args: Args, host: &Host) -> Result<Outcome> {
-    let config = configuration(&args, host)?;
-    let setup = Setup::new(host, &config, &Platform::from_here(args.target.as_deref()))?;
-    let plan = &setup.plan;
+pub(super) fn run(args: Args, env: &Env) -> Result<Outcome> {
+    let config = configuration(&args, env)?;
+    let planner = Planner::new(env, &config, &Platform::from_here(args.target.as_deref()))?;
+    let plan = &planner.plan;
     let units: Vec<(&str, Option<UnitPlan>)> = config
         .units
         .iter()
-        .map(|unit| Ok((unit.name(), setup.unit(unit)?)))
+        .map(|unit| Ok((unit.name(), planner.unit(unit)?)))
         .collect::<Result<_>>()?;
     let whole = plan.whole("");
     let active: Vec<UnitPlan> = units.iter().filter_map(|(_, unit)| unit.clone()).collect();
     let checked =
-        setup.check(host, if units.is_empty() { std::slice::from_ref(&whole) } else { &active });
+        planner.check(env, if units.is_empty() { std::slice::from_ref(&whole) } else { &active });
 
     // A report shows why a plan fails. Flags would be pasted into a build, so a failed plan gives none.
     match args.format {
-        None => print(&report(&setup, &units))?,
-        Some(Format::Json) => print(&to_json(&setup, &units).to_string())?,
+        None => print(&report(&planner, &units))?,
+        Some(Format::Json) => print(&to_json(&planner, &units).to_string())?,
         Some(_) if checked.is_err() => {}
         Some(Format::Gencode) => print(&plan.targets.gencode_flags().join(" "))?,
         Some(Format::Cmake) => print(&plan.targets.cmake_list())?,
@@ -76,18 +77,18 @@ fn torch_list(targets: &Targets) -> Result<String> {
         .help(format!("remove `compute_{arch}` from the list")))
 }
 
-fn configuration(args: &Args, host: &Host) -> Result<Config> {
+fn configuration(args: &Args, env: &Env) -> Result<Config> {
     let Some(list) = &args.archs else {
-        return Config::load(host, &manifest::locate(args.manifest_path.as_deref())?)?.finish();
+        return Config::load(env, &manifest::locate(args.manifest_path.as_deref())?)?.finish();
     };
     let mut config = match &args.manifest_path {
-        Some(path) => Config::load(host, &manifest::locate(Some(path))?)?,
+        Some(path) => Config::load(env, &manifest::locate(Some(path))?)?,
         None => Config::default(),
     };
     config.request.override_archs(parse_archs(&Origin::Option("--archs").of(list))?);
     if args.manifest_path.is_none() {
         // A list alone is a question about other machines.
-        config.request.local_gpu = crate::request::LocalGpu::Warn;
+        config.request.local_gpu = crate::plan::LocalGpu::Warn;
     }
     Ok(config)
 }
@@ -99,35 +100,35 @@ struct Served {
     driver: Option<CudaVersion>,
 }
 
-fn served(plan: &Plan, unit: &UnitPlan, gpu: Capability) -> Served {
+fn served(plan: &PackagePlan, unit: &UnitPlan, gpu: Capability) -> Served {
     let images = unit.targets.images(plan.toolkit.release);
     let nothing = |verdict| Served { verdict, image: None, driver: None };
-    match judge(&images, Query::new(gpu, None)) {
-        Verdict::Runs { image, needs } => {
+    match load(&images, Deployment::new(gpu, None)) {
+        Load::Runs { image, needs } => {
             let kind = images[image].kind;
             let verdict = if matches!(kind, ImageKind::Sass(_)) { "sass" } else { "jit" };
-            Served { verdict, image: Some(kind), driver: Some(needs.max(gpu.first_driver())) }
+            Served { verdict, image: Some(kind), driver: Some(needs) }
         }
         _ if !unit.scope.includes(gpu) => nothing("exempt"),
-        Verdict::Unknown(_) => nothing("unknown"),
-        Verdict::Fails(_) => nothing("none"),
+        Load::Unknown(_) => nothing("unknown"),
+        Load::Fails(_) => nothing("none"),
     }
 }
 
 /// The known GPUs, without those that this toolkit could never build for.
-fn gpus(plan: &Plan) -> impl Iterator<Item = Capability> {
+fn gpus(plan: &PackagePlan) -> impl Iterator<Item = Capability> {
     let oldest = plan.toolkit.targets.first().map(|arch| arch.capability);
     plan.known.iter().copied().filter(move |gpu| oldest <= Some(*gpu) || is_required(plan, *gpu))
 }
 
-fn is_required(plan: &Plan, gpu: Capability) -> bool {
+fn is_required(plan: &PackagePlan, gpu: Capability) -> bool {
     plan.required.iter().any(|required| required.capability == gpu)
 }
 
-fn report(setup: &Setup, units: &[(&str, Option<UnitPlan>)]) -> String {
-    let plan = &setup.plan;
+fn report(planner: &Planner, units: &[(&str, Option<UnitPlan>)]) -> String {
+    let plan = &planner.plan;
     let whole = plan.whole("runs");
-    let mut summary = vec![vec!["toolkit".to_owned(), setup.toolkit.describe()]];
+    let mut summary = vec![vec!["toolkit".to_owned(), planner.toolkit.describe()]];
     // Units with no limit share one column, and each of the others has its own.
     let mut columns: Vec<&UnitPlan> = Vec::new();
     if units.is_empty() {
@@ -178,8 +179,8 @@ fn report(setup: &Setup, units: &[(&str, Option<UnitPlan>)]) -> String {
     )
 }
 
-fn to_json(setup: &Setup, units: &[(&str, Option<UnitPlan>)]) -> Value {
-    let plan = &setup.plan;
+fn to_json(planner: &Planner, units: &[(&str, Option<UnitPlan>)]) -> Value {
+    let plan = &planner.plan;
     let describe = |unit: &UnitPlan| {
         let gpu = |gpu: Capability| {
             let Served { verdict, image, driver } = served(plan, unit, gpu);
@@ -208,7 +209,7 @@ fn to_json(setup: &Setup, units: &[(&str, Option<UnitPlan>)]) -> Value {
     };
     let mut value = describe(&plan.whole(""));
     value["schema"] = json!(1);
-    value["toolkit"] = json!({ "nvcc": setup.toolkit.nvcc.to_string_lossy(), "version": setup.toolkit.version.to_string() });
+    value["toolkit"] = json!({ "nvcc": planner.toolkit.nvcc.to_string_lossy(), "version": planner.toolkit.version.to_string() });
     value["units"] = units.iter().map(unit).collect();
     value
 }

@@ -6,33 +6,33 @@ use std::{fmt, fs};
 
 use serde::Serialize;
 
-use crate::build::{self, Platform};
+use crate::arch::Platform;
 use crate::error::{Error, Result};
-use crate::host::Host;
-use crate::toolkit::Toolkit;
+use crate::sys::Env;
+use crate::toolkit::{HostCompiler, Toolkit};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const SOURCE: &str = "__global__ void trial(float *x) { *x = sqrtf(*x); }\n";
 
 #[derive(Serialize)]
-pub(super) struct HostCompiler {
+pub(super) struct Trial {
     name: String,
     version: Option<String>,
     /// Why the toolkit in use compiles nothing with it, and the fix.
     pub problem: Option<String>,
 }
 
-pub(super) fn run(host: &Host, toolkit: &Toolkit) -> Result<HostCompiler> {
+pub(super) fn run(env: &Env, toolkit: &Toolkit) -> Result<Trial> {
     let scratch = tempfile::tempdir()
         .map_err(|cause| Error::io("make a folder in", &std::env::temp_dir(), &cause))?;
     let source = scratch.path().join("trial.cu");
     fs::write(&source, SOURCE).map_err(|cause| Error::io("write", &source, &cause))?;
 
     // The very choice that a build makes.
-    let chosen = match build::HostCompiler::choose(host, &Platform::from_here(None), &[]) {
+    let chosen = match HostCompiler::choose(env, &Platform::from_here(None), &[]) {
         Ok(chosen) => chosen,
         Err(error) => {
-            return Ok(HostCompiler {
+            return Ok(Trial {
                 name: "none".to_owned(),
                 version: None,
                 problem: Some(error.into_warning()),
@@ -40,13 +40,13 @@ pub(super) fn run(host: &Host, toolkit: &Toolkit) -> Result<HostCompiler> {
         }
     };
     let name = chosen.program().unwrap_or(OsStr::new("gcc"));
-    let banner = host.run_within(host.command(name).arg("--version"), PATIENCE);
+    let banner = env.run_within(env.command(name).arg("--version"), PATIENCE);
     let version = banner.ok().and_then(|it| it.text().lines().next().map(str::to_owned));
 
-    let mut nvcc = host.command(&toolkit.nvcc);
-    nvcc.args(&chosen.args).envs(chosen.env.iter().cloned());
+    let mut nvcc = env.command(&toolkit.nvcc);
+    nvcc.args(&chosen.args).envs(chosen.vars.iter().cloned());
     nvcc.current_dir(scratch.path()).args(["-c", "trial.cu"]);
-    let complaint = match host.run_within(&mut nvcc, PATIENCE) {
+    let complaint = match env.run_within(&mut nvcc, PATIENCE) {
         Ok(finished) if finished.status.success() => None,
         Ok(finished) => Some(finished.text()),
         Err(cause) => Some(cause.to_string()),
@@ -61,10 +61,10 @@ pub(super) fn run(host: &Host, toolkit: &Toolkit) -> Result<HostCompiler> {
         };
         format!("nvcc {} cannot compile a kernel ({line}); {fix}", toolkit.release())
     });
-    Ok(HostCompiler { name: name.to_string_lossy().into_owned(), version, problem })
+    Ok(Trial { name: name.to_string_lossy().into_owned(), version, problem })
 }
 
-impl fmt::Display for HostCompiler {
+impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let state = if self.problem.is_some() { "fails" } else { "works" };
         write!(f, "{}: {state} with that nvcc", self.version.as_ref().unwrap_or(&self.name))

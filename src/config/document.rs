@@ -31,13 +31,13 @@ pub(super) fn invalid(what: impl Into<String>, origin: &Origin) -> Error {
     Error::new(Code::ConfigInvalid, what).at(origin)
 }
 
-struct Source<'a> {
+struct TomlFile<'a> {
     path: &'a Path,
     text: &'a str,
     line_starts: Vec<usize>,
 }
 
-impl Source<'_> {
+impl TomlFile<'_> {
     fn origin(&self, offset: usize) -> Origin {
         let line = self.line_starts.partition_point(|&start| start <= offset);
         let before = self.text.get(self.line_starts[line - 1]..offset).unwrap_or_default();
@@ -75,14 +75,14 @@ impl Node {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let line_starts =
             std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        let source = Source { path, text, line_starts };
+        let file = TomlFile { path, text, line_starts };
         let table = DeTable::parse(text).map_err(|cause| {
-            let origin = source.origin(cause.span().map_or(0, |span| span.start));
+            let origin = file.origin(cause.span().map_or(0, |span| span.start));
             invalid(format!("the manifest is not valid TOML: {}", cause.message()), &origin)
                 .help("correct that line")
         })?;
         let origin = Origin::File(path.to_owned());
-        Ok(Node { key: origin.of(String::new()), origin, value: source.table(table.get_ref()) })
+        Ok(Node { key: origin.of(String::new()), origin, value: file.table(table.get_ref()) })
     }
 
     /// The entries of a table; none for anything else.

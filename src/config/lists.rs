@@ -1,9 +1,9 @@
 //! Lists of archs and GPUs, from the manifest, a variable or an option.
 
 use super::document::{Node, Value, invalid};
-use crate::arch::{ArchEntry, Capability, Form, parse_gpu, split_list};
+use crate::arch::{ArchEntry, Capability, Form, parse_gpu, parse_gpu_list, split_list};
 use crate::error::{Result, Sourced};
-use crate::request::{PtxPolicy, WantedGpu};
+use crate::plan::{PtxPolicy, WantedGpu};
 
 const EXAMPLE: &str = "[\"80\", \"90\"]";
 
@@ -73,21 +73,13 @@ pub(super) fn ptx_policy(node: &Node) -> Result<PtxPolicy> {
 pub(super) fn gpus(node: &Node) -> Result<Vec<WantedGpu>> {
     let mut gpus = Vec::new();
     for Sourced { value, origin } in node.texts("[\"T4\", \"H100\", \"12.1\"]")? {
-        for part in value
-            .split([',', ';'])
-            .map(str::trim)
-            .filter(|part| !part.is_empty() || value.is_empty())
-        {
-            // A name may hold spaces, so they separate GPUs only where the whole is no name.
-            let words: Vec<&str> = part.split_whitespace().collect();
-            let is_list = parse_gpu(part).is_err()
-                && words.len() > 1
-                && words.iter().all(|w| parse_gpu(w).is_ok());
-            for text in if is_list { words } else { vec![part] } {
-                let capability = parse_gpu(text).map_err(|error| error.at(&origin))?;
-                let name = ArchEntry::parse(text).is_err().then(|| text.to_owned());
-                gpus.push(WantedGpu { capability, name, origin: Some(origin.clone()) });
-            }
+        let listed = parse_gpu_list(value).map_err(|error| error.at(&origin))?;
+        if value.is_empty() {
+            parse_gpu(value).map_err(|error| error.at(&origin))?;
+        }
+        for (text, capability) in listed {
+            let name = ArchEntry::parse(text).is_err().then(|| text.to_owned());
+            gpus.push(WantedGpu { capability, name, origin: Some(origin.clone()) });
         }
     }
     Ok(gpus)

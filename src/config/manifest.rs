@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::document::{Node, invalid};
 use crate::error::{Error, Origin, Result, closest};
-use crate::host::Host;
+use crate::sys::Env;
 
 /// A `cuda` table, and the folder that its paths start from.
 pub(super) struct Table {
@@ -19,20 +19,20 @@ pub(super) struct Tables {
     pub workspace: Option<Table>,
 }
 
-pub(super) fn read(host: &Host, manifest: &Path) -> Result<Tables> {
+pub(super) fn read(env: &Env, manifest: &Path) -> Result<Tables> {
     let dir = manifest.parent().unwrap_or(Path::new("")).to_owned();
-    let root = parse(host, manifest, manifest.file_name().map_or(manifest, Path::new))?;
+    let root = parse(env, manifest, manifest.file_name().map_or(manifest, Path::new))?;
     let node = package_table(&root)?.clone();
     let workspace = match node.get("workspace") {
-        Some(key) if key.flag()? => Some(workspace_table(host, &root, &dir, key)?),
+        Some(key) if key.flag()? => Some(workspace_table(env, &root, &dir, key)?),
         _ => None,
     };
     Ok(Tables { package: Table { node, dir }, workspace })
 }
 
-fn parse(host: &Host, path: &Path, shown: &Path) -> Result<Node> {
+fn parse(env: &Env, path: &Path, shown: &Path) -> Result<Node> {
     let bytes = fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
-    host.watch(path);
+    env.watch(path);
     let text = String::from_utf8(bytes).map_err(|_| {
         invalid("the manifest is not UTF-8 text", &Origin::File(shown.to_owned()))
             .help("save it as UTF-8, which Cargo needs too")
@@ -76,7 +76,7 @@ fn package_table(root: &Node) -> Result<&Node> {
     Ok(table)
 }
 
-fn workspace_table(host: &Host, package: &Node, dir: &Path, key: &Node) -> Result<Table> {
+fn workspace_table(env: &Env, package: &Node, dir: &Path, key: &Node) -> Result<Table> {
     let refuse = |what: &str| invalid(format!("`workspace = true`, but {what}"), &key.origin);
     let (root, dir) = if package.get("workspace").is_some() {
         (package.clone(), dir.to_owned())
@@ -86,7 +86,7 @@ fn workspace_table(host: &Host, package: &Node, dir: &Path, key: &Node) -> Resul
             .note("Cargo.toml.orig beside the manifest marks a packaged crate")
             .help("the crate's author must write the keys into `[package.metadata.cuda]` before publishing"));
     } else {
-        find_workspace(host, package, dir)?.ok_or_else(|| {
+        find_workspace(env, package, dir)?.ok_or_else(|| {
             refuse("this package is in no workspace")
                 .help("write the keys into `[package.metadata.cuda]`")
         })?
@@ -100,18 +100,18 @@ fn workspace_table(host: &Host, package: &Node, dir: &Path, key: &Node) -> Resul
 }
 
 /// Cargo's own search: `package.workspace`, else the nearest workspace that does not exclude us.
-fn find_workspace(host: &Host, package: &Node, dir: &Path) -> Result<Option<(Node, PathBuf)>> {
+fn find_workspace(env: &Env, package: &Node, dir: &Path) -> Result<Option<(Node, PathBuf)>> {
     if let Some(named) = package.get("package.workspace") {
         let dir = dir.join(named.text("\"..\"")?.value);
         let path = dir.join("Cargo.toml");
-        return Ok(Some((parse(host, &path, &path)?, dir)));
+        return Ok(Some((parse(env, &path, &path)?, dir)));
     }
     for parent in dir.ancestors().skip(1) {
         let path = parent.join("Cargo.toml");
         if !path.is_file() {
             continue;
         }
-        let root = parse(host, &path, &path)?;
+        let root = parse(env, &path, &path)?;
         let lists_us = |key: &str| {
             let paths = root.get(key).and_then(|list| list.texts("").ok()).unwrap_or_default();
             paths.iter().any(|path| dir.starts_with(parent.join(path.value)))

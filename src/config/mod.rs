@@ -4,6 +4,7 @@ mod document;
 mod lists;
 mod manifest;
 mod options;
+mod settings;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -15,15 +16,16 @@ use document::{Node, invalid};
 #[cfg(feature = "cli")]
 pub(crate) use lists::parse_archs;
 use manifest::Table;
-pub(crate) use options::{Options, check_path, from_code, names_host_compiler};
+pub(crate) use options::{Options, from_code};
+pub(crate) use settings::Settings;
 pub(crate) use sources::Sources;
 pub(crate) use unit::{UnitConfig, UnitKind};
 
 use crate::arch::CudaVersion;
 use crate::error::{Origin, Result, Sourced};
-use crate::host::Host;
-use crate::request::{LocalGpu, Request};
-use crate::toolkit::Requirement;
+use crate::plan::{LocalGpu, Request};
+use crate::sys::Env;
+use crate::toolkit::{Requirement, names_host_compiler};
 
 const KEYS: [&str; 14] = [
     "archs",
@@ -67,8 +69,8 @@ pub(crate) enum Cudart {
 
 impl Config {
     /// Reads the manifest at an absolute path.
-    pub fn load(host: &Host, manifest: &Path) -> Result<Self> {
-        let tables = manifest::read(host, manifest)?;
+    pub fn load(env: &Env, manifest: &Path) -> Result<Self> {
+        let tables = manifest::read(env, manifest)?;
         let mut config = Config { package_dir: tables.package.dir.clone(), ..Config::default() };
         if let Some(workspace) = &tables.workspace {
             config.read_workspace(workspace)?;
@@ -79,7 +81,7 @@ impl Config {
         for name in
             std::iter::once("FATBIN_ARCHS").chain(config.archs_env.iter().map(String::as_str))
         {
-            if let Some(list) = host.text(name)? {
+            if let Some(list) = env.text(name)? {
                 config.request.override_archs(lists::parse_archs(&list)?);
                 break;
             }
@@ -201,12 +203,12 @@ fn variable_names(node: &Node) -> Result<Vec<String>> {
 }
 
 /// The variable that asks for placeholders in place of a build, if one is set.
-pub(crate) fn skip_requested(host: &Host) -> Result<Option<Origin>> {
+pub(crate) fn skip_requested(env: &Env) -> Result<Option<Origin>> {
     for name in ["FATBIN_SKIP", "DOCS_RS"] {
         let is_off = |text: &str| {
             ["0", "false", "no", "off"].iter().any(|word| text.eq_ignore_ascii_case(word))
         };
-        if let Some(set) = host.text(name)?.filter(|set| !is_off(set.value)) {
+        if let Some(set) = env.text(name)?.filter(|set| !is_off(set.value)) {
             return Ok(Some(set.origin));
         }
     }

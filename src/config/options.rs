@@ -5,7 +5,8 @@
 use std::path::{Path, PathBuf};
 
 use super::document::{Node, Value, invalid};
-use crate::error::{Code, Error, Origin, Result, Sourced};
+use crate::error::{Origin, Result, Sourced};
+use crate::toolkit::shell::{self, check_path, is_special_in_quotes};
 
 /// What a package or a unit adds to nvcc's command line.
 #[derive(Clone, Debug, Default)]
@@ -131,16 +132,6 @@ fn define(entry: &Node) -> Result<String> {
     }
 }
 
-/// Special to a shell even between the double quotes that nvcc puts around a value.
-fn is_live_in_quotes(c: char) -> bool {
-    c.is_control() || if cfg!(windows) { c == '%' } else { matches!(c, '$' | '`' | '\\') }
-}
-
-fn shell_text(what: &str, text: &str, c: char) -> Error {
-    let what = format!("{what} `{text}` contains {c:?}, which nvcc would hand to a shell");
-    Error::new(Code::ConfigInvalid, what)
-}
-
 /// Whether the value of this option is passed on to another tool, as with `-Xcompiler`.
 fn forwards(option: &str) -> bool {
     !option.contains('=') && (option.starts_with("-X") || option.ends_with("-options"))
@@ -150,9 +141,9 @@ fn check_flag(Sourced { value: flag, origin }: &Sourced<String>, previous: &str)
     let is_define = flag.starts_with("-D") || matches!(previous, "-D" | "--define-macro");
     // Other values can reach the shell with no quotes at all.
     if let Some(c) =
-        flag.chars().find(|&c| is_live_in_quotes(c) || (!is_define && ";&|<>".contains(c)))
+        flag.chars().find(|&c| is_special_in_quotes(c) || (!is_define && ";&|<>".contains(c)))
     {
-        return Err(shell_text("the flag", flag, c)
+        return Err(shell::refuse("the flag", flag, c)
             .at(origin)
             .help("compute the value in the build script instead"));
     }
@@ -185,29 +176,12 @@ fn check_define(Sourced { value: define, origin }: &Sourced<String>) -> Result<(
         return Err(invalid(format!("`{name}` is not a macro name"), origin)
             .help("write `NAME` or `NAME=VALUE`, without `-D`"));
     }
-    match define.chars().find(|&c| is_live_in_quotes(c)) {
-        Some(c) => Err(shell_text("the define", define, c)
+    match define.chars().find(|&c| is_special_in_quotes(c)) {
+        Some(c) => Err(shell::refuse("the define", define, c)
             .at(origin)
             .help("define this macro in a header")),
         None => Ok(()),
     }
-}
-
-/// Refuses a path that cannot pass through nvcc unharmed.
-pub(crate) fn check_path(path: &Path) -> Result<()> {
-    let text = path.to_string_lossy();
-    match text
-        .chars()
-        .find(|&c| is_live_in_quotes(c) || c == '"' || c == char::REPLACEMENT_CHARACTER)
-    {
-        Some(c) => Err(shell_text("the path", &text, c)
-            .help("rename or move it, so that the path has no such character")),
-        None => Ok(()),
-    }
-}
-
-pub(crate) fn names_host_compiler(flag: &str) -> bool {
-    flag.starts_with("-ccbin") || flag.starts_with("--compiler-bindir")
 }
 
 /// Marks a value as given in the build script.

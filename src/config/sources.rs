@@ -6,9 +6,10 @@ use std::path::{Component, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
+use super::UnitConfig;
 use super::document::invalid;
-use super::{UnitConfig, check_path};
 use crate::error::{Code, Error, Result, Sourced};
+use crate::toolkit::shell::check_path;
 
 const MATCHING: MatchOptions = MatchOptions {
     case_sensitive: true,

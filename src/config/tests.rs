@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::*;
-use crate::request::{Limit, PtxPolicy};
+use crate::plan::{Limit, PtxPolicy};
 
 const HEADER: &str = "[package]\nname = \"app\"\n[package.metadata.cuda]\n";
 
@@ -18,23 +18,22 @@ impl Tree {
         tree
     }
 
-    fn load(&self, host: &Host, manifest: &str) -> Result<Config> {
-        Config::load(host, &self.0.path().join(manifest))?.finish()
+    fn load(&self, env: &Env, manifest: &str) -> Result<Config> {
+        Config::load(env, &self.0.path().join(manifest))?.finish()
     }
 }
 
-fn load_with(host: &Host, table: &str) -> Result<Config> {
-    Tree::new(&[("Cargo.toml", &format!("{HEADER}{table}"))]).load(host, "Cargo.toml")
+fn load_with(env: &Env, table: &str) -> Result<Config> {
+    Tree::new(&[("Cargo.toml", &format!("{HEADER}{table}"))]).load(env, "Cargo.toml")
 }
 
 fn load(table: &str) -> Result<Config> {
-    load_with(&Host::default(), table)
+    load_with(&Env::default(), table)
 }
 
 fn archs(config: &Config) -> String {
-    let names: Vec<_> = crate::request::named_archs(&config.request.archs)
-        .map(|(arch, _)| arch.to_string())
-        .collect();
+    let names: Vec<_> =
+        crate::plan::named_archs(&config.request.archs).map(|(arch, _)| arch.to_string()).collect();
     names.join(" ")
 }
 
@@ -64,7 +63,7 @@ fn a_manifest_means_the_same_however_it_was_saved() {
     ];
     for text in saved {
         let config =
-            Tree::new(&[("Cargo.toml", text)]).load(&Host::default(), "Cargo.toml").unwrap();
+            Tree::new(&[("Cargo.toml", text)]).load(&Env::default(), "Cargo.toml").unwrap();
         assert_eq!(archs(&config), "80", "{text}");
     }
 }
@@ -118,7 +117,7 @@ fn a_misnamed_table_is_pointed_out() {
     {
         let tree = Tree::new(&[("Cargo.toml", &format!("[package]\n[{table}]\narchs = 80"))]);
         assert_refused(
-            tree.load(&Host::default(), "Cargo.toml"),
+            tree.load(&Env::default(), "Cargo.toml"),
             &[table, "Cargo.toml:2:", "did you mean"],
         );
     }
@@ -155,30 +154,30 @@ fn the_end_users_list_drops_the_authors_shipping_targets() {
         ["T4 (7.5)", "RTX 4090 (8.9)"]
     );
 
-    let config = load_with(&Host::default().with_var("FATBIN_ARCHS", "90a"), table).unwrap();
+    let config = load_with(&Env::default().with_var("FATBIN_ARCHS", "90a"), table).unwrap();
     assert_eq!(archs(&config), "90a");
     assert!(config.request.gpus.is_empty() && config.request.min_driver.is_none());
     assert_eq!(config.request.ptx, PtxPolicy::Auto);
 
     assert_eq!(
-        archs(&load_with(&Host::default().with_var("FATBIN_ARCHS", ""), table).unwrap()),
+        archs(&load_with(&Env::default().with_var("FATBIN_ARCHS", ""), table).unwrap()),
         "80"
     );
     assert_refused(
-        load_with(&Host::default().with_var("FATBIN_ARCHS", "9"), table),
+        load_with(&Env::default().with_var("FATBIN_ARCHS", "9"), table),
         &["the variable FATBIN_ARCHS"],
     );
 }
 
 #[test]
 fn other_tools_lists_are_read_only_when_named() {
-    let host =
-        Host::default().with_var("CUDAARCHS", "75").with_var("TORCH_CUDA_ARCH_LIST", "8.6;9.0+PTX");
-    assert_eq!(archs(&load_with(&host, "archs = 80").unwrap()), "80");
+    let env =
+        Env::default().with_var("CUDAARCHS", "75").with_var("TORCH_CUDA_ARCH_LIST", "8.6;9.0+PTX");
+    assert_eq!(archs(&load_with(&env, "archs = 80").unwrap()), "80");
     let named = "archs = 80\narchs-env = ['CUDA_COMPUTE_CAP', 'TORCH_CUDA_ARCH_LIST', 'CUDAARCHS']";
-    assert_eq!(archs(&load_with(&host, named).unwrap()), "86 90");
-    assert!(host.watched_vars().contains("CUDA_COMPUTE_CAP"));
-    assert_eq!(archs(&load_with(&host.with_var("FATBIN_ARCHS", "120"), named).unwrap()), "120");
+    assert_eq!(archs(&load_with(&env, named).unwrap()), "86 90");
+    assert!(env.watched_vars().contains("CUDA_COMPUTE_CAP"));
+    assert_eq!(archs(&load_with(&env.with_var("FATBIN_ARCHS", "120"), named).unwrap()), "120");
 }
 
 #[test]
@@ -197,19 +196,19 @@ fn a_member_overrides_the_workspaces_values_and_adds_to_its_flags() {
     let member = format!("{HEADER}archs = 90\nworkspace = true\nflags = '-lineinfo'");
     let tree =
         Tree::new(&[("Cargo.toml", root), ("inc/a.h", ""), ("crates/app/Cargo.toml", &member)]);
-    let host = Host::default();
-    let config = tree.load(&host, "crates/app/Cargo.toml").unwrap();
+    let env = Env::default();
+    let config = tree.load(&env, "crates/app/Cargo.toml").unwrap();
     assert_eq!((archs(&config).as_str(), config.cudart), ("90", Cudart::Shared));
     assert_eq!(
         config.options.flags.iter().map(|flag| &flag.value).collect::<Vec<_>>(),
         ["-g", "-lineinfo"]
     );
     assert_eq!(config.options.include[0].value, Path::new("../../inc"));
-    assert!(host.watched_paths().contains(&tree.0.path().join("Cargo.toml")));
+    assert!(env.watched_paths().contains(&tree.0.path().join("Cargo.toml")));
 
     fs::write(tree.0.path().join("crates/app/Cargo.toml.orig"), "").unwrap();
     assert_refused(
-        tree.load(&host, "crates/app/Cargo.toml"),
+        tree.load(&env, "crates/app/Cargo.toml"),
         &["`cargo package` has left", "Cargo.toml:5:"],
     );
 }
@@ -221,7 +220,7 @@ fn a_workspace_that_excludes_the_package_is_not_its_own() {
         ("Cargo.toml", root),
         ("app/Cargo.toml", &format!("{HEADER}workspace = true")),
     ]);
-    assert_refused(tree.load(&Host::default(), "app/Cargo.toml"), &["in no workspace"]);
+    assert_refused(tree.load(&Env::default(), "app/Cargo.toml"), &["in no workspace"]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use super::document::{Node, invalid};
 use super::{Options, lists};
 use crate::arch::Form;
 use crate::error::{Result, Sourced};
-use crate::request::{Limit, RequiredKernel, UnitRequest};
+use crate::plan::{Limit, RequiredKernel, UnitRequest};
 use crate::toolkit::Requirement;
 
 pub(super) const KEYS: [&str; 11] = [
@@ -46,6 +46,8 @@ pub(crate) struct UnitConfig {
     pub options: Options,
     pub toolkit: Option<Sourced<Requirement>>,
     pub rdc: bool,
+    /// The build script has not switched it off.
+    pub is_enabled: bool,
 }
 
 impl UnitConfig {
@@ -63,6 +65,7 @@ impl UnitConfig {
             options: Options::default(),
             toolkit: None,
             rdc: false,
+            is_enabled: true,
         }
     }
 

@@ -1,5 +1,6 @@
+use super::container::{Doubt, Failure, Load, WRITES_GROUPS, load};
 use super::*;
-use crate::arch::Arch;
+use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, Storage};
 
 const CUDA_12_9: CudaVersion = CudaVersion::new(12, 9);
 
@@ -12,8 +13,8 @@ fn images(names: &str, toolkit: CudaVersion) -> Vec<Image> {
     names.split(' ').map(image).collect()
 }
 
-fn on(images: &[Image], gpu: u32, driver: &str) -> Verdict {
-    judge(images, Query::new(Capability::of(gpu), CudaVersion::parse(driver).ok()))
+fn on(images: &[Image], gpu: u32, driver: &str) -> Load {
+    load(images, Deployment::new(Capability::of(gpu), CudaVersion::parse(driver).ok()))
 }
 
 #[test]
@@ -29,7 +30,7 @@ fn agrees_with_the_toolchain_apart_from_the_jetson_rule() {
         for gpu in gpus {
             let accepted = runs_on.split(' ').any(|listed| listed == gpu.to_string());
             match on(&images, gpu, "any") {
-                Verdict::Unknown(Doubt::Jetson { .. }) if accepted => {
+                Load::Unknown(Doubt::Jetson { .. }) if accepted => {
                     doubts.push(format!("{kind} {arch} on {gpu}"))
                 }
                 verdict => assert_eq!(verdict.runs(), accepted, "{kind} {arch} on {gpu}"),
@@ -42,22 +43,19 @@ fn agrees_with_the_toolchain_apart_from_the_jetson_rule() {
 
 #[test]
 fn ptx_does_not_cover_older_gpus() {
-    assert_eq!(
-        on(&images("s80 s120 p120", CUDA_12_9), 90, "13.0"),
-        Verdict::Fails(Failure::NoImage)
-    );
+    assert_eq!(on(&images("s80 s120 p120", CUDA_12_9), 90, "13.0"), Load::Fails(Failure::NoImage));
 }
 
 #[test]
 fn sass_needs_its_toolkits_major_version_and_ptx_the_minor_too() {
     let built = images("s80 p80", CUDA_12_9);
-    assert_eq!(on(&built, 86, "12.0"), Verdict::Runs { image: 0, needs: CudaVersion::new(12, 0) });
+    assert_eq!(on(&built, 86, "12.0"), Load::Runs { image: 0, needs: CudaVersion::new(12, 0) });
     assert!(!on(&built, 86, "11.8").runs());
     assert_eq!(
         on(&built, 90, "12.8"),
-        Verdict::Fails(Failure::DriverTooOld { image: 1, needs: CUDA_12_9 })
+        Load::Fails(Failure::DriverTooOld { image: 1, needs: CUDA_12_9 })
     );
-    assert_eq!(on(&built, 90, "any"), Verdict::Runs { image: 1, needs: CUDA_12_9 });
+    assert_eq!(on(&built, 90, "any"), Load::Runs { image: 1, needs: CUDA_12_9 });
 }
 
 #[test]
@@ -69,32 +67,48 @@ fn zstd_needs_a_12_4_driver() {
 
 #[test]
 fn a_jetson_needs_its_own_sass_or_ptx() {
-    assert!(matches!(on(&images("s80", CUDA_12_9), 87, "12.9"), Verdict::Unknown(_)));
-    assert!(matches!(on(&images("s80 p80", CUDA_12_9), 87, "12.6"), Verdict::Unknown(_)));
+    assert!(matches!(on(&images("s80", CUDA_12_9), 87, "12.9"), Load::Unknown(_)));
+    assert!(matches!(on(&images("s80 p80", CUDA_12_9), 87, "12.6"), Load::Unknown(_)));
     assert_eq!(on(&images("s80 p80", CUDA_12_9), 87, "12.9").image(), Some(1));
     assert!(on(&images("s87", CUDA_12_9), 87, "12.6").runs());
 }
 
 #[test]
 fn a_jetsons_sass_covers_no_desktop_gpu_unless_the_toolchain_says_so() {
-    assert!(matches!(on(&images("s72", CUDA_12_9), 75, "12.9"), Verdict::Unknown(_)));
-    assert!(matches!(on(&images("s87", CudaVersion::new(13, 0)), 89, "13.0"), Verdict::Unknown(_)));
+    assert!(matches!(on(&images("s72", CUDA_12_9), 75, "12.9"), Load::Unknown(_)));
+    assert!(matches!(on(&images("s87", CudaVersion::new(13, 0)), 89, "13.0"), Load::Unknown(_)));
     assert!(on(&images("s87", CudaVersion::new(13, 5)), 89, "13.0").runs());
 
-    let mut both = images("s80 s87", CUDA_12_9);
-    (both[0].kernels, both[1].kernels) = (Some(vec!["old".into()]), Some(vec!["new".into()]));
+    let both = images("s80 s87", CUDA_12_9);
     assert_eq!(on(&both, 89, "12.9").image(), Some(0));
-    for kernel in ["old", "new"] {
-        assert!(
-            !judge(&both, Query { kernel: Some(kernel), ..Query::new(Capability::of(89), None) })
-                .runs()
-        );
-    }
+}
+
+/// The verdict on one container, if the GPU must get `kernel`.
+#[cfg(feature = "build")]
+fn with_kernel(images: &[Image], gpu: u32, kernel: &str) -> Verdict {
+    let linkage = crate::arch::Linkage::Whole;
+    let container = ContainerInfo::new(String::new(), linkage, images.to_vec(), false);
+    let program = Program::new(vec![container], Vec::new());
+    let mut judgement = program.judge(Deployment::new(Capability::of(gpu), None));
+    program.require_kernel(&mut judgement, &glob::Pattern::new(kernel).unwrap());
+    judgement.verdict
+}
+
+#[test]
+#[cfg(feature = "build")]
+fn a_kernel_must_be_in_every_image_that_the_driver_might_choose() {
+    let mut both = images("s80 s87", CUDA_12_9);
+    both[0].kernels = Some(vec!["old".into(), "shared".into()]);
+    both[1].kernels = Some(vec!["new".into(), "shared".into()]);
+    assert_eq!(with_kernel(&both, 89, "old"), Verdict::Unknown);
+    assert_eq!(with_kernel(&both, 89, "new"), Verdict::Nothing);
+    assert_eq!(with_kernel(&both, 89, "shared"), Verdict::Runs(Way::Sass));
+    assert!(!with_kernel(&images("s90", CUDA_12_9), 90, "unread").is_covered());
 }
 
 #[test]
 fn thors_old_number_covers_neither_its_new_one_nor_its_old_family() {
-    assert!(matches!(on(&images("s101", CUDA_12_9), 110, "13.0"), Verdict::Unknown(_)));
+    assert!(matches!(on(&images("s101", CUDA_12_9), 110, "13.0"), Load::Unknown(_)));
     assert!(!on(&images("s101 p101f", CUDA_12_9), 103, "13.0").runs());
     assert!(!on(&images("p100f", CUDA_12_9), 101, "12.9").runs());
 }
@@ -102,20 +116,16 @@ fn thors_old_number_covers_neither_its_new_one_nor_its_old_family() {
 #[test]
 fn groups_are_unknown_between_the_drivers_that_we_know() {
     let built = [Image { grouped: true, ..Image::sass(Arch::of("90"), CudaVersion::new(13, 5)) }];
-    assert!(
-        matches!(on(&built, 90, "13.0"), Verdict::Fails(failure) if failure.driver_error(&built) == 209)
-    );
-    assert_eq!(on(&built, 90, "13.2"), Verdict::Unknown(Doubt::Grouped { image: 0 }));
-    assert_eq!(on(&built, 90, "any"), Verdict::Runs { image: 0, needs: WRITES_GROUPS });
+    assert_eq!(Cause::of(&built, on(&built, 90, "13.0")).unwrap().error(), Some(209));
+    assert_eq!(on(&built, 90, "13.2"), Load::Unknown(Doubt::Grouped { image: 0 }));
+    assert_eq!(on(&built, 90, "any"), Load::Runs { image: 0, needs: WRITES_GROUPS });
 }
 
 #[test]
 fn what_cannot_be_read_is_never_covered() {
-    assert!(matches!(on(&[Image::new(ImageKind::Unknown(7))], 90, "13.0"), Verdict::Unknown(_)));
+    assert!(matches!(on(&[Image::new(ImageKind::Unknown(7))], 90, "13.0"), Load::Unknown(_)));
     assert!(matches!(
         on(&[Image::new(ImageKind::Sass(Arch::of("90")))], 90, "13.0"),
-        Verdict::Unknown(_)
+        Load::Unknown(_)
     ));
-    let query = Query { kernel: Some("k"), ..Query::new(Capability::of(90), None) };
-    assert!(matches!(judge(&images("s90", CUDA_12_9), query), Verdict::Unknown(_)));
 }

@@ -8,33 +8,29 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use super::Gpu;
-use super::library::{Driver, Fault};
+use super::library::{Driver, DriverError};
 use super::probe::Findings;
 use crate::arch::{Capability, CudaVersion};
-use crate::host::Host;
+use crate::sys::Stream;
 
-/// None if there is no such library. The driver is started even for its version alone,
-/// because only that shows a stub for what it is.
-pub(super) fn ask(host: &Host, names: Vec<OsString>, limit: Duration) -> Option<Findings> {
-    let report = host.isolate(limit, move |out| {
-        // A failed write means that the parent has stopped listening.
-        let _ = write_report(&names, out);
-    });
-    let report = match report {
+/// `None` if there is no such library. The driver is started even for its version alone, because
+/// only `cuInit` tells a stub from a real driver.
+pub(super) fn ask(names: Vec<OsString>, limit: Duration) -> Option<Findings> {
+    let (report, timed_out) = match collect_report(names, limit) {
         Ok(report) => report,
         Err(cause) => {
             let problem = format!("cannot start a process to ask the driver: {cause}; try again");
             return Some(Findings::default().unsure(problem));
         }
     };
-    if report.text.starts_with("absent") {
+    if report.starts_with("absent") {
         return None;
     }
-    let findings = report.text.lines().fold(Findings::default(), read_line);
-    if report.text.ends_with("done\n") {
+    let findings = report.lines().fold(Findings::default(), read_line);
+    if report.ends_with("done\n") {
         return Some(findings);
     }
-    let fate = if report.timed_out {
+    let fate = if timed_out {
         format!("gave no answer within {:.0} s", limit.as_secs_f32())
     } else {
         "crashed".to_owned()
@@ -43,6 +39,75 @@ pub(super) fn ask(host: &Host, names: Vec<OsString>, limit: Duration) -> Option<
         "the CUDA driver library {fate}; restart the machine or reinstall the driver, or set \
          FATBIN_GPUS and FATBIN_DRIVER to skip detection"
     )))
+}
+
+/// What [`write_report`] wrote within `limit`, and whether it was still running then.
+fn collect_report(names: Vec<OsString>, limit: Duration) -> io::Result<(String, bool)> {
+    let (reader, writer) = io::pipe()?;
+    #[cfg(unix)]
+    let _child = Child::fork(&names, writer)?;
+    // Without `fork`, a thread that can be left behind guards against a hang but not a crash.
+    #[cfg(not(unix))]
+    std::thread::Builder::new().spawn(move || write_report(&names, &mut { writer }))?;
+    let stream = Stream::drain(Some(reader))?;
+    let timed_out = !stream.ends_within(limit);
+    Ok((String::from_utf8_lossy(&stream.take()).into_owned(), timed_out))
+}
+
+/// The forked process that runs [`write_report`]. It is killed when this is dropped, or by its guard
+/// when this process ends in any way.
+#[cfg(unix)]
+struct Child {
+    id: libc::pid_t,
+    _guard: crate::sys::Guard,
+}
+
+#[cfg(unix)]
+#[allow(unsafe_code)]
+impl Child {
+    fn fork(names: &[OsString], mut report: io::PipeWriter) -> io::Result<Child> {
+        use std::os::fd::AsRawFd;
+
+        let guard = crate::sys::Guard::start(false)?;
+        let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
+        // SAFETY: this process may have other threads, and a lock that one holds stays held in the
+        // child. The child runs `write_report` and nothing else, which takes no lock of std's or of
+        // ours. It needs only the allocator and `dlopen`, whose locks glibc and musl reset after a
+        // fork. Whatever the driver then does is confined to the child: it shares no memory with
+        // this process, never returns to the caller, and a hang or a crash is reported as such.
+        let id = unsafe { libc::fork() };
+        match id {
+            ..0 => return Err(io::Error::last_os_error()),
+            1.. => return Ok(Child { id, _guard: guard }),
+            0 => {}
+        }
+        // SAFETY: plain system calls, in a forked child that ends in `_exit`. Cargo would take what
+        // the driver prints for directives, and would wait while the child held one of its pipes.
+        unsafe {
+            libc::setpgid(0, guard.group);
+            libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+            libc::dup2(null.as_raw_fd(), libc::STDIN_FILENO);
+            libc::dup2(null.as_raw_fd(), libc::STDOUT_FILENO);
+            crate::sys::close_all_but(Some(report.as_raw_fd()));
+            libc::dup2(libc::STDOUT_FILENO, libc::STDERR_FILENO);
+        }
+        // A failed write means that the parent has stopped listening.
+        let _ = std::panic::catch_unwind(move || write_report(names, &mut report));
+        // SAFETY: ends the child without running exit handlers, which are the parent's.
+        unsafe { libc::_exit(0) }
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Child {
+    #[allow(unsafe_code)]
+    fn drop(&mut self) {
+        let id = self.id;
+        // SAFETY: `kill` touches no memory, and the child has not been reaped, so the id is still its.
+        unsafe { libc::kill(id, libc::SIGKILL) };
+        // SAFETY: a null pointer asks for no status.
+        crate::sys::reap(move || unsafe { libc::waitpid(id, std::ptr::null_mut(), 0) });
+    }
 }
 
 fn write_report(names: &[OsString], out: &mut dyn Write) -> io::Result<()> {
@@ -55,7 +120,7 @@ fn write_report(names: &[OsString], out: &mut dyn Write) -> io::Result<()> {
     for gpu in gpus.unwrap_or_else(|fault| vec![Err(fault)]) {
         match gpu {
             Ok(gpu) => writeln!(out, "gpu {} {}", gpu.capability, gpu.name.unwrap_or_default())?,
-            Err(Fault(number)) => writeln!(out, "fault {number}")?,
+            Err(DriverError(number)) => writeln!(out, "fault {number}")?,
         }
     }
     writeln!(out, "done")
@@ -72,12 +137,12 @@ fn read_line(mut findings: Findings, line: &str) -> Findings {
             findings.gpus.extend(gpu);
         }
         (Some("fault"), number) => {
-            let Ok(fault) = number.parse().map(Fault) else { return findings };
-            if fault == Fault::STUB {
+            let Ok(fault) = number.parse().map(DriverError) else { return findings };
+            if fault == DriverError::STUB {
                 // A stub may give its toolkit's version, which says nothing about any driver.
                 findings.driver = None;
             }
-            findings.gpus_unknown |= !matches!(fault, Fault::STUB | Fault::NO_DEVICE);
+            findings.gpus_unknown |= !matches!(fault, DriverError::STUB | DriverError::NO_DEVICE);
             findings.problems.push(fault.to_string());
         }
         _ => {}

@@ -25,22 +25,22 @@ const MOST_GPUS: c_int = 1024;
 
 /// A `CUresult` other than success.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Fault(pub c_int);
+pub(crate) struct DriverError(pub c_int);
 
-impl Fault {
+impl DriverError {
     /// The library is the stand-in that toolkits ship for linking.
     #[cfg(feature = "build")]
-    pub const STUB: Fault = Fault(34);
-    pub const NO_DEVICE: Fault = Fault(100);
-    const UNKNOWN: Fault = Fault(999);
+    pub const STUB: DriverError = DriverError(34);
+    pub const NO_DEVICE: DriverError = DriverError(100);
+    const UNKNOWN: DriverError = DriverError(999);
 
-    fn check(result: c_int) -> Result<(), Fault> {
-        if result == 0 { Ok(()) } else { Err(Fault(result)) }
+    fn check(result: c_int) -> Result<(), DriverError> {
+        if result == 0 { Ok(()) } else { Err(DriverError(result)) }
     }
 }
 
 /// A sentence with the fix.
-impl fmt::Display for Fault {
+impl fmt::Display for DriverError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (meaning, fix) = match self.0 {
             34 => (
@@ -95,49 +95,51 @@ impl Driver {
     }
 
     /// The newest CUDA release that the driver supports. This touches no GPU.
-    pub fn version(&self) -> Result<CudaVersion, Fault> {
+    pub fn version(&self) -> Result<CudaVersion, DriverError> {
         // SAFETY: the function writes one int.
         let number = ask(|out| unsafe { (self.get_version)(out) })?;
-        let number = u32::try_from(number).ok().filter(|n| *n >= 1000).ok_or(Fault::UNKNOWN)?;
+        let number =
+            u32::try_from(number).ok().filter(|n| *n >= 1000).ok_or(DriverError::UNKNOWN)?;
         Ok(CudaVersion::new(number / 1000, number % 1000 / 10))
     }
 
     /// Starts the driver, which a broken one may never finish, and describes each GPU that
     /// CUDA_VISIBLE_DEVICES leaves visible.
-    pub fn gpus(&self) -> Result<Vec<Result<Gpu, Fault>>, Fault> {
+    pub fn gpus(&self) -> Result<Vec<Result<Gpu, DriverError>>, DriverError> {
         // SAFETY: the flags must be 0.
-        Fault::check(unsafe { (self.init)(0) })?;
+        DriverError::check(unsafe { (self.init)(0) })?;
         // SAFETY: the function writes one int.
         let count = ask(|out| unsafe { (self.get_count)(out) })?;
         Ok((0..count.min(MOST_GPUS)).map(|ordinal| self.gpu(ordinal)).collect())
     }
 
-    fn gpu(&self, ordinal: c_int) -> Result<Gpu, Fault> {
+    fn gpu(&self, ordinal: c_int) -> Result<Gpu, DriverError> {
         // SAFETY: the function writes one int.
         let device = ask(|out| unsafe { (self.get_device)(out, ordinal) })?;
         let attribute = |which| {
             // SAFETY: the function writes one int.
             let value = ask(|out| unsafe { (self.get_attribute)(out, which, device) })?;
-            u32::try_from(value).map_err(|_| Fault::UNKNOWN)
+            u32::try_from(value).map_err(|_| DriverError::UNKNOWN)
         };
         let major = attribute(COMPUTE_CAPABILITY_MAJOR)?;
         let minor = attribute(COMPUTE_CAPABILITY_MINOR)?;
-        let capability = Capability::new(major, minor).ok_or(Fault::UNKNOWN)?;
+        let capability = Capability::new(major, minor).ok_or(DriverError::UNKNOWN)?;
         Ok(Gpu { capability, name: self.name(device) })
     }
 
     fn name(&self, device: c_int) -> Option<String> {
         let mut buffer = [0_u8; 256];
         // SAFETY: the function writes at most the given number of bytes, which leaves a final zero.
-        Fault::check(unsafe { (self.get_name)(buffer.as_mut_ptr().cast(), 255, device) }).ok()?;
+        DriverError::check(unsafe { (self.get_name)(buffer.as_mut_ptr().cast(), 255, device) })
+            .ok()?;
         let name = CStr::from_bytes_until_nul(&buffer).ok()?.to_string_lossy();
         Some(name.replace(char::is_control, " ").trim().to_owned()).filter(|name| !name.is_empty())
     }
 }
 
 /// Calls a function that answers through a pointer.
-fn ask(function: impl FnOnce(*mut c_int) -> c_int) -> Result<c_int, Fault> {
+fn ask(function: impl FnOnce(*mut c_int) -> c_int) -> Result<c_int, DriverError> {
     let mut answer = 0;
-    Fault::check(function(&raw mut answer))?;
+    DriverError::check(function(&raw mut answer))?;
     Ok(answer)
 }

@@ -1,4 +1,4 @@
-//! Which source to ask, and which to believe.
+//! Detection: the driver library first, and nvidia-smi for what that cannot tell.
 
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::smi::{self, Smi};
 use super::{Gpu, isolated, library};
 use crate::arch::CudaVersion;
-use crate::host::Host;
+use crate::sys::Env;
 
 /// What one source, or all together, could tell.
 #[derive(Clone, Debug, Default)]
@@ -26,9 +26,9 @@ impl Findings {
     }
 }
 
-/// What no variable has settled.
+/// What must be detected, because no variable gives it.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Wanted {
+pub(super) struct Questions {
     pub gpus: bool,
     pub driver: bool,
 }
@@ -52,19 +52,18 @@ impl Probe {
     ///
     /// The result is every GPU of the machine, whatever CUDA_VISIBLE_DEVICES says: that changes from
     /// one run to the next, and must neither narrow a build nor cause a new one.
-    pub fn run(self, host: &Host, wanted: Wanted) -> Findings {
+    pub fn run(self, env: &Env, asked: Questions) -> Findings {
         let deadline = Instant::now() + self.patience;
-        let from_library = isolated::ask(host, self.libraries, self.patience / 2);
+        let from_library = isolated::ask(self.libraries, self.patience / 2);
         let has_library = from_library.is_some();
         let mut findings = from_library.unwrap_or_default();
 
-        let masked =
-            wanted.gpus && host.is_set("CUDA_VISIBLE_DEVICES") && findings.driver.is_some();
+        let masked = asked.gpus && env.is_set("CUDA_VISIBLE_DEVICES") && findings.driver.is_some();
         let lacks_gpus =
-            wanted.gpus && (findings.gpus.is_empty() || findings.gpus_unknown || masked);
-        let lacks_driver = wanted.driver && findings.driver.is_none();
+            asked.gpus && (findings.gpus.is_empty() || findings.gpus_unknown || masked);
+        let lacks_driver = asked.driver && findings.driver.is_none();
         findings.gpus_unknown |= masked;
-        match smi::locate(host).map(|program| Smi { host, program, deadline }) {
+        match smi::locate(env).map(|program| Smi { env, program, deadline }) {
             Some(smi) => {
                 if lacks_gpus {
                     findings = with_second_opinion(findings, smi.gpus());
@@ -85,7 +84,7 @@ impl Probe {
                 library::NAMES[0]
             )),
         }
-        if wanted.gpus && findings.gpus.is_empty() && findings.problems.is_empty() {
+        if asked.gpus && findings.gpus.is_empty() && findings.problems.is_empty() {
             findings
                 .problems
                 .push(format!("the NVIDIA driver lists no GPU; if there is one, {}", smi::REPAIR));

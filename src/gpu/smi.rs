@@ -7,25 +7,25 @@ use std::time::Instant;
 use super::Gpu;
 use super::probe::Findings;
 use crate::arch::{Capability, CudaVersion};
-use crate::host::Host;
+use crate::sys::Env;
 
 const QUERY: [&str; 2] =
     ["--query-gpu=index,name,compute_cap,driver_version", "--format=csv,noheader"];
 
-pub(super) fn locate(host: &Host) -> Option<PathBuf> {
+pub(super) fn locate(env: &Env) -> Option<PathBuf> {
     let off_path = || {
         if cfg!(windows) {
-            let programs = Path::new(host.unwatched_var("ProgramFiles")?);
+            let programs = Path::new(env.unwatched_var("ProgramFiles")?);
             Some(programs.join(r"NVIDIA Corporation\NVSMI\nvidia-smi.exe"))
         } else {
-            Some(host.system_folder("usr/lib/wsl/lib").join("nvidia-smi"))
+            Some(env.system_folder("usr/lib/wsl/lib").join("nvidia-smi"))
         }
     };
-    host.which("nvidia-smi").or_else(|| off_path().filter(|path| path.is_file()))
+    env.which("nvidia-smi").or_else(|| off_path().filter(|path| path.is_file()))
 }
 
 pub(super) struct Smi<'a> {
-    pub host: &'a Host,
+    pub env: &'a Env,
     pub program: PathBuf,
     pub deadline: Instant,
 }
@@ -55,12 +55,12 @@ impl Smi<'_> {
             .find_map(|args| parse_driver(&self.run(args).ok()?.stdout))
     }
 
-    fn run(&self, args: &[&str]) -> std::io::Result<crate::host::Finished> {
+    fn run(&self, args: &[&str]) -> std::io::Result<crate::sys::Finished> {
         let left = self.deadline.saturating_duration_since(Instant::now());
         if left.is_zero() {
             return Err(std::io::ErrorKind::TimedOut.into());
         }
-        self.host.run_within(self.host.command(&self.program).args(args), left)
+        self.env.run_within(self.env.command(&self.program).args(args), left)
     }
 }
 

@@ -4,8 +4,8 @@ use super::Machine;
 use super::probe::Probe;
 use crate::arch::CudaVersion;
 use crate::error::Origin;
-use crate::host::Host;
-use crate::host::sandbox::{Sandbox, assert_says};
+use crate::sys::Env;
+use crate::sys::sandbox::{Sandbox, assert_says};
 
 const TWO_ROWS: &str = "0, NVIDIA GeForce GTX 1080, 6.1, 550.54\n1, NVIDIA L4, 8.9, 550.54\n";
 const LIBRARY: &str = "lib/libcuda.so.1";
@@ -47,13 +47,13 @@ int cuDeviceGetName(char *name, int size, int device) {{
 }
 
 /// Only the sandbox's library is tried, so a real driver cannot change the result.
-fn detect_within(sandbox: &Sandbox, host: &Host, seconds: u64) -> Machine {
+fn detect_within(sandbox: &Sandbox, env: &Env, seconds: u64) -> Machine {
     let libraries = vec![sandbox.path(LIBRARY).into()];
-    Machine::detect_with(host, Probe { libraries, patience: Duration::from_secs(seconds) }).unwrap()
+    Machine::detect_with(env, Probe { libraries, patience: Duration::from_secs(seconds) }).unwrap()
 }
 
 fn detect(sandbox: &Sandbox) -> Machine {
-    detect_within(sandbox, &sandbox.host(), 60)
+    detect_within(sandbox, &sandbox.env(), 60)
 }
 
 fn with_smi(rows: &str, status: u8) -> Machine {
@@ -134,7 +134,7 @@ fn an_nvidia_smi_that_never_returns_is_ended_with_its_children() {
     let sandbox = Sandbox::new();
     let body = format!("sleep 600 & echo $! > '{}'; wait", sandbox.path("pid").display());
     sandbox.script("bin/nvidia-smi", &body);
-    expect(&detect_within(&sandbox, &sandbox.host(), 3), "?", &["no answer"]);
+    expect(&detect_within(&sandbox, &sandbox.env(), 3), "?", &["no answer"]);
     sandbox.expect_ended("pid");
 }
 
@@ -174,7 +174,7 @@ fn a_library_that_hangs_is_ended_and_nvidia_smi_still_gets_its_turn() {
     let sandbox = Sandbox::new();
     library(&sandbox, "signal(SIGALRM, SIG_IGN); for (;;) pause();");
     smi_at(&sandbox, "bin/nvidia-smi", TWO_ROWS, 0);
-    let machine = detect_within(&sandbox, &sandbox.host(), 6);
+    let machine = detect_within(&sandbox, &sandbox.env(), 6);
     expect(&machine, "6.1 8.9", &["no answer"]);
     assert_eq!(machine.driver, Some(CudaVersion::new(13, 0)));
     sandbox.expect_ended("pid");
@@ -203,7 +203,7 @@ fn a_stub_or_a_file_that_is_no_driver_library_is_no_driver() {
     sandbox.shared_library(LIBRARY, "int unrelated;");
     expect(&detect(&sandbox), "", &["no NVIDIA driver"]);
     library(&sandbox, "return 34;");
-    let driver_only = sandbox.host().with_var("FATBIN_GPUS", "none");
+    let driver_only = sandbox.env().with_var("FATBIN_GPUS", "none");
     for machine in [detect(&sandbox), detect_within(&sandbox, &driver_only, 60)] {
         expect(&machine, "", &["stub"]);
         assert_eq!(machine.driver, None);
@@ -214,25 +214,25 @@ fn a_stub_or_a_file_that_is_no_driver_library_is_no_driver() {
 fn cuda_visible_devices_hides_no_gpu_and_is_not_watched() {
     let sandbox = Sandbox::new();
     library(&sandbox, "return 0;");
-    let host = sandbox.host().with_var("CUDA_VISIBLE_DEVICES", "1,0");
-    expect(&detect_within(&sandbox, &host, 60), "9.0 7.5 ?", &["CUDA_VISIBLE_DEVICES"]);
+    let env = sandbox.env().with_var("CUDA_VISIBLE_DEVICES", "1,0");
+    expect(&detect_within(&sandbox, &env, 60), "9.0 7.5 ?", &["CUDA_VISIBLE_DEVICES"]);
     smi_at(&sandbox, "bin/nvidia-smi", "0, T4, 7.5, 580\n1, L4, 8.9, 580\n2, H200, 9.0, 580\n", 0);
-    expect(&detect_within(&sandbox, &host, 60), "7.5 8.9 9.0", &[]);
-    assert!(!host.watched_vars().contains("CUDA_VISIBLE_DEVICES"));
+    expect(&detect_within(&sandbox, &env, 60), "7.5 8.9 9.0", &[]);
+    assert!(!env.watched_vars().contains("CUDA_VISIBLE_DEVICES"));
 }
 
 #[test]
 fn each_variable_replaces_its_half_and_with_both_nothing_is_probed() {
     let sandbox = Sandbox::new();
     library(&sandbox, "return 0;");
-    let gpus = || sandbox.host().with_var("FATBIN_GPUS", "RTX 4090; 7.5 sm_80,H100");
+    let gpus = || sandbox.env().with_var("FATBIN_GPUS", "RTX 4090; 7.5 sm_80,H100");
     let both = detect_within(&sandbox, &gpus().with_var("FATBIN_DRIVER", "None"), 60);
     expect(&both, "8.9 7.5 8.0 9.0", &[]);
     assert_eq!(both.driver_origin, Some(Origin::Variable("FATBIN_DRIVER".into())));
     assert_eq!((both.driver, sandbox.path("pid").exists()), (None, false));
 
     assert_eq!(detect_within(&sandbox, &gpus(), 60).driver, Some(CudaVersion::new(13, 0)));
-    let driver = detect_within(&sandbox, &sandbox.host().with_var("FATBIN_DRIVER", "12.2"), 60);
+    let driver = detect_within(&sandbox, &sandbox.env().with_var("FATBIN_DRIVER", "12.2"), 60);
     expect(&driver, "9.0 7.5", &[]);
     assert_eq!((driver.driver, driver.gpus_origin), (Some(CudaVersion::new(12, 2)), None));
 }
@@ -246,7 +246,7 @@ fn a_bad_variable_is_refused_by_name() {
         ("FATBIN_GPUS", ",", "names no GPU"),
         ("FATBIN_DRIVER", "550.54", "the driver's own number"),
     ] {
-        let error = Machine::from_variables(&Host::default().with_var(name, value)).unwrap_err();
+        let error = Machine::from_variables(&Env::default().with_var(name, value)).unwrap_err();
         assert_says(error, &[name, cause]);
     }
 }

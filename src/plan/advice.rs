@@ -1,13 +1,13 @@
 //! The error for a GPU that the plan leaves out, with fixes that are known to work.
 
 use super::unsupported::install_hint;
-use super::{Check, Plan, UnitPlan};
+use super::{PackagePlan, UnitPlan};
 use crate::arch::{Arch, Capability, CudaVersion, ImageKind, Variant};
-use crate::coverage::{Query, Scope, judge};
+use crate::coverage::{Deployment, Scope, load};
 use crate::error::{Code, Error, Origin};
-use crate::request::{PtxPolicy, WantedGpu};
+use crate::plan::{PtxPolicy, WantedGpu};
 
-impl Plan {
+impl PackagePlan {
     /// Where a target has to be listed for `unit` to be built for it.
     pub fn lists_of(&self, unit: &UnitPlan) -> String {
         match unit.scope {
@@ -27,20 +27,22 @@ impl Plan {
         driver: CudaVersion,
     ) -> Option<CudaVersion> {
         let promised = self.request.min_driver.as_ref().map(|driver| driver.value);
-        let required = self.required.iter().map(|gpu| Check::promised(gpu.capability, promised));
-        let checks: Vec<Check> = required.chain([Check { gpu, driver: Some(driver) }]).collect();
+        let required =
+            self.required.iter().map(|gpu| Deployment::promised(gpu.capability, promised));
+        let deployments: Vec<Deployment> =
+            required.chain([Deployment::new(gpu, Some(driver))]).collect();
         let would_do = |release: CudaVersion| {
             let has = |arch: Arch| {
                 arch.first_toolkit() <= Some(release)
                     && arch.last_toolkit().is_none_or(|last| release <= last)
             };
-            let serves = |unit: &UnitPlan, check: &Check| {
-                !unit.scope.includes(check.gpu)
-                    || judge(&unit.targets.images(release), Query::new(check.gpu, check.driver))
-                        .runs()
+            let serves = |unit: &UnitPlan, deployment: &Deployment| {
+                !unit.scope.includes(deployment.gpu)
+                    || load(&unit.targets.images(release), *deployment).runs()
             };
             units.iter().all(|unit| {
-                unit.targets.archs().all(has) && checks.iter().all(|check| serves(unit, check))
+                unit.targets.archs().all(has)
+                    && deployments.iter().all(|deployment| serves(unit, deployment))
             })
         };
         self.toolkit.installable.iter().copied().rfind(|&release| would_do(release))

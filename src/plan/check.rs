@@ -1,25 +1,10 @@
 //! Whether the planned images serve the GPUs and drivers that they must.
 
-use super::{Plan, UnitPlan};
-use crate::arch::{Capability, CudaVersion};
-use crate::coverage::{Failure, Query, Verdict, judge};
+use super::{PackagePlan, UnitPlan};
+use crate::arch::CudaVersion;
+use crate::coverage::{Deployment, Failure, Load, load};
 use crate::error::{Error, Origin, Result};
-use crate::request::{LocalGpu, WantedGpu};
-
-/// A GPU and driver that the plan serves, and that the built code must therefore serve too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Check {
-    pub gpu: Capability,
-    pub driver: Option<CudaVersion>,
-}
-
-impl Check {
-    /// The oldest driver that `min-driver` asks this GPU to work on. Nobody has a driver that is
-    /// older than their GPU, so a list with 120 in it can still promise 12.4 for the rest.
-    pub fn promised(gpu: Capability, min_driver: Option<CudaVersion>) -> Self {
-        Check { gpu, driver: min_driver.map(|driver| driver.max(gpu.first_driver())) }
-    }
-}
+use crate::plan::{LocalGpu, WantedGpu};
 
 /// The machine that builds.
 #[derive(Clone, Debug, Default)]
@@ -32,12 +17,12 @@ pub(crate) struct Local {
     pub has_required_gpus: bool,
 }
 
-impl Plan {
+impl PackagePlan {
     /// Checks the GPUs of `archs` and `gpus`, with `min-driver`.
-    pub fn check_required(&self, units: &[UnitPlan]) -> Result<Vec<Check>> {
+    pub fn check_required(&self, units: &[UnitPlan]) -> Result<Vec<Deployment>> {
         let min_driver = self.request.min_driver.as_ref();
         let check = |gpu: &WantedGpu| {
-            let check = Check::promised(gpu.capability, min_driver.map(|driver| driver.value));
+            let check = Deployment::promised(gpu.capability, min_driver.map(|driver| driver.value));
             self.serve(units, gpu, check.driver).map(|()| check).map_err(|(error, needs)| {
                 match (min_driver, needs) {
                     (Some(driver), Some(needs)) => {
@@ -60,7 +45,7 @@ impl Plan {
         &self,
         units: &[UnitPlan],
         local: &Local,
-    ) -> Result<(Vec<Check>, Vec<String>)> {
+    ) -> Result<(Vec<Deployment>, Vec<String>)> {
         let policy = self.request.local_gpu;
         if policy == LocalGpu::Ignore {
             return Ok(Default::default());
@@ -73,7 +58,7 @@ impl Plan {
                 continue;
             }
             match self.serve(units, gpu, local.driver) {
-                Ok(()) => served.push(Check { gpu: gpu.capability, driver: local.driver }),
+                Ok(()) => served.push(Deployment::new(gpu.capability, local.driver)),
                 Err((error, None)) => refused.push(error),
                 Err((error, Some(needs))) => {
                     let error = error.help(format!(
@@ -109,17 +94,17 @@ impl Plan {
     ) -> Result<(), (Error, Option<CudaVersion>)> {
         for unit in units.iter().filter(|unit| unit.scope.includes(gpu.capability)) {
             let images = unit.targets.images(self.toolkit.release);
-            let (error, needs) = match (judge(&images, Query::new(gpu.capability, driver)), driver)
-            {
-                (Verdict::Runs { .. }, _) => continue,
-                (Verdict::Fails(Failure::DriverTooOld { image, needs }), Some(driver)) => (
-                    self.driver_too_old(units, unit, gpu, images[image].kind, driver, needs),
-                    Some(needs),
-                ),
-                (verdict, _) => {
-                    (self.uncovered(unit, gpu, matches!(verdict, Verdict::Unknown(_))), None)
-                }
-            };
+            let (error, needs) =
+                match (load(&images, Deployment::new(gpu.capability, driver)), driver) {
+                    (Load::Runs { .. }, _) => continue,
+                    (Load::Fails(Failure::DriverTooOld { image, needs }), Some(driver)) => (
+                        self.driver_too_old(units, unit, gpu, images[image].kind, driver, needs),
+                        Some(needs),
+                    ),
+                    (verdict, _) => {
+                        (self.uncovered(unit, gpu, matches!(verdict, Load::Unknown(_))), None)
+                    }
+                };
             return Err((gpu.origin.iter().fold(error, Error::at), needs));
         }
         Ok(())

@@ -6,7 +6,7 @@ use super::unsupported::unsupported;
 use super::{Abilities, Targets, list_name};
 use crate::arch::{Arch, ArchEntry, Form, Selection, Variant};
 use crate::error::{Code, Error, Origin, Result, Sourced, listed};
-use crate::request::{PtxPolicy, Request, WantedGpu, named_archs};
+use crate::plan::{PtxPolicy, Request, WantedGpu, named_archs};
 
 pub(super) type Wishes = BTreeMap<Arch, Wish>;
 

@@ -6,6 +6,7 @@ mod advice;
 mod check;
 mod entries;
 mod policy;
+mod request;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -14,15 +15,17 @@ mod unsupported;
 
 use std::collections::BTreeSet;
 
-pub(crate) use check::{Check, Local};
+pub(crate) use check::Local;
 use entries::Wishes;
 pub(crate) use entries::refuse_clash;
+pub(crate) use request::{
+    Limit, LocalGpu, PtxPolicy, Request, RequiredKernel, UnitRequest, WantedGpu, named_archs,
+};
 pub(crate) use targets::Targets;
 pub(crate) use unit::UnitPlan;
 
 use crate::arch::{Arch, Capability, CudaVersion};
 use crate::error::{Origin, Result};
-use crate::request::{Request, WantedGpu};
 
 /// What the plan needs to know of a toolkit.
 #[derive(Clone, Debug)]
@@ -44,7 +47,7 @@ impl Abilities {
 
 /// The package's images, and the GPUs that they answer for.
 #[derive(Clone, Debug)]
-pub(crate) struct Plan {
+pub(crate) struct PackagePlan {
     pub request: Request,
     pub toolkit: Abilities,
     /// What a unit with no limit of its own gets.
@@ -58,7 +61,7 @@ pub(crate) struct Plan {
     wishes: Wishes,
 }
 
-impl Plan {
+impl PackagePlan {
     /// `native` is this machine's GPUs, needed only if the list asks for them. `jetson` says
     /// whether the target platform has such GPUs.
     pub fn resolve(
@@ -66,7 +69,7 @@ impl Plan {
         toolkit: &Abilities,
         native: &[WantedGpu],
         jetson: bool,
-    ) -> Result<Plan> {
+    ) -> Result<PackagePlan> {
         let entries::Expanded { wishes, mut required, warnings } =
             entries::expand(request, toolkit, native)?;
         required.extend_from_slice(&request.gpus);
@@ -80,7 +83,7 @@ impl Plan {
             Capability::known().filter(|&gpu| (jetson || !gpu.is_jetson()) && !is_gone(gpu));
         let known = possible.chain(required.iter().map(|gpu| gpu.capability)).collect();
 
-        let mut plan = Plan {
+        let mut plan = PackagePlan {
             request: request.clone(),
             toolkit: toolkit.clone(),
             targets: Targets::default(),

@@ -1,11 +1,11 @@
 //! Which targets get PTX.
 
 use super::entries::Wishes;
-use super::{Plan, Targets};
+use super::{PackagePlan, Targets};
 use crate::arch::Arch;
-use crate::request::PtxPolicy;
+use crate::plan::PtxPolicy;
 
-impl Plan {
+impl PackagePlan {
     /// The images for `wishes`: those spelt out, and the PTX that the request's policy adds.
     pub(super) fn apply_policy(&self, wishes: &Wishes) -> Targets {
         self.apply(&self.request.ptx, wishes)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::arch::{Arch, Capability, CudaVersion, Image};
-use crate::coverage::{Query, judge};
+use crate::coverage::{Deployment, load};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Targets {
@@ -30,7 +30,7 @@ impl Targets {
 
     /// Whether `gpu` has code, given a driver that is new enough.
     pub(super) fn cover(&self, gpu: Capability, toolkit: CudaVersion) -> bool {
-        judge(&self.images(toolkit), Query::new(gpu, None)).runs()
+        load(&self.images(toolkit), Deployment::new(gpu, None)).runs()
     }
 
     /// One `-gencode` an image. nvcc's `-arch` shorthands would add images of their own.

@@ -2,7 +2,7 @@ use super::*;
 use crate::arch::{ArchEntry, parse_gpu, split_list};
 use crate::coverage::Scope;
 use crate::error::Sourced;
-use crate::request::{Limit, LocalGpu, PtxPolicy, UnitRequest};
+use crate::plan::{Limit, LocalGpu, PtxPolicy, UnitRequest};
 
 fn toolkit(release: &str) -> Abilities {
     let targets = match release {
@@ -42,8 +42,8 @@ fn request(archs: &str) -> Request {
     Request { archs: entries(archs), ..Request::default() }
 }
 
-fn plan(request: &Request, release: &str) -> Result<Plan> {
-    let plan = Plan::resolve(request, &toolkit(release), &[], false)?;
+fn plan(request: &Request, release: &str) -> Result<PackagePlan> {
+    let plan = PackagePlan::resolve(request, &toolkit(release), &[], false)?;
     plan.check_required(&[plan.whole("k")]).map(|_| plan)
 }
 
@@ -106,7 +106,7 @@ fn auto_embeds_the_highest_plain_ptx_and_closes_holes() {
 #[test]
 fn jetsons_are_holes_only_where_they_exist_or_are_asked_for() {
     let list = request("80 90 100 120");
-    let on_arm = Plan::resolve(&list, &toolkit("13.0"), &[], true).unwrap();
+    let on_arm = PackagePlan::resolve(&list, &toolkit("13.0"), &[], true).unwrap();
     assert_eq!(on_arm.targets.to_string(), "sm_80 sm_90 sm_100 sm_120 compute_80 compute_120");
     assert_eq!(images(&Request { gpus: gpus("Orin"), ..list }, "13.0"), on_arm.targets.to_string());
 }
@@ -164,8 +164,9 @@ fn a_toolkit_and_archs_that_we_never_heard_of_work() {
 
 #[test]
 fn native_takes_the_nearest_code_that_the_toolkit_has_and_says_so() {
-    let native =
-        |release, cards| Plan::resolve(&request("native"), &toolkit(release), &gpus(cards), false);
+    let native = |release, cards| {
+        PackagePlan::resolve(&request("native"), &toolkit(release), &gpus(cards), false)
+    };
     assert_eq!(
         native("12.4", "6.1 8.9").unwrap().targets.to_string(),
         "sm_61 sm_89 compute_61 compute_89"
@@ -326,7 +327,9 @@ fn a_plan_always_covers_what_was_asked() {
             .map(|_| format!("{}{}", all[below(all.len())], endings[below(5)]))
             .collect();
         let request = request(&list.join(" "));
-        let Ok(plan) = Plan::resolve(&request, &toolkit, &[], below(2) == 0) else { continue };
+        let Ok(plan) = PackagePlan::resolve(&request, &toolkit, &[], below(2) == 0) else {
+            continue;
+        };
         planned += 1;
         let covers = |targets: &Targets, gpu| targets.cover(gpu, toolkit.release);
 
@@ -342,7 +345,7 @@ fn a_plan_always_covers_what_was_asked() {
         // The plan's own CMake list asks for the same images.
         let again = Request { ptx: PtxPolicy::All, ..self::request(&plan.targets.cmake_list()) };
         assert_eq!(
-            Plan::resolve(&again, &toolkit, &[], false).unwrap().targets,
+            PackagePlan::resolve(&again, &toolkit, &[], false).unwrap().targets,
             plan.targets,
             "{list:?}"
         );

@@ -1,11 +1,11 @@
 //! The plan of one library or module, under its `min-arch` or `only`.
 
 use super::unsupported::{explain, unsupported};
-use super::{Plan, Targets, refuse_clash};
+use super::{PackagePlan, Targets, refuse_clash};
 use crate::arch::{Arch, ArchEntry, Capability};
 use crate::coverage::Scope;
 use crate::error::{Result, Sourced};
-use crate::request::{Limit, UnitRequest, named_archs};
+use crate::plan::{Limit, UnitRequest, named_archs};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UnitPlan {
@@ -14,7 +14,7 @@ pub(crate) struct UnitPlan {
     pub scope: Scope,
 }
 
-impl Plan {
+impl PackagePlan {
     /// The plan of code with no limit of its own.
     pub fn whole(&self, name: &str) -> UnitPlan {
         UnitPlan { name: name.to_owned(), targets: self.targets.clone(), scope: Scope::Every }

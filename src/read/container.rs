@@ -7,7 +7,7 @@ use super::cubin::{self, Cubin};
 use super::entry::Entry;
 use super::ptx;
 use super::span::{Span, damaged, until_nul};
-use crate::arch::{CudaVersion, Image, ImageKind, Storage};
+use crate::arch::{CudaVersion, Image, ImageKind, Linkage, Storage};
 use crate::error::{Error, Result};
 
 /// Stubs take a few kilobytes, even with `-G`.
@@ -34,16 +34,6 @@ pub(crate) struct Container<'a> {
     /// The module that a relocatable container is, or those that a device link joins.
     pub(super) modules: Option<Vec<&'a [u8]>>,
     entries: Vec<Entry<'a>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Linkage {
-    /// Loaded as it is.
-    Whole,
-    /// From `-rdc=true`: input to a device link, which the driver repeats if no linked cubin fits.
-    Relocatable,
-    /// The output of `-dlink`.
-    DeviceLink,
 }
 
 /// An image that has been decompressed and read.
@@ -185,7 +175,7 @@ impl<'a> Container<'a> {
     }
 
     /// The release that wrote a SASS image, for much less work than [`Container::open`], and with
-    /// none of its checks. Only the major version is exact. `None` for other kinds.
+    /// none of its deployments. Only the major version is exact. `None` for other kinds.
     pub fn toolkit(&self, index: usize) -> Result<Option<CudaVersion>> {
         let entry = self.entry(index)?;
         if !matches!(entry.kind, ImageKind::Sass(_)) {

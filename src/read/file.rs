@@ -47,12 +47,13 @@ pub(crate) fn looks_like_binary(prefix: &[u8]) -> bool {
 
 /// Every container in a file of any kind, in file order. Nothing is decompressed.
 ///
-/// A thin archive is refused: ask [`super::thin_members`] first.
+/// A thin archive is refused: ask [`archive::thin_members`] first.
+#[cfg(any(test, all(fuzzing, feature = "cli")))]
 pub(crate) fn containers(bytes: &[u8]) -> Result<Vec<Container<'_>>> {
     containers_releasing(bytes, &mut |_| {})
 }
 
-/// [`containers`] for a mapped file. Every few megabytes, `release` is given the range of `bytes`
+/// Every container in a file, which may be mapped. Every few megabytes, `release` is given the range of `bytes`
 /// just passed, so that it can drop those pages. They must stay readable.
 pub(crate) fn containers_releasing<'a>(
     bytes: &'a [u8],

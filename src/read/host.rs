@@ -2,10 +2,11 @@
 
 use memchr::memmem;
 
-use super::container::{Container, Linkage};
+use super::container::Container;
 use super::link;
 use super::listing::Listing;
 use super::span::{Span, damaged, label};
+use crate::arch::Linkage;
 use crate::error::Result;
 
 /// nvcc writes a wrapper for each container that the runtime is to register: this number, a `u32`

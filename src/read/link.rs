@@ -7,27 +7,11 @@
 
 use std::collections::HashMap;
 
-use super::container::{Container, Linkage};
+use super::container::Container;
 use super::limits::MODULE_IDS;
 use super::span::Span;
+use crate::arch::{DeviceLink, LinkInputs, Linkage};
 use crate::error::Result;
-
-/// Each number is an index into the containers that were given to [`device_links`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct DeviceLink {
-    pub container: usize,
-    pub inputs: LinkInputs,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum LinkInputs {
-    /// These and no others.
-    All(Vec<usize>),
-    /// These, and some that are in other files. What the driver could relink cannot be told.
-    Incomplete(Vec<usize>),
-    /// Any relocatable container may be one.
-    Unknown,
-}
 
 /// The device links among `containers`, which may come from several files that are linked together.
 pub(crate) fn device_links(containers: &[Container<'_>]) -> Vec<DeviceLink> {

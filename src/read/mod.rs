@@ -1,6 +1,6 @@
 //! Bytes to containers, images and kernels.
 //!
-//! [`containers`] lists a file from its headers, and a [`Container`] decompresses one image at a
+//! A [`Binary`] lists a file from its headers, and a [`Container`] decompresses one image at a
 //! time when asked. NVIDIA does not document the format: the layouts here are those that nvcc 11.8
 //! to 13.5 write.
 //!
@@ -8,6 +8,7 @@
 //! remain could pass for a covered file.
 
 mod archive;
+mod binary;
 mod codec;
 mod container;
 mod cubin;
@@ -23,10 +24,11 @@ mod listing;
 mod ptx;
 mod span;
 
-pub(crate) use archive::thin_members;
-pub(crate) use container::{Container, Linkage};
-pub(crate) use file::{containers, containers_releasing};
-pub(crate) use link::{LinkInputs, device_links};
+pub(crate) use binary::Binary;
+pub(crate) use container::Container;
+pub(crate) use link::device_links;
+#[cfg(any(test, all(fuzzing, feature = "cli")))]
+pub(crate) use {archive::thin_members, file::containers};
 #[cfg(any(feature = "cli", test))]
 pub(crate) use {
     container::Sizes,

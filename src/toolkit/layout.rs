@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::nvcc::PATIENCE;
-use super::{Toolkit, parse};
+use super::{DryRun, Toolkit};
 use crate::error::{Code, Error, Origin, Result};
-use crate::host::{Host, command_line, real_path};
+use crate::sys::{Env, command_line, real_path};
 
 /// Every path exists and has no `..` or symlinked folder in it.
 #[derive(Clone, Debug)]
@@ -27,56 +27,61 @@ impl Toolkit {
     ///
     /// This shows that the host compiler runs, not that the toolkit's headers accept it: that takes
     /// a real compilation.
-    pub fn layout(&self, host: &Host, args: &[OsString]) -> Result<Layout> {
-        let mut command = host.command(&self.nvcc);
+    pub fn layout(&self, env: &Env, args: &[OsString]) -> Result<Layout> {
+        let mut command = env.command(&self.nvcc);
         // A dry run never opens its input.
         command.args(args).args(["--dryrun", "-c", "layout.cu"]);
-        let outcome = host.run_within(&mut command, PATIENCE);
+        let outcome = env.run_within(&mut command, PATIENCE);
         let in_context = |error: Error| {
-            let set = FLAG_VARIABLES.into_iter().filter(|name| host.var(name).is_some());
+            let set = FLAG_VARIABLES.into_iter().filter(|name| env.var(name).is_some());
             set.fold(error, |error, name| error.at(&Origin::Variable(name.to_owned())))
                 .note(format!("the command was {}", command_line(&command)))
         };
         match outcome {
-            Ok(finished) if finished.status.success() => self.read_layout(host, &finished.text()),
+            Ok(finished) if finished.status.success() => self.read_layout(env, &finished.text()),
             Ok(finished) => Err(in_context(self.dry_run_failed(&finished.text()))),
             Err(cause) => Err(in_context(self.unusable(&format!("does not run: {cause}")))),
         }
     }
 
-    fn read_layout(&self, host: &Host, dry_run: &str) -> Result<Layout> {
-        let settings = parse::settings(dry_run);
-        let here = settings.here.map(Path::new).or(self.nvcc.parent());
+    fn read_layout(&self, env: &Env, dry_run: &str) -> Result<Layout> {
+        let dry_run = DryRun::parse(dry_run);
+        let here = dry_run
+            .variable("_HERE_")
+            .map(|folder| Path::new(folder.trim()))
+            .or(self.nvcc.parent());
         let tool = |folder: &Path, name: &str| {
             Some(real_path(folder)?.join(format!("{name}{EXE_SUFFIX}")))
                 .filter(|tool| tool.is_file())
         };
-        let ptxas = (settings.path.into_iter().flat_map(std::env::split_paths))
-            .chain(here.map(Path::to_owned))
-            .find_map(|folder| tool(&folder, "ptxas"))
-            .ok_or_else(|| self.unusable("has no ptxas"))?;
+        let ptxas =
+            (dry_run.variable("PATH").map(str::trim).into_iter().flat_map(std::env::split_paths))
+                .chain(here.map(Path::to_owned))
+                .find_map(|folder| tool(&folder, "ptxas"))
+                .ok_or_else(|| self.unusable("has no ptxas"))?;
         // A wrapper script stays the same when the toolkit behind it is replaced.
-        host.watch(&ptxas);
+        env.watch(&ptxas);
         if let Some(real_nvcc) = here.and_then(|here| tool(here, "nvcc")) {
-            host.watch(&real_nvcc);
+            env.watch(&real_nvcc);
         }
 
-        let libraries = (settings.library_dirs.iter().map(Path::new))
+        let (headers, libraries) = (dry_run.include_dirs(), dry_run.library_dirs());
+        let libraries = (libraries.iter().map(Path::new))
             .filter(|folder| !folder.ends_with("stubs"))
             .map(|folder| {
                 // The wheels of 13.0 name lib64 but have lib.
                 let misnamed = folder.ends_with("lib64") && !folder.is_dir();
                 if misnamed { folder.with_file_name("lib") } else { folder.to_owned() }
             });
-        let include_dirs = existing(settings.include_dirs.iter().map(PathBuf::from));
-        if let Some(named) = settings.include_dirs.first().filter(|_| include_dirs.is_empty()) {
+        let include_dirs = existing(headers.iter().map(PathBuf::from));
+        if let Some(named) = headers.first().filter(|_| include_dirs.is_empty()) {
             return Err(self.unusable(&format!("has no headers in `{named}`")).help(
                 "for a cross build, add the toolkit's files for the target: NVIDIA's packages are \
                  `cuda-cross-sbsa` and `cuda-cross-aarch64`",
             ));
         }
         let library_dirs =
-            named_library_dir(host)?.map_or_else(|| existing(libraries), |dir| vec![dir]);
+            named_library_dir(env)?.map_or_else(|| existing(libraries), |dir| vec![dir]);
         Ok(Layout { ptxas, include_dirs, library_dirs })
     }
 
@@ -112,9 +117,9 @@ impl Toolkit {
 }
 
 /// The wheels hold one processor's libraries, so a cross build with them has to name the target's.
-fn named_library_dir(host: &Host) -> Result<Option<PathBuf>> {
+fn named_library_dir(env: &Env) -> Result<Option<PathBuf>> {
     const NAME: &str = "FATBIN_LIBRARY_DIR";
-    let Some(named) = host.var(NAME).map(Path::new) else { return Ok(None) };
+    let Some(named) = env.var(NAME).map(Path::new) else { return Ok(None) };
     // A build script runs in its own package's folder, not where the variable was set.
     real_path(named).filter(|dir| named.is_absolute() && dir.is_dir()).map(Some).ok_or_else(|| {
         Error::new(

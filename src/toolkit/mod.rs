@@ -1,12 +1,16 @@
-//! Finding nvcc, and asking it what it can do.
+//! Finding nvcc and its host compiler, asking nvcc what it can do, and running both.
 
+mod compiler;
+mod dry_run;
+mod host_compiler;
 mod layout;
 mod nvcc;
 pub(crate) mod parse;
-mod places;
 mod refusal;
 mod releases;
 mod requirement;
+mod search;
+pub(crate) mod shell;
 mod store;
 #[cfg(all(test, unix))]
 mod tests;
@@ -16,16 +20,19 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 
+pub(crate) use compiler::{COMPILER_VARIABLES, Compiler};
+pub(crate) use dry_run::DryRun;
+pub(crate) use host_compiler::{HostCompiler, names_host_compiler, quiet_cc, watch_tool_variables};
 pub(crate) use layout::Layout;
-#[cfg(feature = "cli")]
-pub(crate) use places::nvcc_under;
 pub(crate) use releases::{DEFAULT_RELEASE, INSTALLABLE};
 pub(crate) use requirement::Requirement;
+#[cfg(feature = "cli")]
+pub(crate) use search::nvcc_under;
 pub(crate) use store::Store;
 
 use crate::arch::{Arch, CudaVersion};
 use crate::error::{Error, Result, Sourced};
-use crate::host::Host;
+use crate::sys::Env;
 
 /// A working nvcc.
 #[derive(Clone, Debug)]
@@ -75,18 +82,18 @@ pub(crate) struct Broken {
 
 /// What a search met, each part in search order.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Survey {
+pub(crate) struct Toolkits {
     pub toolkits: Vec<Toolkit>,
     pub broken: Vec<Broken>,
 }
 
 #[cfg(any(feature = "cli", test))]
-impl Survey {
+impl Toolkits {
     /// What [`Toolkit::find`] picks without a requirement: nothing while the first variable that is
     /// set is wrong.
     pub fn default_choice(&self) -> Option<&Toolkit> {
         let first = self.toolkits.first()?;
-        let decisive = places::VARIABLES
+        let decisive = search::VARIABLES
             .into_iter()
             .map(Found::Variable)
             .take_while(|variable| *variable != first.found)
@@ -98,28 +105,28 @@ impl Survey {
 impl Toolkit {
     /// The first toolkit in search order that meets `requirement`. A variable is an order, not a
     /// hint: if the first one that is set gives no such toolkit, nothing else is tried.
-    pub fn find(host: &Host, requirement: Option<&Sourced<Requirement>>) -> Result<Toolkit> {
+    pub fn find(env: &Env, requirement: Option<&Sourced<Requirement>>) -> Result<Toolkit> {
         let fits =
             |toolkit: &Toolkit| requirement.is_none_or(|r| r.value.matches(&toolkit.version));
-        let mut passed = Survey::default();
-        for outcome in search(host) {
+        let mut passed = Toolkits::default();
+        for outcome in search(env) {
             match (outcome, requirement) {
                 (Ok(toolkit), _) if fits(&toolkit) => return Ok(toolkit),
                 (Ok(toolkit @ Toolkit { found: Found::Variable(name), .. }), Some(requirement)) => {
-                    return Err(refusal::variable_unfit(host, name, &toolkit, requirement));
+                    return Err(refusal::variable_unfit(env, name, &toolkit, requirement));
                 }
                 (Ok(toolkit), _) => passed.toolkits.push(toolkit),
                 (Err(Broken { found: Found::Variable(_), error, .. }), _) => return Err(error),
                 (Err(broken), _) => passed.broken.push(broken),
             }
         }
-        Err(refusal::nothing_fits(host, &passed, requirement))
+        Err(refusal::nothing_fits(env, &passed, requirement))
     }
 
     /// Every toolkit of this machine, each once.
-    pub fn all(host: &Host) -> Survey {
-        let mut survey = Survey::default();
-        for outcome in search(host) {
+    pub fn all(env: &Env) -> Toolkits {
+        let mut survey = Toolkits::default();
+        for outcome in search(env) {
             match outcome {
                 Ok(toolkit) => survey.toolkits.push(toolkit),
                 Err(broken) => survey.broken.push(broken),
@@ -141,16 +148,16 @@ impl Toolkit {
 
 /// Tries each candidate when it is asked for, so that a search reads and watches only what came
 /// before its answer.
-fn search(host: &Host) -> impl Iterator<Item = Result<Toolkit, Broken>> {
+fn search(env: &Env) -> impl Iterator<Item = Result<Toolkit, Broken>> {
     let mut seen = BTreeSet::new();
-    places::candidates(host).filter_map(move |candidate| {
+    search::candidates(env).filter_map(move |candidate| {
         let (path, found) = match candidate {
             Ok(candidate) => candidate,
             Err(broken) => return Some(Err(broken)),
         };
         // Those passed over are watched too: an upgrade in place can make one the answer.
-        watch::nvcc(host, &path);
+        watch::nvcc(env, &path);
         seen.insert(nvcc::resolve(&path))
-            .then(|| Toolkit::at(host, &path, found).map_err(|error| Broken { path, found, error }))
+            .then(|| Toolkit::at(env, &path, found).map_err(|error| Broken { path, found, error }))
     })
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Found, Toolkit, parse};
 use crate::error::{Code, Error, Origin, Result};
-use crate::host::{Finished, Host, command_line, real_path};
+use crate::sys::{Env, Finished, command_line, real_path};
 
 /// nvcc answers in 10 ms, but its 30 MB may first have to come from a cold network disk.
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
@@ -22,19 +22,19 @@ pub(super) fn resolve(path: &Path) -> PathBuf {
 
 impl Toolkit {
     /// The toolkit whose nvcc is at `path`.
-    pub fn at(host: &Host, path: &Path, found: Found) -> Result<Toolkit> {
-        Probe { host, nvcc: resolve(path), found, patience: PATIENCE }.toolkit()
+    pub fn at(env: &Env, path: &Path, found: Found) -> Result<Toolkit> {
+        NvccProbe { env, nvcc: resolve(path), found, patience: PATIENCE }.toolkit()
     }
 }
 
-pub(super) struct Probe<'a> {
-    pub host: &'a Host,
+pub(super) struct NvccProbe<'a> {
+    pub env: &'a Env,
     pub nvcc: PathBuf,
     pub found: Found,
     pub patience: Duration,
 }
 
-impl Probe<'_> {
+impl NvccProbe<'_> {
     pub fn toolkit(self) -> Result<Toolkit> {
         let answer = self.ask("--version")?.text();
         let version = parse::version(&answer)
@@ -53,10 +53,10 @@ impl Probe<'_> {
     }
 
     fn ask(&self, option: &str) -> Result<Finished> {
-        let mut command = self.host.command(&self.nvcc);
+        let mut command = self.env.command(&self.nvcc);
         // A slip in these would make a sound toolkit look broken. The dry run reports it.
         command.arg(option).env_remove("NVCC_PREPEND_FLAGS").env_remove("NVCC_APPEND_FLAGS");
-        let (why, output) = match self.host.run_within(&mut command, self.patience) {
+        let (why, output) = match self.env.run_within(&mut command, self.patience) {
             Ok(finished) if finished.status.success() => return Ok(finished),
             Ok(finished) => (finished.status.to_string(), finished.text()),
             Err(cause) => (cause.to_string(), String::new()),

@@ -1,4 +1,4 @@
-//! Reading what nvcc prints. Everything here is a pure function of text.
+//! Reading what `nvcc --version` and `nvcc --help` print.
 
 use std::collections::BTreeSet;
 
@@ -41,59 +41,6 @@ fn target(word: &str) -> Option<Arch> {
     Arch::from_name(word.strip_prefix("sm_")?)
 }
 
-/// The settings that `--dryrun` prints before its steps, as printed.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Settings<'a> {
-    /// The folder of the real nvcc, behind any wrapper.
-    pub here: Option<&'a str>,
-    /// The PATH on which nvcc looks for its tools.
-    pub path: Option<&'a str>,
-    pub include_dirs: Vec<String>,
-    pub library_dirs: Vec<String>,
-}
-
-pub(crate) fn settings(text: &str) -> Settings<'_> {
-    let mut settings = Settings::default();
-    for (name, value) in text.lines().filter_map(|line| line.strip_prefix("#$ ")?.split_once('=')) {
-        match name {
-            "_HERE_" => settings.here = Some(value.trim()),
-            "PATH" => settings.path = Some(value.trim()),
-            "INCLUDES" | "SYSTEM_INCLUDES" => {
-                settings.include_dirs.extend(values_of(&["-isystem", "-I"], value));
-            }
-            "LIBRARIES" => settings.library_dirs.extend(values_of(&["-L", "/LIBPATH:"], value)),
-            _ => {}
-        }
-    }
-    settings
-}
-
-/// What follows any of `options`, in the same word or the next.
-fn values_of(options: &[&str], line: &str) -> Vec<String> {
-    let mut words = words(line).into_iter();
-    let mut values = Vec::new();
-    while let Some(word) = words.next() {
-        match options.iter().find_map(|option| word.strip_prefix(option)) {
-            Some("") => values.extend(words.next()),
-            Some(value) => values.push(value.to_owned()),
-            None => {}
-        }
-    }
-    values
-}
-
-/// Splits at spaces outside double quotes. A backslash is part of a Windows path, not an escape.
-fn words(line: &str) -> Vec<String> {
-    let mut quoted = false;
-    line.split(|c: char| {
-        quoted ^= c == '"';
-        c.is_whitespace() && !quoted
-    })
-    .filter(|word| !word.is_empty())
-    .map(|word| word.replace('"', ""))
-    .collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -114,16 +61,5 @@ mod tests {
         let help = "Not compatible with 'sm_30'.\n Allowed values for this option:  'all',\
                     'compute_90','sm_100f',\r\n    'sm_75','sm_90z','sm_90a'.\n\nUnlike 'sm_35'.";
         assert_eq!(Vec::from_iter(targets_in_help(help)), ["75", "90a", "100f"].map(Arch::of));
-    }
-
-    #[test]
-    fn folders_are_read_quoted_or_not_and_as_windows_prints_them() {
-        let dry_run = r#"#$ INCLUDES="-I/my cuda/include"
-#$ SYSTEM_INCLUDES="-isystem" "/my cuda/include/cccl"
-#$ LIBRARIES=  -L/usr/lib "/LIBPATH:C:\Program Files\CUDA\bin/../lib/x64"
-#$ gcc -DINCLUDES=-I/wrong -L/wrong"#;
-        let settings = settings(dry_run);
-        assert_eq!(settings.include_dirs, ["/my cuda/include", "/my cuda/include/cccl"]);
-        assert_eq!(settings.library_dirs, ["/usr/lib", r"C:\Program Files\CUDA\bin/../lib/x64"]);
     }
 }

@@ -1,13 +1,13 @@
 //! Saying that no toolkit will do, and how to get one.
 
-use super::places::VARIABLES;
-use super::{DEFAULT_RELEASE, INSTALLABLE, Requirement, Store, Survey, Toolkit};
+use super::search::VARIABLES;
+use super::{DEFAULT_RELEASE, INSTALLABLE, Requirement, Store, Toolkit, Toolkits};
 use crate::error::{Code, Error, Origin, Sourced, listed};
-use crate::host::Host;
+use crate::sys::Env;
 
 /// The variable `name` chose a toolkit that the requirement rules out.
 pub(super) fn variable_unfit(
-    host: &Host,
+    env: &Env,
     name: &str,
     toolkit: &Toolkit,
     requirement: &Sourced<Requirement>,
@@ -17,7 +17,7 @@ pub(super) fn variable_unfit(
     let error = Error::new(Code::ToolkitNotFound, what)
         .at(&Origin::Variable(name.to_owned()))
         .at(&requirement.origin);
-    match Toolkit::all(host).toolkits.iter().find(|other| wanted.matches(&other.version)) {
+    match Toolkit::all(env).toolkits.iter().find(|other| wanted.matches(&other.version)) {
         Some(other) => error.help(format!(
             "set NVCC to `{}`, which is {}",
             other.nvcc.display(),
@@ -29,8 +29,8 @@ pub(super) fn variable_unfit(
 
 /// The whole search gave only what is in `passed`.
 pub(super) fn nothing_fits(
-    host: &Host,
-    passed: &Survey,
+    env: &Env,
+    passed: &Toolkits,
     requirement: Option<&Sourced<Requirement>>,
 ) -> Error {
     let mut error = match requirement {
@@ -50,7 +50,7 @@ pub(super) fn nothing_fits(
         error = error.note(format!("{}, {}", broken.found, broken.error.what()));
     }
     if passed.toolkits.is_empty() {
-        error = error.note(where_we_looked(host));
+        error = error.note(where_we_looked(env));
     }
     match requirement {
         Some(requirement) => how_to_meet(error, &requirement.value),
@@ -83,11 +83,11 @@ fn how_to_meet(mut error: Error, requirement: &Requirement) -> Error {
     }
 }
 
-fn where_we_looked(host: &Host) -> String {
+fn where_we_looked(env: &Env) -> String {
     let usual = if cfg!(windows) { "Program Files" } else { "/usr/local/cuda*, /opt/cuda*" };
     let mut places = ["PATH", "the active conda environment", "Python's packages", usual]
         .map(str::to_owned)
         .to_vec();
-    places.extend(Store::locate(host).map(|store| store.folder.display().to_string()));
+    places.extend(Store::locate(env).map(|store| store.folder.display().to_string()));
     format!("{} are unset; looked for nvcc in {}", listed(VARIABLES, "and"), listed(places, "and"))
 }

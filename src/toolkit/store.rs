@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::arch::CudaVersion;
-use crate::host::Host;
+use crate::sys::Env;
 
 /// Holds a folder for each release, named as in `12.9`, and a file that ranks them.
 #[derive(Clone, Debug)]
@@ -15,9 +15,9 @@ pub(crate) struct Store {
 
 impl Store {
     /// None for a user without a home.
-    pub fn locate(host: &Host) -> Option<Store> {
+    pub fn locate(env: &Env) -> Option<Store> {
         // The XDG specification says to ignore relative paths.
-        let absolute = |name| host.var(name).map(Path::new).filter(|path| path.is_absolute());
+        let absolute = |name| env.var(name).map(Path::new).filter(|path| path.is_absolute());
         let data = absolute("XDG_DATA_HOME").map(Path::to_owned).or_else(|| {
             if cfg!(windows) {
                 absolute("LOCALAPPDATA").map(Path::to_owned)

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::error::Origin;
-use crate::host::sandbox::{Sandbox, assert_says};
+use crate::sys::sandbox::{Sandbox, assert_says};
 
 const STORE: &str = "home/.local/share/fatbin/toolkits";
 
@@ -30,20 +30,20 @@ esac"#,
     sandbox.script(&format!("{folder}/bin/nvcc"), &body)
 }
 
-fn find(host: &Host, requirement: Option<&str>) -> Result<Toolkit> {
+fn find(env: &Env, requirement: Option<&str>) -> Result<Toolkit> {
     let requirement =
         requirement.map(|text| Origin::BuildScript.of(Requirement::parse(text).unwrap()));
-    Toolkit::find(host, requirement.as_ref())
+    Toolkit::find(env, requirement.as_ref())
 }
 
-fn refusal(host: &Host, requirement: Option<&str>) -> Error {
-    let error = find(host, requirement).unwrap_err();
+fn refusal(env: &Env, requirement: Option<&str>) -> Error {
+    let error = find(env, requirement).unwrap_err();
     assert_eq!(error.code(), "toolkit-not-found");
     error
 }
 
-fn releases(host: &Host) -> Vec<String> {
-    Toolkit::all(host).toolkits.iter().map(|toolkit| toolkit.release().to_string()).collect()
+fn releases(env: &Env) -> Vec<String> {
+    Toolkit::all(env).toolkits.iter().map(|toolkit| toolkit.release().to_string()).collect()
 }
 
 #[test]
@@ -83,10 +83,10 @@ fn every_place_is_searched_in_the_documented_order() {
         ("VIRTUAL_ENV", "venv"),
         ("PYTHONPATH", "extra"),
     ];
-    let host = (variables.into_iter())
-        .fold(sandbox.host(), |host, (name, value)| host.with_var(name, sandbox.path(value)));
-    assert_eq!(releases(&host), expected);
-    assert_eq!(find(&host, None).unwrap().found, Found::Variable("NVCC"));
+    let env = (variables.into_iter())
+        .fold(sandbox.env(), |env, (name, value)| env.with_var(name, sandbox.path(value)));
+    assert_eq!(releases(&env), expected);
+    assert_eq!(find(&env, None).unwrap().found, Found::Variable("NVCC"));
 }
 
 #[test]
@@ -94,16 +94,16 @@ fn the_search_stops_at_its_answer_and_watches_nothing_beyond_it() {
     let sandbox = Sandbox::new();
     let nvcc = toolkit(&sandbox, "chosen", "12.4");
     toolkit(&sandbox, ".", "13.0");
-    let host = sandbox.host().with_var("CUDA_HOME", sandbox.path("chosen"));
-    find(&host, None).unwrap();
+    let env = sandbox.env().with_var("CUDA_HOME", sandbox.path("chosen"));
+    find(&env, None).unwrap();
     let calls = std::fs::read_to_string(sandbox.path("calls")).unwrap();
     assert_eq!(calls, "12.4 --version\n12.4 --help\n");
-    assert_eq!(Vec::from_iter(host.watched_vars()), ["CUDACXX", "CUDA_HOME", "NVCC"]);
-    assert_eq!(Vec::from_iter(host.watched_paths()), [nvcc]);
+    assert_eq!(Vec::from_iter(env.watched_vars()), ["CUDACXX", "CUDA_HOME", "NVCC"]);
+    assert_eq!(Vec::from_iter(env.watched_paths()), [nvcc]);
 
-    let host = sandbox.host();
-    assert_eq!(find(&host, None).unwrap().found, Found::Path);
-    assert!(host.watched_vars().contains("PATH") && !host.watched_vars().contains("CONDA_PREFIX"));
+    let env = sandbox.env();
+    assert_eq!(find(&env, None).unwrap().found, Found::Path);
+    assert!(env.watched_vars().contains("PATH") && !env.watched_vars().contains("CONDA_PREFIX"));
 }
 
 #[test]
@@ -111,8 +111,8 @@ fn cuda_home_may_be_the_bin_folder_or_a_pip_target() {
     let sandbox = Sandbox::new();
     let nvcc = toolkit(&sandbox, "my wheels/nvidia/cu13", "13.0");
     for folder in ["my wheels", "my wheels/nvidia/cu13/", "my wheels/nvidia/cu13/bin/"] {
-        let host = sandbox.host().with_var("CUDA_HOME", sandbox.path(folder));
-        assert_eq!(find(&host, None).unwrap().nvcc, nvcc);
+        let env = sandbox.env().with_var("CUDA_HOME", sandbox.path(folder));
+        assert_eq!(find(&env, None).unwrap().nvcc, nvcc);
     }
 }
 
@@ -132,9 +132,9 @@ fn a_wrong_variable_is_an_error_even_with_a_toolkit_on_path() {
         ("CUDA_ROOT", "../absent".into(), "a relative path starts from"),
     ];
     for (name, value, cause) in cases {
-        let host = sandbox.host().with_var(name, value);
-        assert_says(refusal(&host, None), &[cause, &format!("--> the variable {name}"), "help: "]);
-        assert!(Toolkit::all(&host).default_choice().is_none());
+        let env = sandbox.env().with_var(name, value);
+        assert_says(refusal(&env, None), &[cause, &format!("--> the variable {name}"), "help: "]);
+        assert!(Toolkit::all(&env).default_choice().is_none());
     }
 }
 
@@ -142,10 +142,10 @@ fn a_wrong_variable_is_an_error_even_with_a_toolkit_on_path() {
 fn a_wrong_variable_after_a_right_one_does_not_matter() {
     let sandbox = Sandbox::new();
     let nvcc = toolkit(&sandbox, ".", "13.0");
-    let host = sandbox.host().with_var("NVCC", "nvcc").with_var("CUDA_HOME", "/absent");
-    assert_eq!(find(&host, None).unwrap().nvcc, nvcc);
-    assert!(host.watched_vars().contains("PATH"));
-    assert_eq!(Toolkit::all(&host).default_choice().unwrap().nvcc, nvcc);
+    let env = sandbox.env().with_var("NVCC", "nvcc").with_var("CUDA_HOME", "/absent");
+    assert_eq!(find(&env, None).unwrap().nvcc, nvcc);
+    assert!(env.watched_vars().contains("PATH"));
+    assert_eq!(Toolkit::all(&env).default_choice().unwrap().nvcc, nvcc);
 }
 
 #[test]
@@ -153,8 +153,8 @@ fn a_requirement_chooses_among_toolkits_but_never_overrules_a_variable() {
     let sandbox = Sandbox::new();
     let new = toolkit(&sandbox, ".", "13.0");
     let old = toolkit(&sandbox, "usr/local/cuda-12.4", "12.4");
-    assert_eq!(find(&sandbox.host(), Some("12")).unwrap().nvcc, old);
-    let error = refusal(&sandbox.host().with_var("NVCC", new), Some("12"));
+    assert_eq!(find(&sandbox.env(), Some("12")).unwrap().nvcc, old);
+    let error = refusal(&sandbox.env().with_var("NVCC", new), Some("12"));
     assert_says(error, &["nvcc 13.0.88", "from NVCC", &format!("set NVCC to `{}`", old.display())]);
 }
 
@@ -169,7 +169,7 @@ fn an_unmet_requirement_lists_what_was_found_and_a_release_that_meets_it() {
         ("12.4.1", "build number"),
     ] {
         assert_says(
-            refusal(&sandbox.host(), Some(requirement)),
+            refusal(&sandbox.env(), Some(requirement)),
             &["found nvcc 12.4.88", "on PATH", fix],
         );
     }
@@ -177,7 +177,7 @@ fn an_unmet_requirement_lists_what_was_found_and_a_release_that_meets_it() {
 
 #[test]
 fn with_no_toolkit_the_error_says_where_we_looked_and_how_to_get_one() {
-    let error = refusal(&Sandbox::new().host(), None);
+    let error = refusal(&Sandbox::new().env(), None);
     assert_says(error, &["CUDA_HOME", "PATH", STORE, "run `cargo fatbin toolkit install`"]);
 }
 
@@ -185,18 +185,18 @@ fn with_no_toolkit_the_error_says_where_we_looked_and_how_to_get_one() {
 fn a_broken_nvcc_that_no_variable_names_is_passed_over_and_reported() {
     let sandbox = Sandbox::new();
     sandbox.script("bin/nvcc", "exit 3");
-    assert_says(refusal(&sandbox.host(), None), &["no working", "on PATH", "exit status: 3"]);
+    assert_says(refusal(&sandbox.env(), None), &["no working", "on PATH", "exit status: 3"]);
     let sound = toolkit(&sandbox, "opt/cuda", "12.9");
-    assert_eq!(find(&sandbox.host(), None).unwrap().nvcc, sound);
-    assert_eq!(Toolkit::all(&sandbox.host()).broken[0].found, Found::Path);
+    assert_eq!(find(&sandbox.env(), None).unwrap().nvcc, sound);
+    assert_eq!(Toolkit::all(&sandbox.env()).broken[0].found, Found::Path);
 }
 
 #[test]
 fn an_nvcc_that_hangs_is_given_up_on() {
     let sandbox = Sandbox::new();
-    let (host, nvcc) = (sandbox.host(), sandbox.script("bin/nvcc", "sleep 600"));
+    let (env, nvcc) = (sandbox.env(), sandbox.script("bin/nvcc", "sleep 600"));
     let probe =
-        nvcc::Probe { host: &host, nvcc, found: Found::Path, patience: Duration::from_secs(1) };
+        nvcc::NvccProbe { env: &env, nvcc, found: Found::Path, patience: Duration::from_secs(1) };
     assert_says(probe.toolkit().unwrap_err(), &["no answer within 1 s", "nvcc --version"]);
 }
 
@@ -206,7 +206,7 @@ fn a_release_and_targets_that_we_have_never_heard_of_work_even_if_the_help_is_re
     let body = "case $1 in --version) echo 'Cuda compilation tools, release 21.3, V21.3.7' ;;
                 --list-gpu-code) echo sm_230; echo sm_191 ;; esac";
     sandbox.script("bin/nvcc", body);
-    let toolkit = find(&sandbox.host(), None).unwrap();
+    let toolkit = find(&sandbox.env(), None).unwrap();
     assert_eq!(toolkit.release(), CudaVersion::new(21, 3));
     assert_eq!(Vec::from_iter(toolkit.targets), ["191", "230"].map(Arch::of));
 }
@@ -216,8 +216,8 @@ fn a_symlink_to_nvcc_is_resolved_and_its_toolkit_counted_once() {
     let sandbox = Sandbox::new();
     let real = toolkit(&sandbox, "opt/cuda", "12.4");
     sandbox.link("bin/nvcc", "opt/cuda/bin/nvcc");
-    assert_eq!(find(&sandbox.host(), None).unwrap().nvcc, real);
-    assert_eq!(releases(&sandbox.host()), ["12.4"]);
+    assert_eq!(find(&sandbox.env(), None).unwrap().nvcc, real);
+    assert_eq!(releases(&sandbox.env()), ["12.4"]);
 }
 
 #[test]
@@ -227,11 +227,11 @@ fn a_masquerading_cache_keeps_its_name_and_the_layout_is_that_of_the_nvcc_behind
     let body = format!(r#"exec "{}/$(basename "$0")" "$@""#, sandbox.path("hidden/bin").display());
     sandbox.script("ccache", &body);
     let link = sandbox.link("bin/nvcc", "ccache");
-    let host = sandbox.host();
-    let toolkit = find(&host, None).unwrap();
+    let env = sandbox.env();
+    let toolkit = find(&env, None).unwrap();
     assert_eq!(toolkit.nvcc, link);
-    assert_eq!(toolkit.layout(&host, &[]).unwrap().ptxas, sandbox.path("hidden/bin/ptxas"));
-    assert!(host.watched_paths().contains(&real));
+    assert_eq!(toolkit.layout(&env, &[]).unwrap().ptxas, sandbox.path("hidden/bin/ptxas"));
+    assert!(env.watched_paths().contains(&real));
 }
 
 #[test]
@@ -241,9 +241,9 @@ fn every_link_that_stands_for_the_toolkit_is_watched_and_no_wider_one() {
     let wider = sandbox.link("usr/local", "disk");
     let alternative = sandbox.link("etc/alternatives/cuda", "usr/local/cuda-12.4");
     let default = sandbox.link("usr/local/cuda", "etc/alternatives/cuda");
-    let host = sandbox.host();
-    find(&host, None).unwrap();
-    let watched = host.watched_paths();
+    let env = sandbox.env();
+    find(&env, None).unwrap();
+    let watched = env.watched_paths();
     assert!(watched.contains(&default) && watched.contains(&alternative), "{watched:?}");
     assert!(!watched.contains(&wider) && watched.iter().all(|path| path.exists()), "{watched:?}");
 }
@@ -256,32 +256,32 @@ fn installed_toolkits_follow_their_ranking_which_is_watched() {
     }
     toolkit(&sandbox, &format!("{STORE}/.staging-13.5-1"), "13.5");
     let ranking = sandbox.file(&format!("{STORE}/ranking"), "13.2\n12.4\n");
-    let host = sandbox.host().with_var("XDG_DATA_HOME", "relative/so/ignored");
-    assert_eq!(releases(&host), ["12.4", "13.0", "12.9"]);
-    assert!(host.watched_paths().contains(&ranking));
+    let env = sandbox.env().with_var("XDG_DATA_HOME", "relative/so/ignored");
+    assert_eq!(releases(&env), ["12.4", "13.0", "12.9"]);
+    assert!(env.watched_paths().contains(&ranking));
 }
 
 #[test]
 fn a_layout_has_only_real_folders_and_no_stubs() {
     let sandbox = Sandbox::new();
     toolkit(&sandbox, "opt/cuda", "13.0");
-    let host = sandbox.host();
-    let layout = find(&host, None).unwrap().layout(&host, &[]).unwrap();
+    let env = sandbox.env();
+    let layout = find(&env, None).unwrap().layout(&env, &[]).unwrap();
     let text = |path: &Path| path.as_os_str().to_owned();
     assert_eq!(layout.include_dirs, [sandbox.path("opt/cuda/include")]);
     assert_eq!(layout.library_dirs, [sandbox.path("opt/cuda/lib")]);
     assert_eq!(text(&layout.ptxas), text(&sandbox.path("opt/cuda/bin/ptxas")));
 
     std::fs::remove_file(layout.ptxas).unwrap();
-    assert_says(find(&host, None).unwrap().layout(&host, &[]).unwrap_err(), &["has no ptxas"]);
+    assert_says(find(&env, None).unwrap().layout(&env, &[]).unwrap_err(), &["has no ptxas"]);
 }
 
 #[test]
 fn a_failed_dry_run_is_blamed_on_its_cause() {
     let sandbox = Sandbox::new();
     toolkit(&sandbox, ".", "13.0");
-    let host = sandbox.host().with_var("NVCC_APPEND_FLAGS", "-x");
-    let sound = find(&host, None).unwrap();
+    let env = sandbox.env().with_var("NVCC_APPEND_FLAGS", "-x");
+    let sound = find(&env, None).unwrap();
     for (complaint, code) in [
         ("Failed to preprocess host compiler properties.", "host-compiler"),
         ("Host compiler targets unsupported OS.", "host-compiler"),
@@ -291,7 +291,7 @@ fn a_failed_dry_run_is_blamed_on_its_cause() {
     ] {
         let nvcc = sandbox.script("failing", &format!("echo \"nvcc fatal : {complaint}\"; exit 1"));
         let args = ["-ccbin".into(), "g++-99".into()];
-        let error = Toolkit { nvcc, ..sound.clone() }.layout(&host, &args).unwrap_err();
+        let error = Toolkit { nvcc, ..sound.clone() }.layout(&env, &args).unwrap_err();
         assert_eq!(error.code(), code);
         assert_says(error, &[complaint, "-ccbin g++-99", "NVCC_APPEND_FLAGS"]);
     }

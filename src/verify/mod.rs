@@ -1,10 +1,111 @@
-//! Requirements against what was read.
+//! Reading files and judging them. The build, the CLI and `assert_covered!` all use
+//! [`Verifier::verify`], and differ only in what they expect and in how they report.
 
-mod kernels;
-pub(crate) mod linked;
-mod own;
-mod symbol;
+mod assert_covered;
+mod explain;
+mod ptxas;
+mod records;
+mod required_kernels;
+mod summary;
+mod unit;
 
-pub(crate) use kernels::{check_required_kernels, has_jetson_doubt, kernels_on};
-pub(crate) use own::{check_images, describe};
-pub(crate) use symbol::source_name;
+pub use assert_covered::assert_covered;
+pub(crate) use ptxas::Ptxas;
+pub(crate) use required_kernels::check_required_kernels;
+pub(crate) use unit::UnitVerifier;
+#[cfg(feature = "cli")]
+pub(crate) use {
+    explain::explain,
+    records::{Loss, Promise, RecordFile, Tracker},
+};
+
+use crate::arch::{Capability, ImageKind};
+use crate::coverage::{Cause, Choice, Deployment, Judgement, Owner, Program};
+use crate::error::Result;
+use crate::read::{Binary, Container};
+use crate::sys::Pool;
+
+/// What a file is held to.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Expectation {
+    /// The package that asks for the deployments.
+    pub package: Option<String>,
+    pub deployments: Vec<Deployment>,
+    /// For each container that fatbin built, by position: its name in messages, and its owner.
+    pub owners: Vec<Option<(String, Owner)>>,
+    /// Kernels that every deployment must get, if the file has them for any arch.
+    pub kernels: Vec<glob::Pattern>,
+    /// The file must have each of `kernels`.
+    pub must_have_kernels: bool,
+}
+
+/// Assembles one PTX image of a container for a GPU, and returns ptxas's complaint if it has one.
+pub(crate) type Assemble<'a> =
+    dyn Fn(&Container<'_>, usize, Capability) -> Result<Option<String>> + Sync + 'a;
+
+pub(crate) struct Verifier<'a> {
+    pub pool: &'a Pool,
+    /// Decompress and check every image, and not only those that a verdict depends on.
+    pub opens_every_image: bool,
+    /// If set, the PTX that a deployment would get must assemble.
+    pub assemble: Option<&'a Assemble<'a>>,
+}
+
+pub(crate) struct Verified {
+    pub program: Program,
+    /// For each deployment: its judgement, and ptxas's complaint if that decided the verdict.
+    pub results: Vec<(Judgement, Option<String>)>,
+}
+
+impl Verifier<'_> {
+    /// `containers` are those of `binary`.
+    pub fn verify(
+        &self,
+        binary: &Binary,
+        containers: &[Container<'_>],
+        expected: &Expectation,
+    ) -> Result<Verified> {
+        let mut program = summary::program(self, binary, containers, expected)?;
+        let is_due = |name: &&glob::Pattern| expected.must_have_kernels || program.has_kernel(name);
+        let kernels: Vec<&glob::Pattern> = expected.kernels.iter().filter(is_due).collect();
+        let mut results = Vec::new();
+        for &deployment in &expected.deployments {
+            let (mut judgement, complaint) = self.judge(&mut program, containers, deployment)?;
+            for name in &kernels {
+                program.require_kernel(&mut judgement, name);
+            }
+            results.push((judgement, complaint));
+        }
+        Ok(Verified { program, results })
+    }
+
+    fn judge(
+        &self,
+        program: &mut Program,
+        containers: &[Container<'_>],
+        deployment: Deployment,
+    ) -> Result<(Judgement, Option<String>)> {
+        let judgement = program.judge(deployment);
+        let Some(assemble) = self.assemble else { return Ok((judgement, None)) };
+        let mut chosen = judgement.choices().to_vec();
+        chosen.retain(|&choice| matches!(program.image(choice).kind, ImageKind::Ptx(..)));
+        let complaints = self.pool.map(&chosen, |&choice| {
+            let complaint = assemble(&containers[choice.container], choice.image, deployment.gpu);
+            complaint.map(|complaint| complaint.map(|text| (choice, text)))
+        })?;
+        let rejected: Vec<(Choice, String)> = complaints.into_iter().flatten().collect();
+        let mark = |program: &mut Program, is_rejected| {
+            for (Choice { container, image }, _) in &rejected {
+                program.containers[*container].images[*image].rejected_by_ptxas = is_rejected;
+            }
+        };
+        mark(program, true);
+        let judgement = program.judge(deployment);
+        // The same PTX may assemble for the next GPU.
+        mark(program, false);
+        let fault = judgement.fault.as_ref().filter(|it| matches!(it.cause, Cause::PtxInvalid(_)));
+        let at = fault.map(|fault| fault.container);
+        let complaint = rejected.into_iter().find(|(choice, _)| Some(choice.container) == at);
+        Ok((judgement, complaint.map(|(_, text)| text)))
+    }
+}

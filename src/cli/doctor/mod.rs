@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::output::{has_colour, print, print_json, table};
-use super::report::{Examiner, Problem, Report};
+use super::report::{Problem, Report, Reporter};
 use super::trial;
 use super::{Outcome, verify};
 use crate::arch::{Arch, describe_gpu, familiar_cards};
 use crate::error::{Code, Error, Origin, Printable, Result};
 use crate::gpu::{Gpu, Machine};
-use crate::host::Host;
-use crate::toolkit::{Survey, Toolkit};
+use crate::sys::Env;
+use crate::toolkit::{Toolkit, Toolkits};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -34,7 +34,7 @@ struct Diagnosis {
     gpus: Vec<GpuEntry>,
     driver: Option<String>,
     toolkits: Vec<ToolkitEntry>,
-    host_compiler: Option<trial::HostCompiler>,
+    host_compiler: Option<trial::Trial>,
     /// What is wrong with the machine, each with its fix.
     findings: Vec<String>,
 }
@@ -52,19 +52,19 @@ struct ToolkitEntry {
     in_use: bool,
 }
 
-pub(super) fn run(args: &Args, host: &Host) -> Result<Outcome> {
-    let machine = Machine::detect(host)?;
-    let survey = Toolkit::all(host);
-    let in_use = survey.default_choice();
-    let host_compiler = in_use.map(|toolkit| trial::run(host, toolkit)).transpose()?;
+pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
+    let machine = Machine::detect(env)?;
+    let toolkits = Toolkit::all(env);
+    let in_use = toolkits.default_choice();
+    let host_compiler = in_use.map(|toolkit| trial::run(env, toolkit)).transpose()?;
     let mut findings = machine.problems.clone();
     findings.extend(host_compiler.as_ref().and_then(|it| it.problem.clone()));
-    findings.extend(mismatches(&machine, &survey));
+    findings.extend(mismatches(&machine, &toolkits));
 
-    let targets = verify::targets(&machine.capabilities(), machine.driver);
+    let deployments = verify::deployments(&machine.capabilities(), machine.driver);
     let mut report =
-        Examiner::new(Vec::new(), None, args.allow_partial).paths(&args.paths, &targets);
-    if !args.paths.is_empty() && (targets.is_empty() || machine.gpus_unknown) {
+        Reporter::new(Vec::new(), None, args.allow_partial).paths(&args.paths, &deployments);
+    if !args.paths.is_empty() && (deployments.is_empty() || machine.gpus_unknown) {
         let what = if machine.gpus_unknown {
             "not every GPU of this machine could be identified"
         } else {
@@ -88,14 +88,14 @@ pub(super) fn run(args: &Args, host: &Host) -> Result<Outcome> {
         report,
         gpus: machine.gpus.iter().map(gpu).collect(),
         driver: machine.driver.map(|driver| driver.to_string()),
-        toolkits: survey.toolkits.iter().map(toolkit).collect(),
+        toolkits: toolkits.toolkits.iter().map(toolkit).collect(),
         host_compiler,
         findings,
     };
     if args.json {
         print_json(&diagnosis)?;
     } else {
-        let files = diagnosis.report.text(has_colour(host));
+        let files = diagnosis.report.text(has_colour(env));
         print(format!("{}\n\n{files}", diagnosis.text(&machine)).trim_end())?;
     }
     diagnosis.report.tell_problems();
@@ -103,10 +103,10 @@ pub(super) fn run(args: &Args, host: &Host) -> Result<Outcome> {
 }
 
 /// Toolkits that are broken, or whose output would not run here.
-fn mismatches(machine: &Machine, survey: &Survey) -> Vec<String> {
+fn mismatches(machine: &Machine, toolkits: &Toolkits) -> Vec<String> {
     let mut found: Vec<String> =
-        survey.broken.iter().map(|broken| broken.error.clone().into_warning()).collect();
-    let Some(toolkit) = survey.default_choice() else { return found };
+        toolkits.broken.iter().map(|broken| broken.error.clone().into_warning()).collect();
+    let Some(toolkit) = toolkits.default_choice() else { return found };
     let release = toolkit.release();
     if let Some(driver) = machine.driver {
         let fix = format!("update the driver, or build with CUDA {driver} or older");
@@ -120,7 +120,9 @@ fn mismatches(machine: &Machine, survey: &Survey) -> Vec<String> {
             ));
         }
     }
-    let gpus = verify::targets(&machine.capabilities(), None).into_iter().map(|target| target.gpu);
+    let gpus = verify::deployments(&machine.capabilities(), None)
+        .into_iter()
+        .map(|deployment| deployment.gpu);
     for gpu in gpus.filter(|&gpu| !toolkit.targets.iter().any(|arch| arch.sass_fits(gpu))) {
         let fix = match Arch::plain(gpu).last_toolkit() {
             Some(last) => format!("use CUDA {last} or older"),
@@ -158,7 +160,7 @@ impl Diagnosis {
         };
         let no_toolkit = "none; only building needs one: `cargo fatbin toolkit install`";
         section("toolkit", self.toolkits.iter().map(toolkit).collect(), no_toolkit);
-        let compiler = self.host_compiler.iter().map(trial::HostCompiler::to_string);
+        let compiler = self.host_compiler.iter().map(trial::Trial::to_string);
         section("host compiler", compiler.collect(), "not tried without a toolkit");
 
         let findings = self.findings.iter().map(|it| format!("\n\nproblem: {}", Printable(it)));

@@ -6,7 +6,7 @@ use std::path::Path;
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike, Value, value};
 
 use crate::error::{Code, Error, Origin, Result};
-use crate::host::real_path;
+use crate::sys::{files, real_path};
 
 const BOM: &str = "\u{feff}";
 
@@ -173,12 +173,6 @@ impl Manifest {
             text.insert_str(0, BOM);
         }
         let path = real_path(path).unwrap_or_else(|| path.to_owned());
-        let partial = path.with_extension("toml.partial");
-        let replace = || {
-            fs::write(&partial, &text)?;
-            fs::set_permissions(&partial, fs::metadata(&path)?.permissions())?;
-            fs::rename(&partial, &path)
-        };
-        replace().map(|()| true).map_err(|cause| Error::io("write", &path, &cause))
+        files::write(&path, text.as_bytes()).map(|()| true)
     }
 }

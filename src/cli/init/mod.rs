@@ -13,8 +13,8 @@ use super::{Outcome, manifest};
 use crate::arch::Form;
 use crate::config::parse_archs;
 use crate::error::{Code, Error, Origin, Printable, Result};
+use crate::plan::named_archs;
 use crate::plan::refuse_clash;
-use crate::request::named_archs;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {

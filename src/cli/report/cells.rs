@@ -2,8 +2,8 @@
 
 use super::{FileReport, Row, image_names};
 use crate::arch::familiar_cards;
+use crate::coverage::{Verdict, Way};
 use crate::error::listed;
-use crate::verify::linked::{Rating, Way};
 
 pub(super) const HEADINGS: [&str; 5] = ["GPU", "cards", "runs", "oldest driver", "error"];
 const KERNELS_SHOWN: usize = 3;
@@ -14,13 +14,13 @@ impl Row {
     pub(super) fn cells(&self) -> [String; 5] {
         let image = self.image.map(|image| image.to_string()).unwrap_or_default();
         let runs = match self.verdict {
-            Rating::Runs(Way::Sass) => format!("SASS {image}"),
-            Rating::Runs(Way::Jit) => format!("JIT  {image}"),
-            Rating::Runs(Way::JitLink) => format!("JIT link {image}"),
-            Rating::Partial => format!("partial: {} of {}", self.served, self.containers),
-            Rating::Nothing => "nothing".to_owned(),
-            Rating::Unknown => "unknown".to_owned(),
-            Rating::Exempt => "exempt".to_owned(),
+            Verdict::Runs(Way::Sass) => format!("SASS {image}"),
+            Verdict::Runs(Way::Jit) => format!("JIT  {image}"),
+            Verdict::Runs(Way::JitLink) => format!("JIT link {image}"),
+            Verdict::Partial => format!("partial: {} of {}", self.served, self.containers),
+            Verdict::Nothing => "nothing".to_owned(),
+            Verdict::Unknown => "unknown".to_owned(),
+            Verdict::Exempt => "exempt".to_owned(),
         };
         [
             self.gpu.to_string(),

@@ -2,8 +2,8 @@
 
 use super::Report;
 use super::cells::{HEADINGS, PARTIAL};
+use crate::coverage::Verdict;
 use crate::error::Printable;
-use crate::verify::linked::Rating;
 
 impl Report {
     pub fn markdown(&self) -> String {
@@ -26,7 +26,8 @@ impl Report {
             }
             text += &format!("\n{notes}{}", if notes.is_empty() { "" } else { "\n" });
         }
-        if self.files.iter().flat_map(|file| &file.gpus).any(|row| row.verdict == Rating::Partial) {
+        if self.files.iter().flat_map(|file| &file.gpus).any(|row| row.verdict == Verdict::Partial)
+        {
             text += &format!("{}\n\n", PARTIAL.join("\n"));
         }
         for error in self.errors() {

@@ -1,22 +1,23 @@
 //! The verdicts on files, as `verify` and `doctor` give them. The fields are the JSON output.
 
+mod assemble;
 mod cells;
-mod examiner;
+mod files;
 mod markdown;
-mod ptxas;
+
 mod text;
 
 use std::collections::BTreeSet;
 
 use serde::{Serialize, Serializer};
 
-pub(super) use examiner::Examiner;
-pub(super) use ptxas::Ptxas;
+pub(super) use assemble::Assembler;
+pub(super) use files::Reporter;
 
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, ImageKind};
+use crate::coverage::{Verdict, Way};
 use crate::error::Error;
-use crate::verify::linked::{Rating, Way};
 
 #[derive(Serialize)]
 pub(super) struct Report {
@@ -52,7 +53,7 @@ struct Row {
     #[serde(serialize_with = "maybe_as_text")]
     driver: Option<CudaVersion>,
     #[serde(serialize_with = "as_keyword")]
-    verdict: Rating,
+    verdict: Verdict,
     #[serde(serialize_with = "maybe_as_text")]
     image: Option<ImageKind>,
     error: Option<u32>,
@@ -77,7 +78,7 @@ impl Report {
 
     fn passes(&self, file: &FileReport) -> bool {
         let passes = |row: &Row| {
-            row.verdict.is_covered() || (self.allow_partial && row.verdict == Rating::Partial)
+            row.verdict.is_covered() || (self.allow_partial && row.verdict == Verdict::Partial)
         };
         !file.gpus.is_empty() && file.gpus.iter().all(passes)
     }
@@ -112,15 +113,15 @@ impl Serialize for Problem {
     }
 }
 
-fn as_keyword<S: Serializer>(rating: &Rating, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_str(match rating {
-        Rating::Runs(Way::Sass) => "sass",
-        Rating::Runs(Way::Jit) => "jit",
-        Rating::Runs(Way::JitLink) => "jit-link",
-        Rating::Partial => "partial",
-        Rating::Nothing => "none",
-        Rating::Unknown => "unknown",
-        Rating::Exempt => "exempt",
+fn as_keyword<S: Serializer>(verdict: &Verdict, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(match verdict {
+        Verdict::Runs(Way::Sass) => "sass",
+        Verdict::Runs(Way::Jit) => "jit",
+        Verdict::Runs(Way::JitLink) => "jit-link",
+        Verdict::Partial => "partial",
+        Verdict::Nothing => "none",
+        Verdict::Unknown => "unknown",
+        Verdict::Exempt => "exempt",
     })
 }
 

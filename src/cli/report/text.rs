@@ -6,8 +6,8 @@ use std::path::{MAIN_SEPARATOR, Path};
 use super::cells::{HEADINGS, PARTIAL};
 use super::{FileReport, Report, Row};
 use crate::cli::output::{count, table};
+use crate::coverage::Verdict;
 use crate::error::Printable;
-use crate::verify::linked::Rating;
 
 /// With more files than this, as from a folder, they share one table.
 const SHOWN_IN_FULL: usize = 3;
@@ -22,7 +22,7 @@ impl Report {
         } else {
             self.files.iter().for_each(|file| blocks.extend(in_full(file, colour)));
         }
-        if rows(&self.files).any(|(_, row)| row.verdict == Rating::Partial) {
+        if rows(&self.files).any(|(_, row)| row.verdict == Verdict::Partial) {
             blocks.push(PARTIAL.join("\n"));
         }
         if self.files.len() > 1 {
@@ -103,10 +103,10 @@ fn painted(lines: &[(Option<&Row>, Vec<String>)], colour: bool) -> String {
     let paint = |(line, (row, _)): (&str, &(Option<&Row>, _))| {
         let style = match row.map(|row| row.verdict) {
             None => "1",
-            Some(Rating::Runs(_)) => "32",
-            Some(Rating::Exempt) => "2",
-            Some(Rating::Partial | Rating::Unknown) => "33",
-            Some(Rating::Nothing) => "31",
+            Some(Verdict::Runs(_)) => "32",
+            Some(Verdict::Exempt) => "2",
+            Some(Verdict::Partial | Verdict::Unknown) => "33",
+            Some(Verdict::Nothing) => "31",
         };
         if colour { format!("\x1b[{style}m{line}\x1b[0m") } else { line.to_owned() }
     };
@@ -117,7 +117,7 @@ fn painted(lines: &[(Option<&Row>, Vec<String>)], colour: bool) -> String {
 fn findings(rows: Vec<(String, &Row)>, with_split: bool) -> Vec<String> {
     let mut groups: Vec<(&Row, Vec<String>)> = Vec::new();
     // Where a file is split by arch, the table's counts say more than one example would.
-    let is_split = |row: &Row| row.verdict == Rating::Partial && row.error == Some(209);
+    let is_split = |row: &Row| row.verdict == Verdict::Partial && row.error == Some(209);
     for (label, row) in rows.iter().filter(|(_, row)| with_split || !is_split(row)) {
         let Some(reason) = &row.reason else { continue };
         let others = row.containers.saturating_sub(row.served + 1);

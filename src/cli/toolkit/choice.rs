@@ -98,11 +98,11 @@ pub(super) fn misgivings(release: CudaVersion, machine: &Machine) -> Vec<String>
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::host::Host;
+    use crate::sys::Env;
 
     fn machine(gpus: &str, driver: &str) -> Machine {
-        let host = Host::default().with_var("FATBIN_GPUS", gpus).with_var("FATBIN_DRIVER", driver);
-        Machine::from_variables(&host).unwrap()
+        let env = Env::default().with_var("FATBIN_GPUS", gpus).with_var("FATBIN_DRIVER", driver);
+        Machine::from_variables(&env).unwrap()
     }
 
     fn chosen(wish: Option<&str>, gpus: &str, driver: &str) -> String {

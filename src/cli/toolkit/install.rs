@@ -4,27 +4,27 @@ use std::path::Path;
 
 use super::choice::{self, Wish};
 use super::installer::Installer;
-use super::staging::{self, Claim, Stage};
+use super::staging::{self, InstallLock, Stage};
 use super::{tell, warn};
 use crate::arch::CudaVersion;
 use crate::cli::{output, trial};
 use crate::error::{Code, Error, Result, listed};
 use crate::gpu::Machine;
-use crate::host::{Host, command_line};
+use crate::sys::{Env, command_line};
 use crate::toolkit::{Found, INSTALLABLE, Store, Toolkit, nvcc_under};
 
 const LICENCE: &str = "https://docs.nvidia.com/cuda/eula/";
 
-pub(super) fn run(host: &Host, wish: Option<&str>) -> Result<()> {
+pub(super) fn run(env: &Env, wish: Option<&str>) -> Result<()> {
     let wish = Wish::parse(wish)?;
-    let store = Store::locate(host).ok_or_else(|| {
+    let store = Store::locate(env).ok_or_else(|| {
         let home = if cfg!(windows) { "LOCALAPPDATA" } else { "HOME" };
         let what = format!(
             "there is nowhere to install: neither XDG_DATA_HOME nor {home} is an absolute path"
         );
         Error::new(Code::InstallFailed, what).help("set XDG_DATA_HOME to a folder with 1 GB free")
     })?;
-    let machine = Machine::detect(host)?;
+    let machine = Machine::detect(env)?;
     let release = wish.resolve(&machine);
     if let (Wish::Any | Wish::Major(_), Some(driver)) = (wish, machine.driver) {
         tell(&format!("Choosing CUDA {release}; this machine's driver supports {driver}."));
@@ -34,30 +34,30 @@ pub(super) fn run(host: &Host, wish: Option<&str>) -> Result<()> {
     }
 
     staging::sweep(&store, None);
-    let toolkit = match already_installed(host, &store, release) {
+    let toolkit = match already_installed(env, &store, release) {
         Some(toolkit) => toolkit,
-        None => install(host, &store, release)?,
+        None => install(env, &store, release)?,
     };
     staging::rank_first(&store, release)?;
-    say_if_builds_pick_another(host, &toolkit);
+    say_if_builds_pick_another(env, &toolkit);
     output::print(&toolkit.nvcc.display().to_string())
 }
 
-fn already_installed(host: &Host, store: &Store, release: CudaVersion) -> Option<Toolkit> {
-    let toolkit = prove(host, &store.folder_of(release), release).ok()?;
+fn already_installed(env: &Env, store: &Store, release: CudaVersion) -> Option<Toolkit> {
+    let toolkit = prove(env, &store.folder_of(release), release).ok()?;
     tell(&format!("CUDA {release} is already installed."));
     Some(toolkit)
 }
 
-fn install(host: &Host, store: &Store, release: CudaVersion) -> Result<Toolkit> {
-    let installer = Installer::find(host, release)?;
-    let claim = Claim::take(store, release, || {
+fn install(env: &Env, store: &Store, release: CudaVersion) -> Result<Toolkit> {
+    let installer = Installer::find(env, release)?;
+    let install_lock = InstallLock::take(store, release, || {
         tell(&format!("Waiting for another install of CUDA {release} to end."));
     })?;
-    if let Some(toolkit) = already_installed(host, store, release) {
+    if let Some(toolkit) = already_installed(env, store, release) {
         return Ok(toolkit);
     }
-    staging::sweep(store, Some(&claim));
+    staging::sweep(store, Some(&install_lock));
 
     let folder = store.folder_of(release);
     tell(&format!(
@@ -66,20 +66,20 @@ fn install(host: &Host, store: &Store, release: CudaVersion) -> Result<Toolkit> 
         folder.display()
     ));
     tell(&format!("It is NVIDIA's software, under the CUDA Toolkit's licence: {LICENCE}"));
-    let stage = claim.stage()?;
-    fetch(host, &installer, &stage, release)?;
-    prove(host, &stage.toolkit(), release)?;
+    let stage = install_lock.stage()?;
+    fetch(env, &installer, &stage, release)?;
+    prove(env, &stage.toolkit(), release)?;
     stage.publish()?;
 
-    let toolkit = prove(host, &folder, release)?;
+    let toolkit = prove(env, &folder, release)?;
     tell(&format!("Installed nvcc {} in {}", toolkit.version, folder.display()));
-    try_compiling(host, &toolkit);
+    try_compiling(env, &toolkit);
     Ok(toolkit)
 }
 
-fn fetch(host: &Host, installer: &Installer, stage: &Stage, release: CudaVersion) -> Result<()> {
-    let mut command = installer.command(host, &stage.toolkit(), &stage.scratch());
-    let why = match host.run_aloud(&mut command) {
+fn fetch(env: &Env, installer: &Installer, stage: &Stage, release: CudaVersion) -> Result<()> {
+    let mut command = installer.command(env, &stage.toolkit(), &stage.scratch());
+    let why = match env.run_aloud(&mut command) {
         Ok(status) if status.success() => return Ok(()),
         Ok(status) => status.to_string(),
         Err(cause) => cause.to_string(),
@@ -101,7 +101,7 @@ fn fetch(host: &Host, installer: &Installer, stage: &Stage, release: CudaVersion
 }
 
 /// The toolkit in `folder`, if it runs and is `release`.
-fn prove(host: &Host, folder: &Path, release: CudaVersion) -> Result<Toolkit> {
+fn prove(env: &Env, folder: &Path, release: CudaVersion) -> Result<Toolkit> {
     let refuse = |fault: &str| {
         Error::new(Code::InstallFailed, format!("what was fetched as CUDA {release} {fault}")).help(
             "NVIDIA builds it for Windows and for Linux with glibc, on x86-64 and Arm; on such a \
@@ -109,7 +109,7 @@ fn prove(host: &Host, folder: &Path, release: CudaVersion) -> Result<Toolkit> {
         )
     };
     let nvcc = nvcc_under(folder).ok_or_else(|| refuse("has no nvcc"))?;
-    let toolkit = Toolkit::at(host, &nvcc, Found::Installed)
+    let toolkit = Toolkit::at(env, &nvcc, Found::Installed)
         .map_err(|error| refuse("does not run").note(error.what()))?;
     if toolkit.release() != release {
         return Err(refuse(&format!("has nvcc {}", toolkit.version)));
@@ -118,16 +118,16 @@ fn prove(host: &Host, folder: &Path, release: CudaVersion) -> Result<Toolkit> {
 }
 
 /// The toolkit is kept either way, since the fix is another compiler.
-fn try_compiling(host: &Host, toolkit: &Toolkit) {
-    let problem = trial::run(host, toolkit)
+fn try_compiling(env: &Env, toolkit: &Toolkit) {
+    let problem = trial::run(env, toolkit)
         .map_or_else(|error| Some(error.into_warning()), |tried| tried.problem);
     if let Some(problem) = problem {
         tell(&format!("warning: {problem}"));
     }
 }
 
-fn say_if_builds_pick_another(host: &Host, installed: &Toolkit) {
-    match Toolkit::find(host, None) {
+fn say_if_builds_pick_another(env: &Env, installed: &Toolkit) {
+    match Toolkit::find(env, None) {
         Ok(picked) if picked.nvcc == installed.nvcc => {}
         Ok(picked) => {
             // A variable is obeyed whatever a package requires.

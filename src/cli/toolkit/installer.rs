@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::arch::CudaVersion;
 use crate::error::{Code, Error, Result};
-use crate::host::Host;
+use crate::sys::Env;
 
 /// Earlier wheels have ptxas but no nvcc.
 const FIRST_WHEELS: CudaVersion = CudaVersion::new(13, 0);
@@ -32,7 +32,7 @@ enum Kind {
 
 impl Installer {
     /// The first one on PATH that has `release`.
-    pub fn find(host: &Host, release: CudaVersion) -> Result<Installer> {
+    pub fn find(env: &Env, release: CudaVersion) -> Result<Installer> {
         let wheels = release >= FIRST_WHEELS;
         let choices: &[(&str, Kind)] = if wheels {
             &[
@@ -46,9 +46,9 @@ impl Installer {
             &[("micromamba", Kind::Conda), ("mamba", Kind::Conda), ("conda", Kind::Conda)]
         };
         let mut on_path = choices.iter().filter_map(|&(name, kind)| {
-            Some(Installer { kind, program: host.which(name)?, release })
+            Some(Installer { kind, program: env.which(name)?, release })
         });
-        on_path.find(|installer| installer.works(host)).ok_or_else(|| {
+        on_path.find(|installer| installer.works(env)).ok_or_else(|| {
             let refuse = |needs| {
                 Error::new(Code::InstallFailed, format!("installing CUDA {release} needs {needs}"))
             };
@@ -73,13 +73,13 @@ impl Installer {
     }
 
     /// Debian's Python comes without pip, and a version manager's shim may lead nowhere.
-    fn works(&self, host: &Host) -> bool {
-        let answer = host.run_within(self.program(host).arg("--version"), Duration::from_secs(60));
+    fn works(&self, env: &Env) -> bool {
+        let answer = env.run_within(self.program(env).arg("--version"), Duration::from_secs(60));
         answer.is_ok_and(|finished| finished.status.success())
     }
 
-    fn program(&self, host: &Host) -> Command {
-        let mut command = host.command(&self.program);
+    fn program(&self, env: &Env) -> Command {
+        let mut command = env.command(&self.program);
         if self.kind == Kind::PythonModule {
             command.args(["-m", "pip"]);
         }
@@ -92,8 +92,8 @@ impl Installer {
 
     /// Installs into `target`, which does not exist yet. Temporary files go to `scratch`, so that
     /// they are swept up with it after a kill.
-    pub fn command(&self, host: &Host, target: &Path, scratch: &Path) -> Command {
-        let mut command = self.program(host);
+    pub fn command(&self, env: &Env, target: &Path, scratch: &Path) -> Command {
+        let mut command = self.program(env);
         command.env("TMPDIR", scratch);
         match self.kind {
             Kind::PythonModule | Kind::Pip => {

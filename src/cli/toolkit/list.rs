@@ -4,12 +4,12 @@ use serde::Serialize;
 
 use crate::cli::output;
 use crate::error::Result;
-use crate::host::Host;
-use crate::toolkit::{Broken, Found, Survey, Toolkit};
+use crate::sys::Env;
+use crate::toolkit::{Broken, Found, Toolkit, Toolkits};
 
-pub(super) fn run(host: &Host, json: bool) -> Result<()> {
-    let survey = Toolkit::all(host);
-    let listing = Listing::of(&survey);
+pub(super) fn run(env: &Env, json: bool) -> Result<()> {
+    let survey = Toolkit::all(env);
+    let listing = ToolkitList::of(&survey);
     if json {
         output::print(&serde_json::to_string(&listing).expect("strings and lists are valid JSON"))?;
     } else if !listing.toolkits.is_empty() {
@@ -30,14 +30,14 @@ pub(super) fn run(host: &Host, json: bool) -> Result<()> {
 }
 
 #[derive(Serialize)]
-struct Listing {
+struct ToolkitList {
     schema: u32,
-    toolkits: Vec<Entry>,
+    toolkits: Vec<ToolkitJson>,
     broken: Vec<BrokenEntry>,
 }
 
 #[derive(Serialize)]
-struct Entry {
+struct ToolkitJson {
     version: String,
     release: String,
     nvcc: String,
@@ -55,10 +55,10 @@ struct BrokenEntry {
     error: String,
 }
 
-impl Listing {
-    fn of(survey: &Survey) -> Self {
+impl ToolkitList {
+    fn of(survey: &Toolkits) -> Self {
         let chosen = survey.default_choice().map(|toolkit| &toolkit.nvcc);
-        let entry = |toolkit: &Toolkit| Entry {
+        let entry = |toolkit: &Toolkit| ToolkitJson {
             version: toolkit.version.to_string(),
             release: toolkit.release().to_string(),
             nvcc: toolkit.nvcc.display().to_string(),
@@ -72,7 +72,7 @@ impl Listing {
             found: keyword(broken.found),
             error: broken.error.what().to_owned(),
         };
-        Listing {
+        ToolkitList {
             schema: 1,
             toolkits: survey.toolkits.iter().map(entry).collect(),
             broken: survey.broken.iter().map(broken).collect(),

@@ -8,7 +8,7 @@ mod staging;
 
 use super::{Outcome, output};
 use crate::error::{Error, Printable, Result};
-use crate::host::Host;
+use crate::sys::Env;
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
@@ -31,10 +31,10 @@ pub(super) enum Command {
     },
 }
 
-pub(super) fn run(command: Command, host: &Host) -> Result<Outcome> {
+pub(super) fn run(command: Command, env: &Env) -> Result<Outcome> {
     match command {
-        Command::List { json } => list::run(host, json)?,
-        Command::Install { release } => install::run(host, release.as_deref())?,
+        Command::List { json } => list::run(env, json)?,
+        Command::Install { release } => install::run(env, release.as_deref())?,
     }
     Ok(Outcome::Fine)
 }

@@ -10,19 +10,20 @@ use fs4::{FileExt, TryLockError};
 
 use crate::arch::CudaVersion;
 use crate::error::{Error, Result};
+use crate::sys::files;
 use crate::toolkit::Store;
 
 /// Followed by the release, a dash and something unique.
 const STAGING_PREFIX: &str = ".staging-";
 
 /// The sole right to install one release. The system takes it back however the process ends.
-pub(super) struct Claim<'a> {
+pub(super) struct InstallLock<'a> {
     store: &'a Store,
     release: CudaVersion,
     _lock: File,
 }
 
-impl<'a> Claim<'a> {
+impl<'a> InstallLock<'a> {
     /// Calls `on_wait` if another process has to finish first.
     pub fn take(store: &'a Store, release: CudaVersion, on_wait: impl FnOnce()) -> Result<Self> {
         fs::create_dir_all(&store.folder).map_err(|cause| {
@@ -30,7 +31,7 @@ impl<'a> Claim<'a> {
                 .help("or set XDG_DATA_HOME to install elsewhere")
         })?;
         let lock = lock(store, &release.to_string(), on_wait)?;
-        Ok(Claim { store, release, _lock: lock })
+        Ok(InstallLock { store, release, _lock: lock })
     }
 
     /// The name is never used twice: a package manager can outlive a killed install and go on
@@ -82,7 +83,7 @@ impl Drop for Stage {
 
 /// Removes what killed installs left behind, as far as it can. The stages of a release that another
 /// process has claimed may be in use.
-pub(super) fn sweep(store: &Store, own: Option<&Claim>) {
+pub(super) fn sweep(store: &Store, own: Option<&InstallLock>) {
     for entry in fs::read_dir(&store.folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
         let staged =
@@ -90,7 +91,9 @@ pub(super) fn sweep(store: &Store, own: Option<&Claim>) {
         let Some((release, _)) = staged else { continue };
         let held =
             open(&lock_path(store, release)).ok().filter(|file| FileExt::try_lock(file).is_ok());
-        if held.is_some() || own.is_some_and(|claim| claim.release.to_string() == release) {
+        if held.is_some()
+            || own.is_some_and(|install_lock| install_lock.release.to_string() == release)
+        {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
@@ -107,10 +110,7 @@ pub(super) fn rank_first(store: &Store, release: CudaVersion) -> Result<()> {
     let _lock = lock(store, "ranking", || {})?;
     let others = store.releases().into_iter().filter(|other| *other != release);
     let ranking = others.fold(first_line, |text, other| format!("{text}{other}\n"));
-    let draft = store.folder.join(".ranking");
-    fs::write(&draft, ranking)
-        .and_then(|()| fs::rename(&draft, &path))
-        .map_err(|cause| Error::io("write", &path, &cause))
+    files::write(&path, ranking.as_bytes())
 }
 
 /// Lock files are never removed: two processes could then each hold a different file of one name.

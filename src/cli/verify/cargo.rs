@@ -14,7 +14,7 @@ use super::options::CargoOptions;
 use crate::cli::NOT_COVERED;
 use crate::cli::output::tell;
 use crate::error::{Code, Error, Result};
-use crate::host::{Finished, Host};
+use crate::sys::{Env, Finished};
 
 /// What `cargo build` made.
 #[derive(Default)]
@@ -33,20 +33,20 @@ pub(super) struct Linked {
     pub is_test: bool,
 }
 
-fn cargo(host: &Host) -> Command {
-    host.command(host.var("CARGO").unwrap_or("cargo".as_ref()))
+fn cargo(env: &Env) -> Command {
+    env.command(env.var("CARGO").unwrap_or("cargo".as_ref()))
 }
 
-pub(super) fn build(host: &Host, options: &CargoOptions) -> Result<Products> {
-    let mut command = cargo(host);
+pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
+    let mut command = cargo(env);
     command.args(["build", "--message-format=json-render-diagnostics"]).args(options.for_build());
     if io::stderr().is_terminal()
-        && host.var("NO_COLOR").is_none()
-        && host.var("CARGO_TERM_COLOR").is_none()
+        && env.var("NO_COLOR").is_none()
+        && env.var("CARGO_TERM_COLOR").is_none()
     {
         command.env("CARGO_TERM_COLOR", "always");
     }
-    let (finished, refusal) = run_relaying(host, command).map_err(|cause| {
+    let (finished, refusal) = run_relaying(env, command).map_err(|cause| {
         Error::new(Code::IoFailed, format!("cannot run `cargo`: {cause}"))
             .help("put Cargo on PATH, or give the files to check, as in `verify target/debug/app`")
     })?;
@@ -85,7 +85,7 @@ pub(super) fn build(host: &Host, options: &CargoOptions) -> Result<Products> {
 
 /// Runs Cargo with its messages passed on. If a build script refused for lack of coverage, this
 /// command must end as that refusal would, and Cargo's JSON does not say why a script failed.
-fn run_relaying(host: &Host, mut command: Command) -> io::Result<(Finished, Option<Code>)> {
+fn run_relaying(env: &Env, mut command: Command) -> io::Result<(Finished, Option<Code>)> {
     let (messages, writer) = io::pipe()?;
     let (refusals, refusal) = mpsc::channel();
     let relay = thread::spawn(move || {
@@ -98,7 +98,7 @@ fn run_relaying(host: &Host, mut command: Command) -> io::Result<(Finished, Opti
             code.map(|code| refusals.send(code));
         }
     });
-    let finished = host.run(command.stderr(writer))?;
+    let finished = env.run(command.stderr(writer))?;
     drop(command);
     // A server that the build started, such as sccache's, may keep the pipe open for ever.
     let deadline = Instant::now() + Duration::from_secs(1);
@@ -127,13 +127,13 @@ fn final_files(artifact: &Artifact) -> Vec<PathBuf> {
 
 /// `roots` and all that can be linked into them. `None` if Cargo cannot say.
 pub(super) fn linked_into(
-    host: &Host,
+    env: &Env,
     options: &CargoOptions,
     mut roots: Vec<PackageId>,
 ) -> Option<HashSet<PackageId>> {
-    let mut command = cargo(host);
+    let mut command = cargo(env);
     command.args(["metadata", "--format-version=1", "--all-features"]).args(options.for_metadata());
-    let graph = MetadataCommand::parse(host.run(&mut command).ok()?.stdout).ok()?.resolve?;
+    let graph = MetadataCommand::parse(env.run(&mut command).ok()?.stdout).ok()?.resolve?;
     let mut reached = HashSet::new();
     while let Some(package) = roots.pop() {
         if reached.insert(package.clone()) {

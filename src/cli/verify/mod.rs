@@ -8,13 +8,13 @@ use std::path::PathBuf;
 
 use options::CargoOptions;
 
-use super::report::{Examiner, Problem, Ptxas, Report};
+use super::report::{Assembler, Problem, Report, Reporter};
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, parse_gpu};
+use crate::coverage::Deployment;
 use crate::error::{Code, Error, Origin, Result};
 use crate::gpu::Machine;
-use crate::host::Host;
-use crate::verify::linked::Target;
+use crate::sys::Env;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -56,14 +56,14 @@ struct Asked {
     driver: Option<Option<CudaVersion>>,
 }
 
-pub(super) fn run(args: &Args, host: &Host) -> Result<Outcome> {
+pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let asked = Asked::parse(args)?;
-    let ptxas = args.assemble.then(|| Ptxas::find(host)).transpose()?;
-    let examiner = Examiner::new(args.kernels.clone(), ptxas, args.allow_partial);
+    let assembler = args.assemble.then(|| Assembler::find(env)).transpose()?;
+    let reporter = Reporter::new(args.kernels.clone(), assembler, args.allow_partial);
     let mut report = if args.paths.is_empty() {
-        package::verify(host, args, &asked, examiner)?
+        package::verify(env, args, &asked, reporter)?
     } else {
-        paths(host, &args.paths, asked, examiner)?
+        paths(env, &args.paths, asked, reporter)?
     };
     let outcome = report.conclude();
     if args.json {
@@ -71,7 +71,7 @@ pub(super) fn run(args: &Args, host: &Host) -> Result<Outcome> {
     } else if args.markdown {
         output::print(&report.markdown())?;
     } else if !report.files.is_empty() {
-        output::print(&report.text(output::has_colour(host)))?;
+        output::print(&report.text(output::has_colour(env)))?;
     }
     report.tell_problems();
     Ok(outcome)
@@ -91,10 +91,10 @@ impl Asked {
     }
 }
 
-fn paths(host: &Host, paths: &[PathBuf], asked: Asked, examiner: Examiner<'_>) -> Result<Report> {
+fn paths(env: &Env, paths: &[PathBuf], asked: Asked, reporter: Reporter<'_>) -> Result<Report> {
     let is_local = asked.gpus.is_empty();
     let needs_machine = is_local || asked.driver.is_none();
-    let machine = if needs_machine { Machine::detect(host)? } else { Machine::default() };
+    let machine = if needs_machine { Machine::detect(env)? } else { Machine::default() };
     let gpus = if is_local { machine.capabilities() } else { asked.gpus };
     let no_gpu = |what: &str| {
         let error = Error::new(Code::GpuNotFound, what);
@@ -104,7 +104,7 @@ fn paths(host: &Host, paths: &[PathBuf], asked: Asked, examiner: Examiner<'_>) -
         return Err(no_gpu("no GPU was found on this machine to check for"));
     }
     let driver = asked.driver.unwrap_or(machine.driver);
-    let mut report = examiner.paths(paths, &targets(&gpus, driver));
+    let mut report = reporter.paths(paths, &deployments(&gpus, driver));
     if is_local && machine.gpus_unknown {
         report.problems.push(Problem(no_gpu("not every GPU of this machine could be identified")));
     }
@@ -116,7 +116,7 @@ fn paths(host: &Host, paths: &[PathBuf], asked: Asked, examiner: Examiner<'_>) -
 }
 
 /// In the order given, each once.
-pub(super) fn targets(gpus: &[Capability], driver: Option<CudaVersion>) -> Vec<Target> {
+pub(super) fn deployments(gpus: &[Capability], driver: Option<CudaVersion>) -> Vec<Deployment> {
     let first_times = gpus.iter().enumerate().filter(|(at, gpu)| !gpus[..*at].contains(gpu));
-    first_times.map(|(_, &gpu)| Target { gpu, driver }).collect()
+    first_times.map(|(_, &gpu)| Deployment::new(gpu, driver)).collect()
 }

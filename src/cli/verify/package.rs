@@ -6,52 +6,56 @@ use std::path::Path;
 
 use super::cargo::{self, Linked, Products};
 use super::{Args, Asked};
+use crate::arch::Platform;
 use crate::arch::{Capability, CudaVersion};
-use crate::build::{Platform, Setup};
 use crate::cli::demangle::demangle;
-use crate::cli::report::{Examiner, Problem, Report};
+use crate::cli::report::{Problem, Report, Reporter};
 use crate::config::Config;
 use crate::error::{Code, Error, Result, listed};
-use crate::fingerprint::fingerprint;
-use crate::host::Host;
-use crate::verify::linked::{Binary, Built, Ledger, Loss, Promise};
+use crate::hash::fingerprint;
+use crate::read::Binary;
+use crate::script::Planner;
+use crate::sys::Env;
+use crate::verify::{Loss, Promise, RecordFile, Tracker};
 
 pub(super) fn verify(
-    host: &Host,
+    env: &Env,
     args: &Args,
     asked: &Asked,
-    mut examiner: Examiner<'_>,
+    mut reporter: Reporter<'_>,
 ) -> Result<Report> {
-    let products = cargo::build(host, &args.cargo)?;
-    let mut builds: Vec<Built> =
-        products.records.iter().map(|(_, path)| Built::load(path)).collect::<Result<_>>()?;
-    builds.iter_mut().for_each(|it| asked.replace(&mut it.record.gpus, &mut it.record.min_driver));
-    let mut ledger = Ledger::new(&builds);
+    let products = cargo::build(env, &args.cargo)?;
+    let mut records: Vec<RecordFile> =
+        products.records.iter().map(|(_, path)| RecordFile::load(path)).collect::<Result<_>>()?;
+    records.iter_mut().for_each(|it| asked.replace(&mut it.record.gpus, &mut it.record.min_driver));
+    let mut tracker = Tracker::new(&records);
     let mut files = Vec::new();
-    let mut examine = |ledger: &mut Ledger<'_>, path: &Path, root: Option<&Promise>| {
+    let mut check_file = |tracker: &mut Tracker<'_>, path: &Path, root: Option<&Promise>| {
         let here = std::env::current_dir().unwrap_or_default();
         let path = path.strip_prefix(here).unwrap_or(path);
-        examiner.file(path, false, |found| ledger.cases(found, root)).map(|it| files.extend(it))
+        reporter
+            .file(path, false, |found| tracker.expectations(found, root))
+            .map(|it| files.extend(it))
     };
     for linked in &products.linked {
-        let root = promise(host, args, asked, &products, &builds, linked)?;
-        examine(&mut ledger, &linked.path, root.as_ref())?;
+        let root = promise(env, args, asked, &products, &records, linked)?;
+        check_file(&mut tracker, &linked.path, root.as_ref())?;
     }
 
     // A test links only what it calls, so it shows nothing about what a library's users get.
     let programs = products.linked.iter().filter(|linked| !linked.is_test);
     let programs: Vec<_> = programs.map(|linked| linked.package.clone()).collect();
-    let graph = LazyCell::new(|| cargo::linked_into(host, &args.cargo, programs.clone()));
+    let graph = LazyCell::new(|| cargo::linked_into(env, &args.cargo, programs.clone()));
     let (mut problems, mut warnings) = (Vec::new(), Vec::new());
-    for loss in ledger.losses() {
-        let at = builds.iter().position(|built| std::ptr::eq(built, loss.built));
-        let package = &products.records[at.expect("a loss is of one of the builds")].0;
+    for loss in tracker.losses() {
+        let at = records.iter().position(|file| std::ptr::eq(file, loss.file));
+        let package = &products.records[at.expect("a loss is of one of the records")].0;
         let should_arrive = !programs.is_empty()
             && !loss.is_shared_library()
             && (programs.contains(package) || graph.as_ref().is_none_or(|it| it.contains(package)));
         if !should_arrive || args.allow_unused.contains(&loss.unit.name) {
-            let own = loss.built.promise();
-            loss.files().iter().try_for_each(|file| examine(&mut ledger, file, Some(&own)))?;
+            let own = loss.file.promise();
+            loss.files().iter().try_for_each(|file| check_file(&mut tracker, file, Some(&own)))?;
         } else if loss.is_total() {
             let unit = &loss.unit.name;
             let error =
@@ -68,9 +72,9 @@ pub(super) fn verify(
         }
     }
     if files.is_empty() && problems.is_empty() {
-        problems.push(Problem(nothing_to_check(&builds)?));
+        problems.push(Problem(nothing_to_check(&records)?));
     }
-    let mut report = examiner.report(files);
+    let mut report = reporter.report(files);
     report.problems.extend(problems);
     report.warnings.extend(warnings);
     Ok(report)
@@ -87,15 +91,15 @@ impl Asked {
 
 /// What the package of a linked file is meant for, if it or the options say.
 fn promise(
-    host: &Host,
+    env: &Env,
     args: &Args,
     asked: &Asked,
     products: &Products,
-    builds: &[Built],
+    records: &[RecordFile],
     linked: &Linked,
 ) -> Result<Option<Promise>> {
     if let Some(at) = products.records.iter().position(|(package, _)| *package == linked.package) {
-        return Ok(Some(builds[at].promise()));
+        return Ok(Some(records[at].promise()));
     }
     // A package can state its GPUs and leave all the compiling to its dependencies.
     let path = &linked.manifest;
@@ -105,12 +109,12 @@ fn promise(
     let package = key(&["package", "name"]).and_then(|name| name.as_str()).unwrap_or_default();
     let mut promise = Promise { package: package.to_owned(), gpus: Vec::new(), min_driver: None };
     if key(&["package", "metadata", "cuda"]).is_some() {
-        let config = Config::load(host, path)?.finish()?;
-        let plan = Setup::new(host, &config, &Platform::from_here(args.cargo.target()))?.plan;
+        let config = Config::load(env, path)?.finish()?;
+        let plan = Planner::new(env, &config, &Platform::from_here(args.cargo.target()))?.plan;
         promise.gpus = plan.required.iter().map(|gpu| gpu.capability).collect();
         promise.min_driver = plan.request.min_driver.map(|driver| driver.value);
     } else {
-        promise.min_driver = builds.iter().filter_map(|built| built.record.min_driver).min();
+        promise.min_driver = records.iter().filter_map(|file| file.record.min_driver).min();
     }
     asked.replace(&mut promise.gpus, &mut promise.min_driver);
     Ok((!promise.gpus.is_empty()).then_some(promise))
@@ -140,8 +144,8 @@ fn lost_kernels(loss: &Loss<'_>) -> Result<String> {
 }
 
 /// A failed check if fatbin is in use, and otherwise bad usage.
-fn nothing_to_check(builds: &[Built]) -> Result<Error> {
-    if builds.is_empty() {
+fn nothing_to_check(records: &[RecordFile]) -> Result<Error> {
+    if records.is_empty() {
         return Err(Error::new(Code::ConfigInvalid, "nothing in this build uses fatbin").help(
             "run `cargo fatbin init`, or name a file: `cargo fatbin verify PATH --gpu 9.0`",
         ));

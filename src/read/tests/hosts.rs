@@ -2,7 +2,9 @@
 
 use super::*;
 use crate::read::{
-    LinkInputs, Linkage, SNIFF_LEN, containers_releasing, device_links, looks_like_binary,
+use crate::arch::{DeviceLink, LinkInputs, Linkage};
+use crate::read::file::containers_releasing;
+    SNIFF_LEN, device_links, looks_like_binary,
 };
 
 const WRAPPER_OF_LINK: &[u8] = b"\xb1\x43\x62\x46\x02\0\0\0";
@@ -11,7 +13,7 @@ const WRAPPER_OF_LINK: &[u8] = b"\xb1\x43\x62\x46\x02\0\0\0";
 fn links(bytes: &[u8]) -> Vec<String> {
     let found = containers(bytes).unwrap();
     let kernels = |&input: &usize| found[input].open(0).unwrap().image.kernels.unwrap().concat();
-    let describe = |link: crate::read::link::DeviceLink| {
+    let describe = |link: DeviceLink| {
         let LinkInputs::All(inputs) = link.inputs else { panic!("{link:?}") };
         let inputs = inputs.iter().map(kernels).collect::<Vec<_>>();
         format!("{} from {inputs:?}", names(&found[link.container]))

@@ -1,0 +1,64 @@
+//! `--assemble`: choosing a ptxas for the PTX that a GPU would get.
+
+use std::env::consts::EXE_SUFFIX;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use crate::arch::{Arch, Capability, ImageKind, PtxIsa};
+use crate::error::{Code, Error, Origin, Result};
+use crate::read::Container;
+use crate::sys::Env;
+use crate::toolkit::Toolkit;
+use crate::verify::Ptxas;
+
+pub(in crate::cli) struct Assembler<'a> {
+    env: &'a Env,
+    /// The one that builds use comes first.
+    toolkits: Vec<Toolkit>,
+    scratch: TempDir,
+}
+
+impl<'a> Assembler<'a> {
+    pub fn find(env: &'a Env) -> Result<Self> {
+        Toolkit::find(env, None).map_err(|error| error.at(&Origin::Option("--assemble")))?;
+        let scratch = tempfile::tempdir()
+            .map_err(|cause| Error::io("make a folder in", &std::env::temp_dir(), &cause))?;
+        Ok(Assembler { env, toolkits: Toolkit::all(env).toolkits, scratch })
+    }
+
+    /// The first error that ptxas gives for a PTX image, if any.
+    pub fn complaint(
+        &self,
+        container: &Container<'_>,
+        image: usize,
+        gpu: Capability,
+    ) -> Result<Option<String>> {
+        let ImageKind::Ptx(arch, isa) = container.glance(image)?.kind else { return Ok(None) };
+        let (program, target) = self.able_to(arch, isa, gpu)?;
+        let ptxas = Ptxas { env: self.env, program, scratch: self.scratch.path(), cache: None };
+        let Some(rejection) = ptxas.assemble(container, image, target)? else { return Ok(None) };
+        let line =
+            rejection.output.lines().find(|line| line.contains("error") || line.contains("fatal"));
+        Ok(line.map(|line| line.split_once(" : ").map_or(line, |it| it.1).trim().to_owned()))
+    }
+
+    /// A ptxas that knows the PTX version and the GPU. An older one would refuse sound code.
+    fn able_to(&self, arch: Arch, isa: PtxIsa, gpu: Capability) -> Result<(PathBuf, Arch)> {
+        let target = Arch { capability: gpu, variant: arch.variant };
+        let is_able = |it: &&Toolkit| it.release().ptx_isa() >= isa && it.targets.contains(&target);
+        let Some(toolkit) = self.toolkits.iter().find(is_able) else {
+            let release =
+                isa.first_driver().max(target.first_toolkit().unwrap_or(isa.first_driver()));
+            let what = format!("no toolkit here can assemble PTX {isa} for sm_{target}");
+            return Err(Error::new(Code::ToolkitNotFound, what)
+                .at(&Origin::Option("--assemble"))
+                .help(format!(
+                    "install CUDA {release} or later with `cargo fatbin toolkit install`"
+                )));
+        };
+        // Asking nvcc for its layout takes a host compiler, which ptxas has no use for.
+        let beside = toolkit.nvcc.with_file_name(format!("ptxas{EXE_SUFFIX}"));
+        Ok((if beside.is_file() { beside } else { toolkit.layout(self.env, &[])?.ptxas }, target))
+    }
+}

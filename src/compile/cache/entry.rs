@@ -1,0 +1,84 @@
+//! One result, and its form on disk: a header, a checksum, then parts that each start with a length.
+
+use crate::compile::inputs::Inputs;
+use crate::hash::{Key, digest};
+
+/// Raise the number whenever the layout changes, or what a key stands for.
+const HEADER: &[u8] = b"fatbin-cache 1\n";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct CacheEntry {
+    /// Files that the key could not name, because only doing the work finds them.
+    pub inputs: Option<Inputs>,
+    /// What the tools printed.
+    pub messages: String,
+    pub files: Vec<Vec<u8>>,
+}
+
+/// With the key in it, an entry under the wrong name is damaged too.
+fn checksum(key: u128, body: &[u8]) -> [u8; 16] {
+    Key::new("entry").number(key).number(digest(body)).finish().to_le_bytes()
+}
+
+impl CacheEntry {
+    pub(super) fn encode(&self, key: u128) -> Vec<u8> {
+        let inputs = self.inputs.as_ref().map(Inputs::to_string).unwrap_or_default();
+        let mut bytes = [HEADER, &[0; 16]].concat();
+        let mut add = |part: &[u8]| {
+            bytes.extend_from_slice(&(part.len() as u64).to_le_bytes());
+            bytes.extend_from_slice(part);
+        };
+        add(inputs.as_bytes());
+        add(self.messages.as_bytes());
+        self.files.iter().for_each(|file| add(file));
+        let (sum, body) = bytes[HEADER.len()..].split_at_mut(16);
+        sum.copy_from_slice(&checksum(key, body));
+        bytes
+    }
+
+    /// `None` if it is damaged, or of another version.
+    pub(super) fn decode(key: u128, bytes: &[u8]) -> Option<Self> {
+        let (sum, mut rest) = bytes.strip_prefix(HEADER)?.split_first_chunk()?;
+        if *sum != checksum(key, rest) {
+            return None;
+        }
+        let inputs = match str::from_utf8(take_part(&mut rest)?).ok()? {
+            "" => None,
+            text => Some(Inputs::parse(text)?),
+        };
+        let messages = str::from_utf8(take_part(&mut rest)?).ok()?.to_owned();
+        let mut files = Vec::new();
+        while !rest.is_empty() {
+            files.push(take_part(&mut rest)?.to_vec());
+        }
+        Some(CacheEntry { inputs, messages, files })
+    }
+}
+
+fn take_part<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = rest.split_off(..8)?.try_into().ok()?;
+    rest.split_off(..usize::try_from(u64::from_le_bytes(len)).ok()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_changed_or_misplaced_entry_is_a_miss() {
+        let inputs = Inputs::parse("2a\nk.cu\n/usr/include/a.h");
+        let entry =
+            CacheEntry { inputs, messages: "warning".into(), files: vec![vec![1, 2], vec![]] };
+        let bytes = entry.encode(7);
+        assert_eq!(CacheEntry::decode(7, &bytes), Some(entry));
+        assert_eq!(CacheEntry::decode(8, &bytes), None);
+        for at in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[at] ^= 3;
+            assert_eq!(
+                [&changed, &bytes[..at]].map(|bytes| CacheEntry::decode(7, bytes)),
+                [None, None]
+            );
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! A job's whole output in the cache, which is used if the files that it read have not changed.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::cache::{Cache, CacheEntry};
+use super::inputs::{InputChecker, Inputs};
+use super::job::Job;
+use super::paths::PathMap;
+use super::timings::Timing;
+use super::toolchain::{Route, Toolchain};
+use crate::error::Result;
+use crate::hash::Key;
+use crate::sys::files;
+
+pub(super) struct CachedJob<'a> {
+    pub job: &'a Job,
+    pub toolchain: &'a Toolchain,
+    pub paths: PathMap,
+    pub cache: &'a Cache,
+    checker: &'a InputChecker,
+}
+
+/// A job whose output has been written.
+#[derive(Default)]
+pub(super) struct Done {
+    /// What its tools printed, which the cache keeps.
+    pub messages: String,
+    /// Ours, about this run alone.
+    pub warnings: Vec<String>,
+    /// The cache keys of the output.
+    pub keys: Vec<u128>,
+    pub timings: Vec<Timing>,
+}
+
+impl<'a> CachedJob<'a> {
+    pub fn new(
+        job: &'a Job,
+        toolchain: &'a Toolchain,
+        cache: &'a Cache,
+        checker: &'a InputChecker,
+    ) -> Self {
+        let out_dir = &*job.out_dir;
+        let is_generated = job.source.starts_with(out_dir)
+            || toolchain.search.own().iter().any(|folder| Path::new(folder).starts_with(out_dir))
+            || job.args.iter().any(|arg| Path::new(arg).starts_with(out_dir));
+        let paths = if toolchain.records_paths {
+            PathMap::recording(&checker.package_dir, is_generated.then_some(out_dir))
+        } else if is_generated {
+            PathMap::renaming(out_dir)
+        } else {
+            PathMap::default()
+        };
+        CachedJob { job, toolchain, paths, cache, checker }
+    }
+
+    /// The source's own text is in the key, so that going back to an earlier text is a hit.
+    fn key(&self) -> Option<u128> {
+        let mut key = Key::new("source");
+        key.number(self.toolchain.identity?.whole).number(self.paths.recorded.unwrap_or(0));
+        key.number((self.toolchain.route == Route::Steps).into()).text(&self.job.module_id);
+        key.number(self.checker.digest(&self.job.source.to_string_lossy())?);
+        Some(key.finish())
+    }
+
+    /// Writes the output if nothing has changed.
+    pub fn restore(&self) -> Result<Option<Done>> {
+        let Some(key) = self.key() else { return Ok(None) };
+        let Some(CacheEntry { inputs: Some(inputs), messages, files }) = self.cache.get(key) else {
+            return Ok(None);
+        };
+        let Some(output) = files.first().filter(|_| self.confirm(&inputs).is_some()) else {
+            return Ok(None);
+        };
+        files::write(&self.job.output, output)?;
+        Ok(Some(Done { messages: self.paths.local(&messages), keys: vec![key], ..Done::default() }))
+    }
+
+    /// Caches the output that was just made from the files `read`.
+    pub fn save(&self, read: &[String], mut done: Done) -> Result<Done> {
+        let inputs = self.record(read);
+        if let Some(key) = self.key().filter(|_| inputs.is_some() && self.toolchain.is_unchanged())
+        {
+            let (messages, files) =
+                (self.paths.portable_text(&done.messages), vec![files::read(&self.job.output)?]);
+            self.cache.put(key, &CacheEntry { inputs, messages, files });
+            done.keys.push(key);
+        }
+        Ok(done)
+    }
+
+    /// See [`InputChecker::confirm`].
+    pub fn confirm(&self, inputs: &Inputs) -> Option<Vec<String>> {
+        self.checker.confirm(inputs, &self.toolchain.search, &self.paths)
+    }
+
+    /// See [`InputChecker::record`].
+    pub fn record(&self, read: &[String]) -> Option<Inputs> {
+        self.checker.record(read, &self.toolchain.search, &self.paths)
+    }
+
+    pub fn is_volatile(&self, file: &str) -> bool {
+        self.checker.is_volatile(file)
+    }
+
+    /// How long one arch took when this source was last compiled, whatever has changed since.
+    pub fn last_time(&self) -> Option<Duration> {
+        let millis = self.cache.get_number(self.history_key())?;
+        Some(Duration::from_millis(millis.try_into().ok()?))
+    }
+
+    pub fn remember_time(&self, time: Duration) {
+        self.cache.put_number(self.history_key(), time.as_millis());
+    }
+
+    fn history_key(&self) -> u128 {
+        Key::new("time").text(&self.job.module_id).finish()
+    }
+}

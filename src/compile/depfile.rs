@@ -1,0 +1,49 @@
+//! Depfiles: the make rules in which compilers list the files that they read.
+
+/// nvcc has one path a line, and escapes nothing but spaces.
+pub(super) fn from_nvcc(rule: &str) -> Vec<String> {
+    let (_, paths) = rule.split_once(':').unwrap_or_default();
+    let lines = paths.lines().map(|line| line.trim().trim_end_matches('\\').trim_end());
+    lines.filter(|line| !line.is_empty()).map(|line| line.replace("\\ ", " ")).collect()
+}
+
+/// gcc and clang fill their lines, and escape what make would act on.
+pub(super) fn from_host_compiler(rule: &str) -> Vec<String> {
+    let (_, text) = rule.split_once(':').unwrap_or_default();
+    let (mut rest, mut paths, mut path) = (text.as_bytes(), Vec::new(), Vec::new());
+    loop {
+        let (byte, after) = match rest {
+            [b'\\', byte @ (b' ' | b'#' | b':'), after @ ..] | [b'$', byte @ b'$', after @ ..] => {
+                (Some(*byte), Some(after))
+            }
+            [b'\\', b'\n', after @ ..] | [b' ', after @ ..] => (None, Some(after)),
+            [] | [b'\n', ..] => (None, None),
+            [byte, after @ ..] => (Some(*byte), Some(after)),
+        };
+        match byte {
+            Some(byte) => path.push(byte),
+            None if path.is_empty() => {}
+            None => paths.push(String::from_utf8(std::mem::take(&mut path)).unwrap_or_default()),
+        }
+        let Some(after) = after else { return paths };
+        rest = after;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nvccs_paths_keep_their_spaces_and_drive_letters() {
+        let rule =
+            "output : é\\ x/k.cu \\\r\n    C:/Program\\ Files/a.h \\\r\n    /usr/include/b.h\r\n";
+        assert_eq!(from_nvcc(rule), ["é x/k.cu", "C:/Program Files/a.h", "/usr/include/b.h"]);
+    }
+
+    #[test]
+    fn gccs_escapes_are_undone_and_only_the_first_rule_is_read() {
+        let rule = "output: é\\ x/k.cu a\\#$$.h \\\n /usr/b.h\n/usr/b.h:\n";
+        assert_eq!(from_host_compiler(rule), ["é x/k.cu", "a#$.h", "/usr/b.h"]);
+    }
+}

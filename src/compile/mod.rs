@@ -1,0 +1,106 @@
+//! From jobs to objects and fatbins: restoring what has not changed, and compiling the rest.
+//!
+//! Nothing here prints. Warnings and the files that Cargo must watch are returned.
+
+mod cache;
+mod cached_job;
+mod depfile;
+mod diagnose;
+mod inputs;
+mod job;
+mod paths;
+mod plain;
+mod scheduler;
+mod steps;
+mod timings;
+mod toolchain;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Instant;
+
+pub(crate) use cache::{Cache, CacheEntry};
+use cached_job::{CachedJob, Done};
+use diagnose::Stopped;
+pub(crate) use diagnose::{SHRINK, advise, quote};
+use inputs::InputChecker;
+pub(crate) use job::{Job, JobTemplate, Product, folder_option};
+use toolchain::Toolchain;
+pub(crate) use toolchain::programs::digest as program_digest;
+
+use crate::config::Settings;
+use crate::error::Result;
+use crate::sys::Pool;
+use crate::toolkit::Compiler;
+
+#[derive(Default)]
+pub(crate) struct Compiled {
+    pub warnings: Vec<String>,
+    /// The files and folders that the outputs depend on.
+    pub inputs: BTreeSet<PathBuf>,
+    /// The cache keys of the outputs, to be forgotten if they turn out to be bad.
+    pub keys: Vec<u128>,
+}
+
+/// Writes every job's output.
+pub(crate) fn compile(
+    jobs: &[Job],
+    compiler: &Compiler,
+    pool: &Pool,
+    cache: &Cache,
+    settings: &Settings,
+) -> Result<Compiled> {
+    let start = Instant::now();
+    let Some(first) = jobs.first() else { return Ok(Compiled::default()) };
+    let mut toolchains: Vec<(&Job, Toolchain)> = Vec::new();
+    for job in jobs {
+        if !toolchains.iter().any(|(first, _)| Toolchain::is_shared(first, job)) {
+            toolchains.push((job, Toolchain::of(job, compiler, pool, cache, settings)?));
+        }
+    }
+    let checker = InputChecker::new(&compiler.package_dir, first)?;
+    let mut cached = Vec::new();
+    for job in jobs {
+        let shared = toolchains.iter().find(|(first, _)| Toolchain::is_shared(first, job));
+        cached.extend(shared.map(|(_, toolchain)| CachedJob::new(job, toolchain, cache, &checker)));
+    }
+
+    let mut done: Vec<Option<Done>> = pool.map(&cached, CachedJob::restore)?;
+    let changed: Vec<usize> = (0..jobs.len()).filter(|&index| done[index].is_none()).collect();
+    let to_compile: Vec<&CachedJob> = changed.iter().map(|&index| &cached[index]).collect();
+    let outcomes = scheduler::run(&to_compile, compiler, pool);
+    cache.trim();
+    for (&index, outcome) in changed.iter().zip(outcomes) {
+        done[index] = outcome.transpose().map_err(|stopped| match stopped {
+            Stopped::Compiler(failed) => diagnose::explain(&jobs[index], &failed, compiler, pool),
+            Stopped::Other(error) => error,
+        })?;
+    }
+
+    let (mut compiled, mut times) = (Compiled::default(), Vec::new());
+    for Done { messages, warnings, keys, timings } in done.into_iter().flatten() {
+        // The compilers repeat a warning for each arch, with blank lines between.
+        let paragraphs =
+            messages.split("\n\n").map(|text| text.trim_start_matches('\n').trim_end());
+        compiled.warnings.extend(warnings.into_iter().chain(paragraphs.map(str::to_owned)));
+        compiled.keys.extend(keys);
+        times.extend(timings);
+    }
+    if settings.shows_timings {
+        let unchanged = jobs.len() - changed.len();
+        compiled.warnings.push(timings::report(times, jobs.len(), unchanged, start.elapsed()));
+    }
+    compiled.warnings.extend(cache.warning());
+    compiled.inputs = checker.into_watched();
+    Ok(compiled)
+}
+
+/// Runs every parser of a compiler's output on `text`, and says whether it is a list of steps.
+#[cfg(all(feature = "cli", any(fuzzing, test)))]
+pub(crate) fn parse_compiler_output(text: &str) -> bool {
+    depfile::from_nvcc(text);
+    depfile::from_host_compiler(text);
+    let dry_run = crate::toolkit::DryRun::parse(text);
+    dry_run.include_dirs();
+    steps::Graph::of(&dry_run).is_ok()
+}

@@ -1,0 +1,242 @@
+//! The steps of all jobs as one graph, and the order in which they run.
+//!
+//! A build ends late if a long chain starts late, so the step with the most time left runs first.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::cached_job::{CachedJob, Done};
+use super::diagnose::{self, Failed, Stopped};
+use super::plain;
+use super::steps::{JobSteps, Ran, Tool};
+use super::toolchain::Route;
+use crate::sys::{Pool, Task, Work, lock};
+use crate::toolkit::Compiler;
+
+/// Sources that are preprocessed before their turn, to learn their size. Each takes some tens of
+/// megabytes of disk until it is done, so a further one is opened only to keep a job slot busy.
+const LOOKAHEAD: usize = 16;
+
+/// For steps that are quick, and either show what is to come or free a place for another cached.
+const AT_ONCE: Duration = Duration::MAX;
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Action {
+    /// Ask nvcc for the job's steps.
+    Open,
+    /// Run a step whose inputs are ready.
+    Step(Reverse<usize>),
+    /// Put the output in place and in the cache.
+    Close,
+    /// One nvcc call, with the warning to give if it succeeds.
+    Plain(Option<String>),
+}
+
+struct Progress<'a> {
+    steps: Arc<JobSteps<'a>>,
+    /// For each step.
+    ran: Vec<Option<Ran>>,
+}
+
+struct State<'a> {
+    /// By the time that each took last, then by its size. One that is new may be the longest.
+    unopened: BinaryHeap<(Duration, u64, Reverse<usize>)>,
+    /// Sources that have been started and not finished.
+    started: usize,
+    /// For each job, from its `Open` to its `Close`.
+    open: Vec<Option<Progress<'a>>>,
+    /// By the time that is likely to be left once it starts.
+    ready: BinaryHeap<(Duration, Reverse<usize>, Action)>,
+    /// For each job that has ended.
+    outcomes: Vec<Option<Result<Done, Stopped>>>,
+    has_failed: bool,
+}
+
+struct Scheduler<'a> {
+    compiler: &'a Compiler,
+    pool: &'a Pool,
+    jobs: &'a [&'a CachedJob<'a>],
+    last_times: Vec<Option<Duration>>,
+    state: Mutex<State<'a>>,
+}
+
+/// Compiles sources until one fails. What is running then is waited for, so the cache keeps it.
+/// Returns the outcome of each that has one.
+pub(super) fn run(
+    jobs: &[&CachedJob],
+    compiler: &Compiler,
+    pool: &Pool,
+) -> Vec<Option<Result<Done, Stopped>>> {
+    let last_times: Vec<_> = jobs.iter().map(|cached| cached.last_time()).collect();
+    let urgency = |(index, cached): (usize, &&CachedJob)| {
+        let size = compiler.package_dir.join(&cached.job.source).metadata();
+        (
+            last_times[index].unwrap_or(Duration::MAX),
+            size.map_or(0, |size| size.len()),
+            Reverse(index),
+        )
+    };
+
+    let state = State {
+        unopened: jobs.iter().enumerate().map(urgency).collect(),
+        started: 0,
+        open: jobs.iter().map(|_| None).collect(),
+        ready: BinaryHeap::new(),
+        outcomes: jobs.iter().map(|_| None).collect(),
+        has_failed: false,
+    };
+    let scheduler = Scheduler { compiler, pool, jobs, last_times, state: Mutex::new(state) };
+    pool.run(&scheduler);
+    std::mem::take(&mut lock(&scheduler.state).outcomes)
+}
+
+impl Work for Scheduler<'_> {
+    fn ready(&self) -> usize {
+        let state = lock(&self.state);
+        if state.has_failed { 0 } else { state.ready.len() + state.unopened.len() }
+    }
+
+    fn take(&self) -> Option<Task<'_>> {
+        let mut state = lock(&self.state);
+        if state.has_failed {
+            return None;
+        }
+        let (index, action) = if (state.started < LOOKAHEAD || state.ready.is_empty())
+            && let Some((.., Reverse(index))) = state.unopened.pop()
+        {
+            state.started += 1;
+            (index, Action::Open)
+        } else {
+            state.ready.pop().map(|(_, Reverse(index), action)| (index, action))?
+        };
+        Some(Box::new(move || match action {
+            Action::Open => self.open(index),
+            Action::Step(Reverse(step)) => self.step(index, step),
+            Action::Close => self.finish(index, self.close(index)),
+            Action::Plain(warning) => self.plain(index, warning),
+        }))
+    }
+}
+
+impl<'a> Scheduler<'a> {
+    fn finish(&self, index: usize, outcome: Result<Done, Stopped>) {
+        let mut state = lock(&self.state);
+        state.has_failed |= outcome.is_err();
+        state.started -= 1;
+        state.outcomes[index] = Some(outcome);
+    }
+
+    fn open(&self, index: usize) {
+        let cached = self.jobs[index];
+        let opened = match &cached.toolchain.route {
+            Route::Plain => return self.plain(index, None),
+            Route::Fallback(reason) => Ok(Err(reason.clone())),
+            Route::Steps => JobSteps::open(cached, self.compiler),
+        };
+        match opened {
+            Ok(Ok(steps)) => {
+                let ran = steps.graph.steps.iter().map(|_| None).collect();
+                let mut state = lock(&self.state);
+                state.open[index] = Some(Progress { steps: Arc::new(steps), ran });
+                self.release(&mut state, index, None);
+            }
+            Ok(Err(reason)) => self.plain(index, Some(fallback(&reason))),
+            Err(error) => self.finish(index, Err(error.into())),
+        }
+    }
+
+    /// Queues what was waiting for nothing but the step `done`.
+    fn release(&self, state: &mut State<'a>, index: usize, done: Option<usize>) {
+        let Some(Progress { steps, ran }) = &state.open[index] else { return };
+        for (number, step) in steps.graph.steps.iter().enumerate() {
+            let was_waiting = done.map_or(step.needs.is_empty(), |done| step.needs.contains(&done));
+            if was_waiting && step.needs.iter().all(|need| ran[*need].is_some()) {
+                let left = time_left(step.tool, steps.input_size(number), self.last_times[index]);
+                state.ready.push((left, Reverse(index), Action::Step(Reverse(number))));
+            }
+        }
+        if ran.iter().all(Option::is_some) {
+            state.ready.push((AT_ONCE, Reverse(index), Action::Close));
+        }
+    }
+
+    fn step(&self, index: usize, number: usize) {
+        let state = lock(&self.state);
+        // Another step of this source may have failed since this one was queued.
+        let Some(Progress { steps, ran }) = &state.open[index] else { return };
+        let (steps, tool) = (Arc::clone(steps), steps.graph.steps[number].tool);
+        let earlier = ran.iter().flatten().filter(|_| tool == Tool::HostCompiler);
+        let read: Vec<String> = earlier.flat_map(|ran| ran.read.clone()).collect();
+        drop(state);
+        let is_volatile = read.iter().any(|file| self.jobs[index].is_volatile(file));
+        let result = steps.perform(number, is_volatile);
+
+        let mut state = lock(&self.state);
+        let Some(progress) = &mut state.open[index] else { return };
+        match result {
+            Ok(ran) => {
+                progress.ran[number] = Some(ran);
+                self.release(&mut state, index, Some(number));
+            }
+            Err(Stopped::Compiler(failed)) if could_be_our_fault(tool, &failed) => {
+                state.open[index] = None;
+                let reason =
+                    format!("{} fails when fatbin runs it, and not under nvcc", tool.name());
+                let warning = format!("{}\n{}", fallback(&reason), diagnose::quote(&failed.output));
+                state.ready.push((AT_ONCE, Reverse(index), Action::Plain(Some(warning))));
+            }
+            Err(stopped) => {
+                state.open[index] = None;
+                drop(state);
+                self.finish(index, Err(stopped));
+            }
+        }
+    }
+
+    fn close(&self, index: usize) -> Result<Done, Stopped> {
+        let progress = lock(&self.state).open[index].take();
+        let Progress { steps, ran } = progress.expect("a job is closed once, after its last step");
+        Ok(steps.close(ran.into_iter().flatten())?)
+    }
+
+    fn plain(&self, index: usize, warning: Option<String>) {
+        let state = lock(&self.state);
+        let unfinished = state.started + state.unopened.len();
+        drop(state);
+        let cached = self.jobs[index];
+        let threads =
+            self.pool.limit().div_ceil(unfinished).min(cached.job.targets.archs().count());
+        let spare = self.pool.spare(threads.saturating_sub(1));
+        let mut outcome = plain::compile(cached, self.compiler, spare.count() + 1);
+        if let Ok(done) = &mut outcome {
+            done.warnings.extend(warning);
+        }
+        self.finish(index, outcome);
+    }
+}
+
+fn fallback(reason: &str) -> String {
+    format!(
+        "compiling with plain nvcc calls, which is slower, because {reason}; FATBIN_PLAIN=1 does so without this warning"
+    )
+}
+
+/// Whether a failed step is worth a plain nvcc call, so that an unknown toolkit cannot make us fail a
+/// sound source. It is not for a compiler that ran out of memory, or for PTX that ptxas refuses.
+fn could_be_our_fault(tool: Tool, failed: &Failed) -> bool {
+    !failed.was_killed() && (tool != Tool::Ptxas || !failed.output.contains(", line "))
+}
+
+/// From the start of a step to the end of its arch. Only the order of the answers matters.
+fn time_left(tool: Tool, input_size: u64, last_time: Option<Duration>) -> Duration {
+    // Rough rates for nvcc 12 and 13.
+    let at = |bytes_a_second: u32| Duration::from_secs(input_size) / bytes_a_second;
+    match tool {
+        Tool::Preprocessor | Tool::Fatbinary => AT_ONCE,
+        Tool::Cicc => last_time.unwrap_or(at(500_000)),
+        Tool::Ptxas => at(400_000),
+        Tool::Cudafe | Tool::HostCompiler => at(2_000_000),
+    }
+}

@@ -1,0 +1,270 @@
+//! Running one step, or restoring what it wrote last time.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use super::graph::{Graph, OUTPUT, Step, Tool, WORK, dry_run};
+use crate::compile::cache::CacheEntry;
+use crate::compile::cached_job::{CachedJob, Done};
+use crate::compile::depfile;
+use crate::compile::diagnose::{Failed, Stopped};
+use crate::compile::inputs::as_debuggers_see;
+use crate::compile::timings::Timing;
+use crate::compile::toolchain::Program;
+use crate::error::{Error, Result};
+use crate::hash::{Key, digest};
+use crate::sys::files;
+use crate::toolkit::{Compiler, DryRun};
+
+/// One source's steps, and the folder of the files that pass between them.
+pub(in crate::compile) struct JobSteps<'a> {
+    cached: &'a CachedJob<'a>,
+    compiler: &'a Compiler,
+    dry_run: DryRun,
+    pub graph: Graph,
+    dir: PathBuf,
+}
+
+/// A step that has succeeded.
+#[derive(Default)]
+pub(in crate::compile) struct Ran {
+    pub messages: String,
+    /// Sources and headers.
+    pub read: Vec<String>,
+    /// `None` for a cache hit.
+    pub time: Option<Duration>,
+}
+
+impl<'a> JobSteps<'a> {
+    /// The inner error says why nvcc must run this source's steps itself.
+    pub fn open(cached: &'a CachedJob<'a>, compiler: &'a Compiler) -> Result<Result<Self, String>> {
+        let job = cached.job;
+        let Some(dry_run) = dry_run(compiler, job, &job.source_arg())? else {
+            return Ok(Err("`nvcc --dryrun` fails".to_owned()));
+        };
+        let graph = match Graph::of(&dry_run) {
+            Ok(graph) => graph,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let is_missing = |step: &&Step| cached.toolchain.program(&step.program).is_none();
+        if let Some(step) = graph.steps.iter().find(is_missing) {
+            return Ok(Err(format!("`{}` was not found", step.program)));
+        }
+        let dir = job.output.with_extension("steps");
+        files::fresh_dir(&dir)?;
+        if let Some(file) = &graph.module_id {
+            files::write(&dir.join(file), job.module_id.as_bytes())?;
+        }
+        Ok(Ok(JobSteps { cached, compiler, dry_run, graph, dir }))
+    }
+
+    /// Moves the output into place and caches it. `ran` has the result of each step, in order.
+    pub fn close(&self, ran: impl Iterator<Item = Ran>) -> Result<Done> {
+        let job = self.cached.job;
+        fs::rename(self.dir.join(OUTPUT), &job.output)
+            .map_err(|cause| Error::io("write", &job.output, &cause))?;
+        files::remove(&self.dir)?;
+        let mut done = Done { messages: self.dry_run.messages.clone(), ..Done::default() };
+        let (mut read, mut has_compiled) = (BTreeSet::new(), false);
+        // For each step, the time from the start of its longest chain to its end.
+        let mut ends: Vec<Duration> = Vec::new();
+        for (step, ran) in self.graph.steps.iter().zip(ran) {
+            let start = step.needs.iter().map(|need| ends[*need]).max().unwrap_or_default();
+            ends.push(start + ran.time.unwrap_or_default());
+            done.timings.push(Timing::new(job, step.arch.as_deref(), step.tool.name(), ran.time));
+            if !ran.messages.is_empty() {
+                done.messages.extend(["\n\n", &ran.messages]);
+            }
+            has_compiled |= step.tool == Tool::Cicc && ran.time.is_some();
+            read.extend(ran.read);
+        }
+        if let Some(time) = ends.into_iter().max().filter(|_| has_compiled) {
+            self.cached.remember_time(time);
+        }
+        self.cached.save(&Vec::from_iter(read), done)
+    }
+
+    /// The size of what a step reads, once it is there.
+    pub fn input_size(&self, index: usize) -> u64 {
+        let sizes =
+            self.graph.steps[index].reads.iter().flat_map(|file| self.dir.join(file).metadata());
+        sizes.map(|metadata| metadata.len()).sum()
+    }
+
+    /// With `is_volatile`, the step reads something that no key can name.
+    pub fn perform(&self, index: usize, is_volatile: bool) -> Result<Ran, Stopped> {
+        let step = &self.graph.steps[index];
+        let key = if is_volatile { None } else { self.key(step)? };
+        if let Some(entry) = key.and_then(|key| self.cached.cache.get(key))
+            && let Some(ran) = self.restore(step, entry)?
+        {
+            return Ok(ran);
+        }
+        let ran = self.execute(index)?;
+        if let Some(key) = key {
+            self.save(step, key, &ran)?;
+        }
+        Ok(ran)
+    }
+
+    /// `None` for the preprocessor, whose input is not known beforehand, and for fatbinary, which is
+    /// as quick as the cache.
+    fn key(&self, step: &Step) -> Result<Option<u128>> {
+        let CachedJob { toolchain, paths, .. } = self.cached;
+        let (Some(identity), Some(program)) = (toolchain.identity, self.program(step).digest)
+        else {
+            return Ok(None);
+        };
+        let mut key = Key::new("step");
+        match step.tool {
+            Tool::Preprocessor | Tool::Fatbinary => return Ok(None),
+            Tool::HostCompiler => key.number(identity.host_compiler),
+            Tool::Cicc | Tool::Ptxas | Tool::Cudafe => &mut key,
+        };
+        key.number(program).number(identity.data).number(paths.recorded.unwrap_or(0));
+        // nvcc names its files after the whole list of archs. These two copy such a name only for `-G`.
+        let is_nameless = matches!(step.tool, Tool::Cicc | Tool::Ptxas)
+            && !step.args.iter().any(|arg| arg == "-g");
+        for arg in self.args(step) {
+            match arg.split_once(WORK) {
+                Some((before, file)) if is_nameless => {
+                    key.text(before).number(step.writes.iter().any(|kept| kept == file).into())
+                }
+                _ => key.text(&paths.portable(&arg)),
+            };
+        }
+        for file in &step.reads {
+            let bytes = files::read(&self.dir.join(file))?;
+            key.number(digest(&bytes));
+            if step.tool == Tool::Ptxas && paths.recorded.is_some() {
+                for source in sources_in(&String::from_utf8_lossy(&bytes)) {
+                    key.number(as_debuggers_see(source.as_ref()));
+                }
+            }
+        }
+        Ok(Some(key.finish()))
+    }
+
+    fn restore(&self, step: &Step, entry: CacheEntry) -> Result<Option<Ran>> {
+        let paths = &self.cached.paths;
+        let mut ran = Ran { messages: paths.local(&entry.messages), ..Ran::default() };
+        if let Some(inputs) = &entry.inputs {
+            let Some(read) = self.cached.confirm(inputs) else {
+                return Ok(None);
+            };
+            ran.read = read;
+        }
+        for (file, bytes) in step.writes.iter().zip(&entry.files) {
+            files::write(&self.dir.join(file), bytes)?;
+        }
+        Ok(Some(ran))
+    }
+
+    fn save(&self, step: &Step, key: u128, ran: &Ran) -> Result<()> {
+        let CachedJob { toolchain, paths, .. } = self.cached;
+        let mut entry =
+            CacheEntry { messages: paths.portable_text(&ran.messages), ..CacheEntry::default() };
+        if step.tool.is_host() {
+            entry.inputs = self.cached.record(&ran.read);
+        }
+        if step.tool.is_host() == entry.inputs.is_some() && toolchain.is_unchanged() {
+            for file in &step.writes {
+                entry.files.push(files::read(&self.dir.join(file))?);
+            }
+            self.cached.cache.put(key, &entry);
+        }
+        Ok(())
+    }
+
+    fn execute(&self, index: usize) -> Result<Ran, Stopped> {
+        let step = &self.graph.steps[index];
+        let depfile_path = self.dir.join(format!("{index}.d"));
+        let mut command = self.command(step);
+        if step.tool.is_host() {
+            command.args(["-MD", "-MT", "output", "-MF"]).arg(&depfile_path);
+            command.args(self.cached.paths.preprocessor_flag());
+        }
+        let start = Instant::now();
+        let finished = self.compiler.run(&mut command)?;
+        let time = Some(start.elapsed());
+        let local = |text: &str| self.cached.paths.local(text);
+        if let Some(failed) = Failed::of(&command, &finished) {
+            return Err(Stopped::Compiler(Failed { output: local(&failed.output), ..failed }));
+        }
+        self.make_portable(step)?;
+        let mut read = Vec::new();
+        if step.tool.is_host() {
+            read =
+                depfile::from_host_compiler(&String::from_utf8_lossy(&files::read(&depfile_path)?));
+            let dir = self.dir.to_string_lossy();
+            read.retain(|file| !file.starts_with(&*dir));
+        }
+        Ok(Ran { messages: local(&finished.text()), read, time })
+    }
+
+    /// With the source's name as the output should have it.
+    fn args(&self, step: &Step) -> Vec<String> {
+        let paths = &self.cached.paths;
+        let mut args = step.args.clone();
+        if paths.recorded.is_none() {
+            let name = paths.portable(&self.cached.job.source_arg().to_string_lossy());
+            for index in 1..args.len() {
+                if matches!(&*args[index - 1], "--orig_src_file_name" | "--orig_src_path_name") {
+                    args[index].clone_from(&name);
+                } else if args[index].starts_with("--ident=") {
+                    args[index] = paths.portable(&args[index]);
+                }
+            }
+        }
+        args
+    }
+
+    fn program(&self, step: &Step) -> &Program {
+        self.cached.toolchain.program(&step.program).expect("`open` has found every program")
+    }
+
+    fn command(&self, step: &Step) -> Command {
+        let mut command = self.compiler.tool(&self.program(step).path);
+        command.envs(self.dry_run.variables.iter().map(|(name, value)| (name, value)));
+        let mut folder = format!("{}/", self.dir.display());
+        // fatbinary would split the folder's name at a comma.
+        if step.tool == Tool::Fatbinary {
+            command.current_dir(&self.dir);
+            folder = "./".to_owned();
+        }
+        command.args(self.args(step).iter().map(|arg| arg.replace(WORK, &folder)));
+        command
+    }
+
+    /// Takes this build's folders out of the line markers in what a step wrote.
+    fn make_portable(&self, step: &Step) -> Result<()> {
+        let paths = &self.cached.paths;
+        for file in &step.writes {
+            let path = self.dir.join(file);
+            if step.tool == Tool::Preprocessor && paths.is_renamed() {
+                files::write(&path, &paths.portable_markers(&files::read(&path)?))?;
+            } else if step.tool == Tool::Cicc && file.ends_with(".stub.c") {
+                files::write(&path, &without_own_path(&files::read(&path)?))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The paths in PTX's `.file 1 "path"` lines.
+fn sources_in(ptx: &str) -> impl Iterator<Item = &str> {
+    ptx.lines().filter_map(|line| line.strip_prefix("\t.file")?.split('"').nth(1))
+}
+
+/// cicc's stubs point back at themselves, by their full path.
+fn without_own_path(stubs: &[u8]) -> Vec<u8> {
+    let mut kept = Vec::with_capacity(stubs.len());
+    for line in stubs.split_inclusive(|&byte| byte == b'\n') {
+        let is_own = line.starts_with(b"# 1 \"") && line.ends_with(b".stub.c\"\n");
+        kept.extend_from_slice(if is_own { b"# 1 \"cudafe1.stub.c\"\n" } else { line });
+    }
+    kept
+}

@@ -1,0 +1,180 @@
+//! Which image the driver picks from one container, and whether that image then loads.
+
+use super::Deployment;
+use crate::arch::{Capability, CudaVersion, Image, ImageKind, Storage};
+
+/// The newest driver seen to overlook grouped images, and the first toolkit that writes them.
+pub(crate) const BLIND_TO_GROUPS: CudaVersion = CudaVersion::new(13, 0);
+pub(super) const WRITES_GROUPS: CudaVersion = CudaVersion::new(13, 4);
+const READS_ZSTD: CudaVersion = CudaVersion::new(12, 4);
+
+/// What happens to one container. Each `image` is an index into its images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Load {
+    /// Runs, as SASS or through JIT by the image's kind, on drivers from `needs` on.
+    Runs {
+        image: usize,
+        needs: CudaVersion,
+    },
+    Fails(Failure),
+    /// Never counts as covered.
+    Unknown(Doubt),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    NoImage,
+    DriverTooOld {
+        image: usize,
+        needs: CudaVersion,
+    },
+    /// ptxas refuses the PTX, or a bare PTX file is for another GPU.
+    PtxInvalid {
+        image: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doubt {
+    /// Only SASS from across the line between Jetsons and other GPUs could serve it.
+    Jetson { image: usize },
+    /// The image is in a group, and the first driver that reads groups is not known.
+    Grouped { image: usize },
+    /// Nothing that we can read fits, but this entry might.
+    Unreadable { image: usize },
+    /// The answer depends on the image's toolkit, which has not been read.
+    Unread { image: usize },
+}
+
+impl Load {
+    pub fn runs(self) -> bool {
+        matches!(self, Load::Runs { .. })
+    }
+
+    /// The image that the result is about.
+    pub fn image(self) -> Option<usize> {
+        use {Doubt::*, Failure::*};
+        match self {
+            Load::Fails(NoImage) => None,
+            Load::Runs { image, .. }
+            | Load::Fails(DriverTooOld { image, .. } | PtxInvalid { image })
+            | Load::Unknown(
+                Jetson { image } | Grouped { image } | Unreadable { image } | Unread { image },
+            ) => Some(image),
+        }
+    }
+}
+
+/// Predicts what the driver does when it loads one container, or one bare file, on a GPU.
+pub(crate) fn load(images: &[Image], deployment: Deployment) -> Load {
+    let seeing_groups = load_among(images, deployment, |_| true);
+    if deployment.driver.is_none_or(|driver| driver >= WRITES_GROUPS)
+        || !images.iter().any(|image| image.grouped)
+    {
+        return seeing_groups;
+    }
+    let blind = load_among(images, deployment, |image| !image.grouped);
+    let Some(image) = seeing_groups.image().filter(|&index| images[index].grouped) else {
+        return blind;
+    };
+    if deployment.driver.is_some_and(|driver| driver <= BLIND_TO_GROUPS) {
+        return match blind {
+            Load::Fails(Failure::NoImage) => {
+                Load::Fails(Failure::DriverTooOld { image, needs: WRITES_GROUPS })
+            }
+            _ => blind,
+        };
+    }
+    // This driver may or may not read groups, so the answer must hold either way.
+    match (seeing_groups, blind) {
+        (Load::Runs { .. }, Load::Runs { .. }) => blind,
+        (Load::Fails(_), Load::Fails(_)) => seeing_groups,
+        _ => Load::Unknown(Doubt::Grouped { image }),
+    }
+}
+
+fn load_among(images: &[Image], deployment: Deployment, visible: impl Fn(&Image) -> bool) -> Load {
+    let gpu = deployment.gpu;
+    // Of equal targets the newest PTX is taken: the driver's choice is unknown, and that one is
+    // the first to fail.
+    let best = |fits: &dyn Fn(&Image) -> bool| {
+        let fitting = images.iter().enumerate().filter(|(_, image)| visible(image) && fits(image));
+        fitting.max_by_key(|(_, image)| image.kind).map(|(index, _)| index)
+    };
+    let sass_fits =
+        |image: &Image| matches!(image.kind, ImageKind::Sass(arch) if arch.sass_fits(gpu));
+    let sass = best(&|image| sass_fits(image) && !crosses_to_jetson(image, gpu));
+    // SASS that the driver prefers if it takes it at all.
+    let doubtful = best(&sass_fits).filter(|index| Some(*index) != sass);
+    let chosen = sass.or_else(|| {
+        best(&|image| matches!(image.kind, ImageKind::Ptx(arch, _) if arch.ptx_fits(gpu) || image.storage == Storage::Bare))
+    });
+    let result = chosen
+        .map_or(Load::Fails(Failure::NoImage), |index| load_chosen(images, index, deployment));
+    let renamed = || {
+        best(
+            &|image| matches!(image.kind, ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) if arch.capability.is_renamed(gpu)),
+        )
+    };
+    match (result, doubtful.or_else(renamed)) {
+        (Load::Fails(_), Some(image)) if sass.is_none() => Load::Unknown(Doubt::Jetson { image }),
+        (Load::Fails(Failure::NoImage), None) => {
+            best(&|image| matches!(image.kind, ImageKind::Tile(_) | ImageKind::Unknown(_)))
+                .map_or(result, |image| Load::Unknown(Doubt::Unreadable { image }))
+        }
+        _ => result,
+    }
+}
+
+/// Whether this is SASS that fits by its number, but between a Jetson and another GPU, which NVIDIA
+/// does not promise. Reports from Jetsons conflict. In the other direction, nvlink 12.9 and 13.0
+/// refuse sm_87 for 8.9, and 13.5 takes it.
+pub(super) fn crosses_to_jetson(image: &Image, gpu: Capability) -> bool {
+    let ImageKind::Sass(arch) = image.kind else { return false };
+    let from_jetson = arch.capability.is_jetson() && image.toolkit < Some(CudaVersion::new(13, 5));
+    arch.capability != gpu && arch.sass_fits(gpu) && (gpu.is_jetson() || from_jetson)
+}
+
+/// What happens once the driver has chosen: it never goes back for another image.
+fn load_chosen(images: &[Image], index: usize, deployment: Deployment) -> Load {
+    let image = &images[index];
+    let (needs, certain) = oldest_driver(image);
+    let reads_groups = if image.grouped { WRITES_GROUPS } else { needs };
+    if deployment.driver.is_some_and(|driver| driver < needs) {
+        Load::Fails(Failure::DriverTooOld { image: index, needs: needs.max(reads_groups) })
+    } else if image.rejected_by_ptxas
+        || matches!(image.kind, ImageKind::Ptx(arch, _) if !arch.ptx_fits(deployment.gpu))
+    {
+        Load::Fails(Failure::PtxInvalid { image: index })
+    } else if !certain {
+        Load::Unknown(Doubt::Unread { image: index })
+    } else {
+        Load::Runs {
+            image: index,
+            needs: needs.max(reads_groups).max(deployment.gpu.first_driver()),
+        }
+    }
+}
+
+/// Whether an image is PTX that may never have been assembled. nvcc embeds PTX without checking it,
+/// unless it also makes SASS from it.
+#[cfg(feature = "build")]
+pub(crate) fn is_unproven_ptx(images: &[Image], index: usize) -> bool {
+    let ImageKind::Ptx(arch, _) = images[index].kind else { return false };
+    images.iter().all(|image| image.kind != ImageKind::Sass(arch))
+}
+
+/// The oldest driver that loads an image, and whether that is more than a lower bound.
+fn oldest_driver(image: &Image) -> (CudaVersion, bool) {
+    let oldest = CudaVersion::new(1, 0);
+    let (code, certain) = match image.kind {
+        ImageKind::Ptx(_, isa) => (isa.first_driver(), true),
+        // SASS loads on any driver of its toolkit's major version that knows the GPU.
+        ImageKind::Sass(arch) => {
+            let major = image.toolkit.map_or(oldest, |toolkit| CudaVersion::new(toolkit.major, 0));
+            (major.max(arch.capability.first_driver()), image.toolkit.is_some())
+        }
+        ImageKind::Lto(_) | ImageKind::Tile(_) | ImageKind::Unknown(_) => (oldest, false),
+    };
+    (if image.storage == Storage::Zstd { code.max(READS_ZSTD) } else { code }, certain)
+}

@@ -1,0 +1,124 @@
+//! What the driver loads as one: a container alone, or a device link with its inputs.
+
+use super::container::{Doubt, load};
+use super::fault::{Cause, Fault};
+use super::program::{Choice, ContainerInfo, Run, Way};
+use super::{Deployment, container::Load};
+use crate::arch::{Arch, DeviceLink, ImageKind, LinkInputs, Linkage};
+
+/// Each number is an index into the program's containers.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Loadable {
+    pub links: Vec<usize>,
+    /// The inputs of the links, or the one container if there is no link.
+    pub inputs: Vec<usize>,
+    /// Some inputs are in other files.
+    pub is_incomplete: bool,
+}
+
+impl Loadable {
+    pub fn all(containers: &[ContainerInfo], device_links: Vec<DeviceLink>) -> Vec<Loadable> {
+        let mut all = Vec::new();
+        // Links whose inputs are unknown are judged together, with every relocatable container.
+        let mut unknown = Loadable::default();
+        for link in device_links {
+            let is_incomplete = matches!(link.inputs, LinkInputs::Incomplete(_));
+            match link.inputs {
+                LinkInputs::All(inputs) | LinkInputs::Incomplete(inputs) => {
+                    all.push(Loadable { links: vec![link.container], inputs, is_incomplete })
+                }
+                LinkInputs::Unknown => unknown.links.push(link.container),
+            }
+        }
+        if !unknown.links.is_empty() {
+            let is_relocatable = |at: &usize| containers[*at].linkage == Linkage::Relocatable;
+            unknown.inputs = (0..containers.len()).filter(is_relocatable).collect();
+            all.push(unknown);
+        }
+        let mut is_alone = vec![true; containers.len()];
+        for member in all.iter().flat_map(Loadable::members) {
+            is_alone[member] = false;
+        }
+        let alone = (0..containers.len()).filter(|&at| is_alone[at]);
+        all.extend(alone.map(|at| Loadable { inputs: vec![at], ..Loadable::default() }));
+        all
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = usize> {
+        self.links.iter().chain(&self.inputs).copied()
+    }
+
+    /// `None` if all its containers are stubs.
+    pub fn run(&self, all: &[ContainerInfo], deployment: Deployment) -> Option<Result<Run, Fault>> {
+        if self.members().all(|member| all[member].is_stub) {
+            return None;
+        }
+        let fault = |container, cause| Some(Err(Fault { container, cause }));
+        let link_fault = match run_all(all, &self.links, deployment) {
+            None => return run_all(all, &self.inputs, deployment),
+            Some(Ok(linked)) => {
+                return match self.inputs.iter().find(|&&at| !is_in_link(all, at, &linked)) {
+                    Some(&left_out) => fault(left_out, Cause::NotLinked),
+                    None => Some(Ok(linked)),
+                };
+            }
+            Some(Err(link_fault)) => link_fault,
+        };
+        // The driver links the inputs again only where it finds no linked image for the GPU.
+        if !matches!(link_fault.cause, Cause::NoImage | Cause::Doubt(Doubt::Jetson { .. }, _)) {
+            return Some(Err(link_fault));
+        }
+        match run_all(all, &self.inputs, deployment) {
+            Some(Ok(_)) | None if self.is_incomplete => {
+                fault(self.links[0], Cause::InputsElsewhere)
+            }
+            Some(Ok(run)) => Some(Ok(Run { way: Way::JitLink, ..run })),
+            Some(Err(Fault { container, cause: Cause::NoImage })) => {
+                let others_fit = self.inputs.iter().any(|&at| run_one(all, at, deployment).is_ok());
+                fault(container, Cause::CannotRelink { others_fit })
+            }
+            None if link_fault.cause == Cause::NoImage => {
+                fault(link_fault.container, Cause::CannotRelink { others_fit: false })
+            }
+            other => other.or(Some(Err(link_fault))),
+        }
+    }
+}
+
+/// The first fault, or how they run together. `None` for no containers.
+fn run_all(
+    all: &[ContainerInfo],
+    members: &[usize],
+    deployment: Deployment,
+) -> Option<Result<Run, Fault>> {
+    let runs = members.iter().map(|&member| run_one(all, member, deployment));
+    runs.reduce(|so_far, run| Ok(so_far?.and(run?)))
+}
+
+fn run_one(all: &[ContainerInfo], container: usize, deployment: Deployment) -> Result<Run, Fault> {
+    let images = &all[container].images;
+    match load(images, deployment) {
+        Load::Runs { image, needs } => {
+            let kind = images[image].kind;
+            let way = if matches!(kind, ImageKind::Sass(_)) { Way::Sass } else { Way::Jit };
+            Ok(Run { way, image: kind, needs, choices: vec![Choice { container, image }] })
+        }
+        other => {
+            Err(Fault { container, cause: Cause::of(images, other).unwrap_or(Cause::NoImage) })
+        }
+    }
+}
+
+/// nvlink compiles PTX and LTO IR where it has to (11.8 to 13.0). If an input has no image for an
+/// arch, nvlink only warns, and leaves that input's kernels out.
+fn is_in_link(all: &[ContainerInfo], input: usize, linked: &Run) -> bool {
+    let goes_in = |arch: Arch| {
+        all[input].images.iter().any(|image| match image.kind {
+            ImageKind::Sass(own) => own.sass_fits(arch.capability),
+            ImageKind::Ptx(own, _) | ImageKind::Lto(own) => own.ptx_fits(arch.capability),
+            ImageKind::Tile(_) | ImageKind::Unknown(_) => false,
+        })
+    };
+    let arch_of = |choice: &Choice| all[choice.container].images[choice.image].kind.arch();
+    all[input].is_stub || linked.choices.iter().all(|choice| arch_of(choice).is_some_and(goes_in))
+}

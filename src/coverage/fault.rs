@@ -1,0 +1,88 @@
+//! Why code does not run, and the error number that the program gets.
+
+use super::container::{Doubt, Failure, Load};
+use crate::arch::{CudaVersion, Image, ImageKind};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Fault {
+    /// An index into the program's containers.
+    pub container: usize,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Cause {
+    NoImage,
+    /// The device link fits the GPU, but this input has no image that could have gone into it.
+    NotLinked,
+    /// No linked image fits, and this input has no image that the driver could link again.
+    CannotRelink {
+        others_fit: bool,
+    },
+    /// The driver cannot load the chosen image, or cannot see it because it is `grouped`.
+    DriverTooOld {
+        image: ImageKind,
+        grouped: bool,
+        needs: CudaVersion,
+    },
+    /// The CUDA runtime refuses to start on a driver of an older major version than its own.
+    RuntimeTooNew {
+        image: ImageKind,
+        needs: CudaVersion,
+    },
+    PtxInvalid(ImageKind),
+    /// With the kernel's name.
+    #[cfg(feature = "build")]
+    KernelMissing(String),
+    /// The chosen image has the kernel, but the driver might take this other image, which lacks it.
+    #[cfg(feature = "build")]
+    KernelInDoubt(String, ImageKind),
+    Doubt(Doubt, ImageKind),
+    /// No linked image fits, and the inputs of the device link are in other files.
+    InputsElsewhere,
+}
+
+impl Cause {
+    /// `None` if the container runs.
+    pub fn of(images: &[Image], load: Load) -> Option<Cause> {
+        Some(match load {
+            Load::Runs { .. } => return None,
+            Load::Fails(Failure::NoImage) => Cause::NoImage,
+            Load::Fails(Failure::DriverTooOld { image, needs }) => {
+                let Image { kind, grouped, .. } = images[image];
+                Cause::DriverTooOld { image: kind, grouped, needs }
+            }
+            Load::Fails(Failure::PtxInvalid { image }) => Cause::PtxInvalid(images[image].kind),
+            Load::Unknown(doubt) => Cause::Doubt(doubt, images[load.image()?].kind),
+        })
+    }
+
+    /// The CUDA error that the program would get. `None` where it is not known to fail.
+    pub fn error(&self) -> Option<u32> {
+        Some(match self {
+            Cause::RuntimeTooNew { .. } => 35,
+            Cause::NoImage | Cause::DriverTooOld { grouped: true, .. } => 209,
+            Cause::DriverTooOld { image: ImageKind::Ptx(..), .. } => 222,
+            Cause::DriverTooOld { .. } => 200,
+            Cause::PtxInvalid(_) => 218,
+            Cause::CannotRelink { others_fit: true } => 300,
+            Cause::CannotRelink { others_fit: false } | Cause::NotLinked => 500,
+            #[cfg(feature = "build")]
+            Cause::KernelMissing(_) => 500,
+            #[cfg(feature = "build")]
+            Cause::KernelInDoubt(..) => return None,
+            Cause::Doubt(..) | Cause::InputsElsewhere => return None,
+        })
+    }
+
+    /// The image that needs a newer driver, and that driver, if this is the cause.
+    #[cfg(feature = "build")]
+    pub fn newer_driver(&self) -> Option<(ImageKind, CudaVersion)> {
+        match *self {
+            Cause::DriverTooOld { image, needs, .. } | Cause::RuntimeTooNew { image, needs } => {
+                Some((image, needs))
+            }
+            _ => None,
+        }
+    }
+}

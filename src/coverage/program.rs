@@ -1,0 +1,232 @@
+//! The verdict on all the containers of a file or a unit.
+//!
+//! Containers are judged one by one, never as a union. Every container that fatbin built must serve
+//! the GPU; foreign code may be `partial`.
+
+use std::cmp::Reverse;
+
+use super::device_link::Loadable;
+use super::fault::{Cause, Fault};
+use super::{Deployment, Scope};
+use crate::arch::{CudaVersion, DeviceLink, Image, ImageKind, Linkage};
+
+/// What a verdict needs to know of a container.
+#[derive(Clone, Debug)]
+pub(crate) struct ContainerInfo {
+    /// How messages name it.
+    #[cfg_attr(not(feature = "build"), expect(dead_code, reason = "start-up names no container"))]
+    pub name: String,
+    pub linkage: Linkage,
+    pub images: Vec<Image>,
+    /// It defines nothing, so it need not serve any GPU.
+    pub is_stub: bool,
+    /// If the CUDA runtime loads it: the toolkit that wrote it, and the image that shows this.
+    pub runtime: Option<(CudaVersion, ImageKind)>,
+    /// `None` for foreign code.
+    pub owner: Option<Owner>,
+}
+
+/// The package that built a container with fatbin.
+#[derive(Clone, Debug)]
+pub(crate) struct Owner {
+    #[cfg_attr(not(feature = "build"), expect(dead_code, reason = "start-up names no package"))]
+    pub package: String,
+    /// One for each unit that has this container. A GPU that none includes is exempt.
+    pub scopes: Vec<Scope>,
+}
+
+/// Containers that are used together.
+#[derive(Clone, Debug)]
+pub(crate) struct Program {
+    pub containers: Vec<ContainerInfo>,
+    pub(super) loadables: Vec<Loadable>,
+}
+
+/// How a program runs on a deployment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Runs(Way),
+    /// Some containers run, and some foreign ones do not.
+    Partial,
+    Nothing,
+    Unknown,
+    /// fatbin built all the code, and none of it is meant for this GPU.
+    Exempt,
+}
+
+/// How code gets to run, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Way {
+    Sass,
+    Jit,
+    JitLink,
+}
+
+/// An image that the driver loads, as an index into the containers and one into its images.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Choice {
+    pub container: usize,
+    pub image: usize,
+}
+
+/// The containers that run.
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    /// The worst way in which any runs, and the first image that runs in that way.
+    pub way: Way,
+    pub image: ImageKind,
+    /// The oldest driver that runs them all.
+    pub needs: CudaVersion,
+    pub choices: Vec<Choice>,
+}
+
+/// A verdict with its grounds.
+#[derive(Clone, Debug)]
+#[cfg_attr(not(feature = "build"), expect(dead_code, reason = "start-up shows no counts"))]
+pub(crate) struct Judgement {
+    pub deployment: Deployment,
+    pub verdict: Verdict,
+    pub run: Option<Run>,
+    /// The failure to report. Where containers fail in different ways, it is the most severe.
+    pub fault: Option<Fault>,
+    /// How many containers serve the GPU, of the `total` that should. Stubs do not count, and a device
+    /// link counts as one with its inputs.
+    pub served: usize,
+    pub total: usize,
+}
+
+/// Orders faults by which should decide the verdict.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Severity {
+    /// It cannot be explained by a library that is split by arch on purpose.
+    is_fatal: bool,
+    is_certain: bool,
+    /// The container has code for the GPU, so the fix is more specific.
+    has_image: bool,
+}
+
+impl ContainerInfo {
+    /// `defines_nothing` says that no image has a kernel, a function or a variable.
+    pub fn new(name: String, linkage: Linkage, images: Vec<Image>, defines_nothing: bool) -> Self {
+        // A container with no image at all has lost its code, unless it is the device link of PTX.
+        let is_stub = defines_nothing && (linkage == Linkage::DeviceLink || !images.is_empty());
+        ContainerInfo { name, linkage, images, is_stub, runtime: None, owner: None }
+    }
+}
+
+impl Verdict {
+    #[cfg(feature = "build")]
+    pub fn is_covered(self) -> bool {
+        matches!(self, Verdict::Runs(_) | Verdict::Exempt)
+    }
+}
+
+impl Run {
+    /// Both together: the worse way, and the newer driver.
+    pub(super) fn and(mut self, other: Run) -> Run {
+        if other.way > self.way {
+            (self.way, self.image) = (other.way, other.image);
+        }
+        self.needs = self.needs.max(other.needs);
+        self.choices.extend(other.choices);
+        self
+    }
+}
+
+impl Judgement {
+    /// How it runs, if all of it does.
+    pub fn runs(&self) -> Option<&Run> {
+        self.run.as_ref().filter(|_| matches!(self.verdict, Verdict::Runs(_)))
+    }
+}
+
+impl Program {
+    pub fn new(containers: Vec<ContainerInfo>, device_links: Vec<DeviceLink>) -> Self {
+        Program { loadables: Loadable::all(&containers, device_links), containers }
+    }
+
+    pub fn has_code(&self) -> bool {
+        self.containers.iter().any(|container| !container.is_stub)
+    }
+
+    #[cfg(feature = "build")]
+    pub fn image(&self, choice: Choice) -> &Image {
+        &self.containers[choice.container].images[choice.image]
+    }
+
+    pub fn judge(&self, deployment: Deployment) -> Judgement {
+        let (mut run, mut served, mut total) = (None::<Run>, 0, 0);
+        let mut worst: Option<(Severity, Fault)> = None;
+        for loadable in &self.loadables {
+            let loadable = self.without_exempt(loadable, deployment);
+            let Some(result) = loadable.run(&self.containers, deployment) else { continue };
+            total += 1;
+            match result {
+                Ok(more) => {
+                    served += 1;
+                    run = Some(match run {
+                        Some(so_far) => so_far.and(more),
+                        None => more,
+                    });
+                }
+                Err(fault) => {
+                    let is_ours = loadable.members().any(|at| self.containers[at].owner.is_some());
+                    let severity = Severity::of(&fault.cause, is_ours);
+                    if worst.as_ref().is_none_or(|(so_far, _)| severity > *so_far) {
+                        worst = Some((severity, fault));
+                    }
+                }
+            }
+        }
+        if let Some((container, needs, image)) = self.runtime().filter(|_| total > 0) {
+            if deployment.driver.is_some_and(|driver| driver < needs) {
+                let cause = Cause::RuntimeTooNew { image, needs };
+                worst = Some((Severity::of(&cause, true), Fault { container, cause }));
+                (run, served) = (None, 0);
+            } else if let Some(run) = &mut run {
+                run.needs = run.needs.max(needs);
+            }
+        }
+        let verdict = match (&worst, &run) {
+            (Some((Severity { is_certain: false, .. }, _)), _) => Verdict::Unknown,
+            (Some((Severity { is_fatal: false, .. }, _)), Some(_)) => Verdict::Partial,
+            (None, Some(run)) => Verdict::Runs(run.way),
+            (None, None) if self.has_code() => Verdict::Exempt,
+            _ => Verdict::Nothing,
+        };
+        Judgement { deployment, verdict, run, fault: worst.map(|(_, fault)| fault), served, total }
+    }
+
+    /// Leaves out the containers of units that are not meant for the GPU.
+    fn without_exempt(&self, loadable: &Loadable, deployment: Deployment) -> Loadable {
+        let is_due = |at: &usize| {
+            let owner = self.containers[*at].owner.as_ref();
+            owner
+                .is_none_or(|owner| owner.scopes.iter().any(|scope| scope.includes(deployment.gpu)))
+        };
+        let due = |members: &[usize]| members.iter().copied().filter(is_due).collect::<Vec<_>>();
+        let links = due(&loadable.links);
+        let is_incomplete = loadable.is_incomplete && !links.is_empty();
+        Loadable { links, inputs: due(&loadable.inputs), is_incomplete }
+    }
+
+    /// The oldest driver that starts the CUDA runtime, between the container and the image that show
+    /// it. A file has one runtime, which is as new as its newest container, even a stub.
+    fn runtime(&self) -> Option<(usize, CudaVersion, ImageKind)> {
+        let loaded = self.containers.iter().enumerate().filter_map(|(at, container)| {
+            let (toolkit, image) = container.runtime?;
+            Some((CudaVersion::new(toolkit.major, 0), image, Reverse(at)))
+        });
+        loaded.max().map(|(needs, image, Reverse(at))| (at, needs, image))
+    }
+}
+
+impl Severity {
+    fn of(cause: &Cause, is_ours: bool) -> Self {
+        Severity {
+            is_fatal: is_ours || matches!(cause, Cause::PtxInvalid(_)),
+            is_certain: cause.error().is_some(),
+            has_image: *cause != Cause::NoImage,
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! The device link of a library with separate compilation.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::compile::{Job, folder_option, quote};
+use crate::error::{Code, Error, Result};
+use crate::plan::Targets;
+use crate::sys::command_line;
+use crate::toolkit::Compiler;
+
+/// Links `objects` into `output`, and returns the warnings. `job` is any of the unit's jobs: they
+/// share targets and flags.
+pub(super) fn run(
+    compiler: &Compiler,
+    job: &Job,
+    objects: &[PathBuf],
+    output: &Path,
+) -> Result<String> {
+    watch_named_inputs(compiler, job);
+    // nvlink does nothing for a target that has only PTX, so a function that is defined nowhere
+    // would first be missed by the driver. A trial link as SASS finds it now.
+    let trials = job.targets.ptx.difference(&job.targets.sass);
+    let mut links: Vec<Targets> =
+        trials.map(|&arch| Targets { sass: [arch].into(), ..Targets::default() }).collect();
+    links.push(job.targets.clone());
+    let link_all = |more: &[&str]| -> Result<String> {
+        links.iter().try_fold(String::new(), |_, targets| {
+            link(compiler, job, targets, more, objects, output)
+        })
+    };
+
+    // Left to itself, nvlink takes in the device runtime wherever there is PTX, and a program cannot
+    // hold two device links that have it. So it is offered only to code that does not link without.
+    let has_own_choice = job.args.iter().any(|arg| arg.to_string_lossy().contains("-cudadevrt"));
+    let without_runtime = if has_own_choice { None } else { link_all(&["--cudadevrt=none"]).ok() };
+    without_runtime.map_or_else(|| link_all(&[]), Ok)
+}
+
+/// Libraries and objects that `flags` adds are linked in too, so a change to one must rerun the script.
+fn watch_named_inputs(compiler: &Compiler, job: &Job) {
+    let args: Vec<_> = job.args.iter().map(|arg| arg.to_string_lossy()).collect();
+    let words: Vec<&str> = args.iter().flat_map(|arg| arg.split(['=', ','])).collect();
+    let values = |option: &'static str| {
+        let joined = words.iter().filter_map(move |word| word.strip_prefix(option));
+        joined.chain(words.windows(2).filter(move |pair| pair[0] == option).map(|pair| pair[1]))
+    };
+    let libraries = values("-L").flat_map(|folder| {
+        values("-l").map(move |name| Path::new(folder).join(format!("lib{name}.a")))
+    });
+    for input in words.iter().map(PathBuf::from).chain(libraries) {
+        let path = compiler.package_dir.join(input);
+        if path.is_file() {
+            compiler.env.watch(&path);
+        }
+    }
+}
+
+/// Returns what nvcc printed.
+fn link(
+    compiler: &Compiler,
+    job: &Job,
+    targets: &Targets,
+    more: &[&str],
+    objects: &[PathBuf],
+    output: &Path,
+) -> Result<String> {
+    let mut command = compiler.nvcc();
+    command
+        .arg("-dlink")
+        .args(targets.gencode_flags())
+        .args(without_language(&job.args))
+        .args(more);
+    // The wheels of CUDA 13.0 point nvcc at a folder that does not exist.
+    command.args(compiler.layout.library_dirs.iter().map(|folder| folder_option("-L", folder)));
+    command.arg("-o").arg(output).args(objects);
+    let finished = compiler.run(&mut command)?;
+    let (unit, printed) = (&job.unit, finished.text());
+    let error = if !finished.status.success() {
+        Error::new(Code::CompileFailed, format!("the device link of `{unit}` fails"))
+            .help("every device function that the library calls must be defined in one of its own sources")
+    } else if printed.lines().any(|line| line.contains("SM Arch") && line.contains("not found")) {
+        Error::new(
+            Code::CoverageGap,
+            format!("an input to the device link of `{unit}` lacks an architecture"),
+        )
+        .note("nvlink only warns of this, and leaves that input's kernels out")
+        .help("build that input for every target in the plan, or remove it from `flags`")
+    } else {
+        return Ok(printed);
+    };
+    Err(error.output(&quote(&printed)).note(format!("the command was {}", command_line(&command))))
+}
+
+/// With `-x cu`, nvcc would compile the objects as if they were sources.
+fn without_language(args: &[OsString]) -> impl Iterator<Item = &OsString> {
+    let is_option = |arg: &OsString| arg == "-x" || arg == "--x";
+    args.iter().enumerate().filter_map(move |(index, arg)| {
+        let is_value = index > 0 && is_option(&args[index - 1]);
+        let is_joined =
+            ["-x=", "--x="].iter().any(|start| arg.to_string_lossy().starts_with(start));
+        (!is_option(arg) && !is_value && !is_joined).then_some(arg)
+    })
+}

@@ -1,0 +1,8 @@
+//! From a library's objects to its archive, and what a program must link beside it.
+
+mod archive;
+mod device_link;
+mod libraries;
+
+pub(crate) use archive::{DEVICE_LINK, archive};
+pub(crate) use libraries::{LinkLine, runtime};

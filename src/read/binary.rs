@@ -1,0 +1,135 @@
+//! A file's bytes, or those of each member of a thin archive.
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::{Deref, Range};
+use std::path::{Path, PathBuf};
+
+use super::archive::thin_members;
+use super::container::Container;
+use super::file::containers_releasing;
+use crate::error::{Error, Origin, Result};
+
+pub(crate) struct Binary {
+    path: PathBuf,
+    /// Each with its name, if it is a member.
+    files: Vec<(Option<String>, Bytes)>,
+}
+
+impl Binary {
+    pub fn open(path: &Path) -> Result<Self> {
+        let whole = load(path)?;
+        let here = |error: Error| error.at(&Origin::File(path.to_owned()));
+        let mut files = Vec::new();
+        match thin_members(&whole).map_err(here)? {
+            None => files.push((None, whole)),
+            Some(members) => {
+                for member in members {
+                    let bytes = load(&path.with_file_name("").join(&member)).map_err(here)?;
+                    files.push((Some(member.display().to_string()), bytes));
+                }
+            }
+        }
+        Ok(Binary { path: path.to_owned(), files })
+    }
+
+    /// Files that are not yet in their final place, each with its name if it is a member. Errors name
+    /// `path`.
+    pub fn in_memory(path: PathBuf, files: Vec<(Option<String>, Vec<u8>)>) -> Self {
+        let owned = |(name, bytes)| (name, Bytes::Owned(bytes));
+        Binary { path, files: files.into_iter().map(owned).collect() }
+    }
+
+    /// The bytes of each of its files.
+    pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
+        self.files.iter().map(|(_, bytes)| &**bytes)
+    }
+
+    pub fn containers(&self) -> Result<Vec<Container<'_>>> {
+        let mut all = Vec::new();
+        for (member, bytes) in &self.files {
+            let found = containers_releasing(bytes, &mut |range| release(bytes, range));
+            for mut container in found.map_err(|error| self.locate(error))? {
+                container.member = container.member.or_else(|| member.clone());
+                all.push(container);
+            }
+        }
+        Ok(all)
+    }
+
+    /// Says that a container will not be read again soon.
+    pub fn release(&self, container: &Container<'_>) {
+        let start = container.bytes.as_ptr();
+        for (_, bytes) in &self.files {
+            if bytes.as_ptr_range().contains(&start) {
+                release(bytes, container.offset..container.offset + container.bytes.len());
+            }
+        }
+    }
+
+    /// Names this file in an error about its contents.
+    pub fn locate(&self, error: Error) -> Error {
+        error.at(&Origin::File(self.path.clone()))
+    }
+}
+
+fn load(path: &Path) -> Result<Bytes> {
+    let attempt = || {
+        // Opening a FIFO would wait for a writer, and a device may have no end.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        bytes_of(&File::open(path)?)
+    };
+    attempt().map_err(|cause| Error::io("read", path, &cause))
+}
+
+/// Only the CLI maps files: a build-dependency is not worth a crate for it.
+enum Bytes {
+    Owned(Vec<u8>),
+    #[cfg(feature = "cli")]
+    Mapped(memmap2::Mmap),
+}
+
+impl Deref for Bytes {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Bytes::Owned(bytes) => bytes,
+            #[cfg(feature = "cli")]
+            Bytes::Mapped(bytes) => bytes,
+        }
+    }
+}
+
+#[cfg(feature = "cli")]
+#[allow(unsafe_code)]
+fn bytes_of(file: &File) -> io::Result<Bytes> {
+    // SAFETY: the map is read-only. As for a linker, the file must not change while it is read.
+    unsafe { memmap2::Mmap::map(file) }.map(Bytes::Mapped)
+}
+
+#[cfg(not(feature = "cli"))]
+fn bytes_of(mut file: &File) -> io::Result<Bytes> {
+    let mut bytes = Vec::new();
+    io::Read::read_to_end(&mut file, &mut bytes).map(|_| Bytes::Owned(bytes))
+}
+
+/// Keeps the memory in use far below the size of the file.
+#[cfg(all(unix, feature = "cli"))]
+#[allow(unsafe_code)]
+fn release(bytes: &Bytes, range: Range<usize>) {
+    // The kernel maps the pages around each one that is touched.
+    const AROUND: usize = 2 << 20;
+    let Bytes::Mapped(bytes) = bytes else { return };
+    let end = range.end.min(bytes.len());
+    let start = range.start.saturating_sub(AROUND).min(end);
+    let advice = memmap2::UncheckedAdvice::DontNeed;
+    // SAFETY: the range is within a shared map of a file, whose pages come back unchanged when they
+    // are next touched. If the advice is refused, they just stay.
+    let _ = unsafe { bytes.unchecked_advise_range(advice, start, end - start) };
+}
+
+#[cfg(not(all(unix, feature = "cli")))]
+fn release(_: &Bytes, _: Range<usize>) {}

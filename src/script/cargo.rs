@@ -1,0 +1,66 @@
+//! What Cargo tells a build script.
+
+use std::path::PathBuf;
+
+use crate::arch::Platform;
+use crate::error::{Code, Error, Result};
+use crate::sys::Env;
+
+#[derive(Clone, Debug)]
+pub(super) struct Cargo {
+    pub package: String,
+    pub version: String,
+    pub manifest: PathBuf,
+    pub out_dir: PathBuf,
+    pub platform: Platform,
+}
+
+impl Cargo {
+    pub fn read(env: &Env) -> Result<Self> {
+        let need = |name: &str| {
+            env.unwatched_var(name).ok_or_else(|| {
+                Error::new(
+                    Code::ConfigInvalid,
+                    format!("{name} is not set, so this is not a build script"),
+                )
+                .help("call fatbin from build.rs, and list it under `[build-dependencies]`")
+            })
+        };
+        let text =
+            |name| env.unwatched_var(name).unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Cargo {
+            out_dir: need("OUT_DIR")?.into(),
+            manifest: PathBuf::from(need("CARGO_MANIFEST_DIR")?).join("Cargo.toml"),
+            package: text("CARGO_PKG_NAME"),
+            version: text("CARGO_PKG_VERSION"),
+            platform: Platform {
+                host: need("HOST").map(|_| text("HOST"))?,
+                target: need("TARGET").map(|_| text("TARGET"))?,
+                crt_static: text("CARGO_CFG_TARGET_FEATURE")
+                    .split(',')
+                    .any(|feature| feature == "crt-static"),
+            },
+        })
+    }
+
+    /// Where a unit's intermediate files go. No unit's name starts with a dot.
+    pub fn work_dir(&self, unit: &str) -> PathBuf {
+        self.out_dir.join(".fatbin").join(unit)
+    }
+
+    /// The cache's folder unless FATBIN_CACHE_DIR is set. It is in Cargo's target folder, which Cargo
+    /// does not tell a script. Under another build tool, it is in `OUT_DIR`.
+    pub fn default_cache_dir(&self) -> PathBuf {
+        // OUT_DIR is TARGET/[TRIPLE/]PROFILE/build/PACKAGE/out. Cargo tags the target folder only if
+        // it made it, which it did not for a mounted volume, but it always locks the profile's.
+        let found = self.out_dir.ancestors().take(7).find_map(|folder| {
+            if folder.join(".cargo-lock").is_file() || folder.join(".fingerprint").is_dir() {
+                return folder.parent();
+            }
+            folder.join("CACHEDIR.TAG").is_file().then_some(folder)
+        });
+        let is_triple = found.is_some_and(|folder| folder.ends_with(&self.platform.target));
+        let target = if is_triple { found.and_then(|folder| folder.parent()) } else { found };
+        target.map_or_else(|| self.work_dir(".cache"), |target| target.join("fatbin-cache"))
+    }
+}

@@ -1,0 +1,81 @@
+//! The only place that writes to Cargo. No one's text can start a line of its own here.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use crate::error::{Error, Printable};
+use crate::link::LinkLine;
+use crate::sys::{Env, lock};
+
+/// The cfg that is set once for each unit that was built: `#[cfg(fatbin_unit = "kernels")]`.
+const UNIT_CFG: &str = "fatbin_unit";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Directive {
+    Link(LinkLine),
+    DeclareUnits(Vec<String>),
+    UnitBuilt(String),
+    /// Tells the crate's code, and whoever reads Cargo's messages, where the build record is.
+    Record(PathBuf),
+}
+
+impl fmt::Display for Directive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Directive::Link(LinkLine::Search(folder)) => {
+                write!(f, "rustc-link-search=native={}", folder.display())
+            }
+            Directive::Link(LinkLine::Library(library)) => write!(f, "rustc-link-lib={library}"),
+            Directive::DeclareUnits(names) => {
+                let quoted: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
+                write!(f, "rustc-check-cfg=cfg({UNIT_CFG}, values({}))", quoted.join(", "))
+            }
+            Directive::UnitBuilt(name) => write!(f, "rustc-cfg={UNIT_CFG}={name:?}"),
+            Directive::Record(path) => write!(f, "rustc-env=FATBIN_RECORD={}", path.display()),
+        }
+    }
+}
+
+fn say(line: &str) {
+    // If Cargo has gone, nobody is waiting for the build.
+    let _ = writeln!(io::stdout().lock(), "cargo::{}", Printable(line));
+}
+
+/// Whether this is said for the first time. `plan`, `compile` and `verify` can each come to say it.
+fn is_new(key: &str) -> bool {
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    lock(&SAID).insert(key.to_owned())
+}
+
+pub(super) fn emit(directives: impl IntoIterator<Item = Directive>) {
+    directives.into_iter().for_each(|directive| say(&directive.to_string()));
+}
+
+/// Cargo drops what follows a newline, so each line is a warning of its own.
+pub(super) fn warn(text: &str) {
+    if is_new(text) {
+        text.lines().for_each(|line| say(&format!("warning={}", line.replace('\t', "    "))));
+    }
+}
+
+pub(super) fn warn_all(warnings: &[String]) {
+    warnings.iter().for_each(|warning| warn(warning));
+}
+
+/// Fails the build once the script ends.
+pub(super) fn fail(error: &Error) {
+    error.to_string().lines().for_each(|line| say(&format!("error={line}")));
+}
+
+/// Asks for a rerun when anything that was read changes. What the script writes itself is left
+/// out, or it would rerun for ever.
+pub(super) fn watch(env: &Env, out_dir: &Path) {
+    let vars = env.watched_vars().into_iter().map(|name| format!("rerun-if-env-changed={name}"));
+    let paths = env.watched_paths().into_iter().filter(|path| !path.starts_with(out_dir));
+    // A path that cannot be printed as it is names no file, which makes Cargo rerun every time.
+    let paths = paths.map(|path| format!("rerun-if-changed={}", path.display()));
+    vars.chain(paths).filter(|line| is_new(line)).for_each(|line| say(&line));
+}

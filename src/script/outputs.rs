@@ -1,0 +1,102 @@
+//! The files that a build leaves in `OUT_DIR`, and their names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use super::cargo::Cargo;
+use super::directives::{self, Directive};
+use crate::config::{UnitConfig, UnitKind};
+use crate::error::{Code, Error, Result};
+use crate::read::Binary;
+use crate::record::{Record, UnitRecord};
+use crate::sys::{files, lock};
+
+const GENERATED_RUST: &str = "fatbin.rs";
+const RECORD: &str = "fatbin.record";
+
+/// A unit that has been built and verified.
+pub(super) struct PassedUnit {
+    pub record: UnitRecord,
+    /// The contents of the record's files.
+    pub binary: Binary,
+    /// Its sources as the record names them. For a module, they are in the order of its files.
+    pub sources: Vec<String>,
+}
+
+/// The name of the static for a module's file in the generated Rust.
+pub(super) fn constant_name(stem: &str) -> String {
+    let name = stem.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("FILE_{name}") }
+}
+
+/// A unit's files, relative to `OUT_DIR`: one archive, or one fatbin for each source.
+pub(super) fn names(unit: &UnitConfig, sources: &[PathBuf]) -> Result<Vec<String>> {
+    let name = unit.name();
+    if unit.kind == UnitKind::Lib {
+        return Ok(vec![format!("lib{name}.a")]);
+    }
+    let mut taken: BTreeMap<String, &Path> = BTreeMap::new();
+    let mut files = Vec::new();
+    for source in sources {
+        let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+        if let Some(other) = taken.insert(constant_name(&stem), source) {
+            let what = format!(
+                "`{}` and `{}` would have one name in {unit}",
+                other.display(),
+                source.display()
+            );
+            return Err(Error::new(Code::ConfigInvalid, what)
+                .at(&unit.request.name.origin)
+                .help("rename one of them, or give it a module of its own"));
+        }
+        files.push(format!("{name}/{stem}.fatbin"));
+    }
+    Ok(files)
+}
+
+/// Writes the files of the units that passed, and removes what an earlier run made for any of `units`.
+pub(super) fn write_units(
+    cargo: &Cargo,
+    units: &[UnitConfig],
+    passed: &[PassedUnit],
+) -> Result<()> {
+    let mut written = BTreeSet::new();
+    for PassedUnit { record, binary, .. } in passed {
+        for (name, bytes) in record.files.iter().zip(binary.contents()) {
+            files::write(&cargo.out_dir.join(name), bytes)?;
+            written.insert(cargo.out_dir.join(name));
+        }
+        files::remove(&cargo.work_dir(&record.name))?;
+    }
+    for name in units.iter().map(UnitConfig::name) {
+        // The unit's folder may also hold the build script's own files.
+        let mut old = files::list(&cargo.out_dir.join(name));
+        old.retain(|path| path.extension().is_some_and(|extension| extension == "fatbin"));
+        old.push(cargo.out_dir.join(format!("lib{name}.a")));
+        old.iter()
+            .filter(|path| !written.contains(*path))
+            .try_for_each(|path| files::remove(path))?;
+    }
+    Ok(())
+}
+
+pub(super) fn write_rust(cargo: &Cargo, text: &str) -> Result<()> {
+    files::write(&cargo.out_dir.join(GENERATED_RUST), text.as_bytes())
+}
+
+/// Writes the record, with the units of earlier calls in this script: it can compile, and also
+/// verify what other tools built.
+pub(super) fn write_record(cargo: &Cargo, mut record: Record) -> Result<()> {
+    static SO_FAR: Mutex<Option<Record>> = Mutex::new(None);
+    let mut so_far = lock(&SO_FAR);
+    let path = cargo.out_dir.join(RECORD);
+    match so_far.take() {
+        Some(mut earlier) => {
+            earlier.units.retain(|old| !record.units.iter().any(|new| new.files == old.files));
+            record.units.splice(..0, earlier.units);
+        }
+        None => directives::emit([Directive::Record(path.clone())]),
+    }
+    files::write(&path, so_far.insert(record).to_string().as_bytes())
+}

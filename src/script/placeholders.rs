@@ -1,0 +1,57 @@
+//! What stands in for a build under `FATBIN_SKIP` or `DOCS_RS`: enough for `cargo check` and
+//! rustdoc, and nothing that could pass for a kernel.
+
+use super::cargo::Cargo;
+use super::directives::{self, Directive};
+use super::generate;
+use super::outputs::{self, PassedUnit};
+use super::unit_build::UnitSources;
+use crate::config::{UnitConfig, UnitKind};
+use crate::error::{Origin, Result};
+use crate::read::Binary;
+use crate::record::{Record, UnitRecord};
+
+/// An archive with no member, so that a call into the library fails to link.
+const EMPTY_ARCHIVE: &str = "!<arch>\n";
+
+pub(super) fn write(
+    cargo: &Cargo,
+    units: &[UnitConfig],
+    sources: &[UnitSources<'_>],
+    asked_by: &Origin,
+) -> Result<()> {
+    let reason = format!("CUDA code was not compiled, because {asked_by} was set");
+    directives::warn(&reason);
+    let mut placeholders = Vec::new();
+    for UnitSources { config, outputs, .. } in sources.iter().filter(|unit| unit.config.is_enabled)
+    {
+        let contents = if config.kind == UnitKind::Lib { EMPTY_ARCHIVE } else { &reason };
+        let binary =
+            Binary::in_memory(cargo.out_dir.clone(), vec![(None, contents.into()); outputs.len()]);
+        let record = UnitRecord {
+            name: config.name().to_owned(),
+            files: outputs.clone(),
+            ..UnitRecord::default()
+        };
+        placeholders.push(PassedUnit { record, binary, sources: outputs.clone() });
+        directives::emit([Directive::UnitBuilt(config.name().to_owned())]);
+    }
+    outputs::write_units(cargo, units, &placeholders)?;
+    outputs::write_rust(cargo, &generate::rust(units, &placeholders, Some(&reason)))?;
+    write_record(cargo)
+}
+
+/// After a failure that the script may survive: code that says that nothing runs anywhere, in
+/// place of whatever an earlier build claimed.
+pub(super) fn write_nothing(cargo: &Cargo, units: &[UnitConfig]) -> Result<()> {
+    outputs::write_rust(cargo, &generate::rust(units, &[], None))?;
+    outputs::write_units(cargo, units, &[])?;
+    write_record(cargo)
+}
+
+pub(super) fn write_record(cargo: &Cargo) -> Result<()> {
+    outputs::write_record(
+        cargo,
+        Record { package: cargo.package.clone(), placeholders: true, ..Record::default() },
+    )
+}

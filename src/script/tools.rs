@@ -1,0 +1,68 @@
+//! The compiler, the job pool and the cache, as a build script's variables set them up.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::cargo::Cargo;
+use super::directives;
+use crate::compile::{self, Cache, Compiled, Job};
+use crate::config::{Config, Cudart, Settings};
+use crate::coverage::Deployment;
+use crate::error::Result;
+use crate::link::{self, LinkLine};
+use crate::sys::{Env, Pool};
+use crate::toolkit::shell::check_path;
+use crate::toolkit::{Compiler, Toolkit};
+use crate::verify::UnitVerifier;
+
+#[derive(Debug)]
+pub(super) struct Tools {
+    pub compiler: Compiler,
+    pub pool: Pool,
+    pub cache: Cache,
+    pub settings: Settings,
+}
+
+impl Tools {
+    pub fn new(env: &Arc<Env>, cargo: &Cargo, config: &Config, toolkit: &Toolkit) -> Result<Self> {
+        check_path(&cargo.out_dir)?;
+        let settings = Settings::read(env, cargo.default_cache_dir())?;
+        Ok(Tools {
+            compiler: Compiler::new(
+                env,
+                toolkit,
+                &config.package_dir,
+                &config.options.flags,
+                &cargo.platform,
+            )?,
+            pool: Pool::new(env, settings.jobs),
+            cache: Cache::new(settings.cache_dir.clone(), settings.cache_size),
+            settings,
+        })
+    }
+
+    /// Compiles, passes the warnings on, and has Cargo watch what was read.
+    pub fn compile(&self, jobs: &[Job]) -> Result<Compiled> {
+        let compiled =
+            compile::compile(jobs, &self.compiler, &self.pool, &self.cache, &self.settings)?;
+        directives::warn_all(&compiled.warnings);
+        for path in &compiled.inputs {
+            self.compiler.env.watch(path);
+        }
+        Ok(compiled)
+    }
+
+    pub fn runtime(&self, cargo: &Cargo, cudart: Cudart, rdc: bool) -> Result<Vec<LinkLine>> {
+        link::runtime(&self.compiler, &cargo.platform, &cargo.work_dir(".runtime"), cudart, rdc)
+    }
+
+    pub fn verifier<'a>(
+        &'a self,
+        scratch: &'a Path,
+        deployments: &'a [Deployment],
+        fix: &'a str,
+    ) -> UnitVerifier<'a> {
+        let Tools { compiler, pool, cache, .. } = self;
+        UnitVerifier { compiler, pool, cache, scratch, deployments, fix }
+    }
+}

@@ -1,0 +1,113 @@
+//! From a build record and a machine to a sentence for the program's user.
+
+use super::GpuError;
+use crate::arch::{Capability, CudaVersion, describe_gpu};
+use crate::coverage::{Deployment, Judgement};
+use crate::error::{Code, listed};
+use crate::gpu::Gpu;
+use crate::gpu::library::DriverError;
+use crate::record::{self, Record};
+
+pub(super) fn has_code(record: &Record) -> Result<(), GpuError> {
+    if record.placeholders || record.units.is_empty() {
+        let message = "This program was built without its GPU code. Get a complete build of it.";
+        return Err(GpuError::new(Code::CoverageGap, message));
+    }
+    Ok(())
+}
+
+pub(super) fn no_driver() -> GpuError {
+    GpuError::new(
+        Code::GpuNotFound,
+        "This program needs an NVIDIA GPU, but no NVIDIA driver was found. Install the driver; in \
+         a container, start it with `--gpus all`.",
+    )
+}
+
+pub(super) fn broken_driver(fault: DriverError) -> GpuError {
+    GpuError::new(Code::GpuNotFound, format!("This program needs an NVIDIA GPU, but {fault}."))
+}
+
+/// Checks one device, or all.
+pub(super) fn machine(
+    record: &Record,
+    driver: CudaVersion,
+    gpus: &[Result<Gpu, DriverError>],
+    device: Option<usize>,
+) -> Result<(), GpuError> {
+    let check = |gpu: &Result<Gpu, DriverError>| match gpu {
+        Ok(gpu) => one_gpu(record, driver, gpu),
+        Err(fault) => Err(broken_driver(*fault)),
+    };
+    let mut problem = match (device, gpus.len()) {
+        (_, 0) => return Err(broken_driver(DriverError::NO_DEVICE)),
+        (Some(number), count) if number >= count => {
+            let message = format!(
+                "There is no GPU number {number}: the last that this program can see is number {}. \
+                 Choose another, or check CUDA_VISIBLE_DEVICES.",
+                count - 1
+            );
+            return Err(GpuError::new(Code::GpuNotFound, message));
+        }
+        (Some(number), _) => check(&gpus[number]).err(),
+        (None, _) => gpus.iter().find_map(|gpu| check(gpu).err()),
+    };
+    let usable = gpus.iter().filter(|gpu| check(gpu).is_ok()).flatten().next();
+    if let (Some(problem), Some(usable)) = (&mut problem, usable) {
+        let name = name(usable);
+        problem.message +=
+            &format!(" It does run on the {name}, which CUDA_VISIBLE_DEVICES can select.");
+    }
+    problem.map_or(Ok(()), Err)
+}
+
+fn judge(record: &Record, gpu: Capability, driver: Option<CudaVersion>) -> Judgement {
+    let units = record.units.iter().map(|unit| (&*unit.containers, &unit.scope));
+    record::program(units).judge(Deployment::new(gpu, driver))
+}
+
+fn one_gpu(record: &Record, driver: CudaVersion, gpu: &Gpu) -> Result<(), GpuError> {
+    let (name, capability) = (name(gpu), gpu.capability);
+    if judge(record, capability, Some(driver)).runs().is_some() {
+        return Ok(());
+    }
+    // A newer driver is only the fix if it would make everything run.
+    let with_any_driver = judge(record, capability, None);
+    let (code, message) = match with_any_driver.runs().map(|run| run.needs) {
+        Some(needs) => (
+            Code::DriverTooOld,
+            format!(
+                "The NVIDIA driver is too old to run this program on the {name}: it supports CUDA \
+                 {driver}, and CUDA {needs} is needed. Update the driver."
+            ),
+        ),
+        None => {
+            let fails = with_any_driver.fault.is_none_or(|fault| fault.cause.error().is_some());
+            let claim = if fails { "cannot run" } else { "is not known to run" };
+            let message = format!(
+                "This program {claim} on the {name}: it was built for {}. Get a build for compute \
+                 capability {capability}, or build it with FATBIN_ARCHS={}.",
+                built_for(record),
+                capability.number()
+            );
+            (Code::GpuUncovered, message)
+        }
+    };
+    Err(GpuError::new(code, message))
+}
+
+fn name(gpu: &Gpu) -> String {
+    format!("{} (compute capability {})", gpu.name.as_deref().unwrap_or("GPU"), gpu.capability)
+}
+
+fn built_for(record: &Record) -> String {
+    let mut gpus = record.gpus.clone();
+    gpus.retain(|&gpu| judge(record, gpu, None).runs().is_some());
+    gpus.sort_unstable();
+    gpus.dedup();
+    match gpus[..] {
+        [] => "other GPUs".to_owned(),
+        [one] => describe_gpu(one),
+        _ => listed(gpus, "and"),
+    }
+}

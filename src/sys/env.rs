@@ -1,0 +1,147 @@
+//! The only access to environment variables. It records each variable and file that is read, so
+//! the list of things that rerun a build script cannot fall behind the code.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Mutex;
+
+use super::lock;
+
+use crate::error::{Code, Error, Origin, Result, Sourced};
+
+/// Environment variables, and the variables and files that Cargo must watch. Child processes see
+/// exactly these variables, so a test controls everything through its own `Env`.
+#[derive(Debug, Default)]
+pub(crate) struct Env {
+    vars: BTreeMap<OsString, OsString>,
+    watched_vars: Mutex<BTreeSet<String>>,
+    watched_paths: Mutex<BTreeSet<PathBuf>>,
+    /// Started with the first compiler. `None` if it could not be.
+    #[cfg(unix)]
+    pub(super) guard: std::sync::OnceLock<Option<super::Guard>>,
+}
+
+/// Every program of this name that a process in `folder` would find on `path`, the one to run first.
+pub(crate) fn find_program(name: &OsStr, path: Option<&OsStr>, folder: &Path) -> Vec<PathBuf> {
+    which::which_in_all(name, path, folder).map(Iterator::collect).unwrap_or_default()
+}
+
+/// Windows ignores the letter case of variable names.
+fn key(name: &OsStr) -> OsString {
+    if cfg!(windows) { name.to_ascii_uppercase() } else { name.to_owned() }
+}
+
+#[allow(clippy::disallowed_methods)]
+impl Env {
+    /// This process's environment.
+    pub fn current() -> Self {
+        Env {
+            vars: std::env::vars_os().map(|(name, value)| (key(&name), value)).collect(),
+            ..Env::default()
+        }
+    }
+
+    /// A command that runs in this environment. Start it with [`Env::run`].
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.vars);
+        command
+    }
+}
+
+impl Env {
+    #[cfg(test)]
+    pub fn with_var(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.vars.insert(key(name.as_ref()), value.as_ref().to_owned());
+        self
+    }
+
+    /// A variable that the result depends on. An empty one is unset.
+    pub fn var(&self, name: &str) -> Option<&OsStr> {
+        lock(&self.watched_vars).insert(name.to_owned());
+        self.unwatched_var(name)
+    }
+
+    /// A variable that Cargo tracks itself, or that cannot change what is built.
+    pub fn unwatched_var(&self, name: &str) -> Option<&OsStr> {
+        self.vars
+            .get(&key(name.as_ref()))
+            .map(OsString::as_os_str)
+            .filter(|value| !value.is_empty())
+    }
+
+    /// For another program's variable, to which an empty value means something. It is not watched.
+    pub fn is_set(&self, name: &str) -> bool {
+        self.vars.contains_key(&key(name.as_ref()))
+    }
+
+    /// A variable that is `1` or `0`, or a word for one of them.
+    pub fn switch(&self, name: &str) -> Result<Option<bool>> {
+        let Some(Sourced { value, origin }) = self.text(name)? else { return Ok(None) };
+        match value.to_ascii_lowercase().as_str() {
+            "1" | "true" | "yes" | "on" => Ok(Some(true)),
+            "0" | "false" | "no" | "off" => Ok(Some(false)),
+            _ => Err(Error::new(Code::ConfigInvalid, format!("{name} cannot be `{value}`"))
+                .at(&origin)
+                .help("set it to 1 or 0, or unset it")),
+        }
+    }
+
+    /// Like [`Env::var`], as trimmed text with its origin.
+    pub fn text(&self, name: &str) -> Result<Option<Sourced<&str>>> {
+        let Some(value) = self.var(name) else { return Ok(None) };
+        let origin = Origin::Variable(name.to_owned());
+        let text = value.to_str().map(str::trim).ok_or_else(|| {
+            Error::new(Code::ConfigInvalid, format!("{name} is not valid Unicode"))
+                .at(&origin)
+                .help("set it again")
+        })?;
+        Ok((!text.is_empty()).then(|| origin.of(text)))
+    }
+
+    /// Finds a program on PATH. Call `var("PATH")` too if the result depends on which is found.
+    pub fn which(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
+        self.which_all(program).into_iter().next()
+    }
+
+    pub fn which_all(&self, program: impl AsRef<OsStr>) -> Vec<PathBuf> {
+        let here = std::env::current_dir().unwrap_or_default();
+        find_program(program.as_ref(), self.unwatched_var("PATH"), &here)
+    }
+
+    /// A folder such as `usr/local`. FATBIN_SEARCH_ROOT stands in for `/`, so that a hermetic build
+    /// or a test can keep out what this machine has there.
+    pub fn system_folder(&self, relative: &str) -> PathBuf {
+        Path::new(self.var("FATBIN_SEARCH_ROOT").unwrap_or("/".as_ref())).join(relative)
+    }
+
+    /// Records a file or folder that the result depends on. Cargo reruns on every build for a path
+    /// that does not exist, so watch only what does.
+    pub fn watch(&self, path: &Path) {
+        lock(&self.watched_paths).insert(path.to_owned());
+    }
+
+    pub fn watched_vars(&self) -> BTreeSet<String> {
+        lock(&self.watched_vars).clone()
+    }
+
+    pub fn watched_paths(&self) -> BTreeSet<PathBuf> {
+        lock(&self.watched_paths).clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reading_a_variable_watches_it_even_when_it_is_unset() {
+        let env = Env::default().with_var("EMPTY", "").with_var("OUT_DIR", "/out");
+        assert_eq!(env.var("EMPTY"), None);
+        assert_eq!(env.var("UNSET"), None);
+        assert!(env.unwatched_var("OUT_DIR").is_some());
+        assert_eq!(Vec::from_iter(env.watched_vars()), ["EMPTY", "UNSET"]);
+    }
+}

@@ -1,0 +1,83 @@
+//! File operations that name the file when they fail, and never leave half of one.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::UNIX_EPOCH;
+
+use crate::error::{Error, Result};
+
+/// How the name of a file ends until [`write`] has finished it.
+pub(crate) const PARTIAL: &str = ".fatbin-partial";
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).map_err(|cause| Error::io("read", path, &cause))
+}
+
+pub(crate) fn create_dir(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).map_err(|cause| Error::io("create", path, &cause))
+}
+
+/// An empty folder, whatever was there before.
+pub(crate) fn fresh_dir(path: &Path) -> Result<()> {
+    remove(path)?;
+    create_dir(path)
+}
+
+/// Removes a file or a folder, if it is there.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    let is_dir = fs::symlink_metadata(path).is_ok_and(|metadata| metadata.is_dir());
+    match if is_dir { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(cause) if cause.kind() != ErrorKind::NotFound => Err(Error::io("remove", path, &cause)),
+        _ => Ok(()),
+    }
+}
+
+/// Replaces a file atomically and keeps its permissions. A file that already holds these bytes is
+/// left alone, so that its time of modification does not change.
+pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    static WRITES: AtomicUsize = AtomicUsize::new(0);
+    if fs::read(path).is_ok_and(|old| old == bytes) {
+        return Ok(());
+    }
+    path.parent().map_or(Ok(()), create_dir)?;
+    // Containers that share a folder can have the same process id, so the name has the time too.
+    let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let (process, count) = (std::process::id(), WRITES.fetch_add(1, Ordering::Relaxed));
+    let partial = path.with_file_name(format!("{process}-{time:x}-{count}{PARTIAL}"));
+    let replace = || -> io::Result<()> {
+        fs::write(&partial, bytes)?;
+        if let Ok(old) = fs::metadata(path) {
+            fs::set_permissions(&partial, old.permissions())?;
+        }
+        fs::rename(&partial, path)
+    };
+    replace().map_err(|cause| {
+        let _ = fs::remove_file(&partial);
+        Error::io("write", path, &cause)
+    })
+}
+
+/// The paths in a folder, in no order. A folder that cannot be read has none.
+pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// The path without `..` or symlinks, if it exists.
+pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
+    let real = path.canonicalize().ok()?;
+    // Windows answers with `\\?\C:\…`, which nvcc and cl.exe do not understand.
+    Some(match real.to_str().and_then(|text| text.strip_prefix(r"\\?\")) {
+        Some(rest) => rest.strip_prefix("UNC").map_or(rest.into(), |unc| format!(r"\{unc}").into()),
+        None => real,
+    })
+}
+
+/// Whether `inner` is somewhere below `folder`. Cargo watches a folder with all that is below it, so
+/// to watch one that holds the build's own output would rerun the script for ever.
+pub(crate) fn holds(folder: &Path, inner: &Path) -> bool {
+    real_path(inner)
+        .zip(real_path(folder))
+        .is_some_and(|(inner, folder)| inner != folder && inner.starts_with(folder))
+}

@@ -1,0 +1,99 @@
+//! Child processes that cannot outlive this one.
+//!
+//! A process that is killed cannot clean up, and the kernel's notice of a parent's death reaches
+//! only direct children, not the cc1plus under a gcc. So children run in the process group of a
+//! small forked guard, which kills that group when this process ends in any way.
+
+use std::io::{self, PipeWriter};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+/// Descriptors are handed out lowest first, and a build script has a few dozen at most.
+const DESCRIPTORS: libc::c_int = 1024;
+
+/// Dropping it kills every process in its group.
+#[derive(Debug)]
+pub(crate) struct Guard {
+    pub group: libc::pid_t,
+    /// Nothing is written to it. The guard waits for it to close.
+    lifeline: PipeWriter,
+}
+
+#[allow(unsafe_code)]
+impl Guard {
+    /// With `follows_cargo`, the group is also killed when the reader of standard output ends. A
+    /// script whose Cargo was killed would otherwise write to a folder that the next Cargo is using.
+    pub fn start(follows_cargo: bool) -> io::Result<Guard> {
+        let (watched, lifeline) = io::pipe()?;
+        // SAFETY: the child makes only async-signal-safe system calls, and never returns.
+        let group = unsafe { libc::fork() };
+        match group {
+            ..0 => return Err(io::Error::last_os_error()),
+            0 => wait_and_kill(watched.as_raw_fd(), lifeline.as_raw_fd(), follows_cargo),
+            // SAFETY: touches no memory. Both sides do this, so the group exists whichever runs first.
+            _ => unsafe { libc::setpgid(group, group) },
+        };
+        Ok(Guard { group, lifeline })
+    }
+
+    /// Fails if the guard has already killed its group, since nothing would end a new process.
+    pub fn adopt(&self, command: &mut Command) -> io::Result<()> {
+        let mut lifeline = hang_up_of(self.lifeline.as_raw_fd());
+        // SAFETY: the pointer is to one `pollfd`, as the count says.
+        if unsafe { libc::poll(&mut lifeline, 1, 0) } > 0 {
+            return Err(io::Error::other("the build was interrupted"));
+        }
+        command.process_group(self.group);
+        Ok(())
+    }
+}
+
+impl Drop for Guard {
+    #[allow(unsafe_code)]
+    fn drop(&mut self) {
+        // SAFETY: the guard has not been reaped, so its id cannot belong to another process. A null
+        // pointer asks for no status.
+        unsafe {
+            libc::kill(-self.group, libc::SIGKILL);
+            libc::waitpid(self.group, std::ptr::null_mut(), 0);
+        }
+    }
+}
+
+/// `poll` always reports that the other end of a pipe has closed, so no event need be asked for.
+fn hang_up_of(fd: libc::c_int) -> libc::pollfd {
+    libc::pollfd { fd, events: 0, revents: 0 }
+}
+
+/// Closes every descriptor after standard output, except `keep`.
+///
+/// # Safety
+///
+/// Only for a forked child that ends in `_exit`, and so never uses or drops their owners.
+#[allow(unsafe_code)]
+pub(crate) unsafe fn close_all_but(keep: Option<libc::c_int>) {
+    for other in (libc::STDERR_FILENO..DESCRIPTORS).filter(|other| Some(*other) != keep) {
+        // SAFETY: the caller's.
+        unsafe { libc::close(other) };
+    }
+}
+
+#[allow(unsafe_code)]
+fn wait_and_kill(watched: libc::c_int, lifeline: libc::c_int, follows_cargo: bool) -> ! {
+    let mut ends = [hang_up_of(libc::STDIN_FILENO), hang_up_of(libc::STDOUT_FILENO)];
+    // SAFETY: plain system calls in a forked child, which sends the signal only once it leads a
+    // group of its own.
+    unsafe {
+        if libc::setpgid(0, 0) == 0 {
+            libc::close(lifeline);
+            libc::dup2(watched, libc::STDIN_FILENO);
+            close_all_but(None);
+            while libc::poll(ends.as_mut_ptr(), if follows_cargo { 2 } else { 1 }, -1) < 0
+                && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+            {}
+            libc::kill(0, libc::SIGKILL);
+        }
+        libc::_exit(0)
+    }
+}

@@ -1,0 +1,24 @@
+//! The operating system: environment variables, processes, files and threads.
+
+mod env;
+pub(crate) mod files;
+#[cfg(unix)]
+mod guard;
+mod pool;
+mod process;
+#[cfg(all(test, unix))]
+pub(crate) mod sandbox;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(crate) use env::{Env, find_program};
+pub(crate) use files::real_path;
+#[cfg(unix)]
+pub(crate) use guard::{Guard, close_all_but};
+pub(crate) use pool::{Pool, Task, Work};
+pub(crate) use process::{Finished, Stream, command_line, reap};
+
+/// Locks even if another thread panicked: no lock in this crate guards a multi-step change.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,151 @@
+//! Running a child to its end, or to a deadline.
+
+use std::io::{self, Read};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{Env, lock};
+
+/// What a child did.
+#[derive(Debug)]
+pub(crate) struct Finished {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    fn new(status: ExitStatus, stdout: &[u8], stderr: &[u8]) -> Self {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Finished { status, stdout: text(stdout), stderr: text(stderr) }
+    }
+
+    /// Both streams. Tools differ in where they put their errors.
+    pub fn text(&self) -> String {
+        format!("{}{}", self.stdout, self.stderr)
+    }
+}
+
+/// A probe's answer is a few lines. The cap only stops one that prints without end.
+const PROBE_OUTPUT_LIMIT: u64 = 4 << 20;
+
+impl Env {
+    /// Runs a command for as long as it takes.
+    pub fn run(&self, command: &mut Command) -> io::Result<Finished> {
+        let output = command.stdin(Stdio::null()).output()?;
+        Ok(Finished::new(output.status, &output.stdout, &output.stderr))
+    }
+
+    /// Like [`Env::run`], but on Unix the command and all that it starts end when this process
+    /// does, even by SIGKILL. It cannot use the terminal.
+    pub fn run_guarded(&self, command: &mut Command) -> io::Result<Finished> {
+        #[cfg(unix)]
+        if let Some(guard) = self.guard.get_or_init(|| super::Guard::start(true).ok()) {
+            guard.adopt(command)?;
+        }
+        self.run(command)
+    }
+
+    /// Runs a command with all that it prints going to standard error, as progress.
+    #[cfg(feature = "cli")]
+    pub fn run_aloud(&self, command: &mut Command) -> io::Result<ExitStatus> {
+        command.stdin(Stdio::null()).stdout(io::stderr()).stderr(io::stderr()).status()
+    }
+
+    /// Runs a probe. One that outlasts `limit` gives [`io::ErrorKind::TimedOut`]. On Unix, nothing
+    /// that it starts outlives this call or this process.
+    pub fn run_within(&self, command: &mut Command, limit: Duration) -> io::Result<Finished> {
+        #[cfg(unix)]
+        let guard = super::Guard::start(false)?;
+        #[cfg(unix)]
+        guard.adopt(command)?;
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (stdout, stderr) =
+            (Stream::drain(child.stdout.take())?, Stream::drain(child.stderr.take())?);
+
+        let deadline = Instant::now() + limit;
+        let left = || deadline.saturating_duration_since(Instant::now());
+        if stdout.ends_within(left()) && stderr.ends_within(left()) {
+            while !left().is_zero() {
+                if let Some(status) = child.try_wait()? {
+                    return Ok(Finished::new(status, &stdout.take(), &stderr.take()));
+                }
+                thread::sleep(Duration::from_micros(200));
+            }
+        }
+        let _ = child.kill();
+        reap(move || child.wait());
+        Err(io::Error::new(
+            io::ErrorKind::TimedOut,
+            format!("no answer within {:.0} s", limit.as_secs_f32()),
+        ))
+    }
+}
+
+/// A pipe that is read in the background.
+pub(crate) struct Stream {
+    bytes: Arc<Mutex<Vec<u8>>>,
+    ended: mpsc::Receiver<()>,
+}
+
+impl Stream {
+    pub fn drain(pipe: Option<impl Read + Send + 'static>) -> io::Result<Self> {
+        let (sender, ended) = mpsc::channel();
+        let bytes = Arc::new(Mutex::new(Vec::new()));
+        let mut sink = Sink(Arc::clone(&bytes));
+        thread::Builder::new().spawn(move || {
+            if let Some(pipe) = pipe {
+                // What came before a read error is still the best answer.
+                let _ = io::copy(&mut pipe.take(PROBE_OUTPUT_LIMIT), &mut sink);
+            }
+            let _ = sender.send(());
+        })?;
+        Ok(Stream { bytes, ended })
+    }
+
+    pub fn ends_within(&self, limit: Duration) -> bool {
+        self.ended.recv_timeout(limit).is_ok()
+    }
+
+    /// What has come so far.
+    pub fn take(self) -> Vec<u8> {
+        std::mem::take(&mut lock(&self.bytes))
+    }
+}
+
+struct Sink(Arc<Mutex<Vec<u8>>>);
+
+impl io::Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        lock(&self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Waits for a killed child, but not for long: one that is stuck inside a driver ignores even
+/// SIGKILL.
+pub(crate) fn reap<T>(wait: impl FnOnce() -> T + Send + 'static) {
+    let (sender, reaped) = mpsc::channel();
+    let _ = thread::Builder::new().spawn(move || {
+        wait();
+        let _ = sender.send(());
+    });
+    let _ = reaped.recv_timeout(Duration::from_millis(250));
+}
+
+/// A command as one could paste it into a shell. It is only ever shown.
+pub(crate) fn command_line(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args()).map(|word| {
+        let word = word.to_string_lossy();
+        let plain = !word.is_empty()
+            && word.chars().all(|c| c.is_alphanumeric() || "-_=+./,:@".contains(c));
+        if plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    });
+    words.collect::<Vec<_>>().join(" ")
+}

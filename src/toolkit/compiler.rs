@@ -1,0 +1,114 @@
+//! The toolkit and the host compiler, ready to run.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use super::shell::check_path;
+use super::{HostCompiler, Layout, Toolkit};
+use crate::arch::Platform;
+use crate::error::{Code, Error, Result, Sourced};
+use crate::sys::{Env, Finished, command_line};
+
+/// Variables that nvcc or the host compiler read on their own.
+pub(crate) const COMPILER_VARIABLES: [&str; 12] = [
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_APPEND_FLAGS",
+    "INCLUDES",
+    "SYSTEM_INCLUDES",
+    "CUDAFE_FLAGS",
+    "OPENCC_FLAGS",
+    "PTXAS_FLAGS",
+    "CPATH",
+    "C_INCLUDE_PATH",
+    "CPLUS_INCLUDE_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+];
+
+#[derive(Clone, Debug)]
+pub(crate) struct Compiler {
+    pub env: Arc<Env>,
+    pub toolkit: Toolkit,
+    pub layout: Layout,
+    pub host_compiler: HostCompiler,
+    /// Tools run here, so that the paths that they are given can stay relative.
+    pub package_dir: PathBuf,
+}
+
+impl Compiler {
+    /// `flags` are the package's.
+    pub fn new(
+        env: &Arc<Env>,
+        toolkit: &Toolkit,
+        package_dir: &Path,
+        flags: &[Sourced<String>],
+        platform: &Platform,
+    ) -> Result<Self> {
+        // nvcc puts both of these into shell commands, whatever arguments it is given.
+        check_path(package_dir)?;
+        check_path(&toolkit.nvcc)?;
+        COMPILER_VARIABLES.into_iter().for_each(|name| _ = env.var(name));
+        let host_compiler = HostCompiler::choose(env, platform, flags)?;
+        let flags = flags.iter().map(|flag| OsString::from(&flag.value));
+        let args: Vec<OsString> =
+            host_compiler.args.iter().cloned().chain(deciding_folders(flags)).collect();
+        let layout = toolkit.layout(env, &args)?;
+        Ok(Compiler {
+            env: Arc::clone(env),
+            toolkit: toolkit.clone(),
+            layout,
+            host_compiler,
+            package_dir: package_dir.to_owned(),
+        })
+    }
+
+    /// Any of the toolkit's programs.
+    pub fn tool(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.env.command(program);
+        command.current_dir(&self.package_dir).envs(self.host_compiler.vars.iter().cloned());
+        command
+    }
+
+    pub fn nvcc(&self) -> Command {
+        self.launched_nvcc(&[])
+    }
+
+    /// nvcc, behind a program such as sccache and its arguments if there are any.
+    pub fn launched_nvcc(&self, launcher: &[OsString]) -> Command {
+        let nvcc = &self.toolkit.nvcc;
+        let mut command = self.tool(launcher.first().map_or(nvcc.as_os_str(), |name| name));
+        if let [_, args @ ..] = launcher {
+            command.args(args).arg(nvcc);
+        }
+        command.args(&self.host_compiler.args);
+        command
+    }
+
+    /// Runs a tool to its end. Only a failure to start it is an error here.
+    pub fn run(&self, command: &mut Command) -> Result<Finished> {
+        self.env.run_guarded(command).map_err(|cause| {
+            Error::new(
+                Code::CompileFailed,
+                format!("cannot run `{}`: {cause}", command.get_program().display()),
+            )
+            .note(format!("the command was {}", command_line(command)))
+            .help("check the installation with `cargo fatbin doctor`")
+        })
+    }
+}
+
+/// The flags, each with its value, that change which of the toolkit's folders are used.
+fn deciding_folders(mut flags: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    const OPTIONS: [&str; 4] = ["-ccbin", "--compiler-bindir", "-target-dir", "--target-directory"];
+    let mut kept = Vec::new();
+    while let Some(flag) = flags.next() {
+        let text = flag.to_string_lossy().into_owned();
+        if OPTIONS.contains(&text.split('=').next().unwrap_or_default()) {
+            kept.push(flag);
+            kept.extend(flags.by_ref().take(usize::from(!text.contains('='))));
+        }
+    }
+    kept
+}

@@ -1,0 +1,201 @@
+//! Which C++ compiler nvcc hands the host code to, and with which flags.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::shell::check_path;
+use crate::arch::Platform;
+use crate::error::{Code, Error, Result, Sourced};
+use crate::sys::Env;
+
+/// What to add to every nvcc command.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct HostCompiler {
+    pub args: Vec<OsString>,
+    /// MSVC finds its headers through variables.
+    pub vars: Vec<(OsString, OsString)>,
+}
+
+/// A compiler as `cc` found it.
+#[derive(Clone, Debug, Default)]
+struct CcTool {
+    path: PathBuf,
+    args: Vec<OsString>,
+    vars: Vec<(OsString, OsString)>,
+}
+
+/// A `cc::Build` that prints nothing and compiles nothing.
+pub(crate) fn quiet_cc(platform: &Platform) -> cc::Build {
+    let mut build = cc::Build::new();
+    build.target(&platform.target).host(&platform.host).opt_level(0).debug(false);
+    build.cargo_metadata(false).cargo_warnings(false).emit_rerun_if_env_changed(false);
+    build
+}
+
+/// Watches the variables through which `cc` takes a tool such as `CXX`, and says if one is set.
+pub(crate) fn watch_tool_variables(env: &Env, tool: &str, platform: &Platform) -> bool {
+    let target = &platform.target;
+    let side = if platform.host == *target { "HOST" } else { "TARGET" };
+    let names = [
+        format!("{tool}_{target}"),
+        format!("{tool}_{}", target.replace(['-', '.'], "_")),
+        format!("{side}_{tool}"),
+        tool.to_owned(),
+    ];
+    names.iter().filter(|name| env.var(name).is_some()).count() > 0
+}
+
+pub(crate) fn names_host_compiler(flag: &str) -> bool {
+    flag.starts_with("-ccbin") || flag.starts_with("--compiler-bindir")
+}
+
+impl HostCompiler {
+    /// The compiler, unless the choice is left to nvcc.
+    #[cfg(feature = "cli")]
+    pub fn program(&self) -> Option<&std::ffi::OsStr> {
+        self.args.iter().skip_while(|arg| *arg != "-ccbin").nth(1).map(OsString::as_os_str)
+    }
+
+    /// `flags` are the package's own.
+    pub fn choose(env: &Env, platform: &Platform, flags: &[Sourced<String>]) -> Result<Self> {
+        Self::choose_with(env, platform, flags, || {
+            let tool = quiet_cc(platform).cpp(true).try_get_compiler().map_err(|cause| {
+                Error::new(
+                    Code::HostCompiler,
+                    format!("no C++ compiler for {} was found: {cause}", platform.target),
+                )
+                .help("install one, or set CXX to its path")
+            })?;
+            let vars =
+                tool.get_envs().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+            Ok(CcTool { path: tool.path().to_owned(), args: tool.args().to_vec(), vars })
+        })
+    }
+
+    fn choose_with(
+        env: &Env,
+        platform: &Platform,
+        flags: &[Sourced<String>],
+        ask_cc: impl Fn() -> Result<CcTool>,
+    ) -> Result<Self> {
+        if platform.is_windows() && !platform.is_msvc() {
+            return Err(Error::new(
+                Code::HostCompiler,
+                format!("nvcc cannot compile for {}", platform.target),
+            )
+            .help("on Windows it works with MSVC alone: build for x86_64-pc-windows-msvc"));
+        }
+        let mut chosen = HostCompiler::default();
+        let hidden = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"]
+            .map(|name| env.var(name).unwrap_or_default().to_string_lossy());
+        let words = hidden
+            .iter()
+            .flat_map(|flags| flags.split_whitespace())
+            .chain(flags.iter().map(|flag| flag.value.as_str()));
+        let has_own = words.into_iter().any(names_host_compiler);
+        // nvcc reads NVCC_CCBIN itself only from 12.6.
+        let named = env.var("NVCC_CCBIN").or_else(|| env.var("CUDAHOSTCXX")).map(PathBuf::from);
+
+        // Left alone, nvcc or a distribution's wrapper around it picks a gcc that suits it, so `cc`
+        // is asked only when there is reason to think that gcc is the wrong compiler.
+        let needs_cc = watch_tool_variables(env, "CXX", platform)
+            || platform.is_cross()
+            || env.which("gcc").is_none();
+        let found = if platform.is_msvc() || (needs_cc && !has_own && named.is_none()) {
+            Some(ask_cc()?)
+        } else {
+            None
+        };
+        if let Some(path) =
+            named.or_else(|| found.as_ref().map(|found| found.path.clone())).filter(|_| !has_own)
+        {
+            check_path(&path)?;
+            chosen.args.extend(["-ccbin".into(), env.which(&path).unwrap_or(path).into()]);
+        }
+
+        let mut for_compiler: Vec<String> = if platform.is_msvc() {
+            vec![if platform.crt_static { "/MT" } else { "/MD" }.into(), "/Zc:preprocessor".into()]
+        } else {
+            vec!["-fPIC".into()]
+        };
+        if let Some(found) = found {
+            // Only what says which machine the code is for. The rest of CXXFLAGS is meant for plain
+            // C++, and some of it, such as -flto, breaks the link of nvcc's objects.
+            env.var("CXXFLAGS");
+            let is_target = |arg: &&str| {
+                ["--target=", "--sysroot=", "--gcc-toolchain="]
+                    .iter()
+                    .any(|start| arg.starts_with(start))
+            };
+            for_compiler.extend(
+                found
+                    .args
+                    .iter()
+                    .filter_map(|arg| arg.to_str())
+                    .filter(is_target)
+                    .map(str::to_owned),
+            );
+            chosen.vars = found.vars;
+        }
+        chosen.args.extend(for_compiler.iter().map(|flag| format!("-Xcompiler={flag}").into()));
+        Ok(chosen)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LINUX: &str = "x86_64-unknown-linux-gnu";
+    const WINDOWS: &str = "x86_64-pc-windows-msvc";
+
+    fn choose(env: Env, [from, target]: [&str; 2], crt_static: bool) -> Result<(String, usize)> {
+        let found = CcTool {
+            path: "/found/c++".into(),
+            args: vec!["-flto".into(), "--sysroot=/arm".into()],
+            vars: vec![("INCLUDE".into(), "sdk".into())],
+        };
+        let platform = Platform { host: from.into(), target: target.into(), crt_static };
+        let chosen = HostCompiler::choose_with(&env, &platform, &[], || Ok(found.clone()))?;
+        Ok((chosen.args.join(" ".as_ref()).into_string().unwrap(), chosen.vars.len()))
+    }
+
+    #[test]
+    fn nvcc_keeps_its_own_choice_unless_a_compiler_watch_tool_variables() {
+        let args = |env| choose(env, [LINUX; 2], false).unwrap().0;
+        assert_eq!(
+            args(
+                Env::current()
+                    .with_var("CXX", "")
+                    .with_var("NVCC_CCBIN", "")
+                    .with_var("CUDAHOSTCXX", "")
+            ),
+            "-Xcompiler=-fPIC"
+        );
+        let cxx = || Env::default().with_var("CXX", "c++");
+        assert_eq!(args(cxx()), "-ccbin /found/c++ -Xcompiler=-fPIC -Xcompiler=--sysroot=/arm");
+        assert_eq!(
+            args(cxx().with_var("NVCC_CCBIN", "/old/g++")),
+            "-ccbin /old/g++ -Xcompiler=-fPIC"
+        );
+        assert_eq!(
+            args(cxx().with_var("NVCC_PREPEND_FLAGS", " -ccbin=/conda/c++")),
+            "-Xcompiler=-fPIC"
+        );
+    }
+
+    #[test]
+    fn msvc_gets_its_variables_rusts_c_runtime_and_the_conforming_preprocessor() {
+        let (args, variables) = choose(Env::default(), [WINDOWS; 2], false).unwrap();
+        assert!(
+            args.starts_with("-ccbin /found/c++ -Xcompiler=/MD -Xcompiler=/Zc:preprocessor"),
+            "{args}"
+        );
+        assert_eq!(variables, 1);
+        assert!(choose(Env::default(), [WINDOWS; 2], true).unwrap().0.contains("=/MT "));
+        assert_eq!(
+            choose(Env::default(), ["x86_64-pc-windows-gnu"; 2], false).unwrap_err().code(),
+            "host-compiler"
+        );
+    }
+}

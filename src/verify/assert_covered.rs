@@ -1,0 +1,143 @@
+//! The check after the link, as one line in a `#[test]`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::Verifier;
+use super::explain::explain;
+use super::records::{Promise, RecordFile, Tracker};
+use crate::arch::describe_gpu;
+use crate::coverage::Verdict;
+use crate::error::{Code, Error, Origin, Result};
+use crate::hash::fingerprint;
+use crate::read::Binary;
+use crate::sys::{Pool, files};
+
+/// Fails a test unless linked files run on every GPU that the manifest names.
+///
+/// It is the check of `cargo fatbin verify`, and needs no GPU. List `fatbin` under
+/// `[dev-dependencies]`, and give the paths of executables or libraries; with none, the test's own
+/// executable is checked.
+///
+/// ```no_run
+/// #[test]
+/// fn runs_on_every_gpu() {
+///     fatbin::assert_covered!(env!("CARGO_BIN_EXE_app"));
+/// }
+/// # fn main() {}
+/// ```
+///
+/// # Panics
+///
+/// If any device code in the files, whoever built it, leaves out one of those GPUs or needs a newer
+/// driver than `min-driver`, or if one of the package's units is in none of the files.
+#[macro_export]
+macro_rules! assert_covered {
+    ($($path:expr),* $(,)?) => {
+        $crate::__assert_covered(
+            ::core::option_env!("FATBIN_RECORD"),
+            &[$(::std::path::Path::new(&$path)),*],
+        )
+    };
+}
+
+/// What [`assert_covered!`] expands to.
+#[track_caller]
+pub fn assert_covered(record: Option<&str>, files: &[&Path]) {
+    if let Err(error) = check(record.map(Path::new), files) {
+        panic!("{error}");
+    }
+}
+
+fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
+    let this = std::env::current_exe().map_err(|e| Error::io("find", "this test".as_ref(), &e))?;
+    let files = if files.is_empty() { &[this.as_path()] } else { files };
+    let mut binaries = Vec::new();
+    let mut ids = Vec::new();
+    for file in files {
+        let binary = Binary::open(file)?;
+        ids.extend(binary.containers()?.iter().map(|container| fingerprint(container.bytes)));
+        binaries.push(binary);
+    }
+
+    let mut records = Vec::from_iter(record.map(RecordFile::load).transpose()?);
+    let root = records.first().map(RecordFile::promise);
+    // The folder also has the records of old builds and of unrelated packages.
+    for other in
+        records_near(record.unwrap_or(&this)).iter().filter_map(|at| RecordFile::load(at).ok())
+    {
+        let is_known =
+            |id| records.iter().flat_map(RecordFile::containers).any(|(_, it)| it.id == id);
+        if other.containers().any(|(_, it)| ids.contains(&it.id) && !is_known(it.id)) {
+            records.push(other);
+        }
+    }
+
+    let mut tracker = Tracker::new(&records);
+    let mut has_code = false;
+    for binary in &binaries {
+        has_code |= check_file(&mut tracker, binary, root.as_ref())?;
+    }
+    for loss in tracker.losses().iter().filter(|loss| loss.is_total()) {
+        if loss.is_shared_library() {
+            for file in loss.files() {
+                has_code |= check_file(&mut tracker, &Binary::open(&file)?, root.as_ref())?;
+            }
+        } else if root.is_some() && std::ptr::eq(loss.file, &records[0]) {
+            return Err(loss.error().help("give `assert_covered!` the executable that uses it"));
+        }
+    }
+    if has_code {
+        return Ok(());
+    }
+    let error = Error::new(Code::CoverageGap, "no device code that fatbin built was found")
+        .help("give `assert_covered!` an executable that uses the kernels, and unset FATBIN_SKIP");
+    Err(files.iter().fold(error, |error, file| error.at(&Origin::File(file.into()))))
+}
+
+/// Fails on the first GPU that a file leaves out. Says whether there was anything to judge.
+fn check_file(tracker: &mut Tracker<'_>, binary: &Binary, root: Option<&Promise>) -> Result<bool> {
+    let found = binary.containers()?;
+    let verifier =
+        Verifier { pool: &Pool::for_reading(), opens_every_image: false, assemble: None };
+    let mut was_judged = false;
+    for expected in tracker.expectations(&found, root) {
+        let verified = verifier.verify(binary, &found, &expected)?;
+        for (judgement, _) in &verified.results {
+            was_judged |= judgement.verdict.is_covered();
+            let Some(fault) = &judgement.fault else { continue };
+            let (why, fix) = explain(&verified.program, fault, judgement.deployment);
+            let package = expected.package.as_deref().unwrap_or_default();
+            let what = format!(
+                "`{package}` does not cover GPU {}",
+                describe_gpu(judgement.deployment.gpu)
+            );
+            let mut error = Error::new(Code::CoverageGap, what).note(why).help(fix);
+            if judgement.verdict == Verdict::Partial {
+                let (served, total) = (judgement.served, judgement.total);
+                error = error.note(format!("{served} of {total} containers serve it")).help(
+                    "for a library that is split by arch, use `cargo fatbin verify --allow-partial`",
+                );
+            }
+            return Err(binary.locate(error));
+        }
+    }
+    Ok(was_judged)
+}
+
+/// The records in the `build` folder that holds `start` or lies beside it, newest first.
+fn records_near(start: &Path) -> Vec<PathBuf> {
+    let build = start.ancestors().skip(2).map(|at| at.join("build")).find(|at| at.is_dir());
+    let mut records = Vec::new();
+    for package in build.as_deref().map(files::list).unwrap_or_default() {
+        // Cargo's layouts are `NAME-HASH/out` and `NAME/HASH/out`.
+        for folder in files::list(&package).into_iter().chain([package]) {
+            let path = folder.join("out").join("fatbin.record");
+            if let Ok(written) = fs::metadata(&path).and_then(|file| file.modified()) {
+                records.push((written, path));
+            }
+        }
+    }
+    records.sort();
+    records.into_iter().rev().map(|(_, path)| path).collect()
+}

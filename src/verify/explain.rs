@@ -1,0 +1,82 @@
+//! A fault in words, and its fix.
+
+use crate::arch::ImageKind;
+use crate::coverage::{Cause, Deployment, Doubt, Fault, Program};
+
+/// What is wrong, and the fix.
+pub(crate) fn explain(
+    program: &Program,
+    fault: &Fault,
+    deployment: Deployment,
+) -> (String, String) {
+    let container = program.containers.get(fault.container);
+    let name = container.map_or("", |container| &container.name);
+    let package = container.and_then(|container| Some(&*container.owner.as_ref()?.package));
+    (reason(&fault.cause, name), fix(&fault.cause, deployment, package))
+}
+
+pub(super) fn reason(cause: &Cause, container: &str) -> String {
+    match cause {
+        Cause::NoImage => format!("{container} has no code for this GPU"),
+        Cause::NotLinked => format!("{container} is missing from the device link for this GPU"),
+        Cause::CannotRelink { .. } => {
+            format!("the device link has no code for this GPU, and {container} has none to redo it")
+        }
+        Cause::DriverTooOld { image, needs, .. } | Cause::RuntimeTooNew { image, needs } => {
+            format!("the {image} in {container} needs a driver for CUDA {needs}")
+        }
+        Cause::PtxInvalid(image) => {
+            format!("the {image} in {container} does not compile for this GPU")
+        }
+        Cause::KernelMissing(name) => format!("this GPU gets no kernel `{name}`"),
+        Cause::KernelInDoubt(name, image) => {
+            format!("this GPU may get the {image} in {container}, which has no kernel `{name}`")
+        }
+        Cause::Doubt(Doubt::Jetson { .. }, image) => format!(
+            "{container} has only {image}, and SASS is not promised to cross between a Jetson and another GPU"
+        ),
+        Cause::Doubt(Doubt::Grouped { .. }, image) => {
+            format!(
+                "the {image} in {container} is in a `--concat` group, which this driver may miss"
+            )
+        }
+        Cause::Doubt(_, image) => format!("{container} has {image}, which fatbin cannot judge"),
+        Cause::InputsElsewhere => {
+            format!(
+                "{container} is a device link for other GPUs, and its inputs are in other files"
+            )
+        }
+    }
+}
+
+/// `package` is the one that built the code, if a build record names it.
+fn fix(cause: &Cause, deployment: Deployment, package: Option<&str>) -> String {
+    let arch = deployment.gpu.number();
+    let rebuild = match package {
+        Some(package) => format!("add \"{arch}\" to `archs` of `{package}` or to FATBIN_ARCHS"),
+        None => format!("rebuild with `-gencode arch=compute_{arch},code=sm_{arch}`"),
+    };
+    match (cause, deployment.driver) {
+        (Cause::NoImage, _) if package.is_none() => {
+            format!("get a build for GPU {}, or {rebuild}", deployment.gpu)
+        }
+        (Cause::NotLinked | Cause::CannotRelink { .. }, _) if package.is_none() => {
+            format!("{rebuild}, in every file and in the device link")
+        }
+        (Cause::DriverTooOld { grouped: true, .. } | Cause::Doubt(Doubt::Grouped { .. }, _), _) => {
+            "update the NVIDIA driver, or rebuild without `--concat`".to_owned()
+        }
+        (Cause::DriverTooOld { image: ImageKind::Ptx(..), .. }, _) => {
+            format!("update the NVIDIA driver, or {rebuild}")
+        }
+        (Cause::DriverTooOld { .. } | Cause::RuntimeTooNew { .. }, Some(driver)) => {
+            format!("update the NVIDIA driver, or use a build made with CUDA {driver} or older")
+        }
+        (Cause::PtxInvalid(_), _) => format!("{rebuild}, so that nvcc shows what is wrong"),
+        (Cause::KernelMissing(_), _) => format!(
+            "check the name with `cargo fatbin inspect --kernels`; if an `#if` hides it, {rebuild}"
+        ),
+        (Cause::InputsElsewhere, _) => "verify the linked program or library".to_owned(),
+        _ => rebuild,
+    }
+}

@@ -1,0 +1,89 @@
+//! Reading as much of each container as the verdicts depend on.
+
+use super::{Expectation, Verifier};
+use crate::arch::{CudaVersion, Image, ImageKind, Linkage};
+use crate::coverage::{BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, load};
+use crate::error::Result;
+use crate::read::{Binary, Container, device_links};
+
+/// Unless every image is opened, the result can be judged only for the expected deployments.
+pub(super) fn program(
+    verifier: &Verifier<'_>,
+    binary: &Binary,
+    containers: &[Container<'_>],
+    expected: &Expectation,
+) -> Result<Program> {
+    let mut summaries = verifier.pool.map(containers, |container| {
+        let summary = summarise(container, &expected.deployments, verifier.opens_every_image);
+        binary.release(container);
+        summary.map_err(|error| binary.locate(error))
+    })?;
+    for (summary, owner) in summaries.iter_mut().zip(&expected.owners) {
+        if let Some((name, owner)) = owner {
+            (summary.name, summary.owner) = (name.clone(), Some(owner.clone()));
+        }
+    }
+    Ok(Program::new(summaries, device_links(containers)))
+}
+
+fn summarise(
+    container: &Container<'_>,
+    deployments: &[Deployment],
+    open_all: bool,
+) -> Result<ContainerInfo> {
+    let name = match (&container.member, container.offset) {
+        (Some(member), _) => format!("`{member}`"),
+        (None, 0) => "the file".to_owned(),
+        (None, offset) => format!("the container at {offset:#x}"),
+    };
+    let mut images = container.images();
+    let mut defines_nothing = open_all || container.is_empty()?;
+    for (index, image) in images.iter_mut().enumerate().filter(|_| open_all) {
+        let contents = container.open(index)?;
+        defines_nothing &= contents.is_empty();
+        *image = contents.image;
+    }
+    let mut summary = ContainerInfo::new(name, container.linkage, images, defines_nothing);
+    if !open_all && (!summary.is_stub || container.linkage != Linkage::Whole) {
+        glance_at_chosen(container, &mut summary.images, deployments)?;
+    }
+    if container.registered {
+        summary.runtime = toolkit(container, &summary.images)?;
+    }
+    Ok(summary)
+}
+
+/// Reads the start of each image that a deployment would choose.
+fn glance_at_chosen(
+    container: &Container<'_>,
+    images: &mut [Image],
+    deployments: &[Deployment],
+) -> Result<()> {
+    let mut is_read = vec![false; images.len()];
+    for deployment in deployments {
+        // The choice differs between drivers that read groups and drivers that do not.
+        for driver in [None, deployment.driver.map(|_| BLIND_TO_GROUPS)] {
+            let chosen = load(images, Deployment { driver, ..*deployment }).image();
+            let Some(index) = chosen.filter(|&index| !is_read[index]) else { continue };
+            is_read[index] = true;
+            images[index] = container.glance(index)?;
+        }
+    }
+    Ok(())
+}
+
+/// The toolkit that wrote a container, from an image that has been read already if there is one.
+fn toolkit(
+    container: &Container<'_>,
+    images: &[Image],
+) -> Result<Option<(CudaVersion, ImageKind)>> {
+    let known = |image: &Image| match image.kind {
+        ImageKind::Ptx(_, isa) => Some((isa.first_driver(), image.kind)),
+        _ => Some((image.toolkit?, image.kind)),
+    };
+    let first_sass = images.iter().position(|image| matches!(image.kind, ImageKind::Sass(_)));
+    Ok(match (images.iter().filter_map(known).max(), first_sass) {
+        (None, Some(index)) => container.toolkit(index)?.map(|it| (it, images[index].kind)),
+        (newest, _) => newest,
+    })
+}
