@@ -1,8 +1,9 @@
 //! `cargo fatbin init`.
 
 use std::fs;
+use std::path::Path;
 
-use crate::support::{Outcome, Project, ROOT, command, lasting};
+use crate::support::{Cuda, Outcome, Project, ROOT, command, lasting};
 
 /// A package as `cargo new` leaves it, with `more` at the end of its manifest.
 fn plain_package(more: &str) -> Project {
@@ -40,6 +41,14 @@ fn the_library_template_builds_and_runs_in_a_binary_or_a_library_crate() {
         .succeeds()
         .says("Compiled for sm_86, sm_90, compute_90.")
         .never_says("warning");
+}
+
+#[test]
+fn with_no_flag_the_package_depends_on_the_source_of_the_cli() {
+    let project = plain_package("");
+    project.cli("init").exits(0);
+    let manifest = read(&project, "Cargo.toml");
+    assert!(manifest.contains(&format!("fatbin = {{ path = \"{ROOT}\" }}")), "{manifest}");
 }
 
 #[test]
@@ -126,44 +135,60 @@ fn bad_input_is_refused_before_anything_is_written() {
     assert!(!project.dir.join("build.rs").exists());
 }
 
-/// Installs the CLI with `cargo install FROM`, then sets a new crate up with `init FROM` and verifies it.
-fn works_from(project: &Project, from: [&str; 2]) {
-    let root = project.dir.with_file_name("installed");
-    let cargo = |args: &[&str], folder: &str| {
-        let mut cargo = command(env!("CARGO"));
-        cargo.args(args).current_dir(project.dir.with_file_name(folder));
-        cargo.env("PATH", format!("{}:{}", root.join("bin").display(), env!("PATH")));
-        cargo
-            .env("NVCC", &crate::support::Cuda::under_test().nvcc)
-            .env("CARGO_INSTALL_ROOT", &root);
-        Outcome::of(cargo.env("CARGO_TARGET_DIR", lasting("installs"))).succeeds()
-    };
-    cargo(&["install", from[0], from[1], "fatbin", "--features", "cli", "--debug", "--locked"], "");
-    cargo(&["new", "--vcs=none", "fresh"], "");
-    cargo(&["fatbin", "init", from[0], from[1]], "fresh");
-    cargo(&["build"], "fresh");
-    cargo(&["fatbin", "verify", "--all-targets"], "fresh").says("saxpy");
+/// Runs a shell script in `dir` as a user would. What `cargo install` installs is on PATH.
+fn shell(dir: &Path, script: &str) -> Outcome {
+    let root = dir.join("installed");
+    let mut shell = command("sh");
+    shell.args(["-exc", script]).current_dir(dir).env("ROOT", ROOT);
+    shell.env("PATH", format!("{}:{}", root.join("bin").display(), env!("PATH")));
+    shell.env("NVCC", &Cuda::under_test().nvcc).env("CARGO_INSTALL_ROOT", root);
+    Outcome::of(shell.env("CARGO_TARGET_DIR", lasting("installs"))).succeeds()
+}
+
+/// Installs the CLI with `cargo install FROM`, then sets a new package up, builds it and verifies it.
+/// Returns the package's manifest.
+fn start_from(dir: &Path, from: &str) -> String {
+    shell(dir, &format!("cargo install {from} --features cli --debug --locked"));
+    let start = "cargo new fresh; cd fresh; cargo fatbin init; cargo build --examples";
+    shell(dir, start).never_says("warning");
+    shell(dir, "cd fresh; cargo fatbin verify --all-targets").says("saxpy");
+    fs::read_to_string(dir.join("fresh/Cargo.toml")).unwrap()
+}
+
+#[test]
+#[ignore = "compiles the CLI again, from the last commit; .ci/run runs it"]
+fn everything_works_from_a_fresh_clone() {
+    let temporary = tempfile::tempdir().unwrap();
+    let dir = temporary.path();
+    shell(dir, r#"git clone "$ROOT" clone"#);
+    let manifest = start_from(dir, "--path clone");
+    assert!(manifest.contains("/clone\" }"), "{manifest}");
+
+    // Without the clone, only a package that still needs the dependency is refused.
+    shell(dir, "rm -rf clone; cd fresh; cargo fatbin init").says("kept     Cargo.toml");
+    shell(dir, "cargo new late; cd late; ! cargo fatbin init").says("no longer holds fatbin");
+    assert!(!dir.join("late/build.rs").exists());
 }
 
 #[test]
 #[ignore = "compiles the CLI again; .ci/run runs it"]
 fn everything_works_from_the_packaged_crate() {
-    let project = Project::new("");
-    let mut package = command(env!("CARGO"));
-    package.args(["package", "--no-verify", "--allow-dirty", "--target-dir"]).arg(&project.dir);
-    Outcome::of(package.current_dir(ROOT)).succeeds();
+    let temporary = tempfile::tempdir().unwrap();
+    let dir = temporary.path();
     let name = concat!("fatbin-", env!("CARGO_PKG_VERSION"));
-    let mut unpack = command("tar");
-    unpack
-        .arg("xf")
-        .arg(project.dir.join(format!("package/{name}.crate")))
-        .current_dir(project.dir.with_file_name(""));
-    Outcome::of(&mut unpack).succeeds();
-    works_from(&project, ["--path", project.dir.with_file_name(name).to_str().unwrap()]);
+    let package = r#"cargo package --no-verify --allow-dirty --manifest-path "$ROOT/Cargo.toml""#;
+    shell(dir, &format!("{package} --target-dir .; tar xf package/{name}.crate"));
+    let manifest = start_from(dir, &format!("--path {name}"));
+    assert!(manifest.contains(&format!("/{name}\" }}")), "{manifest}");
+    shell(dir, &format!("cd {name}; cargo test --locked --lib"));
 }
 
 #[test]
-#[ignore = "compiles the CLI again, and needs a git checkout"]
+#[ignore = "compiles the CLI again, and needs a git checkout with its history"]
 fn everything_works_from_a_git_url() {
-    works_from(&Project::new(""), ["--git", &format!("file://{ROOT}")]);
+    let dir = tempfile::tempdir().unwrap();
+    let manifest = start_from(dir.path(), r#"--git "file://$ROOT" fatbin"#);
+    let commit = shell(dir.path(), r#"git -C "$ROOT" rev-parse HEAD"#).stdout;
+    let dependency = format!("{{ git = \"file://{ROOT}\", rev = \"{}\" }}", commit.trim());
+    assert!(manifest.contains(&dependency), "{manifest}");
 }

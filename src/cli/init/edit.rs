@@ -5,17 +5,11 @@ use std::path::Path;
 
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, TableLike, Value, value};
 
+use super::dependency::Dependency;
 use crate::error::{Code, Error, Origin, Result};
 use crate::host::real_path;
 
 const BOM: &str = "\u{feff}";
-
-/// Where the package gets fatbin from.
-pub(super) enum Source {
-    Registry,
-    Path(String),
-    Git(String),
-}
 
 pub(super) struct Manifest {
     original: String,
@@ -100,18 +94,23 @@ impl Manifest {
         Ok(is_new)
     }
 
-    pub fn add_fatbin(&mut self, source: &Source) -> Result<()> {
-        let inline = |key, text: &String| value(InlineTable::from_iter([(key, text)]));
-        let dependency = match source {
-            Source::Registry => value(concat!(
+    pub fn has_fatbin(&self) -> bool {
+        self.get(&["build-dependencies", "fatbin"]).is_some()
+    }
+
+    pub fn add_fatbin(&mut self, dependency: &Dependency) -> Result<()> {
+        let inline = |keys: &[(&str, &String)]| value(InlineTable::from_iter(keys.iter().copied()));
+        let item = match dependency {
+            Dependency::Registry => value(concat!(
                 env!("CARGO_PKG_VERSION_MAJOR"),
                 ".",
                 env!("CARGO_PKG_VERSION_MINOR")
             )),
-            Source::Path(dir) => inline("path", dir),
-            Source::Git(url) => inline("git", url),
+            Dependency::Path(dir) => inline(&[("path", dir)]),
+            Dependency::Git { url, rev: None } => inline(&[("git", url)]),
+            Dependency::Git { url, rev: Some(rev) } => inline(&[("git", url), ("rev", rev)]),
         };
-        self.add(&["build-dependencies"], "fatbin", dependency).map(drop)
+        self.add(&["build-dependencies"], "fatbin", item).map(drop)
     }
 
     /// With these features cudarc builds with no toolkit, and asks little enough of the driver to

@@ -1,18 +1,20 @@
 //! `cargo fatbin init`: from a plain package to one that builds and calls a kernel.
 
+mod dependency;
 mod edit;
 
 use std::fs;
 use std::io::Write;
-use std::path::{Path, PathBuf, absolute};
+use std::path::{Path, PathBuf};
 
-use edit::{Manifest, Source};
+use dependency::Dependency;
+use edit::Manifest;
 
 use super::output::{print, tell};
 use super::{Outcome, manifest};
 use crate::arch::Form;
 use crate::config::parse_archs;
-use crate::error::{Code, Error, Origin, Printable, Result};
+use crate::error::{Error, Origin, Printable, Result};
 use crate::plan::refuse_clash;
 use crate::request::named_archs;
 
@@ -24,7 +26,7 @@ pub(super) struct Args {
     /// What to start from
     #[arg(long, value_enum, default_value = "lib")]
     template: Template,
-    /// Depend on the fatbin in this folder, not on the one from crates.io
+    /// Depend on the fatbin in this folder [default: the source that this program was built from]
     #[arg(long, value_name = "DIR", conflicts_with = "git")]
     path: Option<PathBuf>,
     /// Depend on the fatbin in this git repository
@@ -84,11 +86,17 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     )?;
     let archs: Option<Vec<String>> =
         archs.map(|entries| entries.into_iter().map(|entry| entry.value.text).collect());
-    let source = source(args)?;
+    let is_in_package = args.manifest_path.is_none() && Path::new("Cargo.toml").is_file();
+    let dependency = match &args.path {
+        Some(checkout) => Some(Dependency::at_path(checkout, is_in_package)?),
+        None => args.git.clone().map(|url| Dependency::Git { url, rev: None }),
+    };
 
     let mut manifest = Manifest::read(&path)?;
     let script = manifest.build_script()?;
-    manifest.add_fatbin(&source)?;
+    if !manifest.has_fatbin() {
+        manifest.add_fatbin(&dependency.map_or_else(Dependency::of_this_program, Ok)?)?;
+    }
     if !manifest.add_archs(archs.as_deref())? && archs.is_some() {
         tell(
             "warning: Cargo.toml has its own list of architectures, which is kept; --archs was not used",
@@ -131,33 +139,6 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         print(&format!("\nNext: cargo run --example {}", name.display()))?;
     }
     Ok(Outcome::Fine)
-}
-
-fn source(args: &Args) -> Result<Source> {
-    let Some(dir) = &args.path else {
-        return Ok(args.git.clone().map_or(Source::Registry, Source::Git));
-    };
-    let refuse = |why: &str| {
-        Error::new(Code::ConfigInvalid, format!("`{}` {why}", dir.display()))
-            .at(&Origin::Option("--path"))
-            .help("give the folder of fatbin's own Cargo.toml; to choose the package to set up, use --manifest-path")
-    };
-    if Manifest::read(&dir.join("Cargo.toml"))
-        .ok()
-        .is_none_or(|found| found.package_name() != Some("fatbin"))
-    {
-        return Err(refuse("does not hold the fatbin crate"));
-    }
-    // Cargo reads a relative path from the manifest, which need not be where this runs.
-    let is_in_package = args.manifest_path.is_none() && Path::new("Cargo.toml").is_file();
-    let dir = if is_in_package {
-        dir.clone()
-    } else {
-        absolute(dir).map_err(|cause| Error::io("find", dir, &cause))?
-    };
-    dir.to_str()
-        .map(|text| Source::Path(text.to_owned()))
-        .ok_or_else(|| refuse("is not valid Unicode"))
 }
 
 /// Writes a file unless one is there.
