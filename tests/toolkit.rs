@@ -1,5 +1,4 @@
 //! `cargo fatbin toolkit`, run as a user would on a machine that has nothing of CUDA.
-#![cfg(feature = "cli")]
 #![cfg(unix)]
 #![allow(clippy::disallowed_methods)]
 

@@ -1,5 +1,4 @@
 //! What real projects need: units, the builder, other build tools, workspaces, other platforms, `init`.
-#![cfg(feature = "cli")]
 #![allow(clippy::disallowed_methods)]
 
 #[path = "../support/mod.rs"]

@@ -1,5 +1,4 @@
 //! The scheduler and the cache, with a real nvcc: the same code as plain nvcc's, and never old code.
-#![cfg(feature = "cli")]
 
 #[path = "../support/mod.rs"]
 mod support;
