@@ -6,15 +6,15 @@ import platform
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
-from measure import run, run_all
+from measure import ROOT, Command, Cores, Cost, executable, run, run_all
 
-ROOT = Path(__file__).resolve().parent.parent
 FLAGS = ["--expt-relaxed-constexpr", "-std=c++17", "-O3"]
 
 
-def crate_using(folder, dependency):
+def crate_using(folder: Path, dependency: str) -> Path:
     """An empty crate with one build-dependency, downloaded and not yet compiled."""
     (folder / "src").mkdir()
     (folder / "src/lib.rs").write_text("")
@@ -26,33 +26,40 @@ def crate_using(folder, dependency):
     return folder
 
 
-def candle_sources(folder):
+def candle_sources(folder: Path) -> Path:
     crate_using(folder, 'candle-kernels = "=0.11.1"')
     metadata = json.loads(subprocess.check_output(["cargo", "metadata", "--format-version=1"], cwd=folder))
     (candle,) = (package for package in metadata["packages"] if package["name"] == "candle-kernels")
     return Path(candle["manifest_path"]).with_name("src")
 
 
-def build_script():
+def build_script() -> Path:
     """`fn main() { fatbin::build() }`, unoptimised, as Cargo compiles it."""
-    target = ROOT / "target/bench"
-    manifest = ROOT / "tests/script/Cargo.toml"
-    subprocess.run(["cargo", "build", "--quiet", "--manifest-path", manifest, "--target-dir", target], check=True)
-    return target / "debug/plain-script"
+    return executable(ROOT / "tests/script/Cargo.toml", "--target-dir", ROOT / "target/bench")
 
 
 class Builders:
-    def __init__(self, nvcc, script, scratch):
+    def __init__(self, nvcc: Path, script: Path, scratch: str) -> None:
         self.nvcc, self.script, self.scratch = nvcc, script, scratch
 
-    def folder(self, sources=None):
+    def folder(self, sources: Path | None = None) -> Path:
         """A new folder, with a copy of `sources` as its src."""
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         if sources:
             shutil.copytree(sources, folder / "src")
         return folder
 
-    def fatbin(self, package, files, archs, cores, profile="debug", flags=FLAGS, variables=(), watch_memory=False):
+    def fatbin(
+        self,
+        package: Path,
+        files: list[str],
+        archs: list[str],
+        cores: Cores,
+        profile: str = "debug",
+        flags: list[str] = FLAGS,
+        variables: Mapping[str, str] | None = None,
+        watch_memory: bool = False,
+    ) -> Cost:
         """Plans, compiles, reads back and verifies. The cache is in the package's target folder."""
         (package / "Cargo.toml").write_text(
             f'[package]\nname = "bench"\n[package.metadata.cuda]\narchs = {archs}\nflags = {flags}\n'
@@ -62,22 +69,24 @@ class Builders:
         out_dir.mkdir(parents=True, exist_ok=True)
         (package / "target/CACHEDIR.TAG").touch()
         triple = f"{platform.machine()}-unknown-linux-gnu"
-        env = {name: value for name, value in os.environ.items() if not name.startswith("FATBIN_")}
+        env: dict[str, str | Path] = {
+            name: value for name, value in os.environ.items() if not name.startswith("FATBIN_")
+        }
         env.update(OUT_DIR=out_dir, CARGO_MANIFEST_DIR=package, CARGO_PKG_NAME="bench", HOST=triple, TARGET=triple)
         env.update(NUM_JOBS=str(len(cores)), NVCC=self.nvcc, FATBIN_GPUS="none", FATBIN_DRIVER="none")
-        env.update(variables, FATBIN_TIMINGS="1")
+        env.update(variables or {}, FATBIN_TIMINGS="1")
         return run([self.script], cores, package, env, watch_memory)
 
-    def nvcc_calls(self, package, files, archs, cores, threads):
+    def nvcc_calls(self, package: Path, files: list[str], archs: list[str], cores: Cores, threads: bool) -> Cost:
         """One call a file, in parallel."""
         gencodes = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
         gencodes.append(f"-gencode=arch=compute_{archs[-1]},code=compute_{archs[-1]}")
         # 0 stands for the machine's cores, so on a part of it their number is spelled out.
         count = 0 if len(cores) == os.cpu_count() else len(cores)
-        args = [self.nvcc, "-fatbin", *gencodes, *FLAGS, *(["--threads", count] if threads else [])]
+        args: Command = [self.nvcc, "-fatbin", *gencodes, *FLAGS, *(["--threads", str(count)] if threads else [])]
         return run_all([[*args, f"src/{name}.cu", "-o", f"{name}.fatbin"] for name in files], cores, package)
 
-    def cmake(self, package, files, archs, cores):
+    def cmake(self, package: Path, files: list[str], archs: list[str], cores: Cores) -> Cost:
         """The time is Ninja's alone: configuring is not counted."""
         targets = ";".join([f"{arch}-real" for arch in archs[:-1]] + archs[-1:])
         (package / "CMakeLists.txt").write_text(
@@ -87,13 +96,13 @@ class Builders:
             f"target_compile_options(ops PRIVATE {' '.join(FLAGS)})\n"
         )
         # NVIDIA's wheels keep their libraries where CMake's test of the compiler does not look.
-        env = dict(os.environ, LIBRARY_PATH=self.nvcc.parent.parent / "lib")
+        env = dict(os.environ, LIBRARY_PATH=str(self.nvcc.parent.parent / "lib"))
         options = [f"-DCMAKE_CUDA_COMPILER={self.nvcc}", f"-DCMAKE_CUDA_ARCHITECTURES={targets}"]
         run(["cmake", "-GNinja", "-Bbuild", *options], cores, package, env)
         return run(["ninja", "-Cbuild", f"-j{len(cores)}"], cores, package)
 
-    def dependency(self, dependency, cores):
+    def dependency(self, dependency: str, cores: Cores) -> Cost:
         package = crate_using(self.folder(), dependency)
         # Cargo compiles a crate from a registry without its incremental cache.
-        env = dict(os.environ, CARGO_TARGET_DIR=package / "target", RUSTC_WRAPPER="", CARGO_INCREMENTAL="0")
+        env = dict(os.environ, CARGO_TARGET_DIR=str(package / "target"), RUSTC_WRAPPER="", CARGO_INCREMENTAL="0")
         return run(["cargo", "build", "--offline"], cores, package, env)

@@ -1,13 +1,19 @@
 """Running commands on chosen cores, and what they cost. Linux only."""
 
+import json
 import os
 import queue
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+Command = Sequence[str | Path]
+Cores = list[int]
 
 
 @dataclass
@@ -21,7 +27,20 @@ class Cost:
     output: str = ""
 
 
-def run(command, cores, cwd, env=None, watch_memory=False):
+def output(*command: str | Path, env: Mapping[str, str] | None = None) -> str:
+    """What a command that must succeed prints."""
+    return subprocess.check_output(command, env=env, text=True)
+
+
+def executable(manifest: Path, *options: str | Path) -> Path:
+    """Builds a package's program, and returns its path."""
+    messages = output("cargo", "build", "--quiet", "--message-format=json", "--manifest-path", manifest, *options)
+    return next(Path(path) for line in messages.splitlines() if (path := json.loads(line).get("executable")))
+
+
+def run(
+    command: Command, cores: Cores, cwd: Path, env: Mapping[str, str | Path] | None = None, watch_memory: bool = False
+) -> Cost:
     """Runs a command that must succeed."""
     pinned = ["taskset", "-c", ",".join(map(str, cores)), *map(str, command)]
     with tempfile.TemporaryFile("w+") as log:
@@ -46,7 +65,7 @@ def run(command, cores, cwd, env=None, watch_memory=False):
     return Cost(wall, usage.ru_utime + usage.ru_stime, own_cpu, peak / 1024, output)
 
 
-def run_all(commands, cores, cwd):
+def run_all(commands: Sequence[Command], cores: Cores, cwd: Path) -> Cost:
     """Runs one command a core at a time, in order, as `xargs -P` would."""
     start = time.monotonic()
     with ThreadPoolExecutor(len(cores)) as pool:
@@ -54,13 +73,13 @@ def run_all(commands, cores, cwd):
     return Cost(time.monotonic() - start, sum(cost.cpu for cost in costs))
 
 
-def all_cores():
+def all_cores() -> Cores:
     return sorted(os.sched_getaffinity(0))
 
 
-def pairs_of_cores():
+def pairs_of_cores() -> list[Cores]:
     """Pairs that share no physical core, as far as the kernel knows."""
-    physical = {}
+    physical: dict[str | int, int] = {}
     for core in all_cores():
         siblings = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
         physical.setdefault(siblings.read_text() if siblings.exists() else core, core)
@@ -68,13 +87,13 @@ def pairs_of_cores():
     return [list(pair) for pair in zip(cores[::2], cores[1::2])] or [all_cores()[:2]]
 
 
-def on_two_cores(tasks):
+def on_two_cores(tasks: Sequence[Callable[[Cores], Cost]]) -> list[Cost]:
     """Calls each task with a pair of cores to itself, as many at once as there are pairs."""
-    free = queue.Queue()
+    free: queue.Queue[Cores] = queue.Queue()
     for pair in pairs_of_cores():
         free.put(pair)
 
-    def with_pair(task):
+    def with_pair(task: Callable[[Cores], Cost]) -> Cost:
         pair = free.get()
         try:
             return task(pair)

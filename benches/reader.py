@@ -17,7 +17,8 @@ import time
 import zipfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from measure import ROOT, Command, executable, output
+
 LINUX = "manylinux_2_27_x86_64"
 # File, wheel, platform. The first is the one that is timed.
 LIBRARIES = [
@@ -30,11 +31,7 @@ LEAST_SPEEDUP = 10
 MOST_MIB = 200
 
 
-def output(*command, **options):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
-
-
-def library(folder, name, requirement, platform):
+def library(folder: Path, name: str, requirement: str, platform: str) -> Path:
     """The path of a library under `folder`, downloaded if it is not there."""
     if not any(folder.rglob(name)):
         with tempfile.TemporaryDirectory() as wheels:
@@ -47,7 +44,7 @@ def library(folder, name, requirement, platform):
     return next(folder.rglob(name))
 
 
-def as_elf(dll, scratch):
+def as_elf(dll: Path, scratch: Path) -> Path:
     """cuobjdump on Linux reads no DLL, so binutils moves its fatbin section into an ELF object."""
     section, wrapped = scratch / "section", scratch / "section.o"
     output("objcopy", "-O", "binary", "--only-section=.nv_fatb", dll, section)
@@ -63,7 +60,7 @@ def as_elf(dll, scratch):
     return wrapped
 
 
-def counts_agree(fatbin, cuobjdump, path):
+def counts_agree(fatbin: Path, cuobjdump: Path, path: Path) -> bool:
     containers = json.loads(output(fatbin, "inspect", "--json", path))["files"][0]["containers"]
     # cuobjdump looks in no other section.
     named = [c for c in containers if c["section"] in (".nv_fatbin", ".nv_fatb")]
@@ -78,7 +75,7 @@ def counts_agree(fatbin, cuobjdump, path):
     return ours == theirs
 
 
-def measure(command, status):
+def measure(command: Command, status: int) -> tuple[float, float, float]:
     """Seconds on the clock, CPU seconds and peak MiB of one run."""
     # A child of this process would start with this process's own peak.
     with tempfile.NamedTemporaryFile("r") as usage:
@@ -92,16 +89,14 @@ def measure(command, status):
     return seconds, user + system, kib / 1024
 
 
-def main():
+def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--libraries", type=Path, default=ROOT / "target/vendor-libraries")
     parser.add_argument("--cuobjdump", help="default: that of CUDA 13.5, installed on first use")
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
 
-    build = ["cargo", "build", "--release", "--features=cli", "--message-format=json"]
-    messages = map(json.loads, output(*build, cwd=ROOT).splitlines())
-    fatbin = next(message["executable"] for message in messages if message.get("executable"))
+    fatbin = executable(ROOT / "Cargo.toml", "--release", "--features=cli")
     cuobjdump = args.cuobjdump
     if not cuobjdump:
         store = dict(os.environ, XDG_DATA_HOME=str(ROOT / "target/tmp/toolkits"))
@@ -110,16 +105,16 @@ def main():
     paths = [library(args.libraries, *entry) for entry in LIBRARIES]
     holds = {"the counts agree": all([counts_agree(fatbin, cuobjdump, path) for path in paths])}
 
-    verify = [fatbin, "verify", paths[0], "--gpu", "9.0", "--driver", "13.0"]
+    verify: Command = [fatbin, "verify", paths[0], "--gpu", "9.0", "--driver", "13.0"]
     row = json.loads(output(*verify, "--json", "--allow-partial"))["files"][0]["gpus"][0]
     print(f"\n{paths[0].name} on 9.0: {row['verdict']}, {row['served']} of {row['containers']}\n")
     holds["partial, and passes only with --allow-partial"] = row["verdict"] == "partial"
-    commands = {
+    commands: dict[str, tuple[Command, int]] = {
         "cuobjdump": ([cuobjdump, "-lelf", "-lptx", paths[0]], 0),
         "inspect": ([fatbin, "inspect", paths[0]], 0),
         "verify": (verify, 1),
     }
-    samples = {name: [] for name in commands}
+    samples: dict[str, list[tuple[float, float, float]]] = {name: [] for name in commands}
     for _ in range(args.runs):
         for name, command in commands.items():
             samples[name].append(measure(*command))

@@ -16,7 +16,8 @@ import sys
 import tempfile
 import time
 
-ROOT = pathlib.Path(__file__).resolve().parent.parent
+from measure import ROOT, Command, executable, output
+
 RUNS = 11
 SOURCE = "__global__ void fill(int *out) { *out = 7; }\n"
 
@@ -30,16 +31,7 @@ CASES = [
 ]
 
 
-def output(*command):
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def executable(manifest, *options):
-    messages = output("cargo", "build", "--quiet", "--message-format=json", "--manifest-path", manifest, *options)
-    return next(path for line in messages.splitlines() if (path := json.loads(line).get("executable")))
-
-
-def measure(command, variables, expected):
+def measure(command: Command, variables: dict[str, str], expected: str) -> tuple[float, float]:
     """The median and the longest of the wall times, in seconds."""
     times = []
     for _ in range(RUNS):
@@ -51,7 +43,7 @@ def measure(command, variables, expected):
     return statistics.median(times), max(times)
 
 
-def main():
+def main() -> None:
     script = executable(ROOT / "tests/script/Cargo.toml")
     cli = executable(ROOT / "Cargo.toml", "--features=cli")
     toolkit = json.loads(output(cli, "plan", "--archs=80", "--format=json"))["toolkit"]

@@ -2,6 +2,7 @@
 # make.sh NVCC_12_4 NVCC_13_5: remake the files in this folder from src/.
 # Also needs cc, ar, objcopy, llvm-mc, llvm-ar and rustc, whose LLD does the linking.
 # Device links use 12.4 because later versions of nvlink record the toolkit's path.
+# shellcheck disable=SC2086 # Lists of flags and objects are split into words on purpose.
 set -eu
 old=$1 new=$2
 out=$(cd "$(dirname "$0")" && pwd)
