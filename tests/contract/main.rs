@@ -1,5 +1,4 @@
 //! What has been promised: the public API, the error codes, and what the README shows.
-#![cfg(feature = "cli")]
 #![allow(clippy::disallowed_methods)]
 
 #[path = "../support/mod.rs"]
@@ -16,7 +15,7 @@ use support::{Cuda, Outcome, Project, ROOT, cli, command, cuobjdump_images, docu
 fn the_readmes_first_screen_builds() {
     let project = Project::new("").var("NVCC", Cuda::at_least((12, 8)).nvcc);
     let manifest = documented("README.md", "[package.metadata.cuda]");
-    let manifest = manifest.replace("fatbin = \"0.1\"", &format!("fatbin.path = '{ROOT}'"));
+    let manifest = manifest.replace("../fatbin", ROOT);
     project.write("Cargo.toml", &manifest.replace("my-app", &project.name));
     project.write("build.rs", &documented("README.md", "fatbin::build()"));
     project.write("src/main.rs", support::CALLER).cargo("run").succeeds().says("answer 42");
@@ -40,7 +39,8 @@ fn every_link_between_pages_leads_somewhere() {
     let docs =
         fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut links = 0;
-    for page in docs.chain([Path::new(ROOT).join("README.md")]) {
+    for page in docs.chain(["README.md", "CONTRIBUTING.md"].map(|page| Path::new(ROOT).join(page)))
+    {
         let text = fs::read_to_string(&page).unwrap();
         let targets = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
         for link in targets.filter(|link| !link.contains("://")) {
