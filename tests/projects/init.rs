@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
 
 use crate::support::{Cuda, Outcome, Project, ROOT, command, lasting};
 
@@ -148,6 +149,9 @@ fn shell(dir: &Path, script: &str) -> Outcome {
 /// Installs the CLI with `cargo install FROM`, then sets a new package up, builds it and verifies it.
 /// Returns the package's manifest.
 fn start_from(dir: &Path, from: &str) -> String {
+    // In the shared target folder, one `cargo install` could copy the program that another has built.
+    static TARGET_FOLDER: Mutex<()> = Mutex::new(());
+    let _lock = TARGET_FOLDER.lock();
     shell(dir, &format!("cargo install {from} --features cli --debug --locked"));
     let start = "cargo new fresh; cd fresh; cargo fatbin init; cargo build --examples";
     shell(dir, start).never_says("warning");
