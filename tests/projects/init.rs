@@ -136,6 +136,9 @@ fn bad_input_is_refused_before_anything_is_written() {
     assert!(!project.dir.join("build.rs").exists());
 }
 
+/// Held by each test that calls [`shell`], since they share a target folder.
+static INSTALLS: Mutex<()> = Mutex::new(());
+
 /// Runs a shell script in `dir` as a user would. What `cargo install` installs is on PATH.
 fn shell(dir: &Path, script: &str) -> Outcome {
     let root = dir.join("installed");
@@ -149,9 +152,8 @@ fn shell(dir: &Path, script: &str) -> Outcome {
 /// Installs the CLI with `cargo install FROM`, then sets a new package up, builds it and verifies it.
 /// Returns the package's manifest.
 fn start_from(dir: &Path, from: &str) -> String {
-    // In the shared target folder, one `cargo install` could copy the program that another has built.
-    static TARGET_FOLDER: Mutex<()> = Mutex::new(());
-    let _lock = TARGET_FOLDER.lock();
+    // Cargo would take another test's build of fatbin for this one's, though it is from another folder.
+    shell(dir, r#"cargo clean --package fatbin --manifest-path "$ROOT/Cargo.toml""#);
     shell(dir, &format!("cargo install {from} --features cli --debug --locked"));
     let start = "cargo new fresh; cd fresh; cargo fatbin init; cargo build --examples";
     shell(dir, start).never_says("warning");
@@ -162,6 +164,7 @@ fn start_from(dir: &Path, from: &str) -> String {
 #[test]
 #[ignore = "compiles the CLI again, from the last commit; .ci/run runs it"]
 fn everything_works_from_a_fresh_clone() {
+    let _lock = INSTALLS.lock();
     let temporary = tempfile::tempdir().unwrap();
     let dir = temporary.path();
     shell(dir, r#"git clone "$ROOT" clone"#);
@@ -177,6 +180,7 @@ fn everything_works_from_a_fresh_clone() {
 #[test]
 #[ignore = "compiles the CLI again; .ci/run runs it"]
 fn everything_works_from_the_packaged_crate() {
+    let _lock = INSTALLS.lock();
     let temporary = tempfile::tempdir().unwrap();
     let dir = temporary.path();
     let name = concat!("fatbin-", env!("CARGO_PKG_VERSION"));
@@ -190,6 +194,7 @@ fn everything_works_from_the_packaged_crate() {
 #[test]
 #[ignore = "compiles the CLI again, and needs a git checkout with its history"]
 fn everything_works_from_a_git_url() {
+    let _lock = INSTALLS.lock();
     let dir = tempfile::tempdir().unwrap();
     let manifest = start_from(dir.path(), r#"--git "file://$ROOT" fatbin"#);
     let commit = shell(dir.path(), r#"git -C "$ROOT" rev-parse HEAD"#).stdout;
