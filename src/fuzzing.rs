@@ -141,8 +141,8 @@ mod tests {
     fn no_seed_or_finding_breaks_a_rule() {
         replay("tests/data/driver-truth/images", super::reader);
         replay("tests/data/read", super::reader);
-        replay("fuzz/seeds/archs", super::archs);
-        replay("fuzz/seeds/nvcc", super::nvcc);
-        replay("fuzz/seeds/smi", super::smi);
+        replay("tests/data/fuzz-seeds/archs", super::archs);
+        replay("tests/data/fuzz-seeds/nvcc", super::nvcc);
+        replay("tests/data/fuzz-seeds/smi", super::smi);
     }
 }

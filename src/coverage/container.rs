@@ -47,6 +47,7 @@ pub(crate) enum Doubt {
 }
 
 impl Load {
+    #[cfg(any(feature = "build", test))]
     pub fn runs(self) -> bool {
         matches!(self, Load::Runs { .. })
     }

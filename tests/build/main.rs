@@ -8,6 +8,7 @@ mod images;
 mod machine;
 mod modules;
 mod plan_command;
+mod probes;
 mod read_back;
 mod rebuilds;
 mod sources;

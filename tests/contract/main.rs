@@ -1,5 +1,4 @@
 //! What has been promised: the public API, the error codes, and what the README shows.
-#![cfg(feature = "cli")]
 #![allow(clippy::disallowed_methods)]
 
 #[path = "../support/mod.rs"]
@@ -16,7 +15,7 @@ use support::{Cuda, Outcome, Project, ROOT, cli, command, cuobjdump_images, docu
 fn the_readmes_first_screen_builds() {
     let project = Project::new("").var("NVCC", Cuda::at_least((12, 8)).nvcc);
     let manifest = documented("README.md", "[package.metadata.cuda]");
-    let manifest = manifest.replace("fatbin = \"0.1\"", &format!("fatbin.path = '{ROOT}'"));
+    let manifest = manifest.replace("../fatbin", ROOT);
     project.write("Cargo.toml", &manifest.replace("my-app", &project.name));
     project.write("build.rs", &documented("README.md", "fatbin::build()"));
     project.write("src/main.rs", support::CALLER).cargo("run").succeeds().says("answer 42");
@@ -40,7 +39,8 @@ fn every_link_between_pages_leads_somewhere() {
     let docs =
         fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut links = 0;
-    for page in docs.chain([Path::new(ROOT).join("README.md")]) {
+    for page in docs.chain(["README.md", "CONTRIBUTING.md"].map(|page| Path::new(ROOT).join(page)))
+    {
         let text = fs::read_to_string(&page).unwrap();
         let targets = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
         for link in targets.filter(|link| !link.contains("://")) {
@@ -67,4 +67,28 @@ fn every_link_between_pages_leads_somewhere() {
         }
     }
     assert!(links > 10);
+}
+
+#[test]
+fn each_module_uses_only_those_that_the_architecture_page_lists_before_it() {
+    fn text_below(path: &Path) -> String {
+        match fs::read_dir(path) {
+            Ok(entries) => entries.map(|entry| text_below(&entry.unwrap().path())).collect(),
+            Err(_) if path.to_string_lossy().contains("/tests") => String::new(),
+            Err(_) => fs::read_to_string(path).unwrap_or_default(),
+        }
+    }
+    let page = fs::read_to_string(Path::new(ROOT).join("docs/architecture.md")).unwrap();
+    let rows = page.split_once("## Modules").unwrap().1.split_once("\n## ").unwrap().0.lines();
+    let modules: Vec<&str> =
+        rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next()).collect();
+    let src = Path::new(ROOT).join("src");
+    for (position, module) in modules.iter().enumerate() {
+        let text = text_below(&src.join(module)) + &text_below(&src.join(format!("{module}.rs")));
+        assert!(!text.is_empty(), "there is no module {module}");
+        for later in &modules[position + 1..] {
+            assert!(!text.contains(&format!("crate::{later}::")), "{module} uses {later}");
+        }
+    }
+    assert!(modules.len() > 12, "{modules:?}");
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::lab::{Lab, NOTHING, assert_same_files, kernel};
-use crate::support::{Cuda, KERNEL, cuobjdump_images};
+use crate::support::{Cuda, KERNEL, cuobjdump_images, picker};
 
 /// `k` includes a header for every arch and another for 90 alone. `other` includes nothing.
 fn two_sources() -> Lab {
@@ -126,11 +126,7 @@ fn an_edit_to_host_code_reaches_the_archive() {
 
 #[test]
 fn after_any_series_of_edits_the_result_is_a_clean_builds() {
-    let mut seed: u64 = 0x2545_f491_4f6c_dd1d;
-    let mut pick = |count: usize| {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (seed >> 33) as usize % count
-    };
+    let mut pick = picker(0x2545_f491_4f6c_dd1d);
     let mut lab = Lab::new("archs = ['80']\ninclude = ['near', 'far']");
     let source = |name: &str, number: usize| {
         format!(

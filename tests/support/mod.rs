@@ -1,6 +1,7 @@
 //! What the end-to-end tests share: real toolkits, throwaway packages, and assertions on output.
 #![allow(dead_code, unused_imports, clippy::disallowed_methods)]
 
+mod driver;
 mod outcome;
 mod project;
 mod toolkits;
@@ -8,6 +9,7 @@ mod toolkits;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use driver::fake_driver;
 pub use outcome::Outcome;
 pub use project::{CALLER, KERNEL, Project};
 pub use toolkits::{Cuda, cuobjdump_images};
@@ -77,4 +79,12 @@ pub fn documented(page: &str, marker: &str) -> String {
         panic!("no one block of {page} has {marker}")
     };
     block.split_once('\n').unwrap().1.to_owned()
+}
+
+/// Picks numbers below a bound, the same ones for the same seed.
+pub fn picker(mut seed: u64) -> impl FnMut(usize) -> usize {
+    move |count| {
+        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (seed >> 33) as usize % count
+    }
 }

@@ -1,23 +1,6 @@
 //! `check_gpus!` in a real program, against a stand-in for the driver library.
 
-use crate::support::{Cuda, Outcome, Project, ROOT, command};
-
-/// Reports the capabilities in GPUS, such as "80 90", and the version in VERSION.
-const DRIVER: &str = r#"
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-static int gpu(int device) { return atoi(getenv("GPUS") + 3 * device); }
-int cuInit(unsigned flags) { return *getenv("GPUS") ? 0 : 100; }
-int cuDriverGetVersion(int *out) { *out = atoi(getenv("VERSION")); return 0; }
-int cuDeviceGetCount(int *out) { *out = (strlen(getenv("GPUS")) + 1) / 3; return 0; }
-int cuDeviceGet(int *out, int ordinal) { *out = ordinal; return 0; }
-int cuDeviceGetAttribute(int *out, int which, int device) {
-    *out = which == 75 ? gpu(device) / 10 : gpu(device) % 10;
-    return 0;
-}
-int cuDeviceGetName(char *out, int size, int device) { snprintf(out, size, "Card %d", device); return 0; }
-"#;
+use crate::support::{Cuda, Outcome, Project, ROOT, command, fake_driver};
 
 const MAIN: &str = r#"
 fn main() {
@@ -40,13 +23,11 @@ fn a_program_tells_its_user_why_it_cannot_run_and_what_to_do() {
         "[workspace]",
         &format!("[dependencies.fatbin]\n{dependency}\n[workspace]"),
     );
-    project.write("src/main.rs", MAIN).write("driver.c", DRIVER).cargo("build").succeeds();
-    let mut cc = command("cc");
-    cc.args(["-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1"]).current_dir(&project.dir);
-    Outcome::of(&mut cc).succeeds();
+    project.write("src/main.rs", MAIN).cargo("build").succeeds();
+    let driver_dir = fake_driver(&project);
     let on = |gpus: &str, driver: u32, device: &[&str]| {
         let mut program = command(project.executable());
-        program.env("LD_LIBRARY_PATH", &project.dir).env("GPUS", gpus).args(device);
+        program.env("LD_LIBRARY_PATH", &driver_dir).env("GPUS", gpus).args(device);
         Outcome::of(program.env("VERSION", driver.to_string())).succeeds()
     };
     let (major, minor) = Cuda::under_test().release;

@@ -1,11 +1,9 @@
 //! Containers in objects, libraries and files of no known type.
 
 use super::*;
-use crate::read::{
 use crate::arch::{DeviceLink, LinkInputs, Linkage};
 use crate::read::file::containers_releasing;
-    SNIFF_LEN, device_links, looks_like_binary,
-};
+use crate::read::{SNIFF_LEN, device_links, looks_like_binary};
 
 const WRAPPER_OF_LINK: &[u8] = b"\xb1\x43\x62\x46\x02\0\0\0";
 
