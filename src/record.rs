@@ -25,6 +25,10 @@ pub(crate) struct Record {
     /// Nothing was compiled: the files are placeholders.
     pub placeholders: bool,
     pub units: Vec<UnitRecord>,
+    /// The words of the `allow` key.
+    pub allowed: Vec<String>,
+    /// What the build found suspicious in the code. Cargo hides a dependency's warnings.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -70,7 +74,7 @@ pub(crate) fn program<'a>(
                 .map(|container| DeviceLink { container, inputs: inputs.clone() }),
         );
         containers.extend(recorded.iter().map(|it| ContainerInfo {
-            owner: Some(Owner { package: String::new(), scopes: vec![scope.clone()] }),
+            owner: Some(Owner { scopes: vec![scope.clone()], ..Owner::default() }),
             ..ContainerInfo::new(it.source.clone(), it.linkage, it.images.clone(), false)
         }));
     }
@@ -93,6 +97,8 @@ impl Record {
         if self.placeholders {
             writeln!(f, "placeholders")?;
         }
+        self.allowed.iter().try_for_each(|word| writeln!(f, "+allow {word}"))?;
+        self.warnings.iter().try_for_each(|text| writeln!(f, "+warning {}", Printable(text)))?;
         for unit in &self.units {
             writeln!(f, "unit {}", Printable(&unit.name))?;
             match &unit.scope {
@@ -189,6 +195,8 @@ impl Record {
                 unit.containers.push(ContainerRecord { id, source, linkage, images: Vec::new() });
             }
             ("image", Some(unit)) => unit.containers.last_mut()?.images.push(read_image(rest)?),
+            ("+allow", _) => self.allowed.push(rest.to_owned()),
+            ("+warning", _) => self.warnings.push(rest.to_owned()),
             ("+whole", Some(unit)) => unit.containers.last_mut()?.linkage = Linkage::Whole,
             _ if word.starts_with('+') => {}
             _ => return None,

@@ -77,6 +77,21 @@ impl Capability {
             _ => CudaVersion::new(1, 0),
         }
     }
+
+    /// The last driver that operates this GPU, if NVIDIA has ended its support.
+    pub fn last_driver(self) -> Option<CudaVersion> {
+        match self.0 {
+            32 | 53 | 62 => Some(CudaVersion::new(10, 2)),
+            30..50 => Some(CudaVersion::new(11, 4)),
+            50..75 => Some(CudaVersion::new(13, 0)),
+            _ => None,
+        }
+    }
+
+    /// Whether some driver for this GPU supports the CUDA release `needed`.
+    pub fn has_driver_for(self, needed: CudaVersion) -> bool {
+        self.last_driver().is_none_or(|last| needed <= last)
+    }
 }
 
 /// A number of plain digits: no sign, and no leading zero that could hide a typing slip.

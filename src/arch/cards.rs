@@ -7,11 +7,14 @@ use super::Capability;
 #[cfg(feature = "build")]
 use super::spelling;
 #[cfg(feature = "build")]
-use crate::error::{Code, Error, Result, closest};
+use crate::error::{Code, Error, Result};
 
 /// Names by capability. Those before a `|` are the familiar ones that reports show.
 const CARDS: [(u32, &str); 21] = [
-    (35, "K40 | K20, K20X, GTX 780, GTX Titan, GTX Titan Black"),
+    (
+        35,
+        "K40 | K40m, K40c, K40s, K40t, K40st, K20, K20m, K20c, K20s, K20X, K20Xm, GTX 780, GTX Titan, GTX Titan Black",
+    ),
     (37, "K80 |"),
     (
         50,
@@ -25,28 +28,28 @@ const CARDS: [(u32, &str); 21] = [
     (60, "P100 | Quadro GP100"),
     (
         61,
-        "P40, GTX 1080 | P4, GT 1030, GTX 1050, GTX 1060, GTX 1070, Titan Xp, MX150, MX250, Quadro P400, \
+        "P40, GTX 1080 | P4, GT 1030, GTX 1050, GTX 1060, GTX 1070, Titan Xp, Titan X Pascal, P6, MX150, MX250, Quadro P400, \
          Quadro P600, Quadro P620, Quadro P1000, Quadro P2000, Quadro P2200, Quadro P4000, Quadro P5000, Quadro P6000",
     ),
     (62, "Jetson TX2 |"),
-    (70, "V100 | V100S, Titan V, Quadro GV100"),
+    (70, "V100 | V100S, PG500, PG503, Titan V, Quadro GV100"),
     (72, "Jetson Xavier | Jetson AGX Xavier, Jetson Xavier NX"),
     (
         75,
-        "T4, RTX 2080 | T4G, T400, T500, T550, T600, T1000, T1200, T2000, MX450, MX550, GTX 1630, GTX 1650, GTX 1660, RTX 2060, \
+        "T4, RTX 2080 | T4G, T10, T40, T400, T400E, Quadro T1000, Quadro T2000, CMP 30HX, CMP 40HX, CMP 50HX, T500, T550, T600, T1000, T1200, T2000, MX450, MX550, GTX 1630, GTX 1650, GTX 1660, RTX 2060, \
          RTX 2070, Titan RTX, Quadro RTX 3000, Quadro RTX 4000, Quadro RTX 5000, Quadro RTX 6000, Quadro RTX 8000",
     ),
-    (80, "A100, A30 | A800"),
+    (80, "A100, A30 | A800, A100X, A30X, AX800, PG506, PG509, CMP 170HX"),
     (
         86,
-        "A10, RTX 3090, RTX A6000 | A2, A10G, A16, A40, MX570, RTX 2050, RTX 3050, RTX 3060, RTX 3070, RTX 3080, \
+        "A10, RTX 3090, RTX A6000 | A2, A10G, A10M, CMP 70HX, CMP 90HX, A16, A40, MX570, RTX 2050, RTX 3050, RTX 3060, RTX 3070, RTX 3080, \
          RTX A400, RTX A500, RTX A1000, RTX A2000, RTX A3000, RTX A4000, RTX A4500, RTX A5000, RTX A5500",
     ),
     (87, "Jetson Orin | Jetson AGX Orin, Jetson Orin NX, Jetson Orin Nano"),
     (
         89,
         "L4, L40S, RTX 4090 | L2, L20, L40, RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 500 Ada, RTX 1000 Ada, \
-         RTX 2000 Ada, RTX 3000 Ada, RTX 3500 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 5880 Ada, RTX 6000 Ada",
+         RTX 2000 Ada, RTX 2000E Ada, RTX 3000 Ada, RTX 3500 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 5880 Ada, RTX 6000 Ada",
     ),
     (90, "H100, H200 | H20, H800, GH200"),
     (100, "B200 | B100, GB200"),
@@ -54,7 +57,7 @@ const CARDS: [(u32, &str); 21] = [
     (110, "Jetson Thor | Jetson AGX Thor, Jetson T4000, Jetson T5000"),
     (
         120,
-        "RTX 5090, RTX PRO 6000 | RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX PRO 1000, RTX PRO 2000, RTX PRO 3000, \
+        "RTX 5090, RTX PRO 6000 | RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX PRO 500, RTX PRO 1000, RTX PRO 2000, RTX PRO 3000, \
          RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX 6000D",
     ),
     (121, "DGX Spark | GB10"),
@@ -62,12 +65,12 @@ const CARDS: [(u32, &str); 21] = [
 
 /// Words of a name that may be left out.
 #[cfg(feature = "build")]
-const BRANDS: [&str; 4] = ["nvidia", "geforce", "tesla", "jetson"];
+const BRANDS: [&str; 6] = ["grid", "drive", "nvidia", "geforce", "tesla", "jetson"];
 
 /// Words that name a version of a card with the same capability.
 #[cfg(feature = "build")]
 const EDITIONS: &str = "ti super d laptop mobile gpu max q design with sff pcie nvl oem generation blackwell server \
-                        workstation edition nvgpu 3e ls";
+                        workstation edition nvgpu 3e ls embedded active ac pc dgxs fhhl cnx developer kit v2 ceo lhr";
 
 #[cfg(feature = "build")]
 fn names() -> impl Iterator<Item = (&'static str, u32)> {
@@ -93,12 +96,40 @@ fn model(name: &str) -> String {
             || word.starts_with("hbm")
             || EDITIONS.split(' ').any(|e| e == word)
     };
+    // After a model's number: a vGPU profile (`T4-16Q`, `A100-2-10C`), a board (`PG506-232`), or the
+    // `A` of `MX570 A`.
+    let is_variant = |word: &str| {
+        word.trim_end_matches(['a', 'b', 'c', 'q']).chars().all(|c| c.is_ascii_digit())
+    };
     let lower = name.to_ascii_lowercase();
-    let words = lower
-        .split([' ', '-', '_', '(', ')'])
-        .filter(|word| !BRANDS.contains(word) && !is_edition(word));
-    let joined: String = words.collect();
-    joined.strip_suffix("ti").unwrap_or(&joined).to_owned()
+    let (mut model, mut has_number) = (String::new(), false);
+    for word in lower.split([' ', '-', '_', '(', ')']).take_while(|word| *word != "mig") {
+        let is_dropped = has_number
+            && word.len() <= 3
+            && is_variant(word)
+            && (name.contains('-') || word == "a");
+        if !BRANDS.contains(&word) && !is_edition(word) && !is_dropped {
+            model += word;
+            has_number |= word.contains(|c: char| c.is_ascii_digit());
+        }
+    }
+    model.strip_suffix("ti").unwrap_or(&model).to_owned()
+}
+
+/// The card that a mistyped name stands for. A name that is close to another's is no evidence, since a
+/// T1000 and a P1000 are different generations: the model's number must be the same, and be one
+/// capability's alone.
+#[cfg(feature = "build")]
+fn likely_card(text: &str) -> Option<&'static str> {
+    let numbers = |name: &str| -> Vec<String> {
+        let words =
+            name.split([' ', '-']).filter(|word| word.contains(|c: char| c.is_ascii_digit()));
+        words.map(|word| word.to_ascii_lowercase().replace('o', "0")).collect()
+    };
+    let typed = numbers(text);
+    let same: Vec<_> = names().filter(|(name, _)| numbers(name) == typed).collect();
+    let is_one_capability = same.iter().all(|(_, capability)| *capability == same[0].1);
+    same.first().filter(|_| is_one_capability).map(|(name, _)| *name)
 }
 
 #[cfg(feature = "build")]
@@ -110,7 +141,12 @@ pub(super) fn lookup(name: &str) -> Option<Capability> {
     // "RTX 6000" and "Titan X" have each been the name of several cards.
     let is_ambiguous = typed.len() < 4 || typed.starts_with("rtx") || typed.starts_with("titan");
     let series: &[&str] = if is_ambiguous { &[""] } else { &["", "rtx", "gtx", "quadro"] };
-    let number = series.iter().find_map(|series| BY_MODEL.get(&format!("{series}{typed}")))?;
+    let number = series.iter().find_map(|series| BY_MODEL.get(&format!("{series}{typed}")));
+    // A final `D` marks a version for China, or the 80 GB A100 in a vGPU's name.
+    let number = number.or_else(|| {
+        let base = typed.strip_suffix('d').filter(|base| base.ends_with('0'))?;
+        BY_MODEL.get(base).or_else(|| BY_MODEL.get(&format!("rtx{base}")))
+    })?;
     Capability::from_number(*number)
 }
 
@@ -153,7 +189,7 @@ pub(crate) fn parse_gpu(text: &str) -> Result<Capability> {
     };
     let general = "give its compute capability, such as `8.9`; \
                    `nvidia-smi --query-gpu=name,compute_cap --format=csv` prints it";
-    Err(match meant.or_else(|| closest(text, names().map(|(name, _)| name)).map(str::to_owned)) {
+    Err(match meant.or_else(|| likely_card(text).map(str::to_owned)) {
         Some(meant) => refuse().help(format!("did you mean `{meant}`? If not, {general}")),
         None => refuse().help(general),
     })
@@ -202,6 +238,22 @@ mod tests {
             ("NVIDIA GH200 144G HBM3e", 90),
             ("Tesla V100-SXM2-32GB-LS", 70),
             ("RTX 6000D", 120),
+            ("NVIDIA B300 SXM6 AC", 103),
+            ("Quadro T1000", 75),
+            ("Quadro T2000 with Max-Q Design", 75),
+            ("Tesla V100-DGXS-32GB", 70),
+            ("Tesla K40m", 35),
+            ("NVIDIA A800 40GB Active", 80),
+            ("RTX 4090D", 89),
+            ("NVIDIA TITAN X (Pascal)", 61),
+            ("NVIDIA RTX 2000E Ada Generation", 89),
+            ("NVIDIA RTX A2000 Embedded GPU", 86),
+            ("NVIDIA RTX PRO 500 Blackwell Generation Laptop GPU", 120),
+            ("NVIDIA H100 80GB HBM3 MIG 1g.10gb", 90),
+            ("GRID T4-16Q", 75),
+            ("NVIDIA A10-24Q", 86),
+            ("GRID A100D-2-20C", 80),
+            ("NVIDIA Jetson AGX Orin Developer Kit", 87),
         ];
         for (text, number) in cases {
             assert_eq!(parse_gpu(text).unwrap().number(), number, "{text}");
@@ -213,6 +265,15 @@ mod tests {
         for (name, number) in names() {
             assert_eq!(lookup(name), Capability::from_number(number), "{name}");
         }
+    }
+
+    #[test]
+    fn a_suggestion_is_never_a_card_of_another_capability() {
+        assert_eq!(["H1OO", "Geforse RTX 4090"].map(likely_card), [Some("H100"), Some("RTX 4090")]);
+        assert_eq!(
+            ["Quadro M1000", "RTX 6000", "RTX 6090", "B10", "Titan"].map(likely_card),
+            [None; 5]
+        );
     }
 
     #[test]

@@ -19,6 +19,11 @@ pub(crate) struct Image {
     pub toolkit: Option<CudaVersion>,
     /// The (mangled) kernel names, sorted, once they have been read.
     pub kernels: Option<Vec<String>>,
+    /// The kernels that may do no work, sorted by symbol. Only PTX shows this, so it is `None` for SASS
+    /// unless the build saw the PTX that it was made from.
+    pub idle_kernels: Option<Vec<(String, Idleness)>>,
+    /// For PTX whose `.target` is not the arch in its header. The driver chooses by the header.
+    pub text_target: Option<Arch>,
     /// ptxas was run on this PTX and refused it.
     pub rejected_by_ptxas: bool,
 }
@@ -33,6 +38,16 @@ pub(crate) enum ImageKind {
     Tile(Option<Arch>),
     /// An entry that we cannot read, with its kind number.
     Unknown(u16),
+}
+
+/// How sure it is that a kernel's body does no work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(not(feature = "build"), expect(dead_code, reason = "only the reader makes one"))]
+pub(crate) enum Idleness {
+    /// It writes no memory. It may be meant to do no more than it does.
+    Possible,
+    /// It always traps, or it has parameters and does nothing at all.
+    Certain,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +69,8 @@ impl Image {
             grouped: false,
             toolkit: None,
             kernels: None,
+            idle_kernels: None,
+            text_target: None,
             rejected_by_ptxas: false,
         }
     }

@@ -17,6 +17,8 @@ pub(crate) use cards::describe_gpu;
 pub(crate) use cards::familiar_cards;
 #[cfg(feature = "build")]
 pub(crate) use cards::{parse_gpu, parse_gpu_list};
+#[cfg(feature = "build")]
+pub(crate) use image::Idleness;
 pub(crate) use image::{Image, ImageKind, Storage};
 pub(crate) use linkage::{DeviceLink, LinkInputs, Linkage};
 #[cfg(feature = "build")]

@@ -34,7 +34,9 @@ pub(crate) enum Form {
     SassAndPtx,
 }
 
-const GENERATIONS: [(&str, &[u32]); 8] = [
+const GENERATIONS: [(&str, &[u32]); 14] = [
+    ("kepler", &[35]),
+    ("kepler+tesla", &[37]),
     ("maxwell", &[50, 52]),
     ("pascal", &[60, 61]),
     ("volta", &[70]),
@@ -43,6 +45,10 @@ const GENERATIONS: [(&str, &[u32]); 8] = [
     ("ada", &[89]),
     ("hopper", &[90]),
     ("blackwell", &[100, 120]),
+    ("maxwell+tegra", &[53]),
+    ("volta+tegra", &[72]),
+    ("ampere+tegra", &[87]),
+    ("blackwell+tegra", &[110]),
 ];
 
 const KEYWORDS: [(&str, Selection); 3] =

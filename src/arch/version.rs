@@ -33,6 +33,21 @@ impl CudaVersion {
         }
     }
 
+    /// Like [`CudaVersion::parse`], but also takes the driver's own number, such as `550.54`, for the
+    /// branches of NVIDIA's Linux driver for desktops and servers. Jetsons number theirs differently.
+    #[cfg(feature = "build")]
+    pub fn parse_driver(text: &str) -> Result<Self> {
+        const BRANCHES: &str = "410=10.0 418=10.1 440=10.2 450=11.0 455=11.1 460=11.2 465=11.3 470=11.4 \
+            495=11.5 510=11.6 515=11.7 520=11.8 525=12.0 530=12.1 535=12.2 545=12.3 550=12.4 555=12.5 \
+            560=12.6 565=12.7 570=12.8 575=12.9 580=13.0 590=13.1 595=13.2";
+        let is_number = text.trim().split('.').all(|part| part.parse::<u16>().is_ok());
+        let branch = text.trim().split('.').next().filter(|_| is_number);
+        let mut known = BRANCHES.split(' ').filter_map(|pair| pair.split_once('='));
+        Self::parse(
+            known.find(|(number, _)| Some(*number) == branch).map_or(text, |(_, cuda)| cuda),
+        )
+    }
+
     /// The PTX version that this release writes, and the newest that its driver reads.
     #[cfg(any(feature = "build", test))]
     pub fn ptx_isa(self) -> PtxIsa {
@@ -99,6 +114,17 @@ mod tests {
             assert_eq!(written.to_string(), isa);
             assert_eq!(written.first_driver().to_string(), driver);
         }
+    }
+
+    #[test]
+    #[cfg(feature = "build")]
+    fn a_known_desktop_branch_stands_for_its_cuda_version() {
+        let read = |text| CudaVersion::parse_driver(text).ok().map(|version| version.to_string());
+        let versions = ["550.54", "535.104.05", "580", "12.4", "540.4", "550.x"].map(read);
+        assert_eq!(
+            versions.map(Option::unwrap_or_default),
+            ["12.4", "12.2", "13.0", "12.4", "", ""]
+        );
     }
 
     #[test]

@@ -71,6 +71,9 @@ pub(super) fn run(args: Args, env: &Env) -> Result<Outcome> {
 }
 
 fn torch_list(targets: &Targets) -> Result<String> {
+    for arch in targets.unknown_to_torch() {
+        tell(&format!("warning: PyTorch may reject `{}` as an unknown CUDA arch", arch.dotted()));
+    }
     let Some(arch) = targets.torch_clash() else { return Ok(targets.torch_list()) };
     Err(Error::new(Code::ArchInvalid, format!("PyTorch's notation cannot hold {targets}"))
         .note("it has no way to ask for PTX alone, and nvcc refuses plain and `f` SASS for one capability")

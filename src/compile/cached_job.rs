@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::cache::{Cache, CacheEntry};
+use super::idle_kernels::IdleKernels;
 use super::inputs::{InputChecker, Inputs};
 use super::job::Job;
 use super::paths::PathMap;
@@ -28,8 +29,9 @@ pub(super) struct Done {
     pub messages: String,
     /// Ours, about this run alone.
     pub warnings: Vec<String>,
-    /// The cache keys of the output.
+    /// The cache keys of the output and of its steps.
     pub keys: Vec<u128>,
+    pub idle_kernels: IdleKernels,
     pub timings: Vec<Timing>,
 }
 
@@ -69,11 +71,25 @@ impl<'a> CachedJob<'a> {
         let Some(CacheEntry { inputs: Some(inputs), messages, files }) = self.cache.get(key) else {
             return Ok(None);
         };
-        let Some(output) = files.first().filter(|_| self.confirm(&inputs).is_some()) else {
+        let [output, step_keys, idle_kernels] = &files[..] else { return Ok(None) };
+        let idle_kernels = IdleKernels::parse(&String::from_utf8_lossy(idle_kernels));
+        let Some(idle_kernels) = idle_kernels.filter(|_| self.confirm(&inputs).is_some()) else {
             return Ok(None);
         };
         files::write(&self.job.output, output)?;
-        Ok(Some(Done { messages: self.paths.local(&messages), keys: vec![key], ..Done::default() }))
+        let keys = step_keys
+            .as_chunks()
+            .0
+            .iter()
+            .map(|bytes| u128::from_le_bytes(*bytes))
+            .chain([key])
+            .collect();
+        Ok(Some(Done {
+            messages: self.paths.local(&messages),
+            keys,
+            idle_kernels,
+            ..Done::default()
+        }))
     }
 
     /// Caches the output that was just made from the files `read`.
@@ -81,8 +97,13 @@ impl<'a> CachedJob<'a> {
         let inputs = self.record(read);
         if let Some(key) = self.key().filter(|_| inputs.is_some() && self.toolchain.is_unchanged())
         {
-            let (messages, files) =
-                (self.paths.portable_text(&done.messages), vec![files::read(&self.job.output)?]);
+            let step_keys = done.keys.iter().flat_map(|key| key.to_le_bytes()).collect();
+            let files = vec![
+                files::read(&self.job.output)?,
+                step_keys,
+                done.idle_kernels.to_string().into_bytes(),
+            ];
+            let messages = self.paths.portable_text(&done.messages);
             self.cache.put(key, &CacheEntry { inputs, messages, files });
             done.keys.push(key);
         }

@@ -100,10 +100,9 @@ impl JobTemplate<'_> {
 
     /// In the shape of nvcc's own, which is made from the absolute path.
     fn module_id(&self, source: &Path) -> String {
-        // A device link finds its inputs by their ids, and a program can hold two incompatible
-        // releases of one package.
+        // A program can hold two incompatible releases of one package.
         let series = self.version.split('.').enumerate().find(|(_, number)| *number != "0");
-        let series = series.filter(|_| self.product == Product::Relocatable);
+
         let series =
             series.map(|(position, number)| format!("{position}.{number}")).unwrap_or_default();
         let hash = fingerprint(
@@ -170,18 +169,13 @@ fn arguments(options: &Options) -> Vec<OsString> {
     let mut args = vec!["-Wno-deprecated-gpu-targets".to_owned()];
     // Device code is always optimised. The host code is too, in every profile, so that a dev build
     // and a release build are the same work and can share it.
-    if !options.flags.iter().any(|flag| is_optimisation_level(&flag.value)) {
+    if !options.sets_host_optimisation() {
         args.push("-O3".to_owned());
     }
     args.extend(options.include.iter().map(|folder| folder_option("-I", &folder.value)));
     args.extend(options.defines.iter().map(|define| format!("-D{}", escaped(&define.value))));
     args.extend(options.flags.iter().map(|flag| flag.value.clone()));
     args.into_iter().map(OsString::from).collect()
-}
-
-fn is_optimisation_level(flag: &str) -> bool {
-    flag.starts_with("--optimize")
-        || flag.strip_prefix("-O").is_some_and(|rest| !rest.starts_with('f'))
 }
 
 /// `-I` or `-L` with its folder. nvcc would split it at a comma, and takes no escape here.

@@ -6,8 +6,10 @@ mod cache;
 mod cached_job;
 mod depfile;
 mod diagnose;
+mod idle_kernels;
 mod inputs;
 mod job;
+mod launches;
 mod paths;
 mod plain;
 mod scheduler;
@@ -15,7 +17,7 @@ mod steps;
 mod timings;
 mod toolchain;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -23,8 +25,10 @@ pub(crate) use cache::{Cache, CacheEntry};
 use cached_job::{CachedJob, Done};
 use diagnose::Stopped;
 pub(crate) use diagnose::{SHRINK, advise, quote};
+pub(crate) use idle_kernels::IdleKernels;
 use inputs::InputChecker;
 pub(crate) use job::{Job, JobTemplate, Product, folder_option};
+pub(crate) use launches::marked_launches;
 use toolchain::Toolchain;
 pub(crate) use toolchain::programs::digest as program_digest;
 
@@ -38,8 +42,15 @@ pub(crate) struct Compiled {
     pub warnings: Vec<String>,
     /// The files and folders that the outputs depend on.
     pub inputs: BTreeSet<PathBuf>,
-    /// The cache keys of the outputs, to be forgotten if they turn out to be bad.
+    /// By each job's output.
+    pub jobs: BTreeMap<PathBuf, CompiledJob>,
+}
+
+#[derive(Default)]
+pub(crate) struct CompiledJob {
+    /// The cache keys of the output and of the steps that led to it, to be forgotten if it is bad.
     pub keys: Vec<u128>,
+    pub idle_kernels: IdleKernels,
 }
 
 /// Writes every job's output.
@@ -78,12 +89,13 @@ pub(crate) fn compile(
     }
 
     let (mut compiled, mut times) = (Compiled::default(), Vec::new());
-    for Done { messages, warnings, keys, timings } in done.into_iter().flatten() {
+    for (job, done) in jobs.iter().zip(done) {
+        let Done { messages, warnings, keys, idle_kernels, timings } = done.unwrap_or_default();
         // The compilers repeat a warning for each arch, with blank lines between.
         let paragraphs =
             messages.split("\n\n").map(|text| text.trim_start_matches('\n').trim_end());
         compiled.warnings.extend(warnings.into_iter().chain(paragraphs.map(str::to_owned)));
-        compiled.keys.extend(keys);
+        compiled.jobs.insert(job.output.clone(), CompiledJob { keys, idle_kernels });
         times.extend(timings);
     }
     if settings.shows_timings {

@@ -1,5 +1,6 @@
 //! The manifest's `cuda` table and the variables that override it, each value with its origin.
 
+mod allow;
 mod document;
 mod lists;
 mod manifest;
@@ -12,6 +13,7 @@ mod unit;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use allow::Allowance;
 use document::{Node, invalid};
 #[cfg(feature = "cli")]
 pub(crate) use lists::parse_archs;
@@ -27,7 +29,8 @@ use crate::plan::{LocalGpu, Request};
 use crate::sys::Env;
 use crate::toolkit::{Requirement, names_host_compiler};
 
-const KEYS: [&str; 14] = [
+const KEYS: [&str; 15] = [
+    "allow",
     "archs",
     "archs-env",
     "ptx",
@@ -52,6 +55,7 @@ pub(crate) struct Config {
     pub toolkit: Option<Sourced<Requirement>>,
     pub options: Options,
     pub cudart: Cudart,
+    pub allow: Vec<Allowance>,
     /// Libraries in the order of the manifest, which is their link order, and modules.
     pub units: Vec<UnitConfig>,
     /// Variables that may replace `archs`, after `FATBIN_ARCHS`.
@@ -143,7 +147,7 @@ impl Config {
             "ptx" => self.request.ptx = lists::ptx_policy(node)?,
             "gpus" => self.request.gpus = lists::gpus(node)?,
             "min-driver" => {
-                self.request.min_driver = Some(parsed(node, "\"12.4\"", CudaVersion::parse)?)
+                self.request.min_driver = Some(parsed(node, "\"12.4\"", CudaVersion::parse_driver)?)
             }
             "toolkit" => self.toolkit = Some(toolkit_requirement(node)?),
             "local-gpu" => {
@@ -158,6 +162,7 @@ impl Config {
                     ("none", Cudart::None),
                 ])?;
             }
+            "allow" => self.allow = Allowance::read(node)?,
             "workspace" => {}
             group @ ("libs" | "modules") => {
                 let kind = if group == "libs" { UnitKind::Lib } else { UnitKind::Module };

@@ -19,7 +19,11 @@ pub(crate) struct Options {
 }
 
 /// Options that would change what is built behind the plan's back, and what to use for each.
-const RESERVED: [(&str, &str); 5] = [
+const RESERVED: [(&str, &str); 6] = [
+    (
+        "-dlto --dlink-time-opt",
+        "remove it: nvcc takes it only with `-arch` or `code=lto_NN`, and fatbin names each image so that it can verify them",
+    ),
     (
         "-optf --options-file",
         "write the file's options in `flags`, so that they are checked and watched",
@@ -91,12 +95,36 @@ impl Options {
         self.defines.extend_from_slice(&more.defines);
     }
 
+    /// Whether the flags give the host code a level of optimisation, through nvcc or directly.
+    pub fn sets_host_optimisation(&self) -> bool {
+        let is_level = |word: &str| {
+            word.starts_with("--optimize")
+                || word.strip_prefix("-O").is_some_and(|rest| !rest.starts_with("fc"))
+        };
+        let mut flags = self.flags.iter().map(|flag| flag.value.as_str());
+        while let Some(flag) = flags.next() {
+            let (option, value) = match flag.split_once('=') {
+                None if forwards(flag) => (flag, flags.next().unwrap_or_default()),
+                split => split.unwrap_or((flag, "")),
+            };
+            let is_for_host = matches!(option, "-Xcompiler" | "--compiler-options");
+            let mut passed = value.split([',', ' ', '"']);
+            if (is_level(option) && !option.starts_with("-Ofast-compile"))
+                || (is_for_host && passed.any(is_level))
+            {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Refuses what nvcc would misread, and what belongs in another key.
     pub fn check(&self, package_dir: &Path) -> Result<()> {
         let mut previous = "";
         for flag in &self.flags {
             check_flag(flag, previous)?;
-            previous = &flag.value;
+            // A value is not an option, even if it looks like one.
+            previous = if forwards(previous) { "" } else { &flag.value };
         }
         self.defines.iter().try_for_each(check_define)?;
         for Sourced { value: folder, origin } in &self.include {
@@ -138,7 +166,8 @@ fn forwards(option: &str) -> bool {
 }
 
 fn check_flag(Sourced { value: flag, origin }: &Sourced<String>, previous: &str) -> Result<()> {
-    let is_define = flag.starts_with("-D") || matches!(previous, "-D" | "--define-macro");
+    let is_define = (flag.starts_with("-D") && !forwards(previous))
+        || matches!(previous, "-D" | "--define-macro");
     // Other values can reach the shell with no quotes at all.
     if let Some(c) =
         flag.chars().find(|&c| is_special_in_quotes(c) || (!is_define && ";&|<>".contains(c)))

@@ -26,6 +26,7 @@ pub(crate) struct Sources {
     pub files: Vec<PathBuf>,
     /// The folders in which a new file could match a glob.
     pub folders: BTreeSet<PathBuf>,
+    pub warnings: Vec<String>,
 }
 
 impl Sources {
@@ -35,25 +36,24 @@ impl Sources {
             .iter()
             .map(|path| Ok((tidy(&path.value), pattern(path)?)))
             .collect::<Result<_>>()?;
-        let is_excluded = |file: &Path| {
-            let matches = |path: &Path| {
-                excluded
-                    .iter()
-                    .any(|(name, glob)| name == path || glob.matches_path_with(path, MATCHING))
-            };
+        let matches = |(name, glob): &(PathBuf, Pattern), file: &Path| {
             // Either may be absolute and the other not.
             let full = package_dir.join(file);
-            [&*full, full.strip_prefix(package_dir).unwrap_or(file)]
+            let mut paths = [&*full, full.strip_prefix(package_dir).unwrap_or(file)]
                 .into_iter()
-                .flat_map(Path::ancestors)
-                .any(matches)
+                .flat_map(Path::ancestors);
+            paths.any(|path| name == path || glob.matches_path_with(path, MATCHING))
         };
         let mut sources = Sources::default();
-        let mut seen = BTreeSet::new();
+        let (mut seen, mut is_used) = (BTreeSet::new(), vec![false; excluded.len()]);
         for entry in &unit.sources {
-            for file in
-                sources.expand(entry, package_dir)?.into_iter().filter(|file| !is_excluded(file))
-            {
+            for file in sources.expand(entry, package_dir)? {
+                let hits: Vec<usize> =
+                    (0..excluded.len()).filter(|&at| matches(&excluded[at], &file)).collect();
+                hits.iter().for_each(|&at| is_used[at] = true);
+                if !hits.is_empty() {
+                    continue;
+                }
                 check_source(&file).map_err(|error| error.at(&entry.origin))?;
                 // Two paths to one file would define its symbols twice.
                 if seen.insert(
@@ -62,6 +62,19 @@ impl Sources {
                     sources.files.push(file);
                 }
             }
+        }
+        for ((name, _), _) in excluded.iter().zip(is_used).filter(|(_, is_used)| !is_used) {
+            let anywhere = Pattern::new(&format!("**/{}", name.display())).ok();
+            let fix = match anywhere.filter(|glob| {
+                sources.files.iter().any(|file| glob.matches_path_with(file, MATCHING))
+            }) {
+                Some(glob) => format!("paths start from Cargo.toml's folder, so write `{glob}`"),
+                None => "correct it or remove it".to_owned(),
+            };
+            sources.warnings.push(format!(
+                "`{}` in the `exclude` of {unit} matches no source; {fix}",
+                name.display()
+            ));
         }
         sources.files.sort();
         if sources.files.is_empty() {

@@ -80,7 +80,7 @@ fn errors_point_at_the_line_and_say_what_was_meant() {
         ("archs = [80", &["not valid TOML", "Cargo.toml:4:"]),
         ("gpus = [\"T4\"]", &["has no `archs`", "Cargo.toml:3:"]),
         ("archs = 80\nmin_driver = 12.4", &["Cargo.toml:5:1", "did you mean `min-driver`"]),
-        ("archs = 80\nmin-driver = \"550.54\"", &["Cargo.toml:5:14", "driver's own number"]),
+        ("archs = 80\nmin-driver = \"540.4\"", &["Cargo.toml:5:14", "driver's own number"]),
         ("archs = 80\nptx = true", &["\"highest\""]),
         ("archs = 80\nptx = \"hihgest\"", &["\"highest\""]),
         ("archs = 80\nptx = [\"native\"]", &["cannot be used in `ptx`"]),

@@ -3,9 +3,9 @@
 use super::Deployment;
 use crate::arch::{Capability, CudaVersion, Image, ImageKind, Storage};
 
-/// The newest driver seen to overlook grouped images, and the first toolkit that writes them.
-pub(crate) const BLIND_TO_GROUPS: CudaVersion = CudaVersion::new(13, 0);
-pub(super) const WRITES_GROUPS: CudaVersion = CudaVersion::new(13, 4);
+/// The last driver that overlooks grouped images, and the first that reads them.
+pub(crate) const BLIND_TO_GROUPS: CudaVersion = CudaVersion::new(13, 1);
+pub(super) const READS_GROUPS: CudaVersion = CudaVersion::new(13, 2);
 const READS_ZSTD: CudaVersion = CudaVersion::new(12, 4);
 
 /// What happens to one container. Each `image` is an index into its images.
@@ -28,8 +28,16 @@ pub(crate) enum Failure {
         image: usize,
         needs: CudaVersion,
     },
-    /// ptxas refuses the PTX, or a bare PTX file is for another GPU.
+    /// ptxas refuses the PTX, or its text is for another GPU.
     PtxInvalid {
+        image: usize,
+    },
+    /// The driver is older than the GPU, or has dropped it.
+    GpuUnsupported {
+        image: usize,
+    },
+    /// A JIT variable keeps the driver from this image: PTX if JIT is disabled, SASS if it is forced.
+    JitSetting {
         image: usize,
     },
 }
@@ -38,8 +46,6 @@ pub(crate) enum Failure {
 pub(crate) enum Doubt {
     /// Only SASS from across the line between Jetsons and other GPUs could serve it.
     Jetson { image: usize },
-    /// The image is in a group, and the first driver that reads groups is not known.
-    Grouped { image: usize },
     /// Nothing that we can read fits, but this entry might.
     Unreadable { image: usize },
     /// The answer depends on the image's toolkit, which has not been read.
@@ -58,39 +64,40 @@ impl Load {
         match self {
             Load::Fails(NoImage) => None,
             Load::Runs { image, .. }
-            | Load::Fails(DriverTooOld { image, .. } | PtxInvalid { image })
-            | Load::Unknown(
-                Jetson { image } | Grouped { image } | Unreadable { image } | Unread { image },
-            ) => Some(image),
+            | Load::Fails(
+                DriverTooOld { image, .. }
+                | PtxInvalid { image }
+                | GpuUnsupported { image }
+                | JitSetting { image },
+            )
+            | Load::Unknown(Jetson { image } | Unreadable { image } | Unread { image }) => {
+                Some(image)
+            }
         }
     }
 }
 
 /// Predicts what the driver does when it loads one container, or one bare file, on a GPU.
 pub(crate) fn load(images: &[Image], deployment: Deployment) -> Load {
-    let seeing_groups = load_among(images, deployment, |_| true);
-    if deployment.driver.is_none_or(|driver| driver >= WRITES_GROUPS)
-        || !images.iter().any(|image| image.grouped)
-    {
-        return seeing_groups;
-    }
-    let blind = load_among(images, deployment, |image| !image.grouped);
-    let Some(image) = seeing_groups.image().filter(|&index| images[index].grouped) else {
-        return blind;
+    let is_blind = deployment.newest_driver().is_some_and(|driver| driver <= BLIND_TO_GROUPS);
+    let is_unseen = |image: &Image| is_blind && image.grouped;
+    let is_passed_over = |image: &Image| {
+        deployment.jit.is_forced
+            && matches!(image.kind, ImageKind::Sass(_))
+            && image.storage != Storage::Bare
     };
-    if deployment.driver.is_some_and(|driver| driver <= BLIND_TO_GROUPS) {
-        return match blind {
-            Load::Fails(Failure::NoImage) => {
-                Load::Fails(Failure::DriverTooOld { image, needs: WRITES_GROUPS })
-            }
-            _ => blind,
-        };
+    let result =
+        load_among(images, deployment, |image| !is_unseen(image) && !is_passed_over(image));
+    if result != Load::Fails(Failure::NoImage) || !(is_blind || deployment.jit.is_forced) {
+        return result;
     }
-    // This driver may or may not read groups, so the answer must hold either way.
-    match (seeing_groups, blind) {
-        (Load::Runs { .. }, Load::Runs { .. }) => blind,
-        (Load::Fails(_), Load::Fails(_)) => seeing_groups,
-        _ => Load::Unknown(Doubt::Grouped { image }),
+    // If a hidden image would fit, what hides it is the cause.
+    match load_among(images, deployment, |_| true).image() {
+        Some(image) if is_unseen(&images[image]) => {
+            Load::Fails(Failure::DriverTooOld { image, needs: READS_GROUPS })
+        }
+        Some(image) => Load::Fails(Failure::JitSetting { image }),
+        None => result,
     }
 }
 
@@ -140,20 +147,25 @@ pub(super) fn crosses_to_jetson(image: &Image, gpu: Capability) -> bool {
 fn load_chosen(images: &[Image], index: usize, deployment: Deployment) -> Load {
     let image = &images[index];
     let (needs, certain) = oldest_driver(image);
-    let reads_groups = if image.grouped { WRITES_GROUPS } else { needs };
-    if deployment.driver.is_some_and(|driver| driver < needs) {
-        Load::Fails(Failure::DriverTooOld { image: index, needs: needs.max(reads_groups) })
-    } else if image.rejected_by_ptxas
-        || matches!(image.kind, ImageKind::Ptx(arch, _) if !arch.ptx_fits(deployment.gpu))
+    let needs = if image.grouped { needs.max(READS_GROUPS) } else { needs };
+    let (gpu, is_ptx) = (deployment.gpu, matches!(image.kind, ImageKind::Ptx(..)));
+    let target = image.text_target.or(image.kind.arch());
+    if is_ptx && deployment.jit.is_disabled {
+        Load::Fails(Failure::JitSetting { image: index })
+    } else if deployment.newest_driver().is_some_and(|driver| driver < needs) {
+        Load::Fails(Failure::DriverTooOld { image: index, needs })
+    } else if deployment
+        .driver
+        .is_some_and(|driver| driver < gpu.first_driver() || !gpu.has_driver_for(driver))
+    {
+        Load::Fails(Failure::GpuUnsupported { image: index })
+    } else if image.rejected_by_ptxas || (is_ptx && !target.is_some_and(|arch| arch.ptx_fits(gpu)))
     {
         Load::Fails(Failure::PtxInvalid { image: index })
-    } else if !certain {
-        Load::Unknown(Doubt::Unread { image: index })
+    } else if certain {
+        Load::Runs { image: index, needs: needs.max(gpu.first_driver()) }
     } else {
-        Load::Runs {
-            image: index,
-            needs: needs.max(reads_groups).max(deployment.gpu.first_driver()),
-        }
+        Load::Unknown(Doubt::Unread { image: index })
     }
 }
 

@@ -1,5 +1,7 @@
 //! Where code is to run, and which GPUs a unit is meant for.
 
+use std::ffi::OsString;
+
 use crate::arch::{Arch, Capability, CudaVersion};
 
 /// A GPU, and perhaps a driver.
@@ -8,18 +10,49 @@ pub(crate) struct Deployment {
     pub gpu: Capability,
     /// Without one, a verdict assumes a driver that is new enough, and says which that is.
     pub driver: Option<CudaVersion>,
+    pub jit: JitSettings,
+}
+
+/// The variables that change what the driver does with PTX.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct JitSettings {
+    /// No PTX is compiled.
+    pub is_disabled: bool,
+    /// The SASS in containers is passed over.
+    pub is_forced: bool,
+}
+
+impl JitSettings {
+    pub const DISABLE: &str = "CUDA_DISABLE_PTX_JIT";
+    pub const FORCE: &str = "CUDA_FORCE_PTX_JIT";
+
+    pub fn read(variable: impl Fn(&str) -> Option<OsString>) -> Self {
+        let number = |name| variable(name)?.to_str()?.trim().parse::<u32>().ok();
+        let is_set = |name| number(name).is_some_and(|number| number != 0);
+        JitSettings { is_disabled: is_set(Self::DISABLE), is_forced: is_set(Self::FORCE) }
+    }
 }
 
 impl Deployment {
     pub fn new(gpu: Capability, driver: Option<CudaVersion>) -> Self {
-        Deployment { gpu, driver }
+        Deployment { gpu, driver, jit: JitSettings::default() }
+    }
+
+    /// The newest driver that it can have: its own, or else the GPU's last.
+    pub fn newest_driver(self) -> Option<CudaVersion> {
+        self.driver.or(self.gpu.last_driver())
     }
 
     /// The GPU with the oldest driver that `min-driver` asks it to work on. Nobody has a driver that
-    /// is older than their GPU, so a list with 120 in it can still promise 12.4 for the rest.
+    /// does not operate their GPU, so a list with 120 in it can still promise 12.4 for the rest.
     #[cfg(feature = "build")]
     pub fn promised(gpu: Capability, min_driver: Option<CudaVersion>) -> Self {
-        Deployment::new(gpu, min_driver.map(|driver| driver.max(gpu.first_driver())))
+        let usable = |driver: CudaVersion| {
+            driver
+                .max(gpu.first_driver())
+                .min(gpu.last_driver().unwrap_or(driver.max(gpu.first_driver())))
+        };
+        Deployment::new(gpu, min_driver.map(usable))
     }
 }
 

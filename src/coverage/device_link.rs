@@ -65,7 +65,10 @@ impl Loadable {
             Some(Err(link_fault)) => link_fault,
         };
         // The driver links the inputs again only where it finds no linked image for the GPU.
-        if !matches!(link_fault.cause, Cause::NoImage | Cause::Doubt(Doubt::Jetson { .. }, _)) {
+        if !matches!(
+            link_fault.cause,
+            Cause::NoImage | Cause::JitForced | Cause::Doubt(Doubt::Jetson { .. }, _)
+        ) {
             return Some(Err(link_fault));
         }
         match run_all(all, &self.inputs, deployment) {

@@ -31,6 +31,15 @@ pub(crate) enum Cause {
         needs: CudaVersion,
     },
     PtxInvalid(ImageKind),
+    /// The driver is older than the GPU, or has dropped it.
+    GpuUnsupported,
+    /// The GPU would get PTX, and CUDA_DISABLE_PTX_JIT is set.
+    JitDisabled,
+    /// The GPU has only SASS, and CUDA_FORCE_PTX_JIT is set.
+    JitForced,
+    /// With the kernel's name. It loads, but an `#if` has left its body empty, or only a trap.
+    #[cfg(feature = "build")]
+    KernelEmpty(String),
     /// With the kernel's name.
     #[cfg(feature = "build")]
     KernelMissing(String),
@@ -53,15 +62,22 @@ impl Cause {
                 Cause::DriverTooOld { image: kind, grouped, needs }
             }
             Load::Fails(Failure::PtxInvalid { image }) => Cause::PtxInvalid(images[image].kind),
+            Load::Fails(Failure::GpuUnsupported { .. }) => Cause::GpuUnsupported,
+            Load::Fails(Failure::JitSetting { image }) => match images[image].kind {
+                ImageKind::Sass(_) => Cause::JitForced,
+                _ => Cause::JitDisabled,
+            },
             Load::Unknown(doubt) => Cause::Doubt(doubt, images[load.image()?].kind),
         })
     }
 
-    /// The CUDA error that the program would get. `None` where it is not known to fail.
+    /// The CUDA error that the program would get. `None` where it is not known to get one.
     pub fn error(&self) -> Option<u32> {
         Some(match self {
             Cause::RuntimeTooNew { .. } => 35,
-            Cause::NoImage | Cause::DriverTooOld { grouped: true, .. } => 209,
+            Cause::GpuUnsupported => 100,
+            Cause::JitDisabled => 223,
+            Cause::NoImage | Cause::JitForced | Cause::DriverTooOld { grouped: true, .. } => 209,
             Cause::DriverTooOld { image: ImageKind::Ptx(..), .. } => 222,
             Cause::DriverTooOld { .. } => 200,
             Cause::PtxInvalid(_) => 218,
@@ -70,7 +86,7 @@ impl Cause {
             #[cfg(feature = "build")]
             Cause::KernelMissing(_) => 500,
             #[cfg(feature = "build")]
-            Cause::KernelInDoubt(..) => return None,
+            Cause::KernelInDoubt(..) | Cause::KernelEmpty(_) => return None,
             Cause::Doubt(..) | Cause::InputsElsewhere => return None,
         })
     }

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::container::crosses_to_jetson;
+use super::container::{crosses_to_jetson, load};
+use super::device_link::Loadable;
 use super::symbol::{is_called, source_name};
-use super::{Cause, Choice, ContainerInfo, Fault, Judgement, Program, Verdict};
-use crate::arch::{Capability, Image, ImageKind};
+use super::{Cause, Choice, ContainerInfo, Deployment, Fault, Judgement, Program, Verdict};
+use crate::arch::{Capability, Idleness, Image, ImageKind};
 
 fn symbols(image: &Image) -> impl Iterator<Item = &str> {
     image.kernels.iter().flatten().map(String::as_str)
@@ -19,6 +20,33 @@ impl ContainerInfo {
     /// The symbols of the kernels in any of its images.
     pub fn symbols(&self) -> impl Iterator<Item = &str> {
         self.images.iter().flat_map(symbols)
+    }
+
+    /// SASS is taken to be made from the container's PTX for the same arch, where nothing else is known.
+    fn idle_kernels<'a>(&'a self, image: &'a Image) -> Option<&'a [(String, Idleness)]> {
+        let same_arch = self.images.iter().filter(|other| other.kind.arch() == image.kind.arch());
+        [image].into_iter().chain(same_arch).find_map(|image| image.idle_kernels.as_deref())
+    }
+
+    /// Whether some image is known to have a body for this kernel that does work.
+    fn works_somewhere(&self, symbol: &str) -> bool {
+        let lacks = |idle: &[(String, Idleness)]| {
+            idle.binary_search_by(|(it, _)| (**it).cmp(symbol)).is_err()
+        };
+        self.images
+            .iter()
+            .any(|image| has(image, symbol) && self.idle_kernels(image).is_some_and(lacks))
+    }
+
+    /// The kernels whose bodies are empty or only trap for this deployment, each with the image that it
+    /// gets. A device link takes the same image of its input as the driver would.
+    fn empty_kernels(&self, deployment: Deployment) -> impl Iterator<Item = (&str, ImageKind)> {
+        let image = load(&self.images, deployment).image().map(|index| &self.images[index]);
+        let idle = image.and_then(|image| self.idle_kernels(image)).unwrap_or_default().iter();
+        let empty = idle.filter(|(symbol, idleness)| {
+            *idleness == Idleness::Certain || self.works_somewhere(symbol)
+        });
+        empty.filter_map(move |(symbol, _)| Some((symbol.as_str(), image?.kind)))
     }
 }
 
@@ -36,8 +64,56 @@ impl Program {
 
     /// The symbols of the kernels that the GPU is sure to get.
     pub fn kernels(&self, judgement: &Judgement) -> BTreeSet<&str> {
-        let gpu = judgement.deployment.gpu;
-        judgement.choices().iter().flat_map(|&choice| self.kernels_of(choice, gpu)).collect()
+        self.by_loadable(judgement)
+            .flat_map(|(loadable, choices)| self.given(loadable, &choices, judgement))
+            .collect()
+    }
+
+    /// The kernels that the GPU gets empty from a lower arch's image although another arch has their
+    /// code, each with that image. The GPU's own arch might have had the code too.
+    pub fn empty_by_fallback(&self, judgement: &Judgement) -> Vec<(&str, ImageKind)> {
+        let mut found = Vec::new();
+        for (loadable, _) in self.by_loadable(judgement).filter(|(_, choices)| !choices.is_empty())
+        {
+            for container in loadable.inputs.iter().map(|&at| &self.containers[at]) {
+                found.extend(container.empty_kernels(judgement.deployment).filter(
+                    |(symbol, image)| {
+                        image.arch().is_some_and(|arch| arch.capability < judgement.deployment.gpu)
+                            && container.works_somewhere(symbol)
+                    },
+                ));
+            }
+        }
+        found
+    }
+
+    /// Each loadable with its chosen images, of which there are none if it does not run.
+    fn by_loadable(
+        &self,
+        judgement: &Judgement,
+    ) -> impl Iterator<Item = (&Loadable, Vec<Choice>)> + use<'_> {
+        let chosen: BTreeMap<usize, Choice> =
+            judgement.choices().iter().map(|&it| (it.container, it)).collect();
+        self.loadables.iter().map(move |loadable| {
+            (loadable, loadable.members().filter_map(|at| chosen.get(&at).copied()).collect())
+        })
+    }
+
+    fn given(
+        &self,
+        loadable: &Loadable,
+        choices: &[Choice],
+        judgement: &Judgement,
+    ) -> BTreeSet<&str> {
+        let deployment = judgement.deployment;
+        let mut given: BTreeSet<&str> =
+            choices.iter().flat_map(|&it| self.kernels_of(it, deployment.gpu)).collect();
+        for (symbol, _) in
+            loadable.inputs.iter().flat_map(|&at| self.containers[at].empty_kernels(deployment))
+        {
+            given.remove(symbol);
+        }
+        given
     }
 
     /// The images that the driver might take in place of the chosen one: SASS that fits by its number
@@ -78,7 +154,7 @@ impl Program {
             Some(no_such_kernel())
         };
         if let Some(fault) = fault {
-            let is_certain = fault.cause.error().is_some();
+            let is_certain = !matches!(fault.cause, Cause::KernelInDoubt(..));
             judgement.verdict = if is_certain { Verdict::Nothing } else { Verdict::Unknown };
             judgement.fault = Some(fault);
         }
@@ -89,14 +165,9 @@ impl Program {
     /// The kernels of a container that does not run may come from any other.
     fn absent(&self, judgement: &Judgement, name: &glob::Pattern) -> Option<Fault> {
         let gpu = judgement.deployment.gpu;
-        let chosen: BTreeMap<usize, Choice> =
-            judgement.choices().iter().map(|&choice| (choice.container, choice)).collect();
         let from_any = self.kernels(judgement);
-        for loadable in &self.loadables {
-            let choices: Vec<Choice> =
-                loadable.members().filter_map(|member| chosen.get(&member).copied()).collect();
-            let own: BTreeSet<&str> =
-                choices.iter().flat_map(|&it| self.kernels_of(it, gpu)).collect();
+        for (loadable, choices) in self.by_loadable(judgement) {
+            let own = self.given(loadable, &choices, judgement);
             let given = if choices.is_empty() { &from_any } else { &own };
             for &container in loadable.inputs.iter().chain(&loadable.links) {
                 let mut symbols = self.containers[container].symbols();
@@ -105,9 +176,12 @@ impl Program {
                     continue;
                 };
                 let in_chosen = choices.iter().find(|&&choice| has(self.image(choice), symbol));
-                let cause = match in_chosen.and_then(|&it| self.rivals(it, gpu).next()) {
-                    Some(rival) => Cause::KernelInDoubt(source_name(symbol), rival.kind),
-                    None => Cause::KernelMissing(source_name(symbol)),
+                let rival = in_chosen
+                    .and_then(|&it| self.rivals(it, gpu).find(|rival| !has(rival, symbol)));
+                let cause = match (in_chosen, rival) {
+                    (_, Some(rival)) => Cause::KernelInDoubt(source_name(symbol), rival.kind),
+                    (Some(_), None) => Cause::KernelEmpty(source_name(symbol)),
+                    (None, None) => Cause::KernelMissing(source_name(symbol)),
                 };
                 return Some(Fault { container, cause });
             }

@@ -18,9 +18,10 @@ mod tests;
 
 #[cfg(feature = "build")]
 pub(crate) use container::{BLIND_TO_GROUPS, Doubt, Failure, Load, is_unproven_ptx, load};
-pub(crate) use deployment::{Deployment, Scope};
+pub(crate) use deployment::{Deployment, JitSettings, Scope};
+pub(crate) use fault::Cause;
 #[cfg(feature = "build")]
-pub(crate) use fault::{Cause, Fault};
+pub(crate) use fault::Fault;
 #[cfg(feature = "build")]
 pub(crate) use program::{Choice, Verdict, Way};
 pub(crate) use program::{ContainerInfo, Judgement, Owner, Program};

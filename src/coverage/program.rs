@@ -27,10 +27,12 @@ pub(crate) struct ContainerInfo {
 }
 
 /// The package that built a container with fatbin.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Owner {
     #[cfg_attr(not(feature = "build"), expect(dead_code, reason = "start-up names no package"))]
     pub package: String,
+    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only reports name it"))]
+    pub unit: String,
     /// One for each unit that has this container. A GPU that none includes is exempt.
     pub scopes: Vec<Scope>,
 }
@@ -114,6 +116,13 @@ impl ContainerInfo {
     }
 }
 
+impl Owner {
+    /// Whether the container is meant for the GPU.
+    pub fn includes(&self, deployment: Deployment) -> bool {
+        self.scopes.iter().any(|scope| scope.includes(deployment.gpu))
+    }
+}
+
 impl Verdict {
     #[cfg(feature = "build")]
     pub fn is_covered(self) -> bool {
@@ -179,7 +188,7 @@ impl Program {
             }
         }
         if let Some((container, needs, image)) = self.runtime().filter(|_| total > 0) {
-            if deployment.driver.is_some_and(|driver| driver < needs) {
+            if deployment.newest_driver().is_some_and(|driver| driver < needs) {
                 let cause = Cause::RuntimeTooNew { image, needs };
                 worst = Some((Severity::of(&cause, true), Fault { container, cause }));
                 (run, served) = (None, 0);
@@ -200,9 +209,7 @@ impl Program {
     /// Leaves out the containers of units that are not meant for the GPU.
     fn without_exempt(&self, loadable: &Loadable, deployment: Deployment) -> Loadable {
         let is_due = |at: &usize| {
-            let owner = self.containers[*at].owner.as_ref();
-            owner
-                .is_none_or(|owner| owner.scopes.iter().any(|scope| scope.includes(deployment.gpu)))
+            self.containers[*at].owner.as_ref().is_none_or(|it| it.includes(deployment))
         };
         let due = |members: &[usize]| members.iter().copied().filter(is_due).collect::<Vec<_>>();
         let links = due(&loadable.links);
@@ -224,7 +231,14 @@ impl Program {
 impl Severity {
     fn of(cause: &Cause, is_ours: bool) -> Self {
         Severity {
-            is_fatal: is_ours || matches!(cause, Cause::PtxInvalid(_)),
+            is_fatal: is_ours
+                || matches!(
+                    cause,
+                    Cause::PtxInvalid(_)
+                        | Cause::GpuUnsupported
+                        | Cause::JitDisabled
+                        | Cause::JitForced
+                ),
             is_certain: cause.error().is_some(),
             has_image: *cause != Cause::NoImage,
         }

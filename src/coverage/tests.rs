@@ -1,4 +1,4 @@
-use super::container::{Doubt, Failure, Load, WRITES_GROUPS, load};
+use super::container::{Doubt, Failure, Load, READS_GROUPS, load};
 use super::*;
 use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, Storage};
 
@@ -114,11 +114,11 @@ fn thors_old_number_covers_neither_its_new_one_nor_its_old_family() {
 }
 
 #[test]
-fn groups_are_unknown_between_the_drivers_that_we_know() {
+fn groups_are_read_from_the_13_2_driver_on() {
     let built = [Image { grouped: true, ..Image::sass(Arch::of("90"), CudaVersion::new(13, 5)) }];
     assert_eq!(Cause::of(&built, on(&built, 90, "13.0")).unwrap().error(), Some(209));
-    assert_eq!(on(&built, 90, "13.2"), Load::Unknown(Doubt::Grouped { image: 0 }));
-    assert_eq!(on(&built, 90, "any"), Load::Runs { image: 0, needs: WRITES_GROUPS });
+    assert!(!on(&built, 90, "13.1").runs() && on(&built, 90, "13.2").runs());
+    assert_eq!(on(&built, 90, "any"), Load::Runs { image: 0, needs: READS_GROUPS });
 }
 
 #[test]
@@ -128,4 +128,15 @@ fn what_cannot_be_read_is_never_covered() {
         on(&[Image::new(ImageKind::Sass(Arch::of("90")))], 90, "13.0"),
         Load::Unknown(_)
     ));
+}
+
+#[test]
+fn a_gpu_runs_nothing_before_its_first_driver_or_after_its_last() {
+    let unsupported = Load::Fails(Failure::GpuUnsupported { image: 0 });
+    assert_eq!(on(&images("s70", CUDA_12_9), 70, "13.2"), unsupported);
+    assert!(on(&images("s70", CUDA_12_9), 70, "13.0").runs());
+    assert_eq!(on(&images("p90", CudaVersion::new(12, 4)), 120, "12.4"), unsupported);
+    assert!(!on(&images("s53", CudaVersion::new(12, 4)), 53, "any").runs());
+    assert!(!on(&images("p35", CudaVersion::new(11, 8)), 37, "any").runs());
+    assert!(on(&images("s35", CudaVersion::new(11, 8)), 37, "any").runs());
 }

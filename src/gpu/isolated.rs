@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use super::Gpu;
-use super::library::{Driver, DriverError};
+use super::library::{self, Driver, DriverError};
 use super::probe::Findings;
 use crate::arch::{Capability, CudaVersion};
 use crate::sys::Stream;
@@ -26,13 +26,17 @@ pub(super) fn ask(names: Vec<OsString>, limit: Duration) -> Option<Findings> {
     if report.starts_with("absent") {
         return None;
     }
-    let findings = report.lines().fold(Findings::default(), read_line);
+    let mut findings = report.lines().fold(Findings::default(), read_line);
     if report.ends_with("done\n") {
         return Some(findings);
     }
     let fate = if timed_out {
         format!("gave no answer within {:.0} s", limit.as_secs_f32())
     } else {
+        findings.start_failure = Some(
+            "the CUDA driver library crashes; restart the machine or reinstall the driver"
+                .to_owned(),
+        );
         "crashed".to_owned()
     };
     Some(findings.unsure(format!(
@@ -117,6 +121,11 @@ fn write_report(names: &[OsString], out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, "driver {version}")?;
     }
     let gpus = version.and_then(|_| driver.gpus());
+    match &gpus {
+        Ok(_) if library::lacks_jit_compiler() => writeln!(out, "no-jit")?,
+        Err(error) if *error != DriverError::NO_DEVICE => writeln!(out, "no-start {}", error.0)?,
+        _ => {}
+    }
     for gpu in gpus.unwrap_or_else(|fault| vec![Err(fault)]) {
         match gpu {
             Ok(gpu) => writeln!(out, "gpu {} {}", gpu.capability, gpu.name.unwrap_or_default())?,
@@ -130,6 +139,10 @@ fn read_line(mut findings: Findings, line: &str) -> Findings {
     let mut words = line.splitn(3, ' ');
     match (words.next(), words.next().unwrap_or_default()) {
         (Some("driver"), version) => findings.driver = CudaVersion::parse(version).ok(),
+        (Some("no-jit"), _) => findings.lacks_jit_compiler = true,
+        (Some("no-start"), number) => {
+            findings.start_failure = number.parse().ok().map(|it| DriverError(it).to_string())
+        }
         (Some("gpu"), capability) => {
             let name = words.next().filter(|name| !name.is_empty()).map(str::to_owned);
             let gpu =

@@ -54,7 +54,7 @@ impl fmt::Display for DriverError {
             802 => ("is not ready", "start nvidia-fabricmanager, in the driver's own version"),
             803 => (
                 "does not match the kernel module",
-                "restart the machine to finish the driver's update",
+                "restart the machine to finish the driver's update; in a container, remove an old `cuda-compat` from LD_LIBRARY_PATH",
             ),
             804 => (
                 "comes from a forward-compatibility package that this GPU does not support",
@@ -136,6 +136,19 @@ impl Driver {
         Some(name.replace(char::is_control, " ").trim().to_owned()).filter(|name| !name.is_empty())
     }
 }
+
+/// Whether the driver's PTX compiler is known to be missing, as in a container that was given only
+/// libcuda. Windows and WSL keep it where only the driver can find it.
+#[cfg(feature = "build")]
+pub(super) fn lacks_jit_compiler() -> bool {
+    // SAFETY: as for the driver library, which loads this one itself.
+    cfg!(target_os = "linux")
+        && !std::path::Path::new("/usr/lib/wsl").exists()
+        && unsafe { Library::new(JIT_COMPILER) }.is_err()
+}
+
+#[cfg(feature = "build")]
+pub(crate) const JIT_COMPILER: &str = "libnvidia-ptxjitcompiler.so.1";
 
 /// Calls a function that answers through a pointer.
 fn ask(function: impl FnOnce(*mut c_int) -> c_int) -> Result<c_int, DriverError> {

@@ -1,8 +1,11 @@
 //! What is known about this machine, from the user's variables and from detection.
 
+use std::time::Duration;
+
 use super::Gpu;
 use super::probe::{Probe, Questions};
 use crate::arch::{CudaVersion, parse_gpu_list};
+use crate::coverage::JitSettings;
 use crate::error::{Code, Error, Origin, Result};
 use crate::sys::Env;
 
@@ -15,6 +18,12 @@ pub(crate) struct Machine {
     /// What got in detection's way: sentences in lower case, each with its fix. They may quote
     /// another program.
     pub problems: Vec<String>,
+    /// Why the driver library cannot start, with the fix. nvidia-smi may list GPUs all the same, but no
+    /// program can use them.
+    pub start_failure: Option<String>,
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    pub lacks_jit_compiler: bool,
+    pub jit: JitSettings,
     /// Set when FATBIN_GPUS replaced detection.
     pub gpus_origin: Option<Origin>,
     /// Set when FATBIN_DRIVER replaced detection.
@@ -27,8 +36,30 @@ impl Machine {
         Machine::detect_with(env, Probe::default())
     }
 
+    /// For a result that cannot do without the GPUs. Outside persistence mode, a driver takes up to
+    /// three seconds to start each.
+    pub fn detect_patiently(env: &Env) -> Result<Machine> {
+        Machine::detect_with(env, Probe { patience: Duration::from_secs(100), ..Probe::default() })
+    }
+
+    /// Each of its GPUs once, with its driver and its JIT variables.
+    #[cfg(feature = "cli")]
+    pub fn deployments(&self) -> Vec<crate::coverage::Deployment> {
+        let mut all = Vec::new();
+        for gpu in &self.gpus {
+            let deployment = crate::coverage::Deployment {
+                gpu: gpu.capability,
+                driver: self.driver,
+                jit: self.jit,
+            };
+            all.extend(Some(deployment).filter(|it| !all.contains(it)));
+        }
+        all
+    }
+
     pub(super) fn detect_with(env: &Env, probe: Probe) -> Result<Machine> {
         let mut machine = Machine::from_variables(env)?;
+        machine.jit = JitSettings::read(|name| env.var(name).map(Into::into));
         let asked = Questions {
             gpus: machine.gpus_origin.is_none(),
             driver: machine.driver_origin.is_none(),
@@ -37,6 +68,8 @@ impl Machine {
             let findings = probe.run(env, asked);
             machine.problems = findings.problems;
             if asked.gpus {
+                (machine.start_failure, machine.lacks_jit_compiler) =
+                    (findings.start_failure, findings.lacks_jit_compiler);
                 (machine.gpus, machine.gpus_unknown) = (findings.gpus, findings.gpus_unknown);
             }
             if asked.driver {
@@ -44,11 +77,6 @@ impl Machine {
             }
         }
         Ok(machine)
-    }
-
-    #[cfg(feature = "cli")]
-    pub fn capabilities(&self) -> Vec<crate::arch::Capability> {
-        self.gpus.iter().map(|gpu| gpu.capability).collect()
     }
 
     /// Only what FATBIN_GPUS and FATBIN_DRIVER say, for a build that will run somewhere else.
@@ -62,7 +90,7 @@ impl Machine {
         }
         if let Some(text) = env.text("FATBIN_DRIVER")? {
             if !is_none(text.value) {
-                let version = CudaVersion::parse(text.value);
+                let version = CudaVersion::parse_driver(text.value);
                 machine.driver = Some(version.map_err(|error| error.at(&text.origin))?);
             }
             machine.driver_origin = Some(text.origin);

@@ -15,6 +15,8 @@ pub(crate) struct Findings {
     pub gpus_unknown: bool,
     pub driver: Option<CudaVersion>,
     pub problems: Vec<String>,
+    pub start_failure: Option<String>,
+    pub lacks_jit_compiler: bool,
 }
 
 impl Findings {

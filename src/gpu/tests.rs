@@ -244,7 +244,7 @@ fn a_bad_variable_is_refused_by_name() {
         ("FATBIN_GPUS", "90a", "write `9.0`"),
         ("FATBIN_GPUS", "none,7.5", "`none` alone"),
         ("FATBIN_GPUS", ",", "names no GPU"),
-        ("FATBIN_DRIVER", "550.54", "the driver's own number"),
+        ("FATBIN_DRIVER", "540.4", "the driver's own number"),
     ] {
         let error = Machine::from_variables(&Env::default().with_var(name, value)).unwrap_err();
         assert_says(error, &[name, cause]);

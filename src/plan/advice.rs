@@ -3,7 +3,7 @@
 use super::unsupported::install_hint;
 use super::{PackagePlan, UnitPlan};
 use crate::arch::{Arch, Capability, CudaVersion, ImageKind, Variant};
-use crate::coverage::{Deployment, Scope, load};
+use crate::coverage::{Deployment, JitSettings, Scope, load};
 use crate::error::{Code, Error, Origin};
 use crate::plan::{PtxPolicy, WantedGpu};
 
@@ -74,6 +74,10 @@ impl PackagePlan {
                 gpu.capability.first_driver()
             ));
         }
+        let error = match gpu.capability.last_driver().filter(|last| *last < needs) {
+            Some(last) => error.note(format!("that GPU's last driver is for CUDA {last}")),
+            None => error,
+        };
         let older = match self.toolkit_for(units, gpu.capability, driver) {
             Some(release) => format!("build with CUDA {release}{}", install_hint(release)),
             None => format!("build with CUDA {driver} or older, without the archs that it lacks"),
@@ -87,6 +91,22 @@ impl PackagePlan {
                 ))
                 .help(format!("or {older}")),
             None => error.help(older),
+        }
+    }
+
+    /// A JIT variable keeps the driver from `image`, which would run.
+    pub(super) fn jit_setting(&self, unit: &UnitPlan, gpu: &WantedGpu, image: ImageKind) -> Error {
+        let is_sass = matches!(image, ImageKind::Sass(_));
+        let variable = if is_sass { JitSettings::FORCE } else { JitSettings::DISABLE };
+        let error = Error::new(
+            Code::GpuUncovered,
+            format!("{gpu} gets only {image}, which {variable} rules out"),
+        )
+        .at(&Origin::Variable(variable.to_owned()))
+        .help(format!("unset {variable}"));
+        match self.sass_for(gpu.capability).filter(|_| !is_sass) {
+            Some(arch) => error.help(format!("or add `{arch}` to {}", self.lists_of(unit))),
+            None => error,
         }
     }
 

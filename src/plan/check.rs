@@ -2,8 +2,8 @@
 
 use super::{PackagePlan, UnitPlan};
 use crate::arch::CudaVersion;
-use crate::coverage::{Deployment, Failure, Load, load};
-use crate::error::{Error, Origin, Result};
+use crate::coverage::{Deployment, Failure, JitSettings, Load, load};
+use crate::error::{Code, Error, Origin, Result};
 use crate::plan::{LocalGpu, WantedGpu};
 
 /// The machine that builds.
@@ -11,6 +11,7 @@ use crate::plan::{LocalGpu, WantedGpu};
 pub(crate) struct Local {
     pub gpus: Vec<WantedGpu>,
     pub driver: Option<CudaVersion>,
+    pub jit: JitSettings,
     /// Set if a variable gave the driver.
     pub driver_origin: Option<Origin>,
     /// The user named a driver but no GPU, as on a login node: it is taken to drive those of the list.
@@ -23,7 +24,7 @@ impl PackagePlan {
         let min_driver = self.request.min_driver.as_ref();
         let check = |gpu: &WantedGpu| {
             let check = Deployment::promised(gpu.capability, min_driver.map(|driver| driver.value));
-            self.serve(units, gpu, check.driver).map(|()| check).map_err(|(error, needs)| {
+            self.serve(units, gpu, check).map(|()| check).map_err(|(error, needs)| {
                 match (min_driver, needs) {
                     (Some(driver), Some(needs)) => {
                         error.at(&driver.origin).help(format!("or set `min-driver = \"{needs}\"`"))
@@ -52,13 +53,21 @@ impl PackagePlan {
         }
         let gpus = if local.has_required_gpus { &self.required } else { &local.gpus };
         let (mut served, mut refused, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut exempt = Vec::new();
         for gpu in gpus {
+            let deployment =
+                Deployment { gpu: gpu.capability, driver: local.driver, jit: local.jit };
             if is_exempt(units, gpu) {
-                warnings.push(exemption(gpu));
+                match units.iter().find(|unit| !unit.optional && !local.has_required_gpus) {
+                    Some(unit) => {
+                        refused.push(gpu.origin.iter().fold(all_exempt(gpu, unit), Error::at))
+                    }
+                    None => warnings.push(exemption(gpu)),
+                }
                 continue;
             }
-            match self.serve(units, gpu, local.driver) {
-                Ok(()) => served.push(Deployment::new(gpu.capability, local.driver)),
+            match self.serve(units, gpu, deployment) {
+                Ok(()) => served.push(deployment),
                 Err((error, None)) => refused.push(error),
                 Err((error, Some(needs))) => {
                     let error = error.help(format!(
@@ -68,6 +77,8 @@ impl PackagePlan {
                 }
             }
         }
+        // These go last, since the others have a fix that keeps the GPU.
+        refused.append(&mut exempt);
         let is_fatal = policy == LocalGpu::All || (policy == LocalGpu::Any && served.is_empty());
         if is_fatal && !refused.is_empty() {
             return Err(refused.swap_remove(0).note("this is the check of the machine that builds").help(
@@ -90,21 +101,24 @@ impl PackagePlan {
         &self,
         units: &[UnitPlan],
         gpu: &WantedGpu,
-        driver: Option<CudaVersion>,
+        deployment: Deployment,
     ) -> Result<(), (Error, Option<CudaVersion>)> {
         for unit in units.iter().filter(|unit| unit.scope.includes(gpu.capability)) {
             let images = unit.targets.images(self.toolkit.release);
-            let (error, needs) =
-                match (load(&images, Deployment::new(gpu.capability, driver)), driver) {
-                    (Load::Runs { .. }, _) => continue,
-                    (Load::Fails(Failure::DriverTooOld { image, needs }), Some(driver)) => (
-                        self.driver_too_old(units, unit, gpu, images[image].kind, driver, needs),
-                        Some(needs),
-                    ),
-                    (verdict, _) => {
-                        (self.uncovered(unit, gpu, matches!(verdict, Load::Unknown(_))), None)
-                    }
-                };
+            let (error, needs) = match (load(&images, deployment), deployment.newest_driver()) {
+                (Load::Runs { .. }, _) => continue,
+                (Load::Fails(Failure::DriverTooOld { image, needs }), Some(driver)) => (
+                    self.driver_too_old(units, unit, gpu, images[image].kind, driver, needs),
+                    Some(needs).filter(|&needs| gpu.capability.has_driver_for(needs)),
+                ),
+                (Load::Fails(Failure::GpuUnsupported { .. }), Some(driver)) => {
+                    (unsupported_by(gpu, driver), None)
+                }
+                (Load::Fails(Failure::JitSetting { image }), _) => {
+                    (self.jit_setting(unit, gpu, images[image].kind), None)
+                }
+                (other, _) => (self.uncovered(unit, gpu, matches!(other, Load::Unknown(_))), None),
+            };
             return Err((gpu.origin.iter().fold(error, Error::at), needs));
         }
         Ok(())
@@ -117,4 +131,20 @@ fn is_exempt(units: &[UnitPlan], gpu: &WantedGpu) -> bool {
 
 fn exemption(gpu: &WantedGpu) -> String {
     format!("no kernel is built for {gpu}: every unit exempts it")
+}
+
+fn all_exempt(gpu: &WantedGpu, unit: &UnitPlan) -> Error {
+    Error::new(Code::GpuUncovered, exemption(gpu))
+        .note(format!("`{}` is built as {}", unit.name, unit.targets))
+        .help("use a GPU that the kernels are written for; if the program works without them, set `optional = true` on each unit")
+}
+
+fn unsupported_by(gpu: &WantedGpu, driver: CudaVersion) -> Error {
+    let what = format!("a CUDA {driver} driver does not operate {gpu}");
+    match gpu.capability.last_driver().filter(|last| *last < driver) {
+        Some(last) => Error::new(Code::GpuUncovered, what)
+            .help(format!("use its last driver, which is for CUDA {last}")),
+        None => Error::new(Code::DriverTooOld, what)
+            .help(format!("use a driver for CUDA {} or later", gpu.capability.first_driver())),
+    }
 }

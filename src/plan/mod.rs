@@ -70,8 +70,24 @@ impl PackagePlan {
         native: &[WantedGpu],
         jetson: bool,
     ) -> Result<PackagePlan> {
-        let entries::Expanded { wishes, mut required, warnings } =
+        let entries::Expanded { wishes, mut required, mut warnings } =
             entries::expand(request, toolkit, native)?;
+        // nvcc 12 still compiles for Jetsons whose drivers ended with CUDA 10. Lists name them for their
+        // features, or through `all`, so only `gpus` makes a promise of one.
+        let is_usable =
+            |gpu: Capability| gpu.has_driver_for(CudaVersion::new(toolkit.release.major, 0));
+        if required.iter().any(|gpu| is_usable(gpu.capability)) {
+            for gpu in
+                required.extract_if(.., |gpu| !is_usable(gpu.capability) && gpu.name.is_none())
+            {
+                if named_archs(&request.archs).any(|(arch, _)| arch.capability == gpu.capability) {
+                    warnings.push(format!(
+                        "{gpu} is not covered: it has no driver for code from nvcc {}",
+                        toolkit.release
+                    ));
+                }
+            }
+        }
         required.extend_from_slice(&request.gpus);
         required.sort_by_key(|gpu| gpu.capability);
         required.dedup_by_key(|gpu| gpu.capability);
@@ -79,8 +95,8 @@ impl PackagePlan {
         // Code from CUDA 13 needs a driver that calls Thor by its new number.
         let is_gone =
             |gpu: Capability| gpu == Capability::THOR_BEFORE_13 && toolkit.release.major >= 13;
-        let possible =
-            Capability::known().filter(|&gpu| (jetson || !gpu.is_jetson()) && !is_gone(gpu));
+        let possible = Capability::known()
+            .filter(|&gpu| (jetson || !gpu.is_jetson()) && !is_gone(gpu) && is_usable(gpu));
         let known = possible.chain(required.iter().map(|gpu| gpu.capability)).collect();
 
         let mut plan = PackagePlan {

@@ -67,6 +67,15 @@ impl Targets {
             .find(|arch| self.archs().any(|other| twins(arch, &other)))
     }
 
+    /// The targets that PyTorch's own list of supported ones lacks.
+    #[cfg(feature = "cli")]
+    pub fn unknown_to_torch(&self) -> Vec<Arch> {
+        const KNOWN: &str = "35 37 50 52 53 60 61 62 70 72 75 80 86 87 89 90 90a 100 100a 101 101a 103 103a 110 110a 120 120a 121 121a";
+        self.archs()
+            .filter(|arch| KNOWN.split(' ').all(|known| known != arch.to_string()))
+            .collect()
+    }
+
     /// The value of `TORCH_CUDA_ARCH_LIST`. It cannot say "PTX only", so such a target gets SASS too.
     pub fn torch_list(&self) -> String {
         let entry = |arch: Arch| {

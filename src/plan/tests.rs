@@ -330,6 +330,10 @@ fn a_plan_always_covers_what_was_asked() {
         let Ok(plan) = PackagePlan::resolve(&request, &toolkit, &[], below(2) == 0) else {
             continue;
         };
+        if plan.required.iter().all(|gpu| matches!(gpu.capability.number(), 53 | 62)) {
+            assert!(plan.check_required(&[plan.whole("k")]).is_err(), "no driver runs {list:?}");
+            continue;
+        }
         planned += 1;
         let covers = |targets: &Targets, gpu| targets.cover(gpu, toolkit.release);
 

@@ -12,12 +12,19 @@ pub(crate) struct UnitPlan {
     pub name: String,
     pub targets: Targets,
     pub scope: Scope,
+    /// The program can do without it.
+    pub optional: bool,
 }
 
 impl PackagePlan {
     /// The plan of code with no limit of its own.
     pub fn whole(&self, name: &str) -> UnitPlan {
-        UnitPlan { name: name.to_owned(), targets: self.targets.clone(), scope: Scope::Every }
+        UnitPlan {
+            name: name.to_owned(),
+            targets: self.targets.clone(),
+            scope: Scope::Every,
+            optional: false,
+        }
     }
 
     /// `None` for an optional unit that the list or the toolkit rules out.
@@ -35,6 +42,7 @@ impl PackagePlan {
             name: unit.name.value.clone(),
             targets,
             scope,
+            optional: unit.optional,
         }))
     }
 

@@ -7,7 +7,7 @@ use super::cubin::{self, Cubin};
 use super::entry::Entry;
 use super::ptx;
 use super::span::{Span, damaged, until_nul};
-use crate::arch::{CudaVersion, Image, ImageKind, Linkage, Storage};
+use crate::arch::{CudaVersion, Idleness, Image, ImageKind, Linkage, Storage};
 use crate::error::{Error, Result};
 
 /// Stubs take a few kilobytes, even with `-G`.
@@ -66,6 +66,8 @@ pub(crate) struct Sizes {
 #[derive(Default)]
 pub(super) struct Definitions {
     pub kernels: Vec<String>,
+    /// Only for PTX.
+    pub idle_kernels: Vec<(String, Idleness)>,
     pub has_variables: bool,
 }
 
@@ -129,12 +131,12 @@ impl<'a> Container<'a> {
             }
             ImageKind::Ptx(stated, isa) => {
                 let bytes = self.decompress(entry, usize::MAX)?;
-                let ptx = ptx::parse(Span::new(&bytes)).map_err(inside)?;
+                let mut ptx = ptx::parse(Span::new(&bytes)).map_err(inside)?;
                 // The driver must accept both the header's version and the text's.
-                image.kind = ImageKind::Ptx(ptx.arch, ptx.isa.max(isa));
-                if ptx.arch != stated {
-                    return Err(self.mislabelled(entry, image.kind));
-                }
+                image.kind = ImageKind::Ptx(stated, ptx.isa.max(isa));
+                image.text_target = Some(ptx.arch).filter(|target| *target != stated);
+                ptx.definitions.idle_kernels.sort_unstable();
+                image.idle_kernels = Some(std::mem::take(&mut ptx.definitions.idle_kernels));
                 ptx.definitions
             }
             _ => return Ok(Contents { image, has_variables: false }),
@@ -169,7 +171,7 @@ impl<'a> Container<'a> {
         };
         let kind = match ptx::header_in_start(&self.decompress(entry, START)?) {
             Some((arch, own)) if arch == stated => ImageKind::Ptx(arch, own.max(isa)),
-            _ => self.open(index)?.image.kind,
+            _ => return Ok(Image { kernels: None, idle_kernels: None, ..self.open(index)?.image }),
         };
         Ok(Image { kind, ..entry.image() })
     }

@@ -18,14 +18,17 @@ mod file;
 mod host;
 mod host_coff;
 mod host_elf;
+mod host_symbols;
 mod limits;
 mod link;
 mod listing;
 mod ptx;
+mod ptx_body;
 mod span;
 
 pub(crate) use binary::Binary;
 pub(crate) use container::Container;
+pub(crate) use host_symbols::{Function, HostObject, section_of};
 pub(crate) use link::device_links;
 #[cfg(any(test, all(fuzzing, feature = "cli")))]
 pub(crate) use {archive::thin_members, file::containers};

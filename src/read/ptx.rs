@@ -1,6 +1,7 @@
 //! What PTX text declares. Only the top level is parsed; whether the rest is valid is for ptxas.
 
 use super::container::Definitions;
+use super::ptx_body;
 use super::span::{Span, damaged, until_nul};
 use crate::arch::{Arch, PtxIsa};
 use crate::error::Result;
@@ -16,7 +17,7 @@ pub(super) struct Ptx {
 
 /// Whether a file that starts like this is meant to be PTX.
 pub(super) fn is_ptx(bytes: &[u8]) -> bool {
-    let mut tokens = Tokens { text: bytes, at: 0 };
+    let mut tokens = Tokens::new(bytes);
     bytes.starts_with(BANNER)
         || (tokens.next() == Some(b".version") && tokens.next().and_then(isa).is_some())
 }
@@ -32,7 +33,7 @@ pub(super) fn text(payload: Span<'_>) -> Result<Span<'_>> {
 
 pub(super) fn parse(payload: Span<'_>) -> Result<Ptx> {
     let text = text(payload)?;
-    let mut tokens = Tokens { text: text.bytes, at: 0 };
+    let mut tokens = Tokens::new(text.bytes);
     let (arch, isa) = header(&mut tokens, text.offset)?;
     let definitions = definitions(&mut tokens)
         .map_err(|start| damaged("incomplete PTX statement", text.offset + start))?;
@@ -41,7 +42,7 @@ pub(super) fn parse(payload: Span<'_>) -> Result<Ptx> {
 
 /// What the start of a text declares, if it goes on past that.
 pub(super) fn header_in_start(start: &[u8]) -> Option<(Arch, PtxIsa)> {
-    let mut tokens = Tokens { text: start, at: 0 };
+    let mut tokens = Tokens::new(start);
     header(&mut tokens, 0).ok().filter(|_| tokens.at < start.len())
 }
 
@@ -76,7 +77,7 @@ fn definitions(tokens: &mut Tokens<'_>) -> Result<Definitions, usize> {
 /// Reads from the directive `first` to the `;` or the body that ends its statement.
 fn statement<'a>(first: &'a [u8], tokens: &mut Tokens<'a>, found: &mut Definitions) -> Option<()> {
     let (mut kernel, mut function, mut variable, mut external) = (None, false, false, false);
-    let mut token = first;
+    let (mut token, mut has_parameters) = (first, false);
     loop {
         match token {
             b".entry" => kernel = Some(tokens.next()?),
@@ -84,13 +85,23 @@ fn statement<'a>(first: &'a [u8], tokens: &mut Tokens<'a>, found: &mut Definitio
             b".extern" => external = true,
             b".global" | b".const" | b".shared" | b".tex" => variable = true,
             // Parameters name state spaces too.
-            b"(" => while tokens.next()? != b")" {},
+            b"(" => {
+                while tokens.next()? != b")" {
+                    has_parameters = true;
+                }
+            }
             // One may stand between a kernel's parameters and its body.
             b".pragma" if kernel.is_some() || function => while tokens.next()? != b";" {},
             b"{" if variable => tokens.close_block()?,
             b"{" => {
+                let start = tokens.at;
                 tokens.close_block()?;
-                found.kernels.extend(kernel.map(|name| String::from_utf8_lossy(name).into_owned()));
+                if let Some(name) = kernel.map(|name| String::from_utf8_lossy(name).into_owned()) {
+                    let idleness =
+                        ptx_body::idleness(&tokens.text[start..tokens.at], has_parameters);
+                    found.idle_kernels.extend(idleness.map(|idleness| (name.clone(), idleness)));
+                    found.kernels.push(name);
+                }
                 found.has_variables |= function;
                 return Some(());
             }
@@ -106,7 +117,7 @@ fn statement<'a>(first: &'a [u8], tokens: &mut Tokens<'a>, found: &mut Definitio
 }
 
 /// Words, strings and single signs, without comments.
-struct Tokens<'a> {
+pub(super) struct Tokens<'a> {
     text: &'a [u8],
     at: usize,
 }
@@ -148,6 +159,10 @@ fn is_word(byte: u8) -> bool {
 }
 
 impl<'a> Tokens<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Tokens { text, at: 0 }
+    }
+
     fn operand_of(&mut self, directive: &[u8]) -> Option<&'a [u8]> {
         self.next().filter(|&token| token == directive)?;
         self.next()

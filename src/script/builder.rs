@@ -115,8 +115,6 @@ impl Build {
     pub fn compile(&self) {
         if let Err(error) = self.try_compile() {
             directives::fail(&error);
-            // With any other status, Cargo would bury the message under all the script's output.
-            std::process::exit(0);
         }
     }
 

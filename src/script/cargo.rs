@@ -48,6 +48,17 @@ impl Cargo {
         self.out_dir.join(".fatbin").join(unit)
     }
 
+    /// Whether `build.build-dir` has put `OUT_DIR` outside the target folder. Cargo shows a script that
+    /// folder only in the loader's path, as `TARGET/PROFILE` beside `BUILD/PROFILE/deps`.
+    pub fn has_separate_build_dir(&self, env: &Env) -> bool {
+        let name = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
+        let folders = std::env::split_paths(env.unwatched_var(name).unwrap_or_default());
+        let mut profiles = folders.filter(|folder| folder.join(".cargo-lock").is_file());
+        profiles.next().is_some_and(|profile| {
+            !profile.parent().is_some_and(|target| self.out_dir.starts_with(target))
+        })
+    }
+
     /// The cache's folder unless FATBIN_CACHE_DIR is set. It is in Cargo's target folder, which Cargo
     /// does not tell a script. Under another build tool, it is in `OUT_DIR`.
     pub fn default_cache_dir(&self) -> PathBuf {

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use crate::config::Allowance;
 use crate::error::{Error, Printable};
 use crate::link::LinkLine;
 use crate::sys::{Env, lock};
@@ -39,9 +40,18 @@ impl fmt::Display for Directive {
     }
 }
 
+/// Cargo refuses `cargo::` from a package whose `rust-version` is below 1.77.
+#[allow(clippy::disallowed_methods, reason = "Cargo tracks this variable itself")]
+fn takes_two_colons() -> bool {
+    let version = std::env::var("CARGO_PKG_RUST_VERSION").unwrap_or_default();
+    let mut numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
+    numbers.next().is_none_or(|major| (major, numbers.next().unwrap_or(0)) >= (1, 77))
+}
+
 fn say(line: &str) {
+    let colons = if takes_two_colons() { "::" } else { ":" };
     // If Cargo has gone, nobody is waiting for the build.
-    let _ = writeln!(io::stdout().lock(), "cargo::{}", Printable(line));
+    let _ = writeln!(io::stdout().lock(), "cargo{colons}{}", Printable(line));
 }
 
 /// Whether this is said for the first time. `plan`, `compile` and `verify` can each come to say it.
@@ -65,9 +75,44 @@ pub(super) fn warn_all(warnings: &[String]) {
     warnings.iter().for_each(|warning| warn(warning));
 }
 
-/// Fails the build once the script ends.
-pub(super) fn fail(error: &Error) {
-    error.to_string().lines().for_each(|line| say(&format!("error={line}")));
+/// The warnings about the code itself so far, for the build record.
+pub(super) static SUSPICIONS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// Warns of something in the code that may go wrong. `cargo fatbin verify` repeats such warnings.
+pub(super) fn suspect(warnings: impl IntoIterator<Item = String>) {
+    for warning in warnings {
+        warn(&warning);
+        lock(&SUSPICIONS).insert(warning);
+    }
+}
+
+/// Fails with `error`, unless the manifest allows it, which makes it a warning.
+pub(super) fn refuse_unless_allowed(
+    error: Option<Error>,
+    allowance: Allowance,
+    allowed: &[Allowance],
+) -> Result<(), Error> {
+    match error {
+        Some(error) if !allowed.contains(&allowance) => Err(error.help(format!(
+            "or, if that can never happen in this program, set `allow = [\"{}\"]`",
+            allowance.name()
+        ))),
+        error => {
+            suspect(error.map(Error::into_warning));
+            Ok(())
+        }
+    }
+}
+
+/// Fails the build, and ends the script.
+pub(super) fn fail(error: &Error) -> ! {
+    if takes_two_colons() {
+        error.to_string().lines().for_each(|line| say(&format!("error={line}")));
+        // With any other status, Cargo would bury the message under all the script's output.
+        std::process::exit(0);
+    }
+    let _ = writeln!(io::stderr(), "{error}");
+    std::process::exit(1)
 }
 
 /// Asks for a rerun when anything that was read changes. What the script writes itself is left

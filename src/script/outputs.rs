@@ -13,6 +13,8 @@ use crate::record::{Record, UnitRecord};
 use crate::sys::{files, lock};
 
 const GENERATED_RUST: &str = "fatbin.rs";
+/// Lists the files of the units, so that the next run can remove those that it no longer makes.
+const WRITTEN: &str = ".written";
 const RECORD: &str = "fatbin.record";
 
 /// A unit that has been built and verified.
@@ -55,28 +57,28 @@ pub(super) fn names(unit: &UnitConfig, sources: &[PathBuf]) -> Result<Vec<String
     Ok(files)
 }
 
-/// Writes the files of the units that passed, and removes what an earlier run made for any of `units`.
-pub(super) fn write_units(
-    cargo: &Cargo,
-    units: &[UnitConfig],
-    passed: &[PassedUnit],
-) -> Result<()> {
-    let mut written = BTreeSet::new();
+/// Writes the files of the units that passed, and removes those of an earlier run that they do not replace.
+pub(super) fn write_units(cargo: &Cargo, passed: &[PassedUnit]) -> Result<()> {
+    let names: BTreeSet<&str> =
+        passed.iter().flat_map(|unit| &unit.record.files).map(String::as_str).collect();
+    let list = cargo.work_dir(WRITTEN);
+    for old in std::fs::read_to_string(&list)
+        .unwrap_or_default()
+        .lines()
+        .filter(|old| !names.contains(old))
+    {
+        files::remove(&cargo.out_dir.join(old))?;
+        // A module's folder stays if it has other files, which may be the build script's own.
+        if let Some((folder, _)) = old.split_once('/') {
+            let _ = std::fs::remove_dir(cargo.out_dir.join(folder));
+        }
+    }
+    files::write(&list, Vec::from_iter(names).join("\n").as_bytes())?;
     for PassedUnit { record, binary, .. } in passed {
         for (name, bytes) in record.files.iter().zip(binary.contents()) {
             files::write(&cargo.out_dir.join(name), bytes)?;
-            written.insert(cargo.out_dir.join(name));
         }
         files::remove(&cargo.work_dir(&record.name))?;
-    }
-    for name in units.iter().map(UnitConfig::name) {
-        // The unit's folder may also hold the build script's own files.
-        let mut old = files::list(&cargo.out_dir.join(name));
-        old.retain(|path| path.extension().is_some_and(|extension| extension == "fatbin"));
-        old.push(cargo.out_dir.join(format!("lib{name}.a")));
-        old.iter()
-            .filter(|path| !written.contains(*path))
-            .try_for_each(|path| files::remove(path))?;
     }
     Ok(())
 }
@@ -91,10 +93,12 @@ pub(super) fn write_record(cargo: &Cargo, mut record: Record) -> Result<()> {
     static SO_FAR: Mutex<Option<Record>> = Mutex::new(None);
     let mut so_far = lock(&SO_FAR);
     let path = cargo.out_dir.join(RECORD);
+    record.warnings = lock(&directives::SUSPICIONS).iter().cloned().collect();
     match so_far.take() {
         Some(mut earlier) => {
             earlier.units.retain(|old| !record.units.iter().any(|new| new.files == old.files));
             record.units.splice(..0, earlier.units);
+            record.allowed.extend(earlier.allowed);
         }
         None => directives::emit([Directive::Record(path.clone())]),
     }

@@ -14,7 +14,7 @@ use super::cargo::Cargo;
 use super::directives::{self, Directive};
 use super::planner::{Planned, Planner};
 use super::tools::Tools;
-use super::unit_build::{UnitBuild, UnitSources};
+use super::unit_build::{UnitBuild, UnitSources, check_host_code};
 use super::{generate, outputs};
 use crate::config::{Config, UnitKind};
 use crate::error::{Code, Result};
@@ -45,23 +45,25 @@ pub(super) fn run(
 
     let mut passed = Vec::new();
     for unit in &units {
-        let linked = unit.link(cargo, tools)?;
-        let verified = unit.verify(linked, cargo, &planner.plan, &planned.deployments, tools);
+        let verified = unit.link(cargo, tools).and_then(|linked| {
+            unit.verify(linked, &compiled, cargo, &planner.plan, &planned.deployments, tools)
+        });
         passed.push(verified.inspect_err(|error| {
-            // A launcher or a wrapper that erred once must get another try.
+            // A tool that erred once must get another try.
             if matches!(error.kind(), Code::CoverageGap | Code::BinaryInvalid) {
-                compiled.keys.iter().for_each(|&key| tools.cache.forget(key));
+                let keys = unit.jobs.iter().flat_map(|job| &compiled.jobs[&job.output].keys);
+                keys.for_each(|&key| tools.cache.forget(key));
             }
         })?);
     }
+    check_host_code(&units, &passed, &planned.deployments, &config.allow)?;
     tools.cache.trim();
 
-    outputs::write_units(cargo, &config.units, &passed)?;
+    outputs::write_units(cargo, &passed)?;
     outputs::write_rust(cargo, &generate::rust(&config.units, &passed, None))?;
-    outputs::write_record(
-        cargo,
-        planner.record(cargo, passed.iter().map(|unit| unit.record.clone()).collect()),
-    )?;
+    let mut record = planner.record(cargo, passed.iter().map(|unit| unit.record.clone()).collect());
+    record.allowed.extend(config.allow.iter().map(|allowance| allowance.name().to_owned()));
+    outputs::write_record(cargo, record)?;
     directives::emit(link_lines.into_iter().map(Directive::Link));
     directives::emit(passed.into_iter().map(|unit| Directive::UnitBuilt(unit.record.name)));
     Ok(())

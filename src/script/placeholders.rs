@@ -36,7 +36,7 @@ pub(super) fn write(
         placeholders.push(PassedUnit { record, binary, sources: outputs.clone() });
         directives::emit([Directive::UnitBuilt(config.name().to_owned())]);
     }
-    outputs::write_units(cargo, units, &placeholders)?;
+    outputs::write_units(cargo, &placeholders)?;
     outputs::write_rust(cargo, &generate::rust(units, &placeholders, Some(&reason)))?;
     write_record(cargo)
 }
@@ -45,7 +45,7 @@ pub(super) fn write(
 /// place of whatever an earlier build claimed.
 pub(super) fn write_nothing(cargo: &Cargo, units: &[UnitConfig]) -> Result<()> {
     outputs::write_rust(cargo, &generate::rust(units, &[], None))?;
-    outputs::write_units(cargo, units, &[])?;
+    outputs::write_units(cargo, &[])?;
     write_record(cargo)
 }
 

@@ -13,6 +13,7 @@ use crate::config::Cudart;
 use crate::error::{Error, Origin, Result};
 use crate::read::Binary;
 use crate::record::UnitRecord;
+use crate::verify::{ContainerSource, empty_kernels};
 
 /// The images that the package's `archs` come to with this machine's toolkit, from
 /// [`Build::plan`](super::Build::plan).
@@ -122,8 +123,12 @@ impl Plan {
 
         let binary = Binary::open(path)?;
         let containers = binary.containers()?;
-        let sources: Vec<String> =
-            containers.iter().map(|it| it.member.as_ref().unwrap_or(&name).clone()).collect();
+        let source = |member: &Option<String>| ContainerSource {
+            name: member.as_ref().unwrap_or(&name).clone(),
+            ..ContainerSource::default()
+        };
+        let sources: Vec<ContainerSource> =
+            containers.iter().map(|it| source(&it.member)).collect();
         let fix = "give `Plan::gencode_flags` or `Plan::cmake_architectures` to every compilation, and to any device link";
         let scratch = cargo.work_dir(".ptx");
         let verified = tools.verifier(&scratch, &deployments, fix).verify(
@@ -132,7 +137,8 @@ impl Plan {
             &containers,
             &sources,
         )?;
-        directives::warn_all(&verified.warnings);
+        directives::suspect(verified.warnings);
+        directives::suspect(empty_kernels(&planner.plan, &unit, &verified.program));
         tools.cache.trim();
 
         let files =

@@ -42,7 +42,8 @@ impl Planner {
             config.request.archs.iter().find(|entry| entry.value.selection == Selection::Native)
         {
             env.var("CUDA_VISIBLE_DEVICES");
-            let found = if platform.is_cross() { from_variables } else { Machine::detect(env)? };
+            let found =
+                if platform.is_cross() { from_variables } else { Machine::detect_patiently(env)? };
             native = local(&found).gpus;
             if native.is_empty() {
                 return Err(no_native_gpu(&found, platform, &entry.origin));
@@ -133,6 +134,13 @@ None => self.plan.unit(&unit.request),
             // Under "warn", not even the built code may fail for this machine's sake.
             deployments.extend(served.into_iter().filter(|_| policy != LocalGpu::Warn));
             warnings.extend(more);
+            warnings.extend(
+                machine
+                    .start_failure
+                    .iter()
+                    .filter(|_| !machine.gpus.is_empty())
+                    .map(|why| format!("nothing will run on this machine: {why}")),
+            );
             if machine.gpus_unknown {
                 warnings.push(
                     [
@@ -166,6 +174,7 @@ fn local(machine: &Machine) -> Local {
     Local {
         gpus: machine.gpus.iter().map(wanted).collect(),
         driver: machine.driver,
+        jit: machine.jit,
         driver_origin: machine.driver_origin.clone(),
         has_required_gpus: machine.driver_origin.is_some()
             && machine.gpus_origin.is_none()

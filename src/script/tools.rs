@@ -53,6 +53,12 @@ impl Tools {
     }
 
     pub fn runtime(&self, cargo: &Cargo, cudart: Cudart, rdc: bool) -> Result<Vec<LinkLine>> {
+        if cudart == Cudart::Shared && cargo.has_separate_build_dir(&self.compiler.env) {
+            directives::warn(&format!(
+                "with `build.build-dir`, `cargo run` and `cargo test` will not find shared CUDA libraries; add {} to the loader's path",
+                cargo.work_dir(".runtime").display()
+            ));
+        }
         link::runtime(&self.compiler, &cargo.platform, &cargo.work_dir(".runtime"), cudart, rdc)
     }
 

@@ -7,14 +7,15 @@ use super::cargo::Cargo;
 use super::directives;
 use super::outputs::{self, PassedUnit};
 use super::tools::Tools;
-use crate::compile::{Job, JobTemplate, Product};
-use crate::config::{Config, Sources, UnitConfig, UnitKind};
+use crate::compile::{Compiled, Job, JobTemplate, Product};
+use crate::config::{Allowance, Config, Sources, UnitConfig, UnitKind};
 use crate::coverage::Deployment;
 use crate::error::{Code, Error, Result};
 use crate::plan::{PackagePlan, UnitPlan};
 use crate::read::{Binary, Container};
 use crate::record::UnitRecord;
 use crate::sys::{Env, files};
+use crate::verify::ContainerSource;
 use crate::{link, verify};
 
 const GAP_FIX: &str = "look for what changes nvcc's output: `flags`, NVCC_PREPEND_FLAGS, NVCC_APPEND_FLAGS, or a wrapper";
@@ -32,7 +33,9 @@ impl<'a> UnitSources<'a> {
         if !unit.is_enabled {
             return Ok(UnitSources { config: unit, sources: Vec::new(), outputs: Vec::new() });
         }
-        let Sources { files: sources, folders } = Sources::find(unit, &config.package_dir)?;
+        let Sources { files: sources, folders, warnings } =
+            Sources::find(unit, &config.package_dir)?;
+        directives::suspect(warnings);
         for source in &sources {
             env.watch(&config.package_dir.join(source));
         }
@@ -119,13 +122,14 @@ impl<'a> UnitBuild<'a> {
     pub fn verify(
         &self,
         binary: Binary,
+        compiled: &Compiled,
         cargo: &Cargo,
         package: &PackagePlan,
         deployments: &[Deployment],
         tools: &Tools,
     ) -> Result<PassedUnit> {
         let containers = binary.containers()?;
-        let sources = self.sources_of(&containers)?;
+        let sources = self.sources_of(&containers, compiled)?;
         let scratch = cargo.work_dir(".ptx");
         let verified = tools.verifier(&scratch, deployments, GAP_FIX).verify(
             self.plan,
@@ -133,9 +137,10 @@ impl<'a> UnitBuild<'a> {
             &containers,
             &sources,
         )?;
-        directives::warn_all(&verified.warnings);
+        directives::suspect(verified.warnings);
         let required = &self.sources.config.request.required_kernels;
         verify::check_required_kernels(package, self.plan, &verified.program, required)?;
+        directives::suspect(verify::empty_kernels(package, self.plan, &verified.program));
         drop(containers);
         let record = UnitRecord {
             name: self.plan.name.clone(),
@@ -147,18 +152,31 @@ impl<'a> UnitBuild<'a> {
     }
 
     /// The source that each container came from.
-    fn sources_of(&self, containers: &[Container<'_>]) -> Result<Vec<String>> {
+    fn sources_of(
+        &self,
+        containers: &[Container<'_>],
+        compiled: &Compiled,
+    ) -> Result<Vec<ContainerSource>> {
         let by_member: BTreeMap<String, &Job> =
             self.jobs.iter().map(|job| (member_name(job), job)).collect();
         let source_of = |container: &Container<'_>| {
             let member =
                 container.member.as_deref().and_then(|path| path.rsplit(['/', '\\']).next());
             let job = member.and_then(|member| by_member.get(member));
-            job.map_or(link::DEVICE_LINK.to_owned(), |job| job.name())
+            match job {
+                Some(job) => ContainerSource {
+                    name: job.name(),
+                    idle_kernels: compiled.jobs[&job.output].idle_kernels.clone(),
+                },
+                None => ContainerSource {
+                    name: link::DEVICE_LINK.to_owned(),
+                    ..ContainerSource::default()
+                },
+            }
         };
-        let sources: Vec<String> = containers.iter().map(source_of).collect();
+        let sources: Vec<ContainerSource> = containers.iter().map(source_of).collect();
         // Even a source without kernels gives a container, so one that gives none has lost its code.
-        let found: BTreeSet<&String> = sources.iter().collect();
+        let found: BTreeSet<&String> = sources.iter().map(|source| &source.name).collect();
         let has_device_code = |job: &&Job| job.is_cuda_file() || job.product == Product::Fatbin;
         match self
             .jobs
@@ -176,6 +194,40 @@ impl<'a> UnitBuild<'a> {
             None => Ok(sources),
         }
     }
+}
+
+/// The checks on the host code of the libraries. `passed` has one for each of `units`.
+pub(super) fn check_host_code(
+    units: &[UnitBuild<'_>],
+    passed: &[PassedUnit],
+    deployments: &[Deployment],
+    allowed: &[Allowance],
+) -> Result<()> {
+    let (mut libraries, mut sources) = (Vec::new(), BTreeMap::new());
+    for (unit, PassedUnit { record, binary, .. }) in units.iter().zip(passed) {
+        if unit.sources.config.kind == UnitKind::Lib {
+            for job in &unit.jobs {
+                let error = verify::unregistered_launches(&job.name(), &files::read(&job.output)?);
+                directives::refuse_unless_allowed(error, Allowance::UnregisteredLaunch, allowed)?;
+                sources.insert((job.unit.clone(), member_name(job)), job.name());
+            }
+            libraries.push(verify::Library { name: format!("`{}`", record.name), record, binary });
+        }
+    }
+    let gpus: Vec<_> = deployments.iter().map(|deployment| deployment.gpu).collect();
+    for (index, one) in libraries.iter().enumerate() {
+        for other in &libraries[index + 1..] {
+            directives::refuse_unless_allowed(
+                verify::shared_launcher(one, other, &gpus)?,
+                Allowance::SharedLauncher,
+                allowed,
+            )?;
+        }
+    }
+    directives::suspect(verify::duplicate_symbols(&libraries, |unit, member| {
+        sources.get(&(unit.to_owned(), member.to_owned())).cloned()
+    }));
+    Ok(())
 }
 
 fn member_name(job: &Job) -> String {

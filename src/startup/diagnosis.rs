@@ -1,8 +1,8 @@
 //! From a build record and a machine to a sentence for the program's user.
 
 use super::GpuError;
-use crate::arch::{Capability, CudaVersion, describe_gpu};
-use crate::coverage::{Deployment, Judgement};
+use crate::arch::{CudaVersion, describe_gpu};
+use crate::coverage::{Cause, Deployment, JitSettings, Judgement};
 use crate::error::{Code, listed};
 use crate::gpu::Gpu;
 use crate::gpu::library::DriverError;
@@ -32,11 +32,12 @@ pub(super) fn broken_driver(fault: DriverError) -> GpuError {
 pub(super) fn machine(
     record: &Record,
     driver: CudaVersion,
+    jit: JitSettings,
     gpus: &[Result<Gpu, DriverError>],
     device: Option<usize>,
 ) -> Result<(), GpuError> {
     let check = |gpu: &Result<Gpu, DriverError>| match gpu {
-        Ok(gpu) => one_gpu(record, driver, gpu),
+        Ok(gpu) => one_gpu(record, driver, jit, gpu),
         Err(fault) => Err(broken_driver(*fault)),
     };
     let mut problem = match (device, gpus.len()) {
@@ -61,18 +62,44 @@ pub(super) fn machine(
     problem.map_or(Ok(()), Err)
 }
 
-fn judge(record: &Record, gpu: Capability, driver: Option<CudaVersion>) -> Judgement {
+fn judge(record: &Record, deployment: Deployment) -> Judgement {
     let units = record.units.iter().map(|unit| (&*unit.containers, &unit.scope));
-    record::program(units).judge(Deployment::new(gpu, driver))
+    record::program(units).judge(deployment)
 }
 
-fn one_gpu(record: &Record, driver: CudaVersion, gpu: &Gpu) -> Result<(), GpuError> {
+fn one_gpu(
+    record: &Record,
+    driver: CudaVersion,
+    jit: JitSettings,
+    gpu: &Gpu,
+) -> Result<(), GpuError> {
     let (name, capability) = (name(gpu), gpu.capability);
-    if judge(record, capability, Some(driver)).runs().is_some() {
+    let here = judge(record, Deployment { gpu: capability, driver: Some(driver), jit });
+    if here.runs().is_some() {
         return Ok(());
     }
+    let unset = |variable| format!("because {variable} is set. Unset it");
+    let obstacle = match here.fault.map(|fault| fault.cause) {
+        Some(Cause::JitDisabled) => Some(unset(JitSettings::DISABLE)),
+        Some(Cause::JitForced) => Some(unset(JitSettings::FORCE)),
+        _ if jit.is_forced
+            && judge(record, Deployment::new(capability, Some(driver))).runs().is_some() =>
+        {
+            Some(unset(JitSettings::FORCE))
+        }
+        _ => capability
+            .last_driver()
+            .filter(|last| *last < driver)
+            .map(|last| format!("with this driver. Install the one for CUDA {last}")),
+    };
+    if let Some(obstacle) = obstacle {
+        return Err(GpuError::new(
+            Code::GpuUncovered,
+            format!("This program cannot run on the {name} {obstacle}."),
+        ));
+    }
     // A newer driver is only the fix if it would make everything run.
-    let with_any_driver = judge(record, capability, None);
+    let with_any_driver = judge(record, Deployment::new(capability, None));
     let (code, message) = match with_any_driver.runs().map(|run| run.needs) {
         Some(needs) => (
             Code::DriverTooOld,
@@ -102,7 +129,7 @@ fn name(gpu: &Gpu) -> String {
 
 fn built_for(record: &Record) -> String {
     let mut gpus = record.gpus.clone();
-    gpus.retain(|&gpu| judge(record, gpu, None).runs().is_some());
+    gpus.retain(|&gpu| judge(record, Deployment::new(gpu, None)).runs().is_some());
     gpus.sort_unstable();
     gpus.dedup();
     match gpus[..] {

@@ -4,6 +4,7 @@ mod diagnosis;
 
 use std::fmt;
 
+use crate::coverage::JitSettings;
 use crate::error::Code;
 use crate::gpu::library::{Driver, NAMES};
 use crate::record::Record;
@@ -87,5 +88,7 @@ pub fn check_gpus(record: &str, device: Option<usize>) -> Result<(), GpuError> {
     let driver = Driver::load(NAMES).ok_or_else(diagnosis::no_driver)?;
     let version = driver.version().map_err(diagnosis::broken_driver)?;
     let gpus = driver.gpus().map_err(diagnosis::broken_driver)?;
-    diagnosis::machine(&record, version, &gpus, device)
+    #[allow(clippy::disallowed_methods, reason = "this is the application, and no build to rerun")]
+    let jit = JitSettings::read(|name| std::env::var_os(name));
+    diagnosis::machine(&record, version, jit, &gpus, device)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::shell::check_path;
 use crate::arch::Platform;
-use crate::error::{Code, Error, Result, Sourced};
+use crate::error::{Code, Error, Origin, Result, Sourced};
 use crate::sys::Env;
 
 /// What to add to every nvcc command.
@@ -47,6 +47,29 @@ pub(crate) fn watch_tool_variables(env: &Env, tool: &str, platform: &Platform) -
 
 pub(crate) fn names_host_compiler(flag: &str) -> bool {
     flag.starts_with("-ccbin") || flag.starts_with("--compiler-bindir")
+}
+
+/// The compiler that a variable names. nvcc takes one program there, and gives it gcc's arguments.
+fn named_compiler(env: &Env, is_overruled: bool) -> Result<Option<PathBuf>> {
+    let set =
+        ["NVCC_CCBIN", "CUDAHOSTCXX"].into_iter().find_map(|name| Some((name, env.var(name)?)));
+    let Some((name, value)) = set else { return Ok(None) };
+    let (path, text) = (PathBuf::from(value), value.to_string_lossy());
+    let is_launcher = path
+        .file_stem()
+        .is_some_and(|stem| ["ccache", "sccache", "distcc"].iter().any(|it| stem == *it));
+    let is_command = text.trim().contains(' ') && !path.exists() && env.which(value).is_none();
+    if !is_overruled && (is_launcher || is_command) {
+        return Err(Error::new(
+            Code::HostCompiler,
+            format!("{name} is `{text}`, which is not one C++ compiler"),
+        )
+        .at(&Origin::Variable(name.to_owned()))
+        .help(format!(
+            "set {name} to the compiler alone, such as `g++`; a launcher goes in FATBIN_LAUNCHER"
+        )));
+    }
+    Ok(Some(path))
 }
 
 impl HostCompiler {
@@ -94,7 +117,7 @@ impl HostCompiler {
             .chain(flags.iter().map(|flag| flag.value.as_str()));
         let has_own = words.into_iter().any(names_host_compiler);
         // nvcc reads NVCC_CCBIN itself only from 12.6.
-        let named = env.var("NVCC_CCBIN").or_else(|| env.var("CUDAHOSTCXX")).map(PathBuf::from);
+        let named = named_compiler(env, has_own)?;
 
         // Left alone, nvcc or a distribution's wrapper around it picks a gcc that suits it, so `cc`
         // is asked only when there is reason to think that gcc is the wrong compiler.
@@ -121,7 +144,7 @@ impl HostCompiler {
         if let Some(found) = found {
             // Only what says which machine the code is for. The rest of CXXFLAGS is meant for plain
             // C++, and some of it, such as -flto, breaks the link of nvcc's objects.
-            env.var("CXXFLAGS");
+            watch_tool_variables(env, "CXXFLAGS", platform);
             let is_target = |arg: &&str| {
                 ["--target=", "--sysroot=", "--gcc-toolchain="]
                     .iter()
@@ -161,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn nvcc_keeps_its_own_choice_unless_a_compiler_watch_tool_variables() {
+    fn nvcc_keeps_its_own_choice_unless_a_compiler_is_named() {
         let args = |env| choose(env, [LINUX; 2], false).unwrap().0;
         assert_eq!(
             args(

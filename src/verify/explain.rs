@@ -1,7 +1,7 @@
 //! A fault in words, and its fix.
 
 use crate::arch::ImageKind;
-use crate::coverage::{Cause, Deployment, Doubt, Fault, Program};
+use crate::coverage::{Cause, Deployment, Doubt, Fault, JitSettings, Program};
 
 /// What is wrong, and the fix.
 pub(crate) fn explain(
@@ -28,6 +28,16 @@ pub(super) fn reason(cause: &Cause, container: &str) -> String {
         Cause::PtxInvalid(image) => {
             format!("the {image} in {container} does not compile for this GPU")
         }
+        Cause::GpuUnsupported => "this driver does not operate this GPU".to_owned(),
+        Cause::JitDisabled => {
+            format!("{container} has only PTX for this GPU, and {} is set", JitSettings::DISABLE)
+        }
+        Cause::JitForced => {
+            format!("{container} has no PTX for this GPU, and {} is set", JitSettings::FORCE)
+        }
+        Cause::KernelEmpty(name) => {
+            format!("this GPU gets the kernel `{name}` with a body that is empty or only traps")
+        }
         Cause::KernelMissing(name) => format!("this GPU gets no kernel `{name}`"),
         Cause::KernelInDoubt(name, image) => {
             format!("this GPU may get the {image} in {container}, which has no kernel `{name}`")
@@ -35,11 +45,6 @@ pub(super) fn reason(cause: &Cause, container: &str) -> String {
         Cause::Doubt(Doubt::Jetson { .. }, image) => format!(
             "{container} has only {image}, and SASS is not promised to cross between a Jetson and another GPU"
         ),
-        Cause::Doubt(Doubt::Grouped { .. }, image) => {
-            format!(
-                "the {image} in {container} is in a `--concat` group, which this driver may miss"
-            )
-        }
         Cause::Doubt(_, image) => format!("{container} has {image}, which fatbin cannot judge"),
         Cause::InputsElsewhere => {
             format!(
@@ -56,14 +61,35 @@ fn fix(cause: &Cause, deployment: Deployment, package: Option<&str>) -> String {
         Some(package) => format!("add \"{arch}\" to `archs` of `{package}` or to FATBIN_ARCHS"),
         None => format!("rebuild with `-gencode arch=compute_{arch},code=sm_{arch}`"),
     };
+    let gpu = deployment.gpu;
+    let needs = cause
+        .newer_driver()
+        .map(|(_, needs)| needs)
+        .or(deployment.driver.filter(|_| *cause == Cause::GpuUnsupported));
+    if let Some(last) = gpu.last_driver().filter(|&last| needs > Some(last)) {
+        let fix = if *cause == Cause::GpuUnsupported {
+            "use that driver".to_owned()
+        } else {
+            format!("use a build made with CUDA {last} or older")
+        };
+        return format!("this GPU's last driver is for CUDA {last}; {fix}");
+    }
     match (cause, deployment.driver) {
+        (Cause::GpuUnsupported, _) => {
+            format!("use a driver for CUDA {} or later", gpu.first_driver())
+        }
+        (Cause::JitDisabled, _) => format!("unset {}, or {rebuild}", JitSettings::DISABLE),
+        (Cause::JitForced, _) => format!("unset {}", JitSettings::FORCE),
+        (Cause::KernelEmpty(_), _) => format!(
+            "look for `#if __CUDA_ARCH__` in it; if this GPU's own arch has the code, {rebuild}"
+        ),
         (Cause::NoImage, _) if package.is_none() => {
             format!("get a build for GPU {}, or {rebuild}", deployment.gpu)
         }
         (Cause::NotLinked | Cause::CannotRelink { .. }, _) if package.is_none() => {
             format!("{rebuild}, in every file and in the device link")
         }
-        (Cause::DriverTooOld { grouped: true, .. } | Cause::Doubt(Doubt::Grouped { .. }, _), _) => {
+        (Cause::DriverTooOld { grouped: true, .. }, _) => {
             "update the NVIDIA driver, or rebuild without `--concat`".to_owned()
         }
         (Cause::DriverTooOld { image: ImageKind::Ptx(..), .. }, _) => {

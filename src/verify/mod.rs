@@ -3,6 +3,7 @@
 
 mod assert_covered;
 mod explain;
+mod host_code;
 mod ptxas;
 mod records;
 mod required_kernels;
@@ -10,9 +11,10 @@ mod summary;
 mod unit;
 
 pub use assert_covered::assert_covered;
+pub(crate) use host_code::{Library, duplicate_symbols, shared_launcher, unregistered_launches};
 pub(crate) use ptxas::Ptxas;
-pub(crate) use required_kernels::check_required_kernels;
-pub(crate) use unit::UnitVerifier;
+pub(crate) use required_kernels::{check_required_kernels, empty_kernels};
+pub(crate) use unit::{ContainerSource, UnitVerifier};
 #[cfg(feature = "cli")]
 pub(crate) use {
     explain::explain,
@@ -20,6 +22,7 @@ pub(crate) use {
 };
 
 use crate::arch::{Capability, ImageKind};
+use crate::compile::IdleKernels;
 use crate::coverage::{Cause, Choice, Deployment, Judgement, Owner, Program};
 use crate::error::Result;
 use crate::read::{Binary, Container};
@@ -35,6 +38,8 @@ pub(crate) struct Expectation {
     pub owners: Vec<Option<(String, Owner)>>,
     /// Kernels that every deployment must get, if the file has them for any arch.
     pub kernels: Vec<glob::Pattern>,
+    /// For each container, by position: what the build saw in the PTX that its SASS was made from.
+    pub idle_kernels: Vec<IdleKernels>,
     /// The file must have each of `kernels`.
     pub must_have_kernels: bool,
 }

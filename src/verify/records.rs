@@ -17,6 +17,8 @@ use crate::record::{ContainerRecord, Record, UnitRecord};
 pub(crate) struct RecordFile {
     pub record: Record,
     path: PathBuf,
+    /// See [`Promise::is_driver_exact`].
+    pub is_driver_exact: bool,
 }
 
 /// The GPUs and the oldest driver that a package is meant for.
@@ -25,6 +27,8 @@ pub(crate) struct Promise {
     pub package: String,
     pub gpus: Vec<Capability>,
     pub min_driver: Option<CudaVersion>,
+    /// The user named both the GPUs and the driver, so the driver is not moved to one that fits each GPU.
+    pub is_driver_exact: bool,
 }
 
 /// Containers of a unit that are in none of the files.
@@ -37,7 +41,8 @@ pub(crate) struct Loss<'a> {
 /// Remembers which recorded containers have been found in a file.
 pub(crate) struct Tracker<'a> {
     records: &'a [RecordFile],
-    seen: HashSet<u128>,
+    /// For each file so far, the ids of its containers.
+    seen: Vec<HashSet<u128>>,
 }
 
 impl RecordFile {
@@ -50,12 +55,21 @@ impl RecordFile {
             return Err(Error::new(Code::CoverageGap, what)
                 .help("unset FATBIN_SKIP and DOCS_RS, or mend the error that its build script passed over"));
         }
-        Ok(RecordFile { record, path: path.to_owned() })
+        Ok(RecordFile { record, path: path.to_owned(), is_driver_exact: false })
     }
 
     pub fn promise(&self) -> Promise {
         let Record { package, gpus, min_driver, .. } = &self.record;
-        Promise { package: package.clone(), gpus: gpus.clone(), min_driver: *min_driver }
+        Promise {
+            package: package.clone(),
+            gpus: gpus.clone(),
+            min_driver: *min_driver,
+            is_driver_exact: self.is_driver_exact,
+        }
+    }
+
+    pub fn files_of(&self, unit: &UnitRecord) -> Vec<PathBuf> {
+        unit.files.iter().map(|name| self.path.with_file_name("").join(name)).collect()
     }
 
     pub(super) fn containers(&self) -> impl Iterator<Item = (&UnitRecord, &ContainerRecord)> {
@@ -69,13 +83,14 @@ impl Promise {
         let mut gpus = self.gpus.clone();
         gpus.sort_unstable();
         gpus.dedup();
-        gpus.into_iter().map(|gpu| Deployment::promised(gpu, self.min_driver)).collect()
+        let deployment = if self.is_driver_exact { Deployment::new } else { Deployment::promised };
+        gpus.into_iter().map(|gpu| deployment(gpu, self.min_driver)).collect()
     }
 }
 
 impl<'a> Tracker<'a> {
     pub fn new(records: &'a [RecordFile]) -> Self {
-        Tracker { records, seen: HashSet::new() }
+        Tracker { records, seen: Vec::new() }
     }
 
     /// Notes a file's containers as seen, and says what the file is held to. That is `root`, or without
@@ -86,14 +101,17 @@ impl<'a> Tracker<'a> {
         root: Option<&Promise>,
     ) -> Vec<Expectation> {
         let ids: Vec<u128> = found.iter().map(|container| fingerprint(container.bytes)).collect();
-        self.seen.extend(&ids);
+        self.seen.push(ids.iter().copied().collect());
         let expect = |promise: &Promise, only: Option<&RecordFile>| {
             let mut owners: HashMap<u128, (String, Owner)> = HashMap::new();
             for file in self.records {
                 for (unit, ContainerRecord { id, source, .. }) in file.containers() {
                     let (_, owner) = owners.entry(*id).or_insert_with(|| {
-                        let owner =
-                            Owner { package: file.record.package.clone(), scopes: Vec::new() };
+                        let owner = Owner {
+                            package: file.record.package.clone(),
+                            unit: unit.name.clone(),
+                            scopes: Vec::new(),
+                        };
                         (format!("`{source}` of `{}`", unit.name), owner)
                     });
                     if only.is_none_or(|only| only.path == file.path) {
@@ -117,12 +135,29 @@ impl<'a> Tracker<'a> {
         present.map(|file| expect(&file.promise(), Some(file))).collect()
     }
 
+    /// For each file so far, the units that are in it, as an index into the records and one into its units.
+    #[cfg(feature = "cli")]
+    pub fn linked_together(&self) -> Vec<std::collections::BTreeSet<(usize, usize)>> {
+        let units = self.records.iter().enumerate().flat_map(|(file, it)| {
+            it.record.units.iter().enumerate().map(move |(at, unit)| ((file, at), unit))
+        });
+        let within = |ids: &HashSet<u128>| {
+            units
+                .clone()
+                .filter(|(_, unit)| sources(unit).any(|it| ids.contains(&it.id)))
+                .map(|(at, _)| at)
+                .collect()
+        };
+        self.seen.iter().map(within).collect()
+    }
+
     /// The units with containers that have been found in no file so far.
     pub fn losses(&self) -> Vec<Loss<'a>> {
         let mut losses = Vec::new();
         for file in self.records {
             for unit in &file.record.units {
-                let dropped = sources(unit).filter(|container| !self.seen.contains(&container.id));
+                let dropped = sources(unit)
+                    .filter(|container| !self.seen.iter().any(|ids| ids.contains(&container.id)));
                 losses.push(Loss { file, unit, dropped: dropped.collect() });
             }
         }
@@ -142,7 +177,7 @@ impl Loss<'_> {
     }
 
     pub fn files(&self) -> Vec<PathBuf> {
-        self.unit.files.iter().map(|name| self.file.path.with_file_name("").join(name)).collect()
+        self.file.files_of(self.unit)
     }
 
     /// A shared library is never copied into what links it, so it has to be judged where it is.

@@ -1,8 +1,8 @@
-//! The `require-kernels` key.
+//! The `require-kernels` key, and the warning for empty kernels that it does not name.
 
 use std::collections::BTreeSet;
 
-use crate::arch::{Capability, describe_gpu};
+use crate::arch::{Capability, Linkage, describe_gpu};
 use crate::coverage::{Cause, ContainerInfo, Deployment, Fault, Program, load, source_name};
 use crate::error::{Code, Error, Result, Sourced, closest, listed};
 use crate::plan::{PackagePlan, RequiredKernel, UnitPlan};
@@ -29,7 +29,10 @@ pub(crate) fn check_required_kernels(
             }
         }
         let Some((gpu, fault)) = failures.first() else { continue };
-        let (Cause::KernelMissing(kernel) | Cause::KernelInDoubt(kernel, _)) = &fault.cause else {
+        let (Cause::KernelMissing(kernel)
+        | Cause::KernelInDoubt(kernel, _)
+        | Cause::KernelEmpty(kernel)) = &fault.cause
+        else {
             continue;
         };
         let exists = program.has_kernel(pattern);
@@ -41,6 +44,9 @@ pub(crate) fn check_required_kernels(
 
         let what = format!("GPU {} gets no kernel `{kernel}` from {source}", describe_gpu(*gpu));
         let mut error = Error::new(Code::KernelMissing, what).at(origin);
+        if matches!(fault.cause, Cause::KernelEmpty(_)) {
+            error = error.note("the symbol is there, but its body is empty or only traps");
+        }
         if failures.len() > 1 {
             error = error.note(format!(
                 "it is missing for {} too",
@@ -53,6 +59,19 @@ pub(crate) fn check_required_kernels(
             closest(pattern.as_str(), names.iter().map(String::as_str)).filter(|_| !exists)
         {
             error = error.help(format!("did you mean `{meant}`?"));
+        }
+        let is_dropped = |link: &ContainerInfo| {
+            link.linkage == Linkage::DeviceLink
+                && link.symbols().all(|it| source_name(it) != *kernel)
+        };
+        if exists
+            && program.containers.iter().any(|link| !link.images.is_empty() && is_dropped(link))
+        {
+            return Err(error
+                .note(
+                    "the device link dropped it, because no host code in the library refers to it",
+                )
+                .help("launch it or take its address in a host function, or move it to a module"));
         }
         return Err(advise(error, plan, unit, *gpu));
     }
@@ -71,4 +90,33 @@ fn advise(error: Error, plan: &PackagePlan, unit: &UnitPlan, gpu: Capability) ->
         Some(better) => error.help(format!("add `{better}` to {}", plan.lists_of(unit))),
         None => error.help("check the name and any `#if` around the kernel, or raise its floor in `require-kernels`"),
     }
+}
+
+/// One warning for the listed GPUs that get kernels with empty bodies from a lower arch's image. Some
+/// libraries do that on purpose, for GPUs on which their host code launches other kernels.
+pub(crate) fn empty_kernels(
+    plan: &PackagePlan,
+    unit: &UnitPlan,
+    program: &Program,
+) -> Option<String> {
+    const SHOWN: usize = 3;
+    let (mut gpus, mut better, mut names) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    for gpu in plan.required.iter().map(|gpu| gpu.capability) {
+        let empty = program.empty_by_fallback(&program.judge(Deployment::new(gpu, None)));
+        let Some((_, image)) = empty.first() else { continue };
+        gpus.push(format!("{} from {image}", describe_gpu(gpu)));
+        better.insert(gpu.number());
+        names.extend(empty.iter().map(|(symbol, _)| format!("`{}`", source_name(symbol))));
+    }
+    let more = (names.len() > SHOWN).then(|| format!("{} more", names.len() - SHOWN));
+    (!gpus.is_empty()).then(|| {
+        format!(
+            "an `#if` leaves {} of `{}` empty or trapping for GPU {}; add {} to {} if such a GPU is meant to get the code",
+            listed(names.into_iter().take(SHOWN).chain(more), "and"),
+            unit.name,
+            listed(gpus, "and"),
+            listed(better.iter().map(|arch| format!("`{arch}`")), "and"),
+            plan.lists_of(unit)
+        )
+    })
 }

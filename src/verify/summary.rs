@@ -23,6 +23,11 @@ pub(super) fn program(
             (summary.name, summary.owner) = (name.clone(), Some(owner.clone()));
         }
     }
+    for (summary, idle) in summaries.iter_mut().zip(&expected.idle_kernels) {
+        for image in summary.images.iter_mut().filter(|image| image.idle_kernels.is_none()) {
+            image.idle_kernels = image.kind.arch().and_then(|arch| idle.of(arch));
+        }
+    }
     Ok(Program::new(summaries, device_links(containers)))
 }
 

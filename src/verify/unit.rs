@@ -6,7 +6,7 @@ use std::path::Path;
 use super::explain::reason;
 use super::{Expectation, Ptxas, Verifier};
 use crate::arch::{Image, ImageKind, Linkage, describe_gpu};
-use crate::compile::{self, Cache, SHRINK};
+use crate::compile::{self, Cache, IdleKernels, SHRINK};
 use crate::coverage::{
     ContainerInfo, Deployment, Judgement, Owner, Program, is_unproven_ptx, load,
 };
@@ -33,6 +33,13 @@ pub(crate) struct UnitVerifier<'a> {
     pub fix: &'a str,
 }
 
+/// Where a container came from.
+#[derive(Default)]
+pub(crate) struct ContainerSource {
+    pub name: String,
+    pub idle_kernels: IdleKernels,
+}
+
 pub(crate) struct VerifiedUnit {
     pub program: Program,
     pub containers: Vec<ContainerRecord>,
@@ -40,19 +47,23 @@ pub(crate) struct VerifiedUnit {
 }
 
 impl UnitVerifier<'_> {
-    /// Fails unless every container has every planned image and serves every deployment. `sources`
-    /// names the source of each of the binary's `containers`.
+    /// Fails unless every container has every planned image and serves every deployment. There is
+    /// one of `sources` for each of the binary's `containers`.
     pub fn verify(
         &self,
         unit: &UnitPlan,
         binary: &Binary,
         containers: &[Container<'_>],
-        sources: &[String],
+        sources: &[ContainerSource],
     ) -> Result<VerifiedUnit> {
-        let owner = Owner { package: String::new(), scopes: vec![unit.scope.clone()] };
+        let owner = Owner { scopes: vec![unit.scope.clone()], ..Owner::default() };
         let expected = Expectation {
             deployments: self.deployments.to_vec(),
-            owners: sources.iter().map(|it| Some((format!("`{it}`"), owner.clone()))).collect(),
+            owners: sources
+                .iter()
+                .map(|it| Some((format!("`{}`", it.name), owner.clone())))
+                .collect(),
+            idle_kernels: sources.iter().map(|it| it.idle_kernels.clone()).collect(),
             ..Expectation::default()
         };
         let verifier = Verifier { pool: self.pool, opens_every_image: true, assemble: None };
@@ -74,7 +85,7 @@ impl UnitVerifier<'_> {
         let mut records = Vec::new();
         for ((container, info), source) in containers.iter().zip(&program.containers).zip(sources) {
             if !info.is_stub || info.linkage == Linkage::DeviceLink {
-                let (id, source) = (fingerprint(container.bytes), source.clone());
+                let (id, source) = (fingerprint(container.bytes), source.name.clone());
                 records.push(ContainerRecord {
                     id,
                     source,

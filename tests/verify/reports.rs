@@ -47,10 +47,7 @@ fn the_local_gpus_and_driver_are_the_default_and_with_none_a_gpu_must_be_named()
 fn bad_options_are_refused_by_name() {
     let file = [image("cuda12.4_s90.fatbin")];
     run("verify --gpu H1000", &file).exits(2).fails("arch-invalid").says("--gpu");
-    run("verify --gpu 9.0 --driver 550.54", &file)
-        .exits(2)
-        .fails("config-invalid")
-        .says("--driver");
+    run("verify --gpu 9.0 --driver 540.4", &file).exits(2).fails("config-invalid").says("--driver");
     run("verify --gpu 9.0 --release", &file).exits(2).says("cannot be used with");
 }
 

@@ -10,6 +10,7 @@ use super::trial;
 use super::{Outcome, verify};
 use crate::arch::{Arch, describe_gpu, familiar_cards};
 use crate::error::{Code, Error, Origin, Printable, Result};
+use crate::gpu::library::JIT_COMPILER;
 use crate::gpu::{Gpu, Machine};
 use crate::sys::Env;
 use crate::toolkit::{Toolkit, Toolkits};
@@ -53,15 +54,18 @@ struct ToolkitEntry {
 }
 
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
-    let machine = Machine::detect(env)?;
+    let machine = Machine::detect_patiently(env)?;
     let toolkits = Toolkit::all(env);
     let in_use = toolkits.default_choice();
     let host_compiler = in_use.map(|toolkit| trial::run(env, toolkit)).transpose()?;
     let mut findings = machine.problems.clone();
+    if machine.lacks_jit_compiler {
+        findings.push(format!("{JIT_COMPILER} is missing, so code that needs JIT fails with error 221; install the whole driver, or give the container all its libraries"));
+    }
     findings.extend(host_compiler.as_ref().and_then(|it| it.problem.clone()));
     findings.extend(mismatches(&machine, &toolkits));
 
-    let deployments = verify::deployments(&machine.capabilities(), machine.driver);
+    let deployments = machine.deployments();
     let mut report =
         Reporter::new(Vec::new(), None, args.allow_partial).paths(&args.paths, &deployments);
     if !args.paths.is_empty() && (deployments.is_empty() || machine.gpus_unknown) {
@@ -73,6 +77,7 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
         let help = "to ask about a GPU by name: `cargo fatbin verify PATH --gpu H100`";
         report.problems.push(Problem(Error::new(Code::GpuNotFound, what).help(help)));
     }
+    report.problems.extend(verify::start_failure(&machine).filter(|_| !args.paths.is_empty()));
     let outcome = report.conclude();
 
     let gpu = |gpu: &Gpu| GpuEntry {
@@ -120,9 +125,7 @@ fn mismatches(machine: &Machine, toolkits: &Toolkits) -> Vec<String> {
             ));
         }
     }
-    let gpus = verify::deployments(&machine.capabilities(), None)
-        .into_iter()
-        .map(|deployment| deployment.gpu);
+    let gpus = machine.deployments().into_iter().map(|deployment| deployment.gpu);
     for gpu in gpus.filter(|&gpu| !toolkit.targets.iter().any(|arch| arch.sass_fits(gpu))) {
         let fix = match Arch::plain(gpu).last_toolkit() {
             Some(last) => format!("use CUDA {last} or older"),

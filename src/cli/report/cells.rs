@@ -31,8 +31,18 @@ impl Row {
         ]
     }
 
-    /// "lacks the kernels …", if it does.
+    /// "lacks …", if there are units or kernels that other GPUs get.
     pub(super) fn lack(&self) -> Option<String> {
+        let units = listed(self.exempt_units.iter().map(|unit| format!("`{unit}`")), "and");
+        let units =
+            (!units.is_empty()).then(|| format!("lacks all of {units}, by `min-arch` or `only`"));
+        units
+            .into_iter()
+            .chain(self.lacking_kernels())
+            .reduce(|units, kernels| format!("{units}; and {kernels}"))
+    }
+
+    fn lacking_kernels(&self) -> Option<String> {
         let missing = self.missing_kernels.as_ref().filter(|missing| !missing.is_empty())?;
         let short = |name: &String| match name.char_indices().nth(NAME_SHOWN) {
             Some((end, _)) => format!("`{}...`", &name[..end]),
@@ -48,6 +58,8 @@ impl Row {
     pub(super) fn symptom(&self) -> Option<String> {
         let words = match self.error? {
             35 => "CUDA driver version is insufficient for CUDA runtime version",
+            100 => "no CUDA-capable device is detected",
+            223 => "PTX JIT compilation was disabled",
             200 | 300 => "device kernel image is invalid",
             209 => "no kernel image is available for execution on the device",
             218 => "a PTX JIT compilation failed",

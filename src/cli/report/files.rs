@@ -157,11 +157,16 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
             ),
         ),
     };
+    let owners = program.containers.iter().filter_map(|container| container.owner.as_ref());
     Row {
         image,
         error: cause.and_then(|cause| cause.error()),
         oldest_driver,
         served: *served,
+        exempt_units: owners
+            .filter(|owner| !owner.scopes.is_empty() && !owner.includes(*deployment))
+            .map(|owner| owner.unit.clone())
+            .collect(),
         containers: *total,
         reason,
         fix,
@@ -182,7 +187,7 @@ fn unread(path: &Path, deployments: &[Deployment], error: Error) -> FileReport {
 }
 
 impl Row {
-    fn blank(Deployment { gpu, driver }: Deployment, verdict: Verdict) -> Self {
+    fn blank(Deployment { gpu, driver, .. }: Deployment, verdict: Verdict) -> Self {
         Row {
             gpu,
             driver,
@@ -195,6 +200,7 @@ impl Row {
             reason: None,
             fix: None,
             missing_kernels: None,
+            exempt_units: BTreeSet::new(),
         }
     }
 }

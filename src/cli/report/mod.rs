@@ -65,6 +65,8 @@ struct Row {
     fix: Option<String>,
     /// `None` where the file is too large to compare its images unasked.
     missing_kernels: Option<Vec<String>>,
+    /// The units in the file whose `min-arch` or `only` leaves this GPU out.
+    exempt_units: BTreeSet<String>,
 }
 
 #[derive(Clone)]

@@ -29,6 +29,14 @@ pub(super) fn run(env: &Env, wish: Option<&str>) -> Result<()> {
     if let (Wish::Any | Wish::Major(_), Some(driver)) = (wish, machine.driver) {
         tell(&format!("Choosing CUDA {release}; this machine's driver supports {driver}."));
     }
+    if release.major < 13 && env.system_folder("etc/nv_tegra_release").exists() {
+        return Err(Error::new(
+            Code::InstallFailed,
+            format!("CUDA {release} for a Jetson comes only with JetPack"),
+        )
+        .note("before CUDA 13, code from the toolkit for Arm servers does not run on a Jetson")
+        .help("install JetPack's own toolkit: `sudo apt install nvidia-cuda-dev`"));
+    }
     for misgiving in choice::misgivings(release, &machine) {
         tell(&format!("warning: {misgiving}"));
     }

@@ -1,5 +1,6 @@
 //! Running Cargo, and learning what it linked.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::PathBuf;
@@ -58,13 +59,18 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
         .help("correct what it reports above, or give the files to check as arguments"));
     }
     let mut products = Products::default();
+    let selected = LazyCell::new(|| selected_packages(env, options));
     for message in Message::parse_stream(finished.stdout.as_bytes()).flatten() {
         match message {
             Message::BuildScriptExecuted(script) => {
                 let records = script.env.into_iter().filter(|(name, _)| name == "FATBIN_RECORD");
                 products.records.extend(records.map(|it| (script.package_id.clone(), it.1.into())));
             }
-            Message::CompilerArtifact(artifact) => {
+            // A dependency's own library is not what was asked for, and no program loads it.
+            Message::CompilerArtifact(artifact)
+                if artifact.executable.is_some()
+                    || (is_final_library(&artifact) && is_among(&artifact, &selected)) =>
+            {
                 products.linked.extend(final_files(&artifact).into_iter().map(|path| Linked {
                     path,
                     package: artifact.package_id.clone(),
@@ -112,17 +118,37 @@ fn final_files(artifact: &Artifact) -> Vec<PathBuf> {
     if let Some(executable) = &artifact.executable {
         return vec![executable.into()];
     }
+    let is_library = |extension| matches!(extension, Some("so" | "dll" | "dylib" | "a" | "lib"));
+    artifact
+        .filenames
+        .iter()
+        .filter(|file| is_library(file.extension()))
+        .map(PathBuf::from)
+        .collect()
+}
+
+fn is_final_library(artifact: &Artifact) -> bool {
     let is_final =
         |kind| matches!(kind, &(CrateType::CDyLib | CrateType::DyLib | CrateType::StaticLib));
-    if !artifact.target.crate_types.iter().any(is_final) {
-        return Vec::new();
-    }
-    let files = artifact.filenames.iter().filter(|file| {
-        let is_library = matches!(file.extension(), Some("so" | "dll" | "dylib" | "a" | "lib"));
-        // Cargo leaves a dependency's libraries there: they are not what was asked for.
-        is_library && !file.parent().is_some_and(|folder| folder.ends_with("deps"))
-    });
-    files.map(PathBuf::from).collect()
+    artifact.target.crate_types.iter().any(is_final)
+}
+
+/// The packages that the options select, one a line: `name v0.1.0 (its folder, if it is local)`.
+fn selected_packages(env: &Env, options: &CargoOptions) -> String {
+    let mut command = cargo(env);
+    command
+        .args(["tree", "--depth=0", "--prefix=none", "--color=never"])
+        .args(options.for_selection());
+    env.run(&mut command).map(|finished| finished.stdout).unwrap_or_default()
+}
+
+fn is_among(artifact: &Artifact, selected: &str) -> bool {
+    let folder =
+        format!(" ({})", artifact.manifest_path.parent().map_or("", |folder| folder.as_str()));
+    selected.lines().any(|line| {
+        line.ends_with(&folder)
+            || artifact.package_id.repr.ends_with(&format!("#{}", line.replacen(" v", "@", 1)))
+    })
 }
 
 /// `roots` and all that can be linked into them. `None` if Cargo cannot say.

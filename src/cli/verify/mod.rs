@@ -39,6 +39,9 @@ pub(super) struct Args {
     /// Accept that nothing uses this library or module of a package
     #[arg(long, value_name = "UNIT", conflicts_with = "paths")]
     allow_unused: Vec<String>,
+    /// Fail if there is a warning, from this command or from the build of a package
+    #[arg(long)]
+    deny_warnings: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -65,6 +68,15 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     } else {
         paths(env, &args.paths, asked, reporter)?
     };
+    if args.deny_warnings && !report.warnings.is_empty() {
+        let what = format!(
+            "--deny-warnings was given, and the check has {}",
+            output::count(report.warnings.len(), "warning")
+        );
+        report
+            .problems
+            .push(Problem(Error::new(Code::CoverageGap, what).help("correct what they report")));
+    }
     let outcome = report.conclude();
     if args.json {
         output::print_json(&report)?;
@@ -81,7 +93,8 @@ impl Asked {
     fn parse(args: &Args) -> Result<Self> {
         let gpu = |text: &String| parse_gpu(text).map_err(|e| e.at(&Origin::Option("--gpu")));
         let driver = |text: &str| {
-            let version = (!text.eq_ignore_ascii_case("none")).then(|| CudaVersion::parse(text));
+            let version =
+                (!text.eq_ignore_ascii_case("none")).then(|| CudaVersion::parse_driver(text));
             version.transpose().map_err(|error| error.at(&Origin::Option("--driver")))
         };
         Ok(Asked {
@@ -93,25 +106,27 @@ impl Asked {
 
 fn paths(env: &Env, paths: &[PathBuf], asked: Asked, reporter: Reporter<'_>) -> Result<Report> {
     let is_local = asked.gpus.is_empty();
-    let needs_machine = is_local || asked.driver.is_none();
-    let machine = if needs_machine { Machine::detect(env)? } else { Machine::default() };
-    let gpus = if is_local { machine.capabilities() } else { asked.gpus };
+    let machine = match (is_local, asked.driver) {
+        (true, _) => Machine::detect_patiently(env)?,
+        (false, None) => Machine::detect(env)?,
+        (false, Some(_)) => Machine::default(),
+    };
+    let driver = asked.driver.unwrap_or(machine.driver);
+    let local =
+        machine.deployments().into_iter().map(|deployment| Deployment { driver, ..deployment });
+    let deployments = if is_local { local.collect() } else { deployments(&asked.gpus, driver) };
     let no_gpu = |what: &str| {
         let error = Error::new(Code::GpuNotFound, what);
         machine.problems.iter().fold(error, Error::note).help("name the GPUs, as in `--gpu 9.0`")
     };
-    if gpus.is_empty() {
+    if deployments.is_empty() {
         return Err(no_gpu("no GPU was found on this machine to check for"));
     }
-    let driver = asked.driver.unwrap_or(machine.driver);
-    let mut report = reporter.paths(paths, &deployments(&gpus, driver));
+    let mut report = reporter.paths(paths, &deployments);
     if is_local && machine.gpus_unknown {
         report.problems.push(Problem(no_gpu("not every GPU of this machine could be identified")));
     }
-    for gpu in gpus.iter().filter(|gpu| driver.is_some_and(|it| it < gpu.first_driver())) {
-        let first = gpu.first_driver();
-        report.warnings.push(format!("no driver before CUDA {first} operates GPU {gpu} at all"));
-    }
+    report.problems.extend(start_failure(&machine).filter(|_| is_local));
     Ok(report)
 }
 
@@ -119,4 +134,10 @@ fn paths(env: &Env, paths: &[PathBuf], asked: Asked, reporter: Reporter<'_>) -> 
 pub(super) fn deployments(gpus: &[Capability], driver: Option<CudaVersion>) -> Vec<Deployment> {
     let first_times = gpus.iter().enumerate().filter(|(at, gpu)| !gpus[..*at].contains(gpu));
     first_times.map(|(_, &gpu)| Deployment::new(gpu, driver)).collect()
+}
+
+/// No file passes for a machine whose driver cannot start.
+pub(super) fn start_failure(machine: &Machine) -> Option<Problem> {
+    let why = machine.start_failure.as_ref().filter(|_| !machine.gpus.is_empty())?;
+    Some(Problem(Error::new(Code::GpuNotFound, "no program can use this machine's GPUs").help(why)))
 }

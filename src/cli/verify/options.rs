@@ -52,6 +52,13 @@ impl CargoOptions {
         self.words(|name| FOR_METADATA.contains(&name))
     }
 
+    /// Those that say which packages are asked for.
+    pub fn for_selection(&self) -> Vec<OsString> {
+        self.words(|name| {
+            FOR_METADATA.contains(&name) || ["package", "workspace", "exclude"].contains(&name)
+        })
+    }
+
     pub fn target(&self) -> Option<&str> {
         self.0.iter().find(|(name, _)| *name == "target")?.1.as_ref()?.to_str()
     }

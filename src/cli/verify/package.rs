@@ -10,13 +10,13 @@ use crate::arch::Platform;
 use crate::arch::{Capability, CudaVersion};
 use crate::cli::demangle::demangle;
 use crate::cli::report::{Problem, Report, Reporter};
-use crate::config::Config;
+use crate::config::{Allowance, Config};
 use crate::error::{Code, Error, Result, listed};
 use crate::hash::fingerprint;
 use crate::read::Binary;
 use crate::script::Planner;
 use crate::sys::Env;
-use crate::verify::{Loss, Promise, RecordFile, Tracker};
+use crate::verify::{Library, Loss, Promise, RecordFile, Tracker, shared_launcher};
 
 pub(super) fn verify(
     env: &Env,
@@ -27,9 +27,12 @@ pub(super) fn verify(
     let products = cargo::build(env, &args.cargo)?;
     let mut records: Vec<RecordFile> =
         products.records.iter().map(|(_, path)| RecordFile::load(path)).collect::<Result<_>>()?;
-    records.iter_mut().for_each(|it| asked.replace(&mut it.record.gpus, &mut it.record.min_driver));
+    for file in &mut records {
+        asked.replace(&mut file.record.gpus, &mut file.record.min_driver);
+        file.is_driver_exact = !asked.gpus.is_empty() && asked.driver.is_some();
+    }
     let mut tracker = Tracker::new(&records);
-    let mut files = Vec::new();
+    let (mut files, mut gpus) = (Vec::new(), BTreeSet::new());
     let mut check_file = |tracker: &mut Tracker<'_>, path: &Path, root: Option<&Promise>| {
         let here = std::env::current_dir().unwrap_or_default();
         let path = path.strip_prefix(here).unwrap_or(path);
@@ -39,6 +42,7 @@ pub(super) fn verify(
     };
     for linked in &products.linked {
         let root = promise(env, args, asked, &products, &records, linked)?;
+        gpus.extend(root.iter().flat_map(|root| root.gpus.iter().copied()));
         check_file(&mut tracker, &linked.path, root.as_ref())?;
     }
 
@@ -47,6 +51,18 @@ pub(super) fn verify(
     let programs: Vec<_> = programs.map(|linked| linked.package.clone()).collect();
     let graph = LazyCell::new(|| cargo::linked_into(env, &args.cargo, programs.clone()));
     let (mut problems, mut warnings) = (Vec::new(), Vec::new());
+    for RecordFile { record, .. } in &records {
+        warnings.extend(record.warnings.iter().map(|text| format!("`{}`: {text}", record.package)));
+    }
+    for error in shared_launchers(&records, &tracker.linked_together(), gpus)? {
+        if records.iter().any(|file| {
+            file.record.allowed.iter().any(|word| word == Allowance::SharedLauncher.name())
+        }) {
+            warnings.push(error.into_warning());
+        } else {
+            problems.push(Problem(error));
+        }
+    }
     for loss in tracker.losses() {
         let at = records.iter().position(|file| std::ptr::eq(file, loss.file));
         let package = &products.records[at.expect("a loss is of one of the records")].0;
@@ -80,6 +96,44 @@ pub(super) fn verify(
     Ok(report)
 }
 
+/// Launchers that libraries of different packages share. A package's own build checks its own.
+fn shared_launchers(
+    records: &[RecordFile],
+    together: &[BTreeSet<(usize, usize)>],
+    mut gpus: BTreeSet<Capability>,
+) -> Result<Vec<Error>> {
+    if gpus.is_empty() {
+        gpus.extend(records.iter().flat_map(|file| &file.record.gpus));
+    }
+    let pairs = together.iter().flat_map(|units| {
+        units.iter().flat_map(move |one| units.iter().map(move |other| [*one, *other]))
+    });
+    let pairs: BTreeSet<_> = pairs.filter(|[one, other]| one.0 < other.0).collect();
+    let (gpus, mut errors) = (Vec::from_iter(gpus), Vec::new());
+    for pair in pairs {
+        let mut opened = Vec::new();
+        for (file, unit) in
+            pair.map(|(file, unit)| (&records[file], &records[file].record.units[unit]))
+        {
+            if let [archive] = &file.files_of(unit)[..] {
+                opened.push((
+                    format!("`{}` of `{}`", unit.name, file.record.package),
+                    unit,
+                    Binary::open(archive)?,
+                ));
+            }
+        }
+        let libraries: Vec<Library> = opened
+            .iter()
+            .map(|(name, record, binary)| Library { name: name.clone(), record, binary })
+            .collect();
+        if let [one, other] = &libraries[..] {
+            errors.extend(shared_launcher(one, other, &gpus)?);
+        }
+    }
+    Ok(errors)
+}
+
 impl Asked {
     fn replace(&self, gpus: &mut Vec<Capability>, driver: &mut Option<CudaVersion>) {
         if !self.gpus.is_empty() {
@@ -107,7 +161,13 @@ fn promise(
     let manifest = text.parse::<toml_edit::DocumentMut>().unwrap_or_default();
     let key = |keys: &[&str]| keys.iter().try_fold(manifest.as_item(), |item, key| item.get(key));
     let package = key(&["package", "name"]).and_then(|name| name.as_str()).unwrap_or_default();
-    let mut promise = Promise { package: package.to_owned(), gpus: Vec::new(), min_driver: None };
+    let is_driver_exact = !asked.gpus.is_empty() && asked.driver.is_some();
+    let mut promise = Promise {
+        is_driver_exact,
+        package: package.to_owned(),
+        gpus: Vec::new(),
+        min_driver: None,
+    };
     if key(&["package", "metadata", "cuda"]).is_some() {
         let config = Config::load(env, path)?.finish()?;
         let plan = Planner::new(env, &config, &Platform::from_here(args.cargo.target()))?.plan;

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use super::graph::{Graph, OUTPUT, Step, Tool, WORK, dry_run};
 use crate::compile::cache::CacheEntry;
 use crate::compile::cached_job::{CachedJob, Done};
-use crate::compile::depfile;
 use crate::compile::diagnose::{Failed, Stopped};
 use crate::compile::inputs::as_debuggers_see;
 use crate::compile::timings::Timing;
 use crate::compile::toolchain::Program;
+use crate::compile::{depfile, launches};
 use crate::error::{Error, Result};
 use crate::hash::{Key, digest};
 use crate::sys::files;
@@ -194,7 +194,7 @@ impl<'a> JobSteps<'a> {
         if let Some(failed) = Failed::of(&command, &finished) {
             return Err(Stopped::Compiler(Failed { output: local(&failed.output), ..failed }));
         }
-        self.make_portable(step)?;
+        self.edit_outputs(step)?;
         let mut read = Vec::new();
         if step.tool.is_host() {
             read =
@@ -239,13 +239,15 @@ impl<'a> JobSteps<'a> {
         command
     }
 
-    /// Takes this build's folders out of the line markers in what a step wrote.
-    fn make_portable(&self, step: &Step) -> Result<()> {
+    /// Takes this build's folders out of the line markers in what a step wrote, and marks launches.
+    fn edit_outputs(&self, step: &Step) -> Result<()> {
         let paths = &self.cached.paths;
         for file in &step.writes {
             let path = self.dir.join(file);
             if step.tool == Tool::Preprocessor && paths.is_renamed() {
                 files::write(&path, &paths.portable_markers(&files::read(&path)?))?;
+            } else if step.tool == Tool::Cudafe {
+                files::write(&path, &launches::with_markers(&files::read(&path)?))?;
             } else if step.tool == Tool::Cicc && file.ends_with(".stub.c") {
                 files::write(&path, &without_own_path(&files::read(&path)?))?;
             }

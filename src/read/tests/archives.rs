@@ -52,7 +52,7 @@ fn a_fault_names_its_member_and_its_place_in_the_archive() {
         "{text}"
     );
 
-    let bytes = archive(&[("k.fatbin", &patched(whole, ENTRY + 28, &[80]))]);
+    let bytes = archive(&[("k.fatbin", &patched(image("cuda12.4_s75.fatbin"), ENTRY + 28, &[80]))]);
     let text = refusal(only(&bytes).open(0));
     assert!(text.contains("at offset 0x54") && text.contains("member `k.fatbin`"), "{text}");
 }

@@ -139,12 +139,23 @@ fn what_cannot_be_read_is_neither_code_nor_empty() {
 }
 
 #[test]
+fn ptx_under_another_label_keeps_the_label_and_its_own_target() {
+    for (file, at, byte, target) in
+        [("cuda13.5_p100.fatbin", ARCH, 90, "100"), ("cuda12.4_p90a.fatbin", FLAGS + 2, 0, "90a")]
+    {
+        let image = only(&patched(image(file), at, &[byte])).open(0).unwrap().image;
+        assert_eq!(
+            (&*image.kind.to_string(), &*image.text_target.unwrap().to_string()),
+            ("compute_90", target)
+        );
+    }
+}
+
+#[test]
 fn a_header_that_disagrees_with_its_payload_is_refused() {
     for (file, at, byte, why) in [
         ("cuda12.4_s80.fatbin", ARCH, 90, "`sm_80` code labelled `sm_90`"),
         ("cuda13.5_s80.fatbin", ARCH, 90, "`sm_80` code labelled `sm_90`"),
-        ("cuda13.5_p100.fatbin", ARCH, 90, "`compute_100` code labelled `compute_90`"),
-        ("cuda12.4_p90a.fatbin", FLAGS + 2, 0, "`compute_90a` code labelled `compute_90`"),
         ("cuda12.4_s90a.fatbin", FLAGS + 2, 0, "`sm_90a` code labelled `sm_90`"),
         ("cuda12.9_s120a.fatbin", FLAGS + 2, 0, "`sm_120a` code labelled `sm_120`"),
         ("cuda13.5_s120a.fatbin", FLAGS + 2, 0, "`sm_120a` code labelled `sm_120`"),

@@ -1,0 +1,50 @@
+//! Whether a kernel's PTX does any work. An `#if` can leave a body empty, or only a trap.
+
+use memchr::memmem;
+
+use super::ptx::Tokens;
+use crate::arch::Idleness;
+
+/// `None` if the kernel writes memory, or hands its parameters to a function.
+pub(super) fn idleness(body: &[u8], has_parameters: bool) -> Option<Idleness> {
+    // Nearly every kernel has both, near its end and its start, and so needs no further reading.
+    if memmem::rfind(body, b"\tst.global").is_some() && memmem::find(body, b" bra").is_some() {
+        return None;
+    }
+    let (mut writes, mut calls, mut prints, mut loads, mut branches) =
+        (false, false, false, false, false);
+    let mut tokens = Tokens::new(body);
+    while let Some(token) = tokens.next() {
+        let mut traps = token == b"trap";
+        match token {
+            b"bra" | b"@" | b"ret" | b"exit" => branches = true,
+            b"atom" | b"red" | b"sust" | b"sured" | b"multimem" | b".store" | b".bulk" => {
+                writes = true
+            }
+            b"st" => {
+                // With `-G`, a kernel's own variables are at `[%SP+8]`.
+                let is_private = |word: &[u8]| matches!(word, b".local" | b".param" | b"%SP");
+                writes |= !tokens.by_ref().take_while(|word| *word != b",").any(is_private);
+            }
+            b"call" => {
+                let is_builtin = |word: &&[u8]| matches!(*word, b"vprintf" | b"__assertfail");
+                match tokens.by_ref().take_while(|word| *word != b";").find(is_builtin) {
+                    Some(b"vprintf") => prints = true,
+                    Some(_) => traps = true,
+                    None => calls = true,
+                }
+            }
+            _ => loads |= memmem::find(token, b"_param_").is_some() && token != b"temp_param_reg",
+        }
+        if traps && !branches {
+            return Some(Idleness::Certain);
+        }
+    }
+    if writes || (calls && loads) {
+        None
+    } else if has_parameters && !loads && !calls && !prints {
+        Some(Idleness::Certain)
+    } else {
+        Some(Idleness::Possible)
+    }
+}

@@ -1,0 +1,145 @@
+//! Host code that links, and then launches the wrong kernel or none.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::arch::{Capability, describe_gpu};
+use crate::compile::marked_launches;
+use crate::coverage::{Deployment, Scope, source_name};
+use crate::error::{Code, Error, Result, listed};
+use crate::read::{Binary, Function, HostObject};
+use crate::record::{self, UnitRecord};
+
+/// A unit that is an archive.
+pub(crate) struct Library<'a> {
+    /// How messages name it.
+    pub name: String,
+    pub record: &'a UnitRecord,
+    pub binary: &'a Binary,
+}
+
+impl Library<'_> {
+    fn objects(&self) -> impl Iterator<Item = HostObject<'_>> {
+        self.binary.contents().flat_map(HostObject::all)
+    }
+
+    fn runs_on(&self, gpu: Capability) -> bool {
+        let program = record::program([(&*self.record.containers, &Scope::Every)]);
+        program.judge(Deployment::new(gpu, None)).runs().is_some()
+    }
+
+    /// The inline functions and templates that lead to one of the library's own kernels, each with the
+    /// number of calls on the way there.
+    fn weak_launchers(&self) -> Result<BTreeMap<String, usize>> {
+        let mut launchers = BTreeMap::new();
+        let mut kernels = BTreeSet::new();
+        for container in self.binary.containers()? {
+            for image in 0..container.images().len() {
+                kernels.extend(
+                    container
+                        .open(image)?
+                        .image
+                        .kernels
+                        .into_iter()
+                        .flatten()
+                        .map(String::into_bytes),
+                );
+            }
+        }
+        for object in self.objects() {
+            let mut callers: BTreeMap<Function, Vec<Function>> = BTreeMap::new();
+            for (from, to) in object.references() {
+                callers.entry(to).or_default().push(from);
+            }
+            // A kernel's host stub has the kernel's symbol, and the stub's body pops the launch's
+            // configuration. That finds it where the stub itself has been inlined.
+            let is_stub = |it: &&Function| {
+                kernels.contains(it.name) || it.name == b"__cudaPopCallConfiguration"
+            };
+            let mut reached: Vec<(Function, usize)> =
+                callers.keys().filter(is_stub).map(|&it| (it, 0)).collect();
+            while let Some((function, calls)) = reached.pop() {
+                if function.is_weak {
+                    launchers
+                        .entry(String::from_utf8_lossy(function.name).into_owned())
+                        .or_insert(calls);
+                }
+                reached.extend(
+                    callers.remove(&function).into_iter().flatten().map(|it| (it, calls + 1)),
+                );
+            }
+        }
+        Ok(launchers)
+    }
+}
+
+/// The error for two libraries that share a launcher, where one is meant for a GPU of `gpus` on which
+/// the other does not run. The linker keeps one copy, which launches its own library's kernel.
+pub(crate) fn shared_launcher(
+    one: &Library<'_>,
+    other: &Library<'_>,
+    gpus: &[Capability],
+) -> Result<Option<Error>> {
+    let gap = |wide: &Library<'_>, narrow: &Library<'_>| {
+        let is_gap = |gpu: &&Capability| {
+            wide.record.scope.includes(**gpu) && wide.runs_on(**gpu) && !narrow.runs_on(**gpu)
+        };
+        gpus.iter().find(is_gap).map(|&gpu| (gpu, narrow.name.clone()))
+    };
+    let Some((gpu, narrow)) = gap(one, other).or_else(|| gap(other, one)) else { return Ok(None) };
+    let (mut shared, others) = (one.weak_launchers()?, other.weak_launchers()?);
+    shared.retain(|symbol, _| others.contains_key(symbol));
+    // The outermost is the one that the user wrote.
+    let is_users = |symbol: &String| !symbol.contains("__device_stub_");
+    let Some((symbol, _)) = shared.iter().max_by_key(|(symbol, calls)| (is_users(symbol), **calls))
+    else {
+        return Ok(None);
+    };
+    let what = format!(
+        "{} and {} share the launcher `{}`, but are built for different GPUs",
+        one.name,
+        other.name,
+        source_name(symbol)
+    );
+    Ok(Some(Error::new(Code::CoverageGap, what)
+        .note(format!("the linker keeps one copy of `{symbol}`; that of {narrow} gives error 209 on GPU {}", describe_gpu(gpu)))
+        .help("make the launcher and its kernel `static`, or put both in an anonymous namespace")))
+}
+
+/// The error for an object that launches an instance of a kernel template which was never registered.
+pub(crate) fn unregistered_launches(source: &str, object: &[u8]) -> Option<Error> {
+    let kernels = marked_launches(object);
+    (!kernels.is_empty()).then(|| {
+        let kernels = listed(kernels.iter().map(|name| format!("`{name}`")), "and");
+        Error::new(Code::KernelMissing, format!("`{source}` launches an instance of {kernels} that is never registered"))
+            .note("nvcc registers only the instances that it sees while it compiles for the highest arch; any other gives error 98 on every GPU")
+            .help("make the launch and its template arguments independent of `__CUDA_ARCH__`")
+    })
+}
+
+/// A warning for each pair of sources that define one symbol. In archives that is no error: the linker
+/// takes whichever it meets first. `source_of` names a member of a library.
+pub(crate) fn duplicate_symbols(
+    libraries: &[Library<'_>],
+    source_of: impl Fn(&str, &str) -> Option<String>,
+) -> Vec<String> {
+    let (mut definers, mut pairs) = (BTreeMap::<&[u8], String>::new(), BTreeMap::new());
+    for library in libraries {
+        for object in library.objects() {
+            let Some(source) = source_of(&library.record.name, &object.member) else { continue };
+            let source = format!("`{source}` of {}", library.name);
+            for symbol in object.strong_symbols() {
+                let first = definers.entry(symbol).or_insert_with(|| source.clone());
+                if *first != source {
+                    pairs.entry((first.clone(), source.clone())).or_insert(symbol);
+                }
+            }
+        }
+    }
+    let warning = |((first, second), symbol): ((String, String), &[u8])| {
+        let name = source_name(&String::from_utf8_lossy(symbol));
+        format!(
+            "{first} and {second} both define `{name}`, and the linker may take either; `exclude` one, or rename it"
+        )
+    };
+    pairs.into_iter().map(warning).collect()
+}
