@@ -117,17 +117,18 @@ fn model(name: &str) -> String {
 }
 
 /// The card that a mistyped name stands for. A name that is close to another's is no evidence, since a
-/// T1000 and a P1000 are different generations: the model's number must be the same, and be one
+/// T1000 and a P1000 are different generations: the model's number must be the same but for its zeros, and be one
 /// capability's alone.
 #[cfg(feature = "build")]
 fn likely_card(text: &str) -> Option<&'static str> {
     let numbers = |name: &str| -> Vec<String> {
         let words =
             name.split([' ', '-']).filter(|word| word.contains(|c: char| c.is_ascii_digit()));
-        words.map(|word| word.to_ascii_lowercase().replace('o', "0")).collect()
+        words.map(|word| word.to_ascii_lowercase().replace('o', "0").replace("000", "00")).collect()
     };
     let typed = numbers(text);
-    let same: Vec<_> = names().filter(|(name, _)| numbers(name) == typed).collect();
+    let same: Vec<_> =
+        names().filter(|(name, _)| !typed.is_empty() && numbers(name) == typed).collect();
     let is_one_capability = same.iter().all(|(_, capability)| *capability == same[0].1);
     same.first().filter(|_| is_one_capability).map(|(name, _)| *name)
 }

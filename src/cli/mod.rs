@@ -30,7 +30,7 @@ enum Command {
     /// Add a CUDA build, a kernel and an example to a package
     Init(init::Args),
     /// Show what would be built, and which GPU would run what
-    PackagePlan(plan::Args),
+    Plan(plan::Args),
     /// Check that a package, binary or folder runs on the GPUs that it should
     Verify(verify::Args),
     /// Show the device code inside binaries or folders
@@ -65,7 +65,7 @@ pub fn main() -> ExitCode {
     let env = Env::current();
     let result = match Command::parse_from(args) {
         Command::Init(args) => init::run(&args),
-        Command::PackagePlan(args) => plan::run(args, &env),
+        Command::Plan(args) => plan::run(args, &env),
         Command::Verify(args) => verify::run(&args, &env),
         Command::Inspect(args) => inspect::run(&args),
         Command::Doctor(args) => doctor::run(&args, &env),

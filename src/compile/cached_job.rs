@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::cache::{Cache, CacheEntry};
 use super::idle_kernels::IdleKernels;
 use super::inputs::{InputChecker, Inputs};
-use super::job::Job;
+use super::job::{Job, Product};
 use super::paths::PathMap;
 use super::timings::Timing;
 use super::toolchain::{Route, Toolchain};
@@ -19,7 +19,7 @@ pub(super) struct CachedJob<'a> {
     pub toolchain: &'a Toolchain,
     pub paths: PathMap,
     pub cache: &'a Cache,
-    checker: &'a InputChecker,
+    pub checker: &'a InputChecker,
 }
 
 /// A job whose output has been written.
@@ -112,16 +112,18 @@ impl<'a> CachedJob<'a> {
 
     /// See [`InputChecker::confirm`].
     pub fn confirm(&self, inputs: &Inputs) -> Option<Vec<String>> {
-        self.checker.confirm(inputs, &self.toolchain.search, &self.paths)
+        self.checker.confirm(inputs, self.job, &self.toolchain.search, &self.paths)
     }
 
     /// See [`InputChecker::record`].
     pub fn record(&self, read: &[String]) -> Option<Inputs> {
-        self.checker.record(read, &self.toolchain.search, &self.paths)
+        self.checker.record(read, self.job, &self.toolchain.search, &self.paths)
     }
 
-    pub fn is_volatile(&self, file: &str) -> bool {
-        self.checker.is_volatile(file)
+    /// Whether the job's host code, made from the files `read`, may have the assembler read others.
+    pub fn has_assembler_input(&self, read: &[String]) -> bool {
+        self.job.product != Product::Fatbin
+            && self.checker.has_assembler_input(read, &self.toolchain.search)
     }
 
     /// How long one arch took when this source was last compiled, whatever has changed since.

@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::cached_job::{CachedJob, Done};
 use super::depfile;
 use super::diagnose::{self, Failed, Stopped};
+use super::inputs::UNKNOWN_INPUT;
 use super::timings::Timing;
 use crate::sys::files;
 use crate::toolkit::Compiler;
@@ -49,11 +50,14 @@ fn call(
     command.arg("-o").arg(&job.output).arg(job.source_arg());
     let start = Instant::now();
     let finished = compiler.run(&mut command)?;
+    files::check_room(&depfile_path)?;
     if let Some(failed) = Failed::of(&command, &finished) {
         return Err(Stopped::Compiler(failed));
     }
     let timings = vec![Timing::new(job, None, "nvcc", Some(start.elapsed()))];
     cached.remember_time(start.elapsed() / job.targets.archs().count().max(1) as u32);
     let read = depfile::from_nvcc(&String::from_utf8_lossy(&files::read(&depfile_path)?));
+    let mut read = cached.checker.without_line_names(read);
+    read.extend(cached.has_assembler_input(&read).then(|| UNKNOWN_INPUT.to_owned()));
     Ok(cached.save(&read, Done { messages: finished.text(), timings, ..Done::default() })?)
 }

@@ -19,7 +19,7 @@ use crate::toolkit::Compiler;
 /// megabytes of disk until it is done, so a further one is opened only to keep a job slot busy.
 const LOOKAHEAD: usize = 16;
 
-/// For steps that are quick, and either show what is to come or free a place for another cached.
+/// For steps that are quick, and either show what is to come or free a place for another job.
 const AT_ONCE: Duration = Duration::MAX;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,8 +30,9 @@ enum Action {
     Step(Reverse<usize>),
     /// Put the output in place and in the cache.
     Close,
-    /// One nvcc call, with the warning to give if it succeeds.
-    Plain(Option<String>),
+    /// One nvcc call, after a step has failed. If it succeeds, the warning is given, and the steps that
+    /// led to the failure are forgotten.
+    Retry { warning: String, keys: Vec<u128> },
 }
 
 struct Progress<'a> {
@@ -115,7 +116,11 @@ impl Work for Scheduler<'_> {
             Action::Open => self.open(index),
             Action::Step(Reverse(step)) => self.step(index, step),
             Action::Close => self.finish(index, self.close(index)),
-            Action::Plain(warning) => self.plain(index, warning),
+            Action::Retry { warning, keys } => {
+                if self.plain(index, Some(warning)) {
+                    keys.into_iter().for_each(|key| self.jobs[index].cache.forget(key));
+                }
+            }
         }))
     }
 }
@@ -131,7 +136,10 @@ impl<'a> Scheduler<'a> {
     fn open(&self, index: usize) {
         let cached = self.jobs[index];
         let opened = match &cached.toolchain.route {
-            Route::Plain => return self.plain(index, None),
+            Route::Plain => {
+                self.plain(index, None);
+                return;
+            }
             Route::Fallback(reason) => Ok(Err(reason.clone())),
             Route::Steps => JobSteps::open(cached, self.compiler),
         };
@@ -142,7 +150,7 @@ impl<'a> Scheduler<'a> {
                 state.open[index] = Some(Progress { steps: Arc::new(steps), ran });
                 self.release(&mut state, index, None);
             }
-            Ok(Err(reason)) => self.plain(index, Some(fallback(&reason))),
+            Ok(Err(reason)) => _ = self.plain(index, Some(fallback(&reason))),
             Err(error) => self.finish(index, Err(error.into())),
         }
     }
@@ -170,8 +178,7 @@ impl<'a> Scheduler<'a> {
         let earlier = ran.iter().flatten().filter(|_| tool == Tool::HostCompiler);
         let read: Vec<String> = earlier.flat_map(|ran| ran.read.clone()).collect();
         drop(state);
-        let is_volatile = read.iter().any(|file| self.jobs[index].is_volatile(file));
-        let result = steps.perform(number, is_volatile);
+        let result = steps.perform(number, &read);
 
         let mut state = lock(&self.state);
         let Some(progress) = &mut state.open[index] else { return };
@@ -181,11 +188,12 @@ impl<'a> Scheduler<'a> {
                 self.release(&mut state, index, Some(number));
             }
             Err(Stopped::Compiler(failed)) if could_be_our_fault(tool, &failed) => {
+                let keys = progress.ran.iter().flatten().filter_map(|ran| ran.key).collect();
                 state.open[index] = None;
                 let reason =
                     format!("{} fails when fatbin runs it, and not under nvcc", tool.name());
                 let warning = format!("{}\n{}", fallback(&reason), diagnose::quote(&failed.output));
-                state.ready.push((AT_ONCE, Reverse(index), Action::Plain(Some(warning))));
+                state.ready.push((AT_ONCE, Reverse(index), Action::Retry { warning, keys }));
             }
             Err(stopped) => {
                 state.open[index] = None;
@@ -201,7 +209,8 @@ impl<'a> Scheduler<'a> {
         Ok(steps.close(ran.into_iter().flatten())?)
     }
 
-    fn plain(&self, index: usize, warning: Option<String>) {
+    /// Says whether it succeeded.
+    fn plain(&self, index: usize, warning: Option<String>) -> bool {
         let state = lock(&self.state);
         let unfinished = state.started + state.unopened.len();
         drop(state);
@@ -213,7 +222,9 @@ impl<'a> Scheduler<'a> {
         if let Ok(done) = &mut outcome {
             done.warnings.extend(warning);
         }
+        let is_done = outcome.is_ok();
         self.finish(index, outcome);
+        is_done
     }
 }
 

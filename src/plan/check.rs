@@ -60,7 +60,7 @@ impl PackagePlan {
             if is_exempt(units, gpu) {
                 match units.iter().find(|unit| !unit.optional && !local.has_required_gpus) {
                     Some(unit) => {
-                        refused.push(gpu.origin.iter().fold(all_exempt(gpu, unit), Error::at))
+                        exempt.push(gpu.origin.iter().fold(all_exempt(gpu, unit), Error::at))
                     }
                     None => warnings.push(exemption(gpu)),
                 }

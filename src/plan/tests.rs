@@ -369,3 +369,13 @@ fn a_plan_always_covers_what_was_asked() {
     }
     assert!(planned > 1000);
 }
+
+#[test]
+fn no_gpu_is_covered_past_its_last_driver() {
+    let nano = Request { gpus: gpus("5.3"), ..request("53 80") };
+    assert_refused(plan(&nano, "12.4"), &["[driver-too-old]", "last driver is for CUDA 10.2"]);
+    assert!(!plan(&nano, "12.4").unwrap_err().to_string().contains("min-driver"));
+    // In `archs` it may be there for its features.
+    assert!(plan(&request("53 80"), "12.4").unwrap().warnings[0].contains("5.3"));
+    assert!(plan(&request("all"), "12.4").unwrap().warnings.is_empty());
+}

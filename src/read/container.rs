@@ -177,7 +177,7 @@ impl<'a> Container<'a> {
     }
 
     /// The release that wrote a SASS image, for much less work than [`Container::open`], and with
-    /// none of its deployments. Only the major version is exact. `None` for other kinds.
+    /// none of its checks. Only the major version is exact. `None` for other kinds.
     pub fn toolkit(&self, index: usize) -> Result<Option<CudaVersion>> {
         let entry = self.entry(index)?;
         if !matches!(entry.kind, ImageKind::Sass(_)) {

@@ -27,7 +27,9 @@ pub(super) fn idleness(body: &[u8], has_parameters: bool) -> Option<Idleness> {
                 writes |= !tokens.by_ref().take_while(|word| *word != b",").any(is_private);
             }
             b"call" => {
-                let is_builtin = |word: &&[u8]| matches!(*word, b"vprintf" | b"__assertfail");
+                let is_builtin = |word: &&[u8]| {
+                    matches!(*word, b"vprintf" | b"__assertfail" | b"__assert_fail" | b"__trap")
+                };
                 match tokens.by_ref().take_while(|word| *word != b";").find(is_builtin) {
                     Some(b"vprintf") => prints = true,
                     Some(_) => traps = true,

@@ -59,6 +59,14 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     })
 }
 
+/// Fails if the disk that holds `path` is full. ptxas exits 0 when it has written half of a file.
+pub(crate) fn check_room(path: &Path) -> Result<()> {
+    let probe = path.with_extension("room");
+    let written = fs::write(&probe, [1; 8192]);
+    let _ = fs::remove_file(&probe);
+    written.map_err(|cause| Error::io("write in", path.parent().unwrap_or(path), &cause))
+}
+
 /// The paths in a folder, in no order. A folder that cannot be read has none.
 pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()

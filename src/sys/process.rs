@@ -34,7 +34,7 @@ const PROBE_OUTPUT_LIMIT: u64 = 4 << 20;
 impl Env {
     /// Runs a command for as long as it takes.
     pub fn run(&self, command: &mut Command) -> io::Result<Finished> {
-        let output = command.stdin(Stdio::null()).output()?;
+        let output = command.stdin(Stdio::null()).output().map_err(explain_limit)?;
         Ok(Finished::new(output.status, &output.stdout, &output.stderr))
     }
 
@@ -57,6 +57,10 @@ impl Env {
     /// Runs a probe. One that outlasts `limit` gives [`io::ErrorKind::TimedOut`]. On Unix, nothing
     /// that it starts outlives this call or this process.
     pub fn run_within(&self, command: &mut Command, limit: Duration) -> io::Result<Finished> {
+        self.probe(command, limit).map_err(explain_limit)
+    }
+
+    fn probe(&self, command: &mut Command, limit: Duration) -> io::Result<Finished> {
         #[cfg(unix)]
         let guard = super::Guard::start(false)?;
         #[cfg(unix)]
@@ -82,6 +86,16 @@ impl Env {
             io::ErrorKind::TimedOut,
             format!("no answer within {:.0} s", limit.as_secs_f32()),
         ))
+    }
+}
+
+/// "Resource temporarily unavailable" is how Linux refuses one more process or thread.
+fn explain_limit(cause: io::Error) -> io::Error {
+    match cause.kind() {
+        io::ErrorKind::WouldBlock => io::Error::other(
+            "the system allows too few processes; raise `ulimit -u` or the container's limit",
+        ),
+        _ => cause,
     }
 }
 

@@ -101,13 +101,25 @@ impl Compiler {
 
 /// The flags, each with its value, that change which of the toolkit's folders are used.
 fn deciding_folders(mut flags: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    const OPTIONS: [&str; 4] = ["-ccbin", "--compiler-bindir", "-target-dir", "--target-directory"];
+    const OPTIONS: [&str; 9] = [
+        "-I",
+        "-L",
+        "-isystem",
+        "--include-path",
+        "--library-path",
+        "-ccbin",
+        "--compiler-bindir",
+        "-target-dir",
+        "--target-directory",
+    ];
     let mut kept = Vec::new();
     while let Some(flag) = flags.next() {
         let text = flag.to_string_lossy().into_owned();
         if OPTIONS.contains(&text.split('=').next().unwrap_or_default()) {
             kept.push(flag);
             kept.extend(flags.by_ref().take(usize::from(!text.contains('='))));
+        } else if text.starts_with("-I") || text.starts_with("-L") {
+            kept.push(flag);
         }
     }
     kept

@@ -41,18 +41,11 @@ impl DryRun {
         self.values("LIBRARIES", ["-L", "/LIBPATH:"])
     }
 
-    /// What follows either option in a variable, in the same word or the next.
     fn values(&self, variable: &str, options: [&str; 2]) -> Vec<String> {
-        let line = self.variable(variable).unwrap_or_default();
-        let (mut words, mut values) = (shell::split(line, &[]).words.into_iter(), Vec::new());
-        while let Some(word) = words.next() {
-            match options.iter().find_map(|option| word.strip_prefix(option)) {
-                Some("") => values.extend(words.next()),
-                Some(value) => values.push(value.to_owned()),
-                None => {}
-            }
-        }
-        values
+        shell::values_of(
+            &options,
+            shell::split(self.variable(variable).unwrap_or_default(), &[]).words,
+        )
     }
 }
 

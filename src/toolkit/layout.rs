@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::nvcc::PATIENCE;
-use super::{DryRun, Toolkit};
+use super::{DryRun, Toolkit, shell};
 use crate::error::{Code, Error, Origin, Result};
-use crate::sys::{Env, command_line, real_path};
+use crate::sys::{Env, command_line, files, real_path};
 
 /// Every path exists and has no `..` or symlinked folder in it.
 #[derive(Clone, Debug)]
@@ -19,11 +19,12 @@ pub(crate) struct Layout {
     pub library_dirs: Vec<PathBuf>,
 }
 
-/// Variables through which nvcc takes arguments that we do not see.
-const FLAG_VARIABLES: [&str; 3] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"];
+/// Variables that add to the arguments of a dry run.
+const FLAG_VARIABLES: [&str; 4] =
+    ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAHOSTCXX"];
 
 impl Toolkit {
-    /// `args` are those that choose the host compiler, whose target decides the folders.
+    /// `args` are those that name folders or choose the host compiler, whose target decides the folders.
     ///
     /// This shows that the host compiler runs, not that the toolkit's headers accept it: that takes
     /// a real compilation.
@@ -38,13 +39,15 @@ impl Toolkit {
                 .note(format!("the command was {}", command_line(&command)))
         };
         match outcome {
-            Ok(finished) if finished.status.success() => self.read_layout(env, &finished.text()),
+            Ok(finished) if finished.status.success() => {
+                self.read_layout(env, args, &finished.text())
+            }
             Ok(finished) => Err(in_context(self.dry_run_failed(&finished.text()))),
             Err(cause) => Err(in_context(self.unusable(&format!("does not run: {cause}")))),
         }
     }
 
-    fn read_layout(&self, env: &Env, dry_run: &str) -> Result<Layout> {
+    fn read_layout(&self, env: &Env, args: &[OsString], dry_run: &str) -> Result<Layout> {
         let dry_run = DryRun::parse(dry_run);
         let here = dry_run
             .variable("_HERE_")
@@ -73,15 +76,37 @@ impl Toolkit {
                 let misnamed = folder.ends_with("lib64") && !folder.is_dir();
                 if misnamed { folder.with_file_name("lib") } else { folder.to_owned() }
             });
-        let include_dirs = existing(headers.iter().map(PathBuf::from));
+        let mut include_dirs = existing(headers.iter().map(PathBuf::from));
+        // Nix and others keep the runtime apart from nvcc, and name it in flags or variables.
+        let has_runtime = |folder: &PathBuf| folder.join("cuda_runtime.h").is_file();
+        if !include_dirs.iter().any(has_runtime) {
+            let named = users_folders(
+                env,
+                args,
+                &["-I", "-isystem", "--include-path"],
+                &["CPATH", "CPLUS_INCLUDE_PATH"],
+            );
+            include_dirs.extend(existing(named.filter(has_runtime)));
+        }
         if let Some(named) = headers.first().filter(|_| include_dirs.is_empty()) {
             return Err(self.unusable(&format!("has no headers in `{named}`")).help(
                 "for a cross build, add the toolkit's files for the target: NVIDIA's packages are \
                  `cuda-cross-sbsa` and `cuda-cross-aarch64`",
             ));
         }
-        let library_dirs =
-            named_library_dir(env)?.map_or_else(|| existing(libraries), |dir| vec![dir]);
+        let mut library_dirs = existing(libraries);
+        let has_runtime = |folder: &PathBuf| {
+            files::list(folder).iter().any(|file| {
+                file.file_name().is_some_and(|name| name.to_string_lossy().contains("cudart"))
+            })
+        };
+        if !library_dirs.iter().any(has_runtime) {
+            library_dirs.extend(existing(
+                users_folders(env, args, &["-L", "--library-path"], &["LIBRARY_PATH"])
+                    .filter(has_runtime),
+            ));
+        }
+        let library_dirs = named_library_dir(env)?.map_or(library_dirs, |dir| vec![dir]);
         Ok(Layout { ptxas, include_dirs, library_dirs })
     }
 
@@ -129,6 +154,26 @@ fn named_library_dir(env: &Env) -> Result<Option<PathBuf>> {
         .at(&Origin::Variable(NAME.to_owned()))
         .help("name the folder that holds the target's CUDA runtime, or unset the variable")
     })
+}
+
+/// The folders that follow one of `options` in nvcc's arguments, then those in the lists `variables`.
+fn users_folders(
+    env: &Env,
+    args: &[OsString],
+    options: &[&str],
+    variables: &[&str],
+) -> impl Iterator<Item = PathBuf> + use<> {
+    let mut words: Vec<String> =
+        args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
+    for flags in FLAG_VARIABLES[..2].iter().filter_map(|name| env.var(name)) {
+        words.extend(shell::split(&flags.to_string_lossy(), &[]).words);
+    }
+    let lists = shell::values_of(options, words);
+    let mut folders: Vec<PathBuf> =
+        lists.iter().flat_map(|list| list.split(',')).map(PathBuf::from).collect();
+    folders
+        .extend(variables.iter().filter_map(|name| env.var(name)).flat_map(std::env::split_paths));
+    folders.into_iter()
 }
 
 fn existing(folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {

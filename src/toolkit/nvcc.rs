@@ -11,13 +11,18 @@ use crate::sys::{Env, Finished, command_line, real_path};
 pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 
 /// Follows symlinks, except to a program such as ccache, which needs to be called `nvcc` to act as
-/// nvcc.
+/// nvcc, and except in a toolkit that is made of symlinks, where nvcc finds its headers from the link.
 pub(super) fn resolve(path: &Path) -> PathBuf {
     let is_nvcc = |real: &PathBuf| {
         real.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains("nvcc"))
     };
     let in_real_folder = || Some(real_path(path.parent()?)?.join(path.file_name()?));
-    real_path(path).filter(is_nvcc).or_else(in_real_folder).unwrap_or_else(|| path.to_owned())
+    let is_in_toolkit =
+        path.with_file_name("nvcc.profile").is_file() && path.with_file_name("../include").is_dir();
+    real_path(path)
+        .filter(|real| is_nvcc(real) && !is_in_toolkit)
+        .or_else(in_real_folder)
+        .unwrap_or_else(|| path.to_owned())
 }
 
 impl Toolkit {

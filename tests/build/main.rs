@@ -4,7 +4,9 @@
 mod support;
 
 mod field_reports;
+mod flags;
 mod images;
+mod launches;
 mod machine;
 mod modules;
 mod plan_command;

@@ -10,6 +10,7 @@ use crate::support::{KERNEL, Project};
 fn a_new_out_dir_runs_no_compiler_and_shows_the_same_warnings() {
     let table = "archs = ['80', 'compute_86']\nlibs.kernels.sources = ['cuda/k.cu']";
     let mut lab = Lab::with_table(table);
+    lab = lab.var("CARGO_PKG_VERSION", "2.0.0");
     let warning = "\"spare\" was declared but never referenced";
     let build =
         lab.write("cuda/k.cu", &format!("{KERNEL}__global__ void idle() {{ int spare; }}")).build();
@@ -18,7 +19,7 @@ fn a_new_out_dir_runs_no_compiler_and_shows_the_same_warnings() {
     let first = lab.project.out_dir.clone();
 
     lab.new_out_dir("release");
-    let lab = lab.var("CARGO_PKG_VERSION", "2.0.0").var("FATBIN_TIMINGS", "1");
+    let lab = lab.var("CARGO_PKG_VERSION", "2.1.0").var("FATBIN_TIMINGS", "1");
     let build = lab.build().runs_nothing();
     assert!(build.watches(&lab.project.dir.join("cuda/k.cu")));
     build.outcome.says(warning).says("1 of 1 sources unchanged");

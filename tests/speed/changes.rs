@@ -1,6 +1,7 @@
 //! A change rebuilds what it affects, and nothing else.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use crate::lab::{Lab, NOTHING, assert_same_files, kernel};
 use crate::support::{Cuda, KERNEL, cuobjdump_images, picker};
@@ -131,15 +132,24 @@ fn after_any_series_of_edits_the_result_is_a_clean_builds() {
     let source = |name: &str, number: usize| {
         format!(
             "#include \"value.h\"\n#if __has_include(<extra.h>)\n#include <extra.h>\n#endif\n\
+             #include <linked/part.h>\n#include <swapped/part.h>\n\
              #if __CUDA_ARCH__ == 900\n#include \"hopper.h\"\n#endif\n\
              #ifndef MORE\n#define MORE 0\n#endif\n\
              namespace {{ __attribute__((device)) int hidden = {number}; }}\n\
-             __attribute__((global)) void {name}(int *out) {{ *out = hidden++ + VALUE * MORE + VALUE; }}"
+             __attribute__((global)) void {name}(int *out) {{ *out = hidden++ + VALUE * MORE + VALUE + PART; }}"
         )
     };
     lab.write("cuda/k.cu", &source("k", 0)).write("near/keep", "");
     lab.write("far/value.h", "#define VALUE 1").write("far/hopper.h", "");
-    for round in 0..30 {
+    for number in 0..3 {
+        lab.write(&format!("far/v{number}/part.h"), &format!("#define LINKED {number}"));
+    }
+    lab.write("far/swapped/part.h", "#define PART LINKED")
+        .write("far/spare/part.h", "#define PART (LINKED + 7)");
+    let far = lab.project.dir.join("far");
+    symlink("v0", far.join("linked")).unwrap();
+    let mut unit = "ops".to_owned();
+    for round in 0..48 {
         let number = pick(3);
         let (value, redefined) =
             (format!("#define VALUE {number}"), format!("#undef VALUE\n#define VALUE 1{number}"));
@@ -148,7 +158,9 @@ fn after_any_series_of_edits_the_result_is_a_clean_builds() {
                 lab.write(path, text);
             }
         };
-        match pick(10) {
+        let kind = if round < 14 { 13 - round } else { pick(14) };
+
+        match kind {
             0 => _ = lab.write("far/value.h", &value),
             1 => _ = lab.write("far/hopper.h", &redefined),
             2 => _ = lab.write("cuda/k.cu", &source("k", number)),
@@ -158,6 +170,24 @@ fn after_any_series_of_edits_the_result_is_a_clean_builds() {
             6 => toggle("cuda/second.cu", &source("second", number)),
             7 => lab = lab.var("FATBIN_ARCHS", ["80", "90", "80,90"][number]),
             8 => lab = lab.var("NVCC_APPEND_FLAGS", ["-DMORE=2", "-lineinfo", "-G"][number]),
+            9 => {
+                fs::remove_file(far.join("linked")).unwrap();
+                symlink(format!("v{number}"), far.join("linked")).unwrap();
+            }
+            10 => {
+                for (from, to) in [("swapped", "aside"), ("spare", "swapped"), ("aside", "spare")] {
+                    fs::rename(far.join(from), far.join(to)).unwrap();
+                }
+            }
+            11 => {
+                let old = std::mem::replace(&mut unit, format!("ops{number}"));
+                lab.project.edit(
+                    "Cargo.toml",
+                    &format!("modules.{old}."),
+                    &format!("modules.{unit}."),
+                );
+            }
+            12 => toggle("near/linked/part.h", "#define LINKED 5"),
             _ => lab.new_out_dir(&format!("profile{number}")),
         }
         lab.build();

@@ -2,6 +2,7 @@
 //! are not, whether we run nvcc's steps or nvcc does.
 
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::time::{Duration, UNIX_EPOCH};
 
 use crate::lab::{Lab, kernel};
@@ -140,4 +141,98 @@ fn variables_and_options_files_that_reach_the_compilers_count() {
             assert!(build.watches(&lab.project.dir.join("options")));
         }
     });
+}
+
+#[test]
+fn a_repointed_symlink_to_system_headers_is_seen() {
+    on_both_routes("#include <lib/lib.h>", |mut lab| {
+        let current = lab.project.dir.join("sdk/current");
+        for (variable, value) in [
+            ("NVCC_APPEND_FLAGS", format!("-isystem {}", current.display())),
+            ("CPLUS_INCLUDE_PATH", current.display().to_string()),
+        ] {
+            lab = lab.var("NVCC_APPEND_FLAGS", "").var(variable, value);
+            for version in ["v1", "v2"] {
+                if !lab.project.dir.join("sdk").join(version).exists() {
+                    lab.write(&format!("sdk/{version}/lib/lib.h"), "#include \"inner.h\"");
+                    lab.write(
+                        &format!("sdk/{version}/lib/inner.h"),
+                        &format!("#define NAME from_{version}"),
+                    );
+                }
+                let _ = fs::remove_file(&current);
+                symlink(version, &current).unwrap();
+                lab.build().gives(&format!("from_{version}"));
+            }
+            lab.build().runs_nothing();
+        }
+    });
+}
+
+#[test]
+fn a_folder_that_is_swapped_during_the_build_is_not_taken_for_what_was_compiled() {
+    for swap in ["mv far/dep far/old; mv far/v2 far/dep", "ln -sfn v2 far/dep"] {
+        on_both_routes("#include <dep/include/h.h>", |lab| {
+            lab.write("far/v1/include/h.h", "#define NAME one")
+                .write("far/v2/include/h.h", "#define NAME two");
+            let dep = lab.project.dir.join("far/dep");
+            if swap.starts_with("mv") {
+                fs::rename(lab.project.dir.join("far/v1"), dep)
+            } else {
+                symlink("v1", dep)
+            }
+            .unwrap();
+            lab.hook(&format!("if [ $tool = cicc ]; then {swap}; fi")).build().gives("one");
+            lab.hook("").build().gives("two");
+        });
+    }
+}
+
+#[test]
+fn a_test_for_a_computed_name_sees_the_file_appear() {
+    for (operand, path) in [("STR(opt.h)", "cuda/opt.h"), ("\"../opt.h\"", "opt.h")] {
+        let head = format!(
+            "#define STR(x) #x\n#define HAS(x) __has_include(x)\n#if HAS({operand})\n#define NAME with\n#else\n#define NAME without\n#endif"
+        );
+        on_both_routes(&head, |lab| {
+            lab.build().gives("without");
+            lab.write(path, "").build().gives("with");
+        });
+    }
+}
+
+#[test]
+fn cargo_watches_only_files_that_exist_and_the_users_own_folders() {
+    let head = "#include <cstdio>\n#define H \"name.h\"\n#include H\n// #include guards\n#line 1 \"kernel.cu.jinja\"";
+    on_both_routes(head, |lab| {
+        let built = lab.build().outcome.stdout;
+        for path in built.lines().filter_map(|line| line.strip_prefix("cargo::rerun-if-changed=")) {
+            let path = std::path::Path::new(path);
+            assert!(
+                path.is_file() || (path.is_dir() && path.starts_with(&lab.project.dir)),
+                "{path:?}"
+            );
+        }
+        lab.build().runs_nothing();
+    });
+}
+
+#[test]
+fn files_that_the_assembler_reads_count_and_are_watched() {
+    for (directive, is_plain) in [("include", "0"), ("incbin", "0"), ("incbin", "1")] {
+        let lab = Lab::with_table("archs = ['80-real']\nlibs.kernels.sources = ['cuda/k.cu']")
+            .var("FATBIN_PLAIN", is_plain);
+        let embed =
+            format!(r#"asm(".pushsection .rodata\n.{directive} \"data/t.s\"\n.popsection");"#);
+        lab.write("cuda/k.cu", &(kernel("k") + &embed));
+        for text in ["VERSION_ONE", "VERSION_TWO"] {
+            let build = lab.write("data/t.s", &format!(".ascii \"{text}\"\n")).build();
+            let archive = fs::read(lab.project.out_dir.join("libkernels.a")).unwrap();
+            assert!(String::from_utf8_lossy(&archive).contains(text), "{directive}");
+            // nvcc does not say which file it was, so Cargo is given one that makes it always rerun.
+            let watched =
+                if is_plain == "1" { "Cargo.toml/file-read-by-the-assembler" } else { "data/t.s" };
+            assert!(build.watches(&lab.project.dir.join(watched)), "{directive}");
+        }
+    }
 }

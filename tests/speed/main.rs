@@ -10,6 +10,7 @@ mod headers;
 mod interruption;
 mod lab;
 mod launcher;
+mod limits;
 mod reproducibility;
 mod savings;
 mod scheduling;

@@ -70,3 +70,18 @@ fn a_ptxas_that_is_too_old_for_the_ptx_is_not_taken_for_a_refusal() {
     verify.args(["verify", "--gpu", "9.0", "--assemble"]).arg(ptx);
     Outcome::of(verify.env("NVCC", &Cuda::under_test().nvcc)).exits(2).fails("toolkit-not-found");
 }
+
+#[test]
+fn a_driver_that_does_not_operate_the_gpu_never_passes_and_none_is_advised_that_does_not_exist() {
+    let file = [image("cuda12.4_p50.fatbin")];
+    for (options, fix) in [
+        ("--gpu V100 --driver 13.2", "last driver is for CUDA 13.0"),
+        ("--gpu 5090 --driver 550.54", "use a driver for CUDA 12.8"),
+        ("--gpu 5.3", "last driver is for CUDA 10.2"),
+    ] {
+        run(&format!("verify --allow-partial {options}"), &file)
+            .exits(1)
+            .says(fix)
+            .never_says("update the");
+    }
+}

@@ -4,6 +4,7 @@
 mod support;
 
 mod agreement;
+mod between_crates;
 mod doctor;
 mod driver_truth;
 mod folders;

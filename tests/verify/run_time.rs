@@ -47,6 +47,11 @@ fn a_program_tells_its_user_why_it_cannot_run_and_what_to_do() {
     on("75 80", new, &["1"]).says("it runs");
     on("75 80", new, &["2"]).says("[gpu-not-found]").says("no GPU number 2");
 
+    let mut program = command(project.executable());
+    program.env("LD_LIBRARY_PATH", &driver_dir).env("GPUS", "90").env("VERSION", new.to_string());
+    Outcome::of(program.env("CUDA_DISABLE_PTX_JIT", "1"))
+        .says("because CUDA_DISABLE_PTX_JIT is set");
+
     let needed = Outcome::of(command("readelf").arg("-d").arg(project.executable())).succeeds();
     needed.never_says("libcuda");
     let skipped = project.var("FATBIN_SKIP", "1");

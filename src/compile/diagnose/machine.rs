@@ -61,6 +61,13 @@ pub(super) fn blame(
         let fix =
             "run fewer jobs at once, as with FATBIN_JOBS=2 or `cargo build -j2`, or split the file";
         (Code::CompileFailed, what, fix)
+    } else if says(&["Resource temporarily unavailable", "Cannot fork"]) {
+        let fix = "raise `ulimit -u` or the container's limit on processes, or set FATBIN_JOBS=1";
+        (
+            Code::CompileFailed,
+            format!("the system allows too few processes to compile `{source}`"),
+            fix,
+        )
     } else if says(&["No space left on device"]) {
         let fix = "free some space in the target folder and in the temporary folder";
         (Code::IoFailed, format!("a disk filled up while `{source}` was compiled"), fix)

@@ -1,28 +1,38 @@
-//! The check in front of the compilers: would the preprocessor read the same again?
+//! Whether the preprocessor may be skipped: would it read the same again?
 //!
-//! The files that it read must have the same contents. It must also find the same files, so every
-//! place where it could look for a name that they mention must be as full or as empty as it was.
+//! The files that it read must have the same contents, and it must find the same files. Where every
+//! name is a literal, each path that such a name could mean must still exist or still not. Where any is
+//! computed, we do not guess it: the search folders must hold exactly the same names as before. In
+//! any other case the preprocessor runs.
 
 mod memo;
 mod scan;
+mod search;
 mod snapshot;
 mod stamp;
+mod tree;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
-pub(super) use snapshot::Search;
-use snapshot::{Header, Snapshot};
+use memo::Memo;
+pub(super) use search::Search;
+use snapshot::{Header, Snapshot, folder_of};
 pub(super) use stamp::{Stamp, as_debuggers_see};
+use tree::Tree;
 
-use self::memo::Memo;
 use super::job::Job;
 use super::paths::PathMap;
 use crate::error::Result;
 use crate::hash::Key;
-use crate::sys::{files, lock};
+use crate::sys::{files, lock, real_path};
+
+/// Stands in a list of the files that were read for one that cannot be named. There is no such file,
+/// so the result is not cached, and Cargo runs the script on every build.
+pub(super) const UNKNOWN_INPUT: &str = "Cargo.toml/file-read-by-the-assembler";
 
 /// The files that went into a result, and the state that they and their surroundings were in.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,26 +59,38 @@ impl fmt::Display for Inputs {
 pub(super) struct InputChecker {
     pub package_dir: PathBuf,
     out_dir: PathBuf,
-    watched: Mutex<BTreeSet<PathBuf>>,
     /// Of a file written before any other was read. The system's clock runs ahead of the one that
     /// stamps files, so it would not do.
     start: Option<Stamp>,
     headers: Memo<Option<Arc<Header>>>,
     snapshots: Memo<Option<Arc<Snapshot>>>,
+    trees: Memo<Option<Arc<Tree>>>,
+    watched: Mutex<BTreeSet<PathBuf>>,
+}
+
+/// All that is known now of the files that a compiler read.
+struct Evidence {
+    /// `None` if nothing can show that the compiler would read the same again.
+    state: Option<u128>,
+    snapshots: [Arc<Snapshot>; 2],
+    trees: Vec<Arc<Tree>>,
+    /// The user's folders among those that were searched.
+    folders: Vec<PathBuf>,
 }
 
 impl InputChecker {
+    /// `job` is any of the build's.
     pub fn new(package_dir: &Path, job: &Job) -> Result<Self> {
         let marker = job.output.with_extension("start");
-        files::remove(&marker)?;
         files::write(&marker, &[])?;
         Ok(InputChecker {
             package_dir: package_dir.to_owned(),
             out_dir: job.out_dir.clone(),
-            watched: Mutex::default(),
             start: Stamp::of(&marker),
             headers: Memo::new(),
             snapshots: Memo::new(),
+            trees: Memo::new(),
+            watched: Mutex::default(),
         })
     }
 
@@ -77,84 +99,158 @@ impl InputChecker {
         self.header(file).map(|header| header.digest)
     }
 
-    /// Whether a file can change what is compiled from it without changing itself.
-    pub fn is_volatile(&self, file: &str) -> bool {
-        self.header(file).is_none_or(|header| header.scan.is_volatile)
+    /// Whether one of the user's files among these may make the assembler read another.
+    pub fn has_assembler_input(&self, files: &[String], search: &Search) -> bool {
+        let mut own = files.iter().filter(|file| !search.is_system(file));
+        search.command_line.has_assembler_input
+            || own.any(|file| self.header(file).is_some_and(|it| it.scan.has_assembler_input))
     }
 
-    /// If nothing has changed, has Cargo watch the files and returns them.
+    /// nvcc lists the names in `#line` directives among the files that it read. This removes those
+    /// that are no file.
+    pub fn without_line_names(&self, files: Vec<String>) -> Vec<String> {
+        let headers: Vec<_> = files.iter().map(|file| self.header(file)).collect();
+        let is_line_name = |file: &str| {
+            let mut names = headers.iter().flatten().flat_map(|header| &header.scan.line_names);
+            names.any(|name| {
+                Path::new(file).file_name() == Path::new(&name.replace("\\\\", "\\")).file_name()
+            })
+        };
+        let is_kept =
+            |(file, header): &(String, &Option<_>)| header.is_some() || !is_line_name(file);
+        files.into_iter().zip(&headers).filter(is_kept).map(|(file, _)| file).collect()
+    }
+
+    /// If nothing has changed, notes the files for Cargo to watch and returns them.
     pub fn confirm(
         &self,
         inputs: &Inputs,
+        job: &Job,
         search: &Search,
         paths: &PathMap,
     ) -> Option<Vec<String>> {
         let files: Vec<String> = inputs.files.lines().map(|file| paths.local(file)).collect();
-        let snapshots =
-            self.snapshot(&files, search, paths).filter(|now| state_of(now) == inputs.state)?;
-        snapshots.iter().for_each(|snapshot| snapshot.watch(&self.watched));
+        let evidence = self
+            .evidence(&files, job, search, paths)
+            .filter(|now| now.state == Some(inputs.state))?;
+        self.watch(&evidence);
         Some(files)
     }
 
-    /// Has Cargo watch the files that a compiler has just read. Returns `None` if its result must not
-    /// be used again on their word: they may have changed under it, or it read the clock.
-    pub fn record(&self, files: &[String], search: &Search, paths: &PathMap) -> Option<Inputs> {
-        let Some(snapshots) = self.snapshot(files, search, paths) else {
+    /// Notes the files that a compiler has just read, for Cargo to watch. Returns `None` if they cannot
+    /// vouch for its result, as when one changed while it ran.
+    pub fn record(
+        &self,
+        files: &[String],
+        job: &Job,
+        search: &Search,
+        paths: &PathMap,
+    ) -> Option<Inputs> {
+        let Some(evidence) = self.evidence(files, job, search, paths) else {
             lock(&self.watched).extend(files.iter().map(|file| self.package_dir.join(file)));
             return None;
         };
-        snapshots.iter().for_each(|snapshot| snapshot.watch(&self.watched));
-        let is_sound = |snapshot: &Arc<Snapshot>| {
-            !snapshot.is_volatile && snapshot.witnesses.iter().all(|path| self.is_settled(path))
-        };
+        self.watch(&evidence);
+        let state = evidence.state.filter(|_| !files.is_empty() && self.is_settled(&evidence))?;
         let portable: Vec<String> = files.iter().map(|file| paths.portable(file)).collect();
-        (!files.is_empty() && snapshots.iter().all(is_sound))
-            .then(|| Inputs { state: state_of(&snapshots), files: portable.join("\n") })
+        Some(Inputs { state, files: portable.join("\n") })
     }
 
-    /// Whether a file, and the link to it if it is one, are as they were when the build began.
-    fn is_settled(&self, path: &Path) -> bool {
-        let is_old = |stamp: Stamp| self.start.is_some_and(|start| stamp.precedes(&start));
-        path.symlink_metadata().is_ok_and(|own| {
-            is_old(Stamp::from(&own)) && (!own.is_symlink() || Stamp::of(path).is_some_and(is_old))
-        })
-    }
-
+    /// The files that were read, and the user's folders in which a new header would matter.
     pub fn into_watched(self) -> BTreeSet<PathBuf> {
         std::mem::take(&mut lock(&self.watched))
     }
 
-    fn header(&self, file: &str) -> Option<Arc<Header>> {
-        let read = || Header::read(&self.package_dir.join(file)).map(Arc::new);
-        self.headers.get(file, &read)
+    fn watch(&self, evidence: &Evidence) {
+        let is_new = |snapshot: &&Arc<Snapshot>| !snapshot.is_watched.swap(true, Ordering::Relaxed);
+        let files = evidence.snapshots.iter().filter(is_new).flat_map(|snapshot| &snapshot.files);
+        lock(&self.watched).extend(files.chain(&evidence.folders).cloned());
     }
 
-    /// Most sources include the same few hundred system headers, which are therefore surveyed apart.
-    fn snapshot(
+    /// Whether all that the evidence rests on is as it was when the build began.
+    fn is_settled(&self, evidence: &Evidence) -> bool {
+        let is_old = |stamp: Option<Stamp>| {
+            stamp.zip(self.start).is_some_and(|(it, start)| it.precedes(&start))
+        };
+        let is_old_entry =
+            |path: &Path| is_old(path.symlink_metadata().ok().map(|own| Stamp::from(&own)));
+        // Renaming a folder or repointing a symlink changes both it and the folder that holds it. The
+        // folders above OUT_DIR change all the time, and cannot be replaced during a build.
+        let stays = |step: &PathBuf| {
+            self.out_dir.starts_with(step)
+                || is_old_entry(step)
+                || step.parent().is_some_and(|it| is_old(Stamp::of(it)))
+        };
+        let snapshots = || evidence.snapshots.iter();
+        let folders = evidence
+            .trees
+            .iter()
+            .flat_map(|tree| &tree.folders)
+            .filter(|it| !self.out_dir.starts_with(it));
+        snapshots().flat_map(|it| &it.witnesses).chain(folders).all(|path| is_old(Stamp::of(path)))
+            && snapshots().flat_map(|it| &it.route).all(stays)
+    }
+
+    fn header(&self, file: &str) -> Option<Arc<Header>> {
+        self.headers.get(file, &|| Header::read(&self.package_dir.join(file)).map(Arc::new))
+    }
+
+    /// `None` if one of the files cannot be read.
+    fn evidence(
         &self,
         files: &[String],
+        job: &Job,
         search: &Search,
         paths: &PathMap,
-    ) -> Option<[Arc<Snapshot>; 2]> {
-        let (mut system, mut own): (Vec<&str>, Vec<&str>) =
+    ) -> Option<Evidence> {
+        // Most sources include the same few hundred system headers, which therefore share a snapshot.
+        let (system, own): (Vec<&str>, Vec<&str>) =
             files.iter().map(String::as_str).partition(|file| search.is_system(file));
-        // A name from a macro could be any of them.
-        if own.iter().any(|file| self.header(file).is_some_and(|header| header.scan.is_indirect)) {
-            own.append(&mut system);
-        }
-        let of = |files: &[&str]| {
-            let mut key = Key::new("snapshot");
-            key.number(search.key)
-                .number(paths.is_renamed().into())
-                .number(paths.recorded.unwrap_or(0))
-                .text(&files.join("\n"));
-            let take = || Snapshot::take(self, files, search, paths).map(Arc::new);
-            self.snapshots.get(&key.finish().to_string(), &take)
-        };
-        Some([of(&own)?, of(&system)?])
-    }
-}
+        let snapshots =
+            [self.snapshot(&own, search, paths)?, self.snapshot(&system, search, paths)?];
+        let mut state = Key::new("inputs");
+        state.number(snapshots[0].state).number(snapshots[1].state);
+        let mut can_vouch = !snapshots.iter().any(|snapshot| snapshot.reads_clock);
 
-fn state_of([own, system]: &[Arc<Snapshot>; 2]) -> u128 {
-    Key::new("inputs").number(own.state).number(system.state).finish()
+        let mut own_folders: Vec<&str> = own.iter().map(|file| folder_of(file)).collect();
+        own_folders.dedup();
+        let mut trees = Vec::new();
+        if snapshots.iter().any(|snapshot| snapshot.is_computed) {
+            let headers: Vec<_> = own.iter().filter_map(|file| self.header(file)).collect();
+            can_vouch &= !headers
+                .iter()
+                .map(|it| &it.scan)
+                .chain([&search.command_line])
+                .any(|it| it.has_outside_path);
+            let searched = search.own.iter().chain(&search.system).map(String::as_str);
+            for folder in searched.chain(own_folders.iter().copied()) {
+                let tree = self
+                    .trees
+                    .get(folder, &|| Tree::of(&self.package_dir.join(folder)).map(Arc::new));
+                can_vouch &= tree.is_some();
+                state.number(tree.as_ref().map_or(0, |tree| tree.digest));
+                trees.extend(tree);
+            }
+        }
+
+        // A header may come from anywhere, so its folder is the user's only inside the package.
+        let package = real_path(&self.package_dir).unwrap_or_default();
+        let in_package =
+            |folder: &PathBuf| real_path(folder).is_some_and(|real| real.starts_with(&package));
+        let mut folders: Vec<PathBuf> =
+            own_folders.iter().map(|it| self.package_dir.join(it)).filter(in_package).collect();
+        folders.extend(self.package_dir.join(&job.source).parent().map(Path::to_owned));
+        folders.extend(search.own.iter().map(|folder| self.package_dir.join(folder)));
+        folders.retain(|folder| folder.is_dir() && !files::holds(folder, &self.out_dir));
+        Some(Evidence { state: can_vouch.then(|| state.finish()), snapshots, trees, folders })
+    }
+
+    fn snapshot(&self, files: &[&str], search: &Search, paths: &PathMap) -> Option<Arc<Snapshot>> {
+        let mut key = Key::new("snapshot");
+        key.number(search.key)
+            .number(paths.is_renamed().into())
+            .number(paths.recorded.unwrap_or(0));
+        let take = || Snapshot::take(self, files, search, paths).map(Arc::new);
+        self.snapshots.get(&key.text(&files.join("\n")).finish().to_string(), &take)
+    }
 }

@@ -3,56 +3,17 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Once};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::scan::{Scan, scan};
+use super::search::{Search, inside};
 use super::{InputChecker, as_debuggers_see};
 use crate::compile::paths::PathMap;
 use crate::hash::{Key, digest};
-use crate::sys::files;
-use crate::sys::{lock, real_path};
+use crate::sys::real_path;
 
-/// Where a compiler looks for headers, and what its command line makes it look for.
-#[derive(Debug, Default)]
-pub(crate) struct Search {
-    /// From flags and variables.
-    own: Vec<String>,
-    /// The toolkit's and the host compiler's.
-    system: Vec<String>,
-    /// Of `-D` and `-include`.
-    command_line: Scan,
-    /// Tells the searches of one build apart.
-    pub(super) key: u128,
-}
-
-impl Search {
-    /// `directives` says in source text what the command line says.
-    pub fn new(own: Vec<String>, mut system: Vec<String>, directives: &str) -> Self {
-        // gcc lists a system header by its real path if that is shorter.
-        for index in 0..system.len() {
-            let real = real_path(system[index].as_ref()).map(|path| path.display().to_string());
-            system.extend(real.filter(|real| !system.contains(real)));
-        }
-        let key = Key::new(directives).text(&own.join("\n")).text(&system.join("\n")).finish();
-        Search { own, system, command_line: scan(directives.as_bytes()), key }
-    }
-
-    pub fn own(&self) -> &[String] {
-        &self.own
-    }
-
-    pub(super) fn is_system(&self, file: &str) -> bool {
-        let is_under =
-            |folders: &[String]| folders.iter().any(|folder| inside(file, folder).is_some());
-        is_under(&self.system) && !is_under(&self.own)
-    }
-}
-
-fn inside<'a>(file: &'a str, folder: &str) -> Option<&'a str> {
-    file.strip_prefix(folder.trim_end_matches('/'))?.strip_prefix('/')
-}
-
-fn folder_of(file: &str) -> &str {
+pub(super) fn folder_of(file: &str) -> &str {
     file.rsplit_once(['/', '\\']).map_or(".", |(folder, _)| folder)
 }
 
@@ -70,13 +31,19 @@ impl Header {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Snapshot {
     pub state: u128,
-    pub is_volatile: bool,
+    /// What the scans of the files and of the command line come to together.
+    pub is_computed: bool,
+    pub reads_clock: bool,
     /// Files and folders that must not have changed while the compiler ran.
-    pub witnesses: Vec<PathBuf>,
-    watched: Vec<PathBuf>,
-    is_watched: Once,
+    pub witnesses: BTreeSet<PathBuf>,
+    /// The folders and symlinks on the way to those, which must not have been replaced.
+    pub route: BTreeSet<PathBuf>,
+    /// The files for Cargo to watch.
+    pub files: Vec<PathBuf>,
+    pub is_watched: AtomicBool,
 }
 
 impl Snapshot {
@@ -87,110 +54,101 @@ impl Snapshot {
         search: &Search,
         paths: &PathMap,
     ) -> Option<Self> {
-        let (package, out_dir) = (&checker.package_dir, &checker.out_dir);
+        let package = &checker.package_dir;
         let headers: Vec<_> =
             files.iter().map(|file| checker.header(file)).collect::<Option<_>>()?;
-        let mut state = Key::new("survey");
-        let mut watched = Vec::new();
-        let mut lookups = Lookups::default();
-        lookups.add(".", &search.command_line, false);
+        let (mut snapshot, mut state) = (Snapshot::default(), Key::new("snapshot"));
         for (file, header) in files.iter().zip(&headers) {
             state.number(header.digest);
             if paths.recorded.is_some() {
                 state.number(as_debuggers_see(&package.join(file)));
             }
-            watched.push(package.join(file));
-            lookups.add(folder_of(file), &header.scan, !search.is_system(file));
-            // The name by which it was found may have been put together by macros.
-            let folders = search.own.iter().chain(&search.system);
-            lookups.names.extend(folders.filter_map(|folder| inside(file, folder)));
+            snapshot.files.push(package.join(file));
         }
+        let scans = || headers.iter().map(|header| &header.scan).chain([&search.command_line]);
+        snapshot.is_computed = scans().any(|scan| scan.is_computed);
+        snapshot.reads_clock = scans().any(|scan| scan.reads_clock);
 
-        let mut witnesses = watched.clone();
-        let mut folders: Vec<PathBuf> = search.own.iter().map(|own| package.join(own)).collect();
         let read: BTreeSet<&str> = files.iter().copied().collect();
-        for (file, is_own) in lookups.places(search) {
-            let path = package.join(&file);
+        for candidate in candidates(files, &headers, search) {
+            let path = package.join(&candidate);
             let Some(found) = fs::metadata(&path).ok().filter(|found| found.is_file()) else {
-                let nearest = || path.ancestors().find(|folder| folder.is_dir());
-                folders.extend(is_own.then(nearest).flatten().map(Path::to_owned));
+                // It may have been there when the compiler looked.
+                let is_users =
+                    !search.is_system(&candidate) && !checker.out_dir.starts_with(path.parent()?);
+                snapshot.witnesses.extend(
+                    path.parent().filter(|folder| is_users && folder.is_dir()).map(Path::to_owned),
+                );
                 continue;
             };
-            state.text(&paths.portable(&file));
-            if read.contains(file.as_str()) {
-                continue;
+            state.text(&paths.portable(&candidate));
+            if !read.contains(candidate.as_str()) {
+                // gcc may list a header by its real path, which stays as it is when a symlink moves on.
+                state.text(&paths.portable(&real_name(&candidate, package)));
+                // `#pragma once` skips a copy of a file that it has seen, and gcc then does not list it.
+                let is_copy = |header: &Arc<Header>| {
+                    header.len == found.len() && checker.digest(&candidate) == Some(header.digest)
+                };
+                if headers.iter().any(is_copy) {
+                    state.text("copy");
+                    snapshot.files.push(path.clone());
+                }
             }
-            // `#pragma once` skips a copy of a file that it has seen, and gcc then does not list it.
-            let is_twin = |header: &Arc<Header>| {
-                header.len == found.len() && checker.digest(&file) == Some(header.digest)
-            };
-            if headers.iter().any(is_twin) {
-                state.text("twin");
-                watched.push(path.clone());
-            }
-            witnesses.push(path);
+            snapshot.witnesses.insert(path);
         }
-
-        folders.dedup();
-        for folder in folders.into_iter().filter(|folder| folder.is_dir()) {
-            if !files::holds(&folder, out_dir) {
-                witnesses.push(folder.clone());
-                watched.push(folder);
-            }
+        snapshot.witnesses.extend(snapshot.files.iter().cloned());
+        for witness in &snapshot.witnesses {
+            add_route(witness, &mut snapshot.route);
         }
-        let is_volatile =
-            search.command_line.is_volatile || headers.iter().any(|header| header.scan.is_volatile);
-        Some(Snapshot {
-            state: state.finish(),
-            is_volatile,
-            witnesses,
-            watched,
-            is_watched: Once::new(),
-        })
-    }
-
-    pub fn watch(&self, all: &Mutex<BTreeSet<PathBuf>>) {
-        self.is_watched.call_once(|| lock(all).extend(self.watched.iter().cloned()));
+        snapshot.state = state.finish();
+        Some(snapshot)
     }
 }
 
-/// What the preprocessor could look for, and where.
-#[derive(Default)]
-struct Lookups<'a> {
-    /// On the search path.
-    names: BTreeSet<&'a str>,
-    /// Beside the file that names them, and whether that file is the user's.
-    local: Vec<(&'a str, &'a str, bool)>,
-    /// Folders of the user's in which any of the names could be looked for.
-    open: BTreeSet<&'a str>,
-}
-
-impl<'a> Lookups<'a> {
-    fn add(&mut self, folder: &'a str, scan: &'a Scan, is_own: bool) {
+/// Every path at which a literal name could be looked for. The order does not depend on where the
+/// package or `OUT_DIR` is.
+fn candidates(files: &[&str], headers: &[Arc<Header>], search: &Search) -> Vec<String> {
+    let join = |folder: &str, name: &str| {
+        if name.starts_with('/') { name.to_owned() } else { format!("{folder}/{name}") }
+    };
+    let folders = || search.own.iter().chain(&search.system);
+    let scans =
+        files.iter().map(|file| folder_of(file)).zip(headers.iter().map(|header| &header.scan));
+    let (mut candidates, mut names) = (Vec::new(), BTreeSet::new());
+    for (folder, scan) in scans.chain([(".", &search.command_line)]) {
         for name in &scan.names {
-            self.names.insert(&name.text);
-            if name.is_local {
-                self.local.push((folder, &name.text, is_own));
-            }
-        }
-        if is_own && scan.is_indirect {
-            self.open.insert(folder);
+            names.insert(name.text.as_str());
+            candidates.extend(name.is_local.then(|| join(folder, &name.text)));
         }
     }
+    // The assembler's files are found on the search path too, and no scan has their names.
+    names.extend(files.iter().flat_map(|file| folders().filter_map(|folder| inside(file, folder))));
+    candidates.extend(folders().flat_map(|folder| names.iter().map(|name| join(folder, name))));
+    candidates
+}
 
-    /// Each path, and whether it is beside a file of the user's. The order does not depend on where
-    /// the package or `OUT_DIR` is.
-    fn places(&self, search: &Search) -> Vec<(String, bool)> {
-        let join = |folder: &str, name: &str| {
-            if name.starts_with('/') { name.to_owned() } else { format!("{folder}/{name}") }
-        };
-        let mut places: Vec<_> =
-            self.local.iter().map(|&(folder, name, is_own)| (join(folder, name), is_own)).collect();
-        let mut everywhere = |folder: &str, is_own| {
-            places.extend(self.names.iter().map(|name| (join(folder, name), is_own)));
-        };
-        self.open.iter().for_each(|folder| everywhere(folder, true));
-        search.own.iter().chain(&search.system).for_each(|folder| everywhere(folder, false));
-        places
+/// A file's path without symlinks. One that is relative to the package stays so.
+fn real_name(file: &str, package: &Path) -> String {
+    let real = real_path(&package.join(file)).unwrap_or_default();
+    let from_package =
+        real_path(package).filter(|_| Path::new(file).is_relative()).and_then(|package| {
+            let mut ancestors = package.ancestors().enumerate();
+            ancestors.find_map(|(up, folder)| {
+                Some(format!("{}{}", "../".repeat(up), real.strip_prefix(folder).ok()?.display()))
+            })
+        });
+    from_package.unwrap_or_else(|| real.display().to_string())
+}
+
+/// Adds every folder and symlink through which `path` is reached.
+fn add_route(path: &Path, route: &mut BTreeSet<PathBuf>) {
+    for step in path.ancestors() {
+        if !route.insert(step.to_owned()) {
+            return;
+        }
+        // A loop of links makes ever longer paths, until the system refuses to read them.
+        if let (Ok(target), Some(parent)) = (fs::read_link(step), step.parent()) {
+            add_route(&parent.join(target), route);
+        }
     }
 }

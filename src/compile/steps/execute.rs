@@ -7,16 +7,19 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::graph::{Graph, OUTPUT, Step, Tool, WORK, dry_run};
+use crate::arch::Arch;
 use crate::compile::cache::CacheEntry;
 use crate::compile::cached_job::{CachedJob, Done};
 use crate::compile::diagnose::{Failed, Stopped};
-use crate::compile::inputs::as_debuggers_see;
+use crate::compile::idle_kernels::IdleKernels;
+use crate::compile::inputs::{UNKNOWN_INPUT, as_debuggers_see};
 use crate::compile::timings::Timing;
 use crate::compile::toolchain::Program;
 use crate::compile::{depfile, launches};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::hash::{Key, digest};
-use crate::sys::files;
+use crate::read::Binary;
+use crate::sys::{command_line, files};
 use crate::toolkit::{Compiler, DryRun};
 
 /// One source's steps, and the folder of the files that pass between them.
@@ -36,6 +39,10 @@ pub(in crate::compile) struct Ran {
     pub read: Vec<String>,
     /// `None` for a cache hit.
     pub time: Option<Duration>,
+    /// Its cache key, if it has one.
+    pub key: Option<u128>,
+    /// Of the PTX that it wrote.
+    idle_kernels: IdleKernels,
 }
 
 impl<'a> JobSteps<'a> {
@@ -71,6 +78,7 @@ impl<'a> JobSteps<'a> {
         let (mut read, mut has_compiled) = (BTreeSet::new(), false);
         // For each step, the time from the start of its longest chain to its end.
         let mut ends: Vec<Duration> = Vec::new();
+        let mut idle_kernels: Vec<IdleKernels> = Vec::new();
         for (step, ran) in self.graph.steps.iter().zip(ran) {
             let start = step.needs.iter().map(|need| ends[*need]).max().unwrap_or_default();
             ends.push(start + ran.time.unwrap_or_default());
@@ -80,6 +88,14 @@ impl<'a> JobSteps<'a> {
             }
             has_compiled |= step.tool == Tool::Cicc && ran.time.is_some();
             read.extend(ran.read);
+            done.keys.extend(ran.key);
+            if let Some(arch) =
+                step.arch.as_deref().and_then(Arch::from_name).filter(|_| step.tool == Tool::Ptxas)
+            {
+                let of_ptx = step.needs.iter().flat_map(|need| idle_kernels[*need].0.values());
+                done.idle_kernels.0.extend(of_ptx.map(|kernels| (arch, kernels.clone())));
+            }
+            idle_kernels.push(ran.idle_kernels);
         }
         if let Some(time) = ends.into_iter().max().filter(|_| has_compiled) {
             self.cached.remember_time(time);
@@ -94,20 +110,20 @@ impl<'a> JobSteps<'a> {
         sizes.map(|metadata| metadata.len()).sum()
     }
 
-    /// With `is_volatile`, the step reads something that no key can name.
-    pub fn perform(&self, index: usize, is_volatile: bool) -> Result<Ran, Stopped> {
+    /// Restores or runs a step. `read_so_far` has the files that the earlier steps read.
+    pub fn perform(&self, index: usize, read_so_far: &[String]) -> Result<Ran, Stopped> {
         let step = &self.graph.steps[index];
-        let key = if is_volatile { None } else { self.key(step)? };
+        let key = self.key(step)?;
         if let Some(entry) = key.and_then(|key| self.cached.cache.get(key))
             && let Some(ran) = self.restore(step, entry)?
         {
-            return Ok(ran);
+            return Ok(Ran { key, ..ran });
         }
-        let ran = self.execute(index)?;
+        let ran = self.execute(index, read_so_far)?;
         if let Some(key) = key {
             self.save(step, key, &ran)?;
         }
-        Ok(ran)
+        Ok(Ran { key, ..ran })
     }
 
     /// `None` for the preprocessor, whose input is not known beforehand, and for fatbinary, which is
@@ -150,7 +166,11 @@ impl<'a> JobSteps<'a> {
 
     fn restore(&self, step: &Step, entry: CacheEntry) -> Result<Option<Ran>> {
         let paths = &self.cached.paths;
-        let mut ran = Ran { messages: paths.local(&entry.messages), ..Ran::default() };
+        let idle_kernels =
+            entry.files.last().and_then(|text| IdleKernels::parse(str::from_utf8(text).ok()?));
+        let Some(idle_kernels) = idle_kernels else { return Ok(None) };
+        let mut ran =
+            Ran { messages: paths.local(&entry.messages), idle_kernels, ..Ran::default() };
         if let Some(inputs) = &entry.inputs {
             let Some(read) = self.cached.confirm(inputs) else {
                 return Ok(None);
@@ -174,12 +194,13 @@ impl<'a> JobSteps<'a> {
             for file in &step.writes {
                 entry.files.push(files::read(&self.dir.join(file))?);
             }
+            entry.files.push(ran.idle_kernels.to_string().into_bytes());
             self.cached.cache.put(key, &entry);
         }
         Ok(())
     }
 
-    fn execute(&self, index: usize) -> Result<Ran, Stopped> {
+    fn execute(&self, index: usize, read_so_far: &[String]) -> Result<Ran, Stopped> {
         let step = &self.graph.steps[index];
         let depfile_path = self.dir.join(format!("{index}.d"));
         let mut command = self.command(step);
@@ -187,22 +208,63 @@ impl<'a> JobSteps<'a> {
             command.args(["-MD", "-MT", "output", "-MF"]).arg(&depfile_path);
             command.args(self.cached.paths.preprocessor_flag());
         }
+        let assembler_depfile = depfile_path.with_extension("as.d");
+        if step.tool == Tool::HostCompiler && self.cached.toolchain.has_gnu_assembler {
+            command.args(["-Xassembler", "--MD", "-Xassembler"]).arg(&assembler_depfile);
+        }
         let start = Instant::now();
         let finished = self.compiler.run(&mut command)?;
         let time = Some(start.elapsed());
+        files::check_room(&depfile_path)?;
         let local = |text: &str| self.cached.paths.local(text);
         if let Some(failed) = Failed::of(&command, &finished) {
             return Err(Stopped::Compiler(Failed { output: local(&failed.output), ..failed }));
         }
+        let idle_kernels = self.read_outputs(step).map_err(|error| {
+            let output = format!("its output is damaged: {}", error.what());
+            Stopped::Compiler(Failed {
+                command: command_line(&command),
+                output,
+                status: finished.status,
+            })
+        })?;
         self.edit_outputs(step)?;
-        let mut read = Vec::new();
-        if step.tool.is_host() {
-            read =
-                depfile::from_host_compiler(&String::from_utf8_lossy(&files::read(&depfile_path)?));
-            let dir = self.dir.to_string_lossy();
-            read.retain(|file| !file.starts_with(&*dir));
+        let listed_in = |path| {
+            files::read(path).map(|it| depfile::from_host_compiler(&String::from_utf8_lossy(&it)))
+        };
+        let mut read = if step.tool.is_host() { listed_in(&depfile_path)? } else { Vec::new() };
+        let dir = self.dir.to_string_lossy();
+        read.retain(|file| !file.starts_with(&*dir));
+        match (step.tool, listed_in(&assembler_depfile)) {
+            // The assembler also lists its temporary input, and the name in its `.file` directive.
+            (_, Ok(listed)) => read.extend(
+                listed.into_iter().filter(|it| self.compiler.package_dir.join(it).is_file()),
+            ),
+            (Tool::HostCompiler, _)
+                if self.cached.has_assembler_input(&[read_so_far, &read].concat()) =>
+            {
+                read.push(UNKNOWN_INPUT.to_owned())
+            }
+            _ => {}
         }
-        Ok(Ran { messages: local(&finished.text()), read, time })
+        Ok(Ran { messages: local(&finished.text()), read, time, key: None, idle_kernels })
+    }
+
+    /// Checks the PTX and the cubins that a step wrote, before they are cached. The other files are
+    /// checked by the steps that read them.
+    fn read_outputs(&self, step: &Step) -> Result<IdleKernels> {
+        let mut idle_kernels = IdleKernels::default();
+        for file in
+            step.writes.iter().filter(|file| file.ends_with(".ptx") || file.ends_with(".cubin"))
+        {
+            let binary = Binary::open(&self.dir.join(file))?;
+            let [container] = &binary.containers()?[..] else {
+                return Err(Error::new(Code::BinaryInvalid, format!("`{file}` holds no image")));
+            };
+            let image = container.open(0)?.image;
+            idle_kernels.0.extend(image.kind.arch().zip(image.idle_kernels));
+        }
+        Ok(idle_kernels)
     }
 
     /// With the source's name as the output should have it.

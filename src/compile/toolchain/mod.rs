@@ -33,6 +33,8 @@ pub(super) struct Toolchain {
     pub search: Search,
     /// The output holds the paths of its sources, for a debugger or a profiler.
     pub records_paths: bool,
+    /// The host compiler is gcc, whose assembler can list the files that it reads.
+    pub has_gnu_assembler: bool,
     stamps: Vec<(PathBuf, Option<Stamp>)>,
 }
 
@@ -152,6 +154,10 @@ impl Toolchain {
             identity,
             search: info.search(compiler, job, host_args),
             records_paths: dry_run.commands.iter().any(|line| records_paths(&line.words)),
+            has_gnu_assembler: info
+                .parts
+                .iter()
+                .any(|part| part.ends_with("cc1plus") || part.ends_with("cc1")),
             programs: found,
             stamps,
         })
@@ -172,7 +178,10 @@ fn nvccs(compiler: &Compiler, dry_run: &DryRun) -> Vec<PathBuf> {
     let ours = &compiler.toolkit.nvcc;
     let here = dry_run.variable("_HERE_").map(|folder| Path::new(folder.trim()));
     let real = here.and_then(|folder| real_path(&folder.join(format!("nvcc{EXE_SUFFIX}"))));
-    [ours.clone()].into_iter().chain(real.filter(|real| real != ours)).collect()
+    [ours.clone()]
+        .into_iter()
+        .chain(real.filter(|real| Some(real) != real_path(ours).as_ref()))
+        .collect()
 }
 
 fn route(settings: &Settings, job: &Job, dry_run: &DryRun, nvccs: &[PathBuf]) -> Route {

@@ -1,0 +1,45 @@
+//! Where a compiler looks for headers.
+
+use super::scan::{Scan, scan};
+use crate::hash::Key;
+use crate::sys::real_path;
+
+/// Where a compiler looks for headers, and what its command line makes it look for.
+#[derive(Debug, Default)]
+pub(crate) struct Search {
+    /// From flags and variables.
+    pub(super) own: Vec<String>,
+    /// The toolkit's and the host compiler's.
+    pub(super) system: Vec<String>,
+    /// Of `-D` and `-include`.
+    pub(super) command_line: Scan,
+    /// Tells the searches of one build apart.
+    pub(super) key: u128,
+}
+
+impl Search {
+    /// `directives` says in source text what the command line says.
+    pub fn new(own: Vec<String>, mut system: Vec<String>, directives: &str) -> Self {
+        // gcc lists a system header by its real path if that is shorter.
+        for index in 0..system.len() {
+            let real = real_path(system[index].as_ref()).map(|path| path.display().to_string());
+            system.extend(real.filter(|real| !system.contains(real)));
+        }
+        let key = Key::new(directives).text(&own.join("\n")).text(&system.join("\n")).finish();
+        Search { own, system, command_line: scan(directives.as_bytes()), key }
+    }
+
+    pub fn own(&self) -> &[String] {
+        &self.own
+    }
+
+    pub(super) fn is_system(&self, file: &str) -> bool {
+        let is_under =
+            |folders: &[String]| folders.iter().any(|folder| inside(file, folder).is_some());
+        is_under(&self.system) && !is_under(&self.own)
+    }
+}
+
+pub(super) fn inside<'a>(file: &'a str, folder: &str) -> Option<&'a str> {
+    file.strip_prefix(folder.trim_end_matches('/'))?.strip_prefix('/')
+}

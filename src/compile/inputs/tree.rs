@@ -1,0 +1,53 @@
+//! The names of all the files below a folder. While they are the same, so is the answer to any search
+//! there, whatever name a macro computes.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::hash::Key;
+use crate::sys::real_path;
+
+/// To list more than this costs about as much as to run the preprocessor.
+const MOST_ENTRIES: usize = 100_000;
+
+pub(super) struct Tree {
+    pub digest: u128,
+    /// Each folder that was listed.
+    pub folders: Vec<PathBuf>,
+}
+
+impl Tree {
+    /// `None` if it is too large. Hidden folders and those of build output are left out.
+    pub fn of(root: &Path) -> Option<Tree> {
+        let (mut key, mut count, mut folders) = (Key::new("tree"), 0, Vec::new());
+        let (mut to_list, mut linked) = (vec![root.to_owned()], BTreeSet::new());
+        while let Some(folder) = to_list.pop() {
+            let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+            let mut entries: Vec<_> =
+                entries.filter_map(|it| Some((it.file_name(), it.file_type().ok()?))).collect();
+            count += entries.len();
+            if count > MOST_ENTRIES {
+                return None;
+            }
+            entries.sort_by(|one, other| one.0.cmp(&other.0));
+            key.text("/");
+            for (name, kind) in entries {
+                key.bytes(name.as_encoded_bytes());
+                if kind.is_file() || name.as_encoded_bytes().starts_with(b".") {
+                    continue;
+                }
+                let path = folder.join(name);
+                if let Ok(target) = fs::read_link(&path) {
+                    key.bytes(target.as_os_str().as_encoded_bytes()).number(path.exists().into());
+                }
+                let is_new = !kind.is_symlink() || linked.insert(real_path(&path));
+                if is_new && path.is_dir() && !path.join("CACHEDIR.TAG").exists() {
+                    to_list.push(path);
+                }
+            }
+            folders.push(folder);
+        }
+        Some(Tree { digest: key.finish(), folders })
+    }
+}
