@@ -42,6 +42,8 @@ pub(crate) struct Expectation {
     pub idle_kernels: Vec<IdleKernels>,
     /// The file must have each of `kernels`.
     pub must_have_kernels: bool,
+    /// What its device links take from other files is the toolkit's, and so has code for every GPU.
+    pub has_own_inputs: bool,
 }
 
 /// Assembles one PTX image of a container for a GPU, and returns ptxas's complaint if it has one.

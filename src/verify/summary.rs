@@ -1,7 +1,7 @@
 //! Reading as much of each container as the verdicts depend on.
 
 use super::{Expectation, Verifier};
-use crate::arch::{CudaVersion, Image, ImageKind, Linkage};
+use crate::arch::{CudaVersion, Image, ImageKind, LinkInputs, Linkage};
 use crate::coverage::{BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, load};
 use crate::error::Result;
 use crate::read::{Binary, Container, device_links};
@@ -28,7 +28,13 @@ pub(super) fn program(
             image.idle_kernels = image.kind.arch().and_then(|arch| idle.of(arch));
         }
     }
-    Ok(Program::new(summaries, device_links(containers)))
+    let mut links = device_links(containers);
+    for link in links.iter_mut().filter(|_| expected.has_own_inputs) {
+        if let LinkInputs::Incomplete(own) = &link.inputs {
+            link.inputs = LinkInputs::All(own.clone());
+        }
+    }
+    Ok(Program::new(summaries, links))
 }
 
 fn summarise(

@@ -64,6 +64,7 @@ impl UnitVerifier<'_> {
                 .map(|it| Some((format!("`{}`", it.name), owner.clone())))
                 .collect(),
             idle_kernels: sources.iter().map(|it| it.idle_kernels.clone()).collect(),
+            has_own_inputs: true,
             ..Expectation::default()
         };
         let verifier = Verifier { pool: self.pool, opens_every_image: true, assemble: None };

@@ -63,7 +63,7 @@ fn cfgs_and_generated_code_say_which_optional_units_are_there() {
 fn a_unit_that_is_not_optional_is_built_whatever_the_list_but_needs_its_toolkit() {
     let project =
         Project::new("archs = ['80']\nlibs.hopper = { sources = 'hopper.cu', only = ['90a'] }");
-    let project = project.var("NVCC", Cuda::at_least((12, 0)).nvcc).var("FATBIN_GPUS", "A100");
+    let project = project.var("NVCC", Cuda::at_least((12, 0)).nvcc);
     project.write("hopper.cu", NEEDS_90A).script().succeeds().says("every unit exempts it");
     assert_eq!(cuobjdump_images(&project.out_dir.join("libhopper.a")), ["sm_90a"]);
     project

@@ -16,6 +16,8 @@ fn launched(script: &str) -> Lab {
 #[test]
 fn the_launcher_gets_its_arguments_then_nvcc_and_only_changed_sources() {
     let lab = launched("echo \"$1 $2\" >>launched; shift; exec \"$@\"");
+    // A file that appears in the package during a build could be a header.
+    lab.write("launched", "");
     lab.build().gives("first").outcome.never_says("warning");
     lab.build().runs_nothing();
     let calls = fs::read_to_string(lab.project.dir.join("launched")).unwrap();
