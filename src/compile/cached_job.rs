@@ -128,15 +128,24 @@ impl<'a> CachedJob<'a> {
 
     /// How long one arch took when this source was last compiled, whatever has changed since.
     pub fn last_time(&self) -> Option<Duration> {
-        let millis = self.cache.get_number(self.history_key())?;
+        let millis = self.cache.get_number(self.history_key("time"))?;
         Some(Duration::from_millis(millis.try_into().ok()?))
     }
 
     pub fn remember_time(&self, time: Duration) {
-        self.cache.put_number(self.history_key(), time.as_millis());
+        self.cache.put_number(self.history_key("time"), time.as_millis());
     }
 
-    fn history_key(&self) -> u128 {
-        Key::new("time").text(&self.job.module_id).finish()
+    /// The most memory that a compiler took when this source was last compiled, or another with it.
+    pub fn last_peak(&self) -> Option<u64> {
+        self.cache.get_number(self.history_key("memory"))?.try_into().ok()
+    }
+
+    pub fn remember_peak(&self, bytes: u64) {
+        self.cache.put_number(self.history_key("memory"), bytes.into());
+    }
+
+    fn history_key(&self, subject: &str) -> u128 {
+        Key::new(subject).text(&self.job.module_id).finish()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Nothing here prints. Warnings and the files that Cargo must watch are returned.
 
+mod admission;
 mod cache;
 mod cached_job;
 mod depfile;
@@ -101,6 +102,9 @@ pub(crate) fn compile(
     if settings.shows_timings {
         let unchanged = jobs.len() - changed.len();
         compiled.warnings.push(timings::report(times, jobs.len(), unchanged, start.elapsed()));
+    }
+    if settings.shares_ptx {
+        compiled.warnings.push("FATBIN_SHARE_PTX is deprecated: it can lose code, and what is safe to share is shared without it".to_owned());
     }
     compiled.warnings.extend(cache.warning());
     compiled.inputs = checker.into_watched();

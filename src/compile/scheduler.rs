@@ -3,16 +3,17 @@
 //! A build ends late if a long chain starts late, so the step with the most time left runs first.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use super::admission::Admission;
 use super::cached_job::{CachedJob, Done};
 use super::diagnose::{self, Failed, Stopped};
 use super::plain;
-use super::steps::{JobSteps, Ran, Tool};
+use super::steps::{JobSteps, MOST_THREADS, Ran, Tool};
 use super::toolchain::Route;
-use crate::sys::{Pool, Task, Work, lock};
+use crate::sys::{Pool, Task, Work, lock, memory};
 use crate::toolkit::Compiler;
 
 /// Sources that are preprocessed before their turn, to learn their size. Each takes some tens of
@@ -22,6 +23,9 @@ const LOOKAHEAD: usize = 16;
 /// For steps that are quick, and either show what is to come or free a place for another job.
 const AT_ONCE: Duration = Duration::MAX;
 
+/// A compiler that takes this much memory is expected to in the next build too.
+const WORTH_REMEMBERING: u64 = 1 << 30;
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Action {
     /// Ask nvcc for the job's steps.
@@ -30,15 +34,17 @@ enum Action {
     Step(Reverse<usize>),
     /// Put the output in place and in the cache.
     Close,
-    /// One nvcc call, after a step has failed. If it succeeds, the warning is given, and the steps that
-    /// led to the failure are forgotten.
-    Retry { warning: String, keys: Vec<u128> },
+    /// Compile the source with one nvcc call. If that succeeds, the warning is given, and the steps that
+    /// led to the failure of another are forgotten.
+    Plain { warning: Option<String>, failed_keys: Vec<u128> },
 }
 
 struct Progress<'a> {
     steps: Arc<JobSteps<'a>>,
     /// For each step.
     ran: Vec<Option<Ran>>,
+    /// The steps that have been queued.
+    released: BTreeSet<usize>,
 }
 
 struct State<'a> {
@@ -52,6 +58,9 @@ struct State<'a> {
     ready: BinaryHeap<(Duration, Reverse<usize>, Action)>,
     /// For each job that has ended.
     outcomes: Vec<Option<Result<Done, Stopped>>>,
+    /// Those that ran out of memory, with their jobs. Each runs once more, with nothing beside it.
+    killed: Vec<(usize, Action)>,
+    admission: Admission<'a>,
     has_failed: bool,
 }
 
@@ -86,25 +95,41 @@ pub(super) fn run(
         open: jobs.iter().map(|_| None).collect(),
         ready: BinaryHeap::new(),
         outcomes: jobs.iter().map(|_| None).collect(),
+        killed: Vec::new(),
+        admission: Admission::new(
+            &compiler.env,
+            jobs.iter().filter_map(|cached| cached.last_peak()).max().unwrap_or(0),
+        ),
         has_failed: false,
     };
     let scheduler = Scheduler { compiler, pool, jobs, last_times, state: Mutex::new(state) };
     pool.run(&scheduler);
+    for cached in jobs.iter().filter(|_| memory::largest_child() > WORTH_REMEMBERING) {
+        cached.remember_peak(memory::largest_child());
+    }
     std::mem::take(&mut lock(&scheduler.state).outcomes)
 }
 
 impl Work for Scheduler<'_> {
     fn ready(&self) -> usize {
         let state = lock(&self.state);
-        if state.has_failed { 0 } else { state.ready.len() + state.unopened.len() }
+        let waiting = state.killed.len() + state.ready.len() + state.unopened.len();
+        if state.has_failed {
+            0
+        } else {
+            waiting.min(state.admission.room(!state.killed.is_empty()))
+        }
     }
 
     fn take(&self) -> Option<Task<'_>> {
         let mut state = lock(&self.state);
-        if state.has_failed {
+        let alone = !state.killed.is_empty();
+        if state.has_failed || state.admission.room(alone) == 0 {
             return None;
         }
-        let (index, action) = if (state.started < LOOKAHEAD || state.ready.is_empty())
+        let (index, action) = if alone {
+            state.killed.remove(0)
+        } else if (state.started < LOOKAHEAD || state.ready.is_empty())
             && let Some((.., Reverse(index))) = state.unopened.pop()
         {
             state.started += 1;
@@ -112,15 +137,17 @@ impl Work for Scheduler<'_> {
         } else {
             state.ready.pop().map(|(_, Reverse(index), action)| (index, action))?
         };
-        Some(Box::new(move || match action {
-            Action::Open => self.open(index),
-            Action::Step(Reverse(step)) => self.step(index, step),
-            Action::Close => self.finish(index, self.close(index)),
-            Action::Retry { warning, keys } => {
-                if self.plain(index, Some(warning)) {
-                    keys.into_iter().for_each(|key| self.jobs[index].cache.forget(key));
+        state.admission.start(alone);
+        Some(Box::new(move || {
+            match action {
+                Action::Open => self.open(index),
+                Action::Step(Reverse(step)) => self.step(index, step, alone),
+                Action::Close => self.finish(index, self.close(index)),
+                Action::Plain { warning, failed_keys } => {
+                    self.plain(index, warning, failed_keys, alone)
                 }
             }
+            lock(&self.state).admission.end();
         }))
     }
 }
@@ -136,10 +163,7 @@ impl<'a> Scheduler<'a> {
     fn open(&self, index: usize) {
         let cached = self.jobs[index];
         let opened = match &cached.toolchain.route {
-            Route::Plain => {
-                self.plain(index, None);
-                return;
-            }
+            Route::Plain => return self.plain(index, None, Vec::new(), false),
             Route::Fallback(reason) => Ok(Err(reason.clone())),
             Route::Steps => JobSteps::open(cached, self.compiler),
         };
@@ -147,20 +171,21 @@ impl<'a> Scheduler<'a> {
             Ok(Ok(steps)) => {
                 let ran = steps.graph.steps.iter().map(|_| None).collect();
                 let mut state = lock(&self.state);
-                state.open[index] = Some(Progress { steps: Arc::new(steps), ran });
-                self.release(&mut state, index, None);
+                state.open[index] =
+                    Some(Progress { steps: Arc::new(steps), ran, released: BTreeSet::new() });
+                self.release(&mut state, index);
             }
-            Ok(Err(reason)) => _ = self.plain(index, Some(fallback(&reason))),
+            Ok(Err(reason)) => self.plain(index, Some(fallback(&reason)), Vec::new(), false),
             Err(error) => self.finish(index, Err(error.into())),
         }
     }
 
-    /// Queues what was waiting for nothing but the step `done`.
-    fn release(&self, state: &mut State<'a>, index: usize, done: Option<usize>) {
-        let Some(Progress { steps, ran }) = &state.open[index] else { return };
+    /// Queues the steps of a job that have become ready.
+    fn release(&self, state: &mut State<'a>, index: usize) {
+        let Some(Progress { steps, ran, released }) = &mut state.open[index] else { return };
         for (number, step) in steps.graph.steps.iter().enumerate() {
-            let was_waiting = done.map_or(step.needs.is_empty(), |done| step.needs.contains(&done));
-            if was_waiting && step.needs.iter().all(|need| ran[*need].is_some()) {
+            if !released.contains(&number) && steps.is_ready(number, ran) {
+                released.insert(number);
                 let left = time_left(step.tool, steps.input_size(number), self.last_times[index]);
                 state.ready.push((left, Reverse(index), Action::Step(Reverse(number))));
             }
@@ -170,30 +195,42 @@ impl<'a> Scheduler<'a> {
         }
     }
 
-    fn step(&self, index: usize, number: usize) {
+    fn step(&self, index: usize, number: usize, alone: bool) {
         let state = lock(&self.state);
         // Another step of this source may have failed since this one was queued.
-        let Some(Progress { steps, ran }) = &state.open[index] else { return };
+        let Some(Progress { steps, ran, .. }) = &state.open[index] else { return };
         let (steps, tool) = (Arc::clone(steps), steps.graph.steps[number].tool);
-        let earlier = ran.iter().flatten().filter(|_| tool == Tool::HostCompiler);
-        let read: Vec<String> = earlier.flat_map(|ran| ran.read.clone()).collect();
+        let prepared = steps.prepare(number, ran);
+        // Cores are idle only if nothing waits for one. Those that are running share them.
+        let is_idle = state.ready.is_empty() && state.unopened.is_empty() && !alone;
+        let share = (self.pool.limit() / state.admission.running()).clamp(1, MOST_THREADS);
         drop(state);
-        let result = steps.perform(number, &read);
+        let spare = self.pool.spare(if is_idle && steps.can_split(number) { share - 1 } else { 0 });
+        let result = steps.perform(number, &prepared, spare.count() + 1);
+        drop(spare);
 
         let mut state = lock(&self.state);
         let Some(progress) = &mut state.open[index] else { return };
         match result {
             Ok(ran) => {
                 progress.ran[number] = Some(ran);
-                self.release(&mut state, index, Some(number));
+                self.release(&mut state, index);
+            }
+            Err(Stopped::Compiler(failed)) if failed.ran_out_of_memory() && !alone => {
+                state.admission.halve();
+                state.killed.push((index, Action::Step(Reverse(number))));
             }
             Err(Stopped::Compiler(failed)) if could_be_our_fault(tool, &failed) => {
-                let keys = progress.ran.iter().flatten().filter_map(|ran| ran.key).collect();
+                let failed_keys = progress.ran.iter().flatten().filter_map(|ran| ran.key).collect();
                 state.open[index] = None;
                 let reason =
                     format!("{} fails when fatbin runs it, and not under nvcc", tool.name());
                 let warning = format!("{}\n{}", fallback(&reason), diagnose::quote(&failed.output));
-                state.ready.push((AT_ONCE, Reverse(index), Action::Retry { warning, keys }));
+                state.ready.push((
+                    AT_ONCE,
+                    Reverse(index),
+                    Action::Plain { warning: Some(warning), failed_keys },
+                ));
             }
             Err(stopped) => {
                 state.open[index] = None;
@@ -205,26 +242,33 @@ impl<'a> Scheduler<'a> {
 
     fn close(&self, index: usize) -> Result<Done, Stopped> {
         let progress = lock(&self.state).open[index].take();
-        let Progress { steps, ran } = progress.expect("a job is closed once, after its last step");
+        let Progress { steps, ran, .. } =
+            progress.expect("a job is closed once, after its last step");
         Ok(steps.close(ran.into_iter().flatten())?)
     }
 
-    /// Says whether it succeeded.
-    fn plain(&self, index: usize, warning: Option<String>) -> bool {
+    fn plain(&self, index: usize, warning: Option<String>, failed_keys: Vec<u128>, alone: bool) {
         let state = lock(&self.state);
         let unfinished = state.started + state.unopened.len();
+        let room = state.admission.room(false);
         drop(state);
         let cached = self.jobs[index];
         let threads =
             self.pool.limit().div_ceil(unfinished).min(cached.job.targets.archs().count());
-        let spare = self.pool.spare(threads.saturating_sub(1));
-        let mut outcome = plain::compile(cached, self.compiler, spare.count() + 1);
-        if let Ok(done) = &mut outcome {
-            done.warnings.extend(warning);
+        let spare = self.pool.spare(threads.saturating_sub(1).min(room));
+        match plain::compile(cached, self.compiler, spare.count() + 1) {
+            Err(Stopped::Compiler(failed)) if failed.ran_out_of_memory() && !alone => {
+                let mut state = lock(&self.state);
+                state.admission.halve();
+                state.killed.push((index, Action::Plain { warning, failed_keys }));
+            }
+            Ok(mut done) => {
+                failed_keys.into_iter().for_each(|key| cached.cache.forget(key));
+                done.warnings.extend(warning);
+                self.finish(index, Ok(done));
+            }
+            failure => self.finish(index, failure),
         }
-        let is_done = outcome.is_ok();
-        self.finish(index, outcome);
-        is_done
     }
 }
 
@@ -237,7 +281,7 @@ fn fallback(reason: &str) -> String {
 /// Whether a failed step is worth a plain nvcc call, so that an unknown toolkit cannot make us fail a
 /// sound source. It is not for a compiler that ran out of memory, or for PTX that ptxas refuses.
 fn could_be_our_fault(tool: Tool, failed: &Failed) -> bool {
-    !failed.was_killed() && (tool != Tool::Ptxas || !failed.output.contains(", line "))
+    !failed.ran_out_of_memory() && (tool != Tool::Ptxas || !failed.output.contains(", line "))
 }
 
 /// From the start of a step to the end of its arch. Only the order of the answers matters.

@@ -4,6 +4,7 @@ mod env;
 pub(crate) mod files;
 #[cfg(unix)]
 mod guard;
+pub(crate) mod memory;
 mod pool;
 mod process;
 #[cfg(all(test, unix))]

@@ -11,8 +11,12 @@ use crate::support::{Cuda, Outcome, Project, ROOT, command};
 
 /// Builds a unit of tests/speed/program both ways, and compares `file`, which must have these symbols.
 fn assert_equivalent(unit: &str, file: &str, symbols: &[&str]) {
+    assert_equivalent_for("'80', '90'", unit, file, symbols);
+}
+
+fn assert_equivalent_for(archs: &str, unit: &str, file: &str, symbols: &[&str]) {
     let project =
-        Project::new(&format!("archs = ['80', '90']\nflags = ['--extended-lambda']\n{unit}"));
+        Project::new(&format!("archs = [{archs}]\nflags = ['--extended-lambda']\n{unit}"));
     for (path, text) in files_in(&Path::new(ROOT).join("tests/speed/program")) {
         project.write(path.to_str().unwrap(), str::from_utf8(&text).unwrap());
     }
@@ -32,7 +36,9 @@ fn assert_equivalent(unit: &str, file: &str, symbols: &[&str]) {
     let names = scheduled.keys().chain(plain.keys());
     let differing: Vec<_> = names.filter(|name| scheduled.get(*name) != plain.get(*name)).collect();
     assert!(differing.is_empty(), "these differ: {differing:#?}");
-    for (symbol, arch) in symbols.iter().flat_map(|symbol| [(symbol, "sm_80"), (symbol, "sm_90")]) {
+    for (symbol, arch) in symbols.iter().flat_map(|symbol| {
+        [(symbol, "sm_80"), (symbol, if archs.contains("90") { "sm_90" } else { "sm_89" })]
+    }) {
         let is_it =
             |name: &String| name.contains(&format!("{arch}.cubin .text.")) && name.contains(symbol);
         assert!(plain.keys().any(is_it), "no {symbol} for {arch} in {:#?}", plain.keys());
@@ -173,4 +179,16 @@ fn device_debugging() {
 fn separate_compilation_of_two_sources_with_one_name() {
     let unit = "libs.unit = { sources = ['*/private.cu'], rdc = true }";
     assert_equivalent(unit, "libunit.a", &[&PRIVATE[..], &["linked"]].concat());
+}
+
+#[test]
+fn archs_that_share_one_run_of_cicc() {
+    // With PTX for each, so that it is compared as well as the machine code.
+    let archs = "'80+PTX', '86+PTX', '89+PTX', '100+PTX?', '120+PTX?'";
+    assert_equivalent_for(
+        archs,
+        "libs.unit.sources = ['shared/operations.cu']",
+        "libunit.a",
+        &["library", "memory"],
+    );
 }

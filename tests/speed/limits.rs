@@ -73,3 +73,63 @@ fn a_system_that_refuses_threads_gets_fewer_or_a_clear_error() {
         .says("too few processes");
     under(&lab, &["env", "LD_PRELOAD=./limit.so", "THREADS=6"]).succeeds();
 }
+
+/// Logs `start` and `end` around each run of cicc, which takes a moment.
+const LOG_CICC: &str = r#"if [ $tool = cicc ]; then
+    echo start >>"$lab/order"; sleep 0.3
+    if [ -n "$KILL" ] && mkdir "$lab/killed" 2>/dev/null; then echo killed >>"$lab/order"; kill -9 $$; fi
+    "$real" "$@"; echo end >>"$lab/order"; exit
+fi"#;
+
+fn order(lab: &Lab) -> String {
+    std::fs::read_to_string(lab.toolkit.join("order")).unwrap().replace('\n', " ")
+}
+
+#[test]
+fn steps_are_held_back_when_memory_is_short() {
+    let lab = Lab::new("archs = ['75', '80', '90']");
+    let root = lab.write("root/proc/meminfo", "MemAvailable: 400000 kB").project.dir.join("root");
+    let lab = lab.var("FATBIN_SEARCH_ROOT", root);
+    lab.hook(LOG_CICC).build().gives("first");
+    assert_eq!(order(&lab), "start end ".repeat(3));
+}
+
+#[test]
+fn a_step_that_was_killed_runs_again_alone() {
+    for is_plain in ["0", "1"] {
+        let lab = Lab::new("archs = ['80']").var("KILL", "1").var("FATBIN_PLAIN", is_plain);
+        lab.write("cuda/other.cu", &kernel("other"))
+            .hook(LOG_CICC)
+            .build()
+            .gives("first")
+            .gives("other");
+        let order = order(&lab);
+        assert!(order.contains("killed") && order.ends_with("end start end "), "{order}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, to make a cgroup"]
+fn a_build_whose_compilers_do_not_all_fit_in_a_containers_limit_succeeds() {
+    let own = std::fs::read_to_string("/proc/self/cgroup").unwrap();
+    let line =
+        |start: &str| own.lines().find_map(|line| Some(line.split_once(start)?.1.to_owned()));
+    let (parent, limit) = match line(":memory:") {
+        Some(group) => (format!("/sys/fs/cgroup/memory{group}"), "memory.limit_in_bytes"),
+        None => (format!("/sys/fs/cgroup{}", line("0::").unwrap()), "memory.max"),
+    };
+    let group = format!("{parent}/fatbin-test-{}", std::process::id());
+    std::fs::create_dir(&group).unwrap();
+    std::fs::write(format!("{group}/{limit}"), "1100M").unwrap();
+    let lab = Lab::new("archs = ['75', '80', '87', '90']").var("NUM_JOBS", "16");
+    // Each cicc is made to take 700 MB, so that no two fit.
+    lab.hook(r#"[ $tool != cicc ] || python3 -c "import time; held = b'x' * 700_000_000; time.sleep(1)" || exit"#);
+    let outcome =
+        under(&lab, &["sh", "-c", &format!("echo $$ >{group}/cgroup.procs && exec \"$0\"")]);
+    std::fs::remove_dir(&group).unwrap();
+    outcome.succeeds();
+    assert!(
+        lab.take_log().iter().filter(|line| line.starts_with("cicc")).count() > 4,
+        "none was killed"
+    );
+}

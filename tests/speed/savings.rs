@@ -14,6 +14,7 @@ fn shared_ptx_runs_cicc_once_a_generation_and_a_kernel_that_it_loses_is_caught()
     let build = lab.build();
     assert_eq!(build.runs("cicc"), ["k 80", "k 90"]);
     assert_eq!(build.runs("ptxas"), ["k 80", "k 86", "k 89", "k 90"]);
+    build.outcome.says("FATBIN_SHARE_PTX is deprecated");
     let images = cuobjdump_images(&lab.project.out_dir.join("ops/k.fatbin"));
     assert_eq!(images, ["compute_90", "sm_80", "sm_86", "sm_89", "sm_90"]);
 

@@ -25,7 +25,7 @@ fn one_sources_archs_run_at_once_within_cargos_limit_and_the_cap() {
     let cases =
         [("2", None, "", 2), ("8", None, "1", 1), ("8", Some(0), "", 1), ("8", Some(1), "9", 2)];
     for is_plain in ["0", "1"] {
-        let lab = Lab::new("archs = ['75', '80', '86', '90']").var("FATBIN_PLAIN", is_plain);
+        let lab = Lab::new("archs = ['75', '80', '87', '90']").var("FATBIN_PLAIN", is_plain);
         for (limit, tokens, cap, expected) in cases {
             let mut script = lab.hook(COUNT_CICC).project.script_command();
             script.env("NUM_JOBS", limit).env("FATBIN_JOBS", cap).env("FATBIN_CACHE_DIR", "off");
@@ -146,4 +146,52 @@ fn build_and_link_with_few_open_files(sources: usize, below: &str) {
     let archive = project.out_dir.join("libkernels.a");
     let members = Outcome::of(crate::support::command("ar").arg("t").arg(archive)).succeeds();
     assert_eq!(members.stdout.lines().count(), sources + 1);
+}
+
+#[test]
+fn cicc_runs_once_for_the_archs_of_a_group_that_have_the_same_text() {
+    let lab =
+        Lab::new("archs = ['80', '86', '89', '90', '100', '120']").var("FATBIN_CACHE_DIR", "off");
+    lab.write(
+        "cuda/fp8.cu",
+        &format!("{}#if __CUDA_ARCH__ >= 890\n{}#endif", kernel("base"), kernel("fp8")),
+    );
+    let mut script = lab.project.script_command();
+    Outcome::of(script.env("NUM_JOBS", "8")).succeeds();
+    let targets: Vec<String> = lab
+        .take_log()
+        .iter()
+        .filter(|line| line.starts_with("cicc"))
+        .map(|line| {
+            let source = if line.contains("fp8.cu") { "fp8" } else { "k" };
+            format!(
+                "{source} {}",
+                line.split("-arch compute_").nth(1).unwrap().split(' ').next().unwrap()
+            )
+        })
+        .collect();
+    let expected = ["fp8 100", "fp8 80", "fp8 89", "fp8 90", "k 100", "k 80", "k 90"];
+    assert_eq!(targets.len(), expected.len(), "{targets:?}");
+    assert!(expected.iter().all(|run| targets.iter().any(|it| it == run)), "{targets:?}");
+}
+
+#[test]
+fn ptxas_gets_the_idle_cores_and_its_output_does_not_depend_on_their_number() {
+    let lab = Lab::new("archs = ['80']").var("FATBIN_CACHE_DIR", "off");
+    let body = "for (int i = 0; i < 60; i++) out[i] = out[i] * out[i + 61] + i;";
+    let kernels = (0..48).map(|n| {
+        kernel(&format!("k{n}")).replace("*out = 1;", &format!("_Pragma(\"unroll\") {body}"))
+    });
+    lab.write("cuda/k.cu", &kernels.collect::<String>());
+    let outputs =
+        [("1", None, 1), ("16", None, 8), ("16", Some(2), 3)].map(|(jobs, tokens, threads)| {
+            let mut script = lab.project.script_command();
+            let server = tokens.map(|count| jobserver::Client::new(count).unwrap());
+            server.iter().for_each(|server| server.configure(&mut script));
+            Outcome::of(script.env("NUM_JOBS", jobs)).succeeds();
+            let ptxas = lab.take_log().into_iter().find(|line| line.starts_with("ptxas")).unwrap();
+            assert!(ptxas.ends_with(&format!("--split-compile={threads}")), "{ptxas}");
+            fs::read(lab.project.out_dir.join("ops/k.fatbin")).unwrap()
+        });
+    assert!(outputs.iter().all(|output| *output == outputs[0]));
 }

@@ -19,7 +19,7 @@ const UNSUPPORTED: [&str; 3] = [
 const NO_CXX: [&str; 3] =
     ["cannot execute 'cc1plus'", "cannot execute ‘cc1plus’", "error trying to exec 'cc1plus'"];
 /// "out of memory" alone could be a string in a line that the compiler quotes.
-const NO_MEMORY: [&str; 6] = [
+pub(super) const NO_MEMORY: [&str; 6] = [
     "--error 0x89",
     "died due to signal 9",
     "Killed signal terminated",
@@ -56,10 +56,9 @@ pub(super) fn blame(
     let (code, what, fix) = if says(&NO_CXX) {
         let fix = "install g++ (gcc-c++ on Red Hat), or set NVCC_CCBIN to a C++ compiler";
         (Code::HostCompiler, "the host compiler cannot compile C++".to_owned(), fix)
-    } else if failed.was_killed() || failed.status.code() == Some(137) || says(&NO_MEMORY) {
+    } else if failed.ran_out_of_memory() {
         let what = format!("the compiler was killed on `{source}`, most likely for lack of memory");
-        let fix =
-            "run fewer jobs at once, as with FATBIN_JOBS=2 or `cargo build -j2`, or split the file";
+        let fix = "it was killed again when it ran alone: give the build more memory, or split the file; `cargo build -j1` keeps other crates' compilers away, which FATBIN_JOBS does not";
         (Code::CompileFailed, what, fix)
     } else if says(&["Resource temporarily unavailable", "Cannot fork"]) {
         let fix = "raise `ulimit -u` or the container's limit on processes, or set FATBIN_JOBS=1";

@@ -47,8 +47,15 @@ impl Failed {
         })
     }
 
+    /// It, or a program that it ran, was killed or refused memory.
+    pub fn ran_out_of_memory(&self) -> bool {
+        self.was_killed()
+            || self.status.code() == Some(137)
+            || machine::NO_MEMORY.iter().any(|text| self.output.contains(text))
+    }
+
     /// By SIGKILL, which is what the kernel sends when memory runs out.
-    pub fn was_killed(&self) -> bool {
+    fn was_killed(&self) -> bool {
         #[cfg(unix)]
         return std::os::unix::process::ExitStatusExt::signal(&self.status) == Some(libc::SIGKILL);
         #[cfg(not(unix))]

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::graph::{Graph, OUTPUT, Step, Tool, WORK, dry_run};
+use super::{sharing, split};
 use crate::arch::Arch;
 use crate::compile::cache::CacheEntry;
 use crate::compile::cached_job::{CachedJob, Done};
@@ -31,6 +32,12 @@ pub(in crate::compile) struct JobSteps<'a> {
     dir: PathBuf,
 }
 
+pub(in crate::compile) struct Prepared {
+    /// The sources and headers that the earlier steps read, for the host compiler's step.
+    read_so_far: Vec<String>,
+    twin: Option<usize>,
+}
+
 /// A step that has succeeded.
 #[derive(Default)]
 pub(in crate::compile) struct Ran {
@@ -43,6 +50,8 @@ pub(in crate::compile) struct Ran {
     pub key: Option<u128>,
     /// Of the PTX that it wrote.
     idle_kernels: IdleKernels,
+    /// Of the text that a preprocessor wrote, where another arch may have the same.
+    input_id: Option<u128>,
 }
 
 impl<'a> JobSteps<'a> {
@@ -110,8 +119,58 @@ impl<'a> JobSteps<'a> {
         sizes.map(|metadata| metadata.len()).sum()
     }
 
-    /// Restores or runs a step. `read_so_far` has the files that the earlier steps read.
-    pub fn perform(&self, index: usize, read_so_far: &[String]) -> Result<Ran, Stopped> {
+    /// Whether a step can start, given the results of all the steps so far.
+    pub fn is_ready(&self, index: usize, ran: &[Option<Ran>]) -> bool {
+        let has_input =
+            |index: usize| self.graph.steps[index].needs.iter().all(|need| ran[*need].is_some());
+        has_input(index)
+            && self.sharers(index).all(has_input)
+            && self.twin(index, ran).is_none_or(|twin| ran[twin].is_some())
+    }
+
+    /// The steps that run cicc for a lower arch of this step's group.
+    fn sharers(&self, index: usize) -> impl Iterator<Item = usize> {
+        let (steps, release) = (&self.graph.steps, self.compiler.toolkit.release());
+        let arch = move |at: usize| steps[at].arch.as_deref().and_then(Arch::from_name);
+        (0..steps.len()).filter(move |&at| {
+            sharing::may_share(&steps[at], &steps[index], release) && arch(at) < arch(index)
+        })
+    }
+
+    /// One of those that has the same input, so that its output can serve this step too.
+    fn twin(&self, index: usize, ran: &[Option<Ran>]) -> Option<usize> {
+        let input_id = |at: usize| {
+            self.graph.steps[at].needs.iter().find_map(|need| ran[*need].as_ref()?.input_id)
+        };
+        self.sharers(index).find(|&at| input_id(at).is_some() && input_id(at) == input_id(index))
+    }
+
+    /// What [`JobSteps::perform`] needs of the results so far.
+    pub fn prepare(&self, index: usize, ran: &[Option<Ran>]) -> Prepared {
+        let earlier =
+            ran.iter().flatten().filter(|_| self.graph.steps[index].tool == Tool::HostCompiler);
+        Prepared {
+            read_so_far: earlier.flat_map(|ran| ran.read.clone()).collect(),
+            twin: self.twin(index, ran),
+        }
+    }
+
+    /// Whether a step can use more than one thread.
+    pub fn can_split(&self, index: usize) -> bool {
+        split::applies(
+            &self.graph.steps[index],
+            self.input_size(index),
+            self.compiler.toolkit.release(),
+        )
+    }
+
+    /// Restores a step, copies its twin's output, or runs it with up to `threads` threads.
+    pub fn perform(
+        &self,
+        index: usize,
+        prepared: &Prepared,
+        threads: usize,
+    ) -> Result<Ran, Stopped> {
         let step = &self.graph.steps[index];
         let key = self.key(step)?;
         if let Some(entry) = key.and_then(|key| self.cached.cache.get(key))
@@ -119,11 +178,38 @@ impl<'a> JobSteps<'a> {
         {
             return Ok(Ran { key, ..ran });
         }
-        let ran = self.execute(index, read_so_far)?;
+        let ran = match prepared
+            .twin
+            .map(|twin| self.copy(&self.graph.steps[twin], step))
+            .transpose()?
+            .flatten()
+        {
+            Some(ran) => ran,
+            None => self.execute(index, &prepared.read_so_far, threads)?,
+        };
         if let Some(key) = key {
             self.save(step, key, &ran)?;
         }
         Ok(Ran { key, ..ran })
+    }
+
+    /// Writes the files of one cicc step from those of its twin. Its warnings are the twin's too.
+    fn copy(&self, twin: &Step, step: &Step) -> Result<Option<Ran>> {
+        let (from, to) =
+            (twin.arch.as_deref().unwrap_or_default(), step.arch.as_deref().unwrap_or_default());
+        for (source, file) in twin.writes.iter().zip(&step.writes) {
+            let bytes = files::read(&self.dir.join(source))?;
+            let bytes = if file.ends_with(".ptx") {
+                sharing::retargeted(&bytes, from, to)
+            } else {
+                Some(bytes)
+            };
+            let Some(bytes) = bytes.filter(|_| twin.writes.len() == step.writes.len()) else {
+                return Ok(None);
+            };
+            files::write(&self.dir.join(file), &bytes)?;
+        }
+        Ok(Some(Ran { idle_kernels: self.read_outputs(step)?, ..Ran::default() }))
     }
 
     /// `None` for the preprocessor, whose input is not known beforehand, and for fatbinary, which is
@@ -142,8 +228,7 @@ impl<'a> JobSteps<'a> {
         };
         key.number(program).number(identity.data).number(paths.recorded.unwrap_or(0));
         // nvcc names its files after the whole list of archs. These two copy such a name only for `-G`.
-        let is_nameless = matches!(step.tool, Tool::Cicc | Tool::Ptxas)
-            && !step.args.iter().any(|arg| arg == "-g");
+        let is_nameless = matches!(step.tool, Tool::Cicc | Tool::Ptxas) && !step.has_arg("-g");
         for arg in self.args(step) {
             match arg.split_once(WORK) {
                 Some((before, file)) if is_nameless => {
@@ -200,7 +285,12 @@ impl<'a> JobSteps<'a> {
         Ok(())
     }
 
-    fn execute(&self, index: usize, read_so_far: &[String]) -> Result<Ran, Stopped> {
+    fn execute(
+        &self,
+        index: usize,
+        read_so_far: &[String],
+        threads: usize,
+    ) -> Result<Ran, Stopped> {
         let step = &self.graph.steps[index];
         let depfile_path = self.dir.join(format!("{index}.d"));
         let mut command = self.command(step);
@@ -212,6 +302,7 @@ impl<'a> JobSteps<'a> {
         if step.tool == Tool::HostCompiler && self.cached.toolchain.has_gnu_assembler {
             command.args(["-Xassembler", "--MD", "-Xassembler"]).arg(&assembler_depfile);
         }
+        command.args(self.can_split(index).then(|| split::option(threads)));
         let start = Instant::now();
         let finished = self.compiler.run(&mut command)?;
         let time = Some(start.elapsed());
@@ -228,7 +319,7 @@ impl<'a> JobSteps<'a> {
                 status: finished.status,
             })
         })?;
-        self.edit_outputs(step)?;
+        self.edit_outputs(step, threads)?;
         let listed_in = |path| {
             files::read(path).map(|it| depfile::from_host_compiler(&String::from_utf8_lossy(&it)))
         };
@@ -247,7 +338,30 @@ impl<'a> JobSteps<'a> {
             }
             _ => {}
         }
-        Ok(Ran { messages: local(&finished.text()), read, time, key: None, idle_kernels })
+        Ok(Ran {
+            messages: local(&finished.text()),
+            read,
+            time,
+            key: None,
+            idle_kernels,
+            input_id: self.input_id(index)?,
+        })
+    }
+
+    fn input_id(&self, index: usize) -> Result<Option<u128>> {
+        let (steps, release) = (&self.graph.steps, self.compiler.toolkit.release());
+        let reader = steps.iter().find(|step| step.needs.contains(&index));
+        let is_in_group = |reader: &Step| {
+            steps.iter().any(|other| {
+                other.arch != reader.arch && sharing::may_share(reader, other, release)
+            })
+        };
+        match &steps[index].writes[..] {
+            [file] if reader.is_some_and(is_in_group) => {
+                Ok(sharing::input_id(&files::read(&self.dir.join(file))?))
+            }
+            _ => Ok(None),
+        }
     }
 
     /// Checks the PTX and the cubins that a step wrote, before they are cached. The other files are
@@ -301,13 +415,15 @@ impl<'a> JobSteps<'a> {
         command
     }
 
-    /// Takes this build's folders out of the line markers in what a step wrote, and marks launches.
-    fn edit_outputs(&self, step: &Step) -> Result<()> {
+    /// Takes this build's folders and its number of threads out of what a step wrote, and marks launches.
+    fn edit_outputs(&self, step: &Step, threads: usize) -> Result<()> {
         let paths = &self.cached.paths;
         for file in &step.writes {
             let path = self.dir.join(file);
             if step.tool == Tool::Preprocessor && paths.is_renamed() {
                 files::write(&path, &paths.portable_markers(&files::read(&path)?))?;
+            } else if threads > 1 {
+                files::write(&path, &split::as_from_one_thread(files::read(&path)?, threads))?;
             } else if step.tool == Tool::Cudafe {
                 files::write(&path, &launches::with_markers(&files::read(&path)?))?;
             } else if step.tool == Tool::Cicc && file.ends_with(".stub.c") {

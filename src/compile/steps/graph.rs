@@ -98,6 +98,12 @@ pub(crate) struct Step {
     pub arch: Option<String>,
 }
 
+impl Step {
+    pub fn has_arg(&self, arg: &str) -> bool {
+        self.args.iter().any(|other| other == arg)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Graph {
     pub steps: Vec<Step>,
@@ -123,11 +129,15 @@ impl Graph {
         if graph.writer_of(OUTPUT).is_none() {
             return Err("none of nvcc's steps writes the output".to_owned());
         }
+        // The host code takes the stubs of one arch, which may get them from another.
+        let has_host_code = graph.steps.iter().any(|step| step.tool == Tool::HostCompiler);
         for index in (0..graph.steps.len()).rev() {
             let (step, later) =
                 graph.steps[index..].split_first_mut().expect("the index is in range");
             let is_read = |file: &String| later.iter().any(|other| other.reads.contains(file));
-            step.writes.retain(|file| file == OUTPUT || is_read(file));
+            step.writes.retain(|file| {
+                file == OUTPUT || is_read(file) || (has_host_code && file.ends_with(".stub.c"))
+            });
             if step.tool == Tool::Preprocessor {
                 let reader = later.iter().find(|other| other.needs.contains(&index));
                 step.arch = reader.and_then(|reader| reader.arch.clone());

@@ -5,6 +5,9 @@
 
 mod execute;
 mod graph;
+mod sharing;
+mod split;
 
 pub(super) use execute::{JobSteps, Ran};
 pub(super) use graph::{Graph, Tool, dry_run};
+pub(super) use split::MOST_THREADS;

@@ -1,0 +1,86 @@
+//! How much memory is left for compilers. Only Linux says.
+
+use std::fs;
+use std::path::Path;
+
+use super::Env;
+
+/// The bytes that can still be had: the least that the machine and each enclosing cgroup leave.
+pub(crate) fn available(env: &Env) -> Option<u64> {
+    let read = |path: &Path| fs::read_to_string(path).ok();
+    let machine =
+        field(&read(&env.system_folder("proc/meminfo"))?, "MemAvailable:").map(|kib| kib << 10);
+    let mut left = Vec::from_iter(machine);
+    for line in read(&env.system_folder("proc/self/cgroup")).unwrap_or_default().lines() {
+        let (root, [limit, usage, cache], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
+        {
+            ["0", "", group] => {
+                ("sys/fs/cgroup", ["memory.max", "memory.current", "inactive_file "], group)
+            }
+            [_, "memory", group] => (
+                "sys/fs/cgroup/memory",
+                ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file "],
+                group,
+            ),
+            _ => continue,
+        };
+        // A container sees its own cgroup at the root, whatever this path says.
+        for group in Path::new(group.trim_start_matches('/')).ancestors() {
+            let folder = env.system_folder(root).join(group);
+            let number = |file: &str, name: &str| field(&read(&folder.join(file))?, name);
+            if let (Some(limit), Some(usage)) = (number(limit, ""), number(usage, "")) {
+                left.push(limit.saturating_sub(
+                    usage.saturating_sub(number("memory.stat", cache).unwrap_or(0)),
+                ));
+            }
+        }
+    }
+    left.into_iter().min()
+}
+
+/// The number on the line that starts with `name`.
+fn field(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
+}
+
+/// The most memory that any one process has taken, of those that this one started and that have ended.
+#[allow(unsafe_code)]
+pub(crate) fn largest_child() -> u64 {
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: `rusage` is plain numbers, and `getrusage` writes one.
+        let usage = unsafe {
+            let mut usage: libc::rusage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+            usage
+        };
+        u64::try_from(usage.ru_maxrss).unwrap_or(0) << 10
+    }
+    #[cfg(not(target_os = "linux"))]
+    0
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+    use crate::sys::sandbox::Sandbox;
+
+    #[test]
+    fn the_tightest_limit_counts_and_cached_files_do_not() {
+        let sandbox = Sandbox::new();
+        assert_eq!(available(&sandbox.env()), None);
+        sandbox.file("proc/meminfo", "MemTotal: 64 kB\nMemAvailable:   32 kB\n");
+        sandbox.file("proc/self/cgroup", "4:memory:/elsewhere\n0::/outer/inner\n");
+        sandbox.file("sys/fs/cgroup/outer/inner/memory.max", "max\n");
+        assert_eq!(available(&sandbox.env()), Some(32 << 10));
+        for (name, text) in
+            [("max", "9000\n"), ("current", "5000\n"), ("stat", "anon 1\ninactive_file 2000\n")]
+        {
+            sandbox.file(&format!("sys/fs/cgroup/outer/memory.{name}"), text);
+        }
+        assert_eq!(available(&sandbox.env()), Some(6000));
+        sandbox.file("sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n");
+        sandbox.file("sys/fs/cgroup/memory/memory.usage_in_bytes", "200\n");
+        assert_eq!(available(&sandbox.env()), Some(500));
+    }
+}
