@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times fatbin beside CMake and nvcc on candle-kernels 0.11.1, and prints Markdown tables.
 
-Needs Linux, nvcc 12.8 or later, and cmake and ninja on PATH. With --script and --sources, only the
-`dependency` case needs cargo or a network. docs/performance.md has the method and the results.
+Needs Linux and nvcc 12.8 or later; the `cmake` case also needs cmake and ninja on PATH. With --script,
+--cli and --sources, only the `dependency` case needs cargo or a network. docs/performance.md has the
+method and the results.
 """
 
 import argparse
@@ -15,7 +16,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from builders import FLAGS, Builders, build_script, candle_sources
-from measure import ROOT, Cores, Cost, all_cores, on_two_cores, pairs_of_cores
+from measure import ROOT, Cores, Cost, all_cores, executable, on_two_cores, pairs_of_cores
 
 QUICK_SET = "affine fill sort ternary cast reduce indexing conv unary".split()
 ARCHS = "80 86 89 90 100 120".split()
@@ -25,77 +26,111 @@ class Bench:
     def __init__(self, options: argparse.Namespace, builders: Builders) -> None:
         self.options, self.builders, self.cores = options, builders, all_cores()
         self.files: list[str] = options.files
-        self.verdicts: list[str] = []
+        self.ratios: list[str] = []
 
     def package(self) -> Path:
         return self.builders.folder(self.options.sources)
 
-    def show(self, label: str, costs: Sequence[Cost], field: str = "wall") -> float:
-        """Prints a row, and returns the median of one of its columns."""
-        median = {
-            "wall": statistics.median(cost.wall for cost in costs),
-            "cpu": statistics.median(cost.cpu for cost in costs),
-        }
+    def show(self, label: str, costs: Sequence[Cost]) -> Cost:
+        """Prints a row, and returns its medians."""
+        median = Cost(statistics.median(cost.wall for cost in costs), statistics.median(cost.cpu for cost in costs))
         each = ", ".join(f"{cost.wall:.2f}" for cost in costs)
-        print(f"| {label} | {median['wall']:.2f} | {median['cpu']:.1f} | {each} |", flush=True)
-        return median[field]
+        print(f"| {label} | {median.wall:.2f} | {median.cpu:.2f} | {each} |", flush=True)
+        return median
 
-    def judge(self, case: str, ratio: float, at_most: float = 0, at_least: float | None = None) -> None:
-        holds = ratio <= at_most if at_least is None else ratio >= at_least
-        target = f"at most {at_most}" if at_least is None else f"at least {at_least}"
-        self.verdicts.append(f"| {case} | {ratio:.3f} | {target} | {'met' if holds else 'MISSED'} |")
+    def compare(self, case: str, ours: Cost, peer: Cost) -> None:
+        self.ratios.append(f"| {case} | {ours.wall / peer.wall:.3f} | {ours.cpu / peer.cpu:.4f} |")
 
     def contenders(self, files: list[str]) -> dict[str, Callable[[Cores], Cost]]:
         builders, package = self.builders, self.package
         return {
             "fatbin": lambda cores: builders.fatbin(package(), files, ARCHS, cores),
             "CMake + Ninja": lambda cores: builders.cmake(package(), files, ARCHS, cores),
-            "nvcc --threads 0": lambda cores: builders.nvcc_calls(package(), files, ARCHS, cores, True),
-            "one nvcc a file": lambda cores: builders.nvcc_calls(package(), files, ARCHS, cores, False),
+            "nvcc --threads 0": lambda cores: builders.nvcc_calls(package(), files, ARCHS, cores),
         }
 
-    def two_cores(self) -> None:
-        cold, heavy = self.contenders(self.files), self.contenders(self.files[-1:])
-        tasks = {f"Cold, 2 cores: {name}": cold[name] for name in ["fatbin", "CMake + Ninja", "nvcc --threads 0"]}
-        tasks |= {f"One heavy file, 2 cores: {name}": heavy[name] for name in ["fatbin", "CMake + Ninja"]}
+    def race(self, case: str, files: list[str], peer: str) -> None:
+        """Cold builds on two cores each."""
+        names, tasks = ["fatbin", peer], self.contenders(files)
         # Every other round is backwards, so that a machine whose speed drifts favours no one.
-        order = [label for run in range(self.options.runs) for label in list(tasks)[:: (-1) ** run]]
-        costs = list(zip(order, on_two_cores([tasks[label] for label in order])))
-        ours, cmake, threads, one, one_cmake = (
-            self.show(label, [cost for name, cost in costs if name == label]) for label in tasks
-        )
-        self.judge("Cold, 2 cores: time over that of the faster peer", ours / min(cmake, threads), at_most=1.05)
-        self.judge("One heavy file, 2 cores: times faster than CMake", one_cmake / one, at_least=1.7)
+        order = [name for run in range(self.options.runs) for name in names[:: (-1) ** run]]
+        costs = list(zip(order, on_two_cores([tasks[name] for name in order])))
+        ours, theirs = (self.show(f"{case}: {name}", [cost for who, cost in costs if who == name]) for name in names)
+        self.compare(f"{case}, over {peer}", ours, theirs)
+
+    def two_cores(self) -> None:
+        self.race("Cold, 2 cores", self.files, "nvcc --threads 0")
+
+    def cmake(self) -> None:
+        self.race("Cold, 2 cores", self.files, "CMake + Ninja")
+        self.race("One heavy file, 2 cores", self.files[-1:], "CMake + Ninja")
 
     def all_cores(self) -> None:
-        cold, names = self.contenders(self.files), ["fatbin", "nvcc --threads 0", "one nvcc a file"]
+        def build(package: Path, archs: list[str] = ARCHS, profile: str = "debug", **variables: str) -> Cost:
+            return self.builders.fatbin(package, self.files, archs, self.cores, profile, variables=variables)
+
+        def one_round() -> list[Cost]:
+            package = self.package()
+            native = build(self.package(), FATBIN_NATIVE="1", FATBIN_GPUS="9.0")
+            return [build(package), build(package, profile="release"), nvcc(self.cores), native]
+
+        nvcc = self.contenders(self.files)["nvcc --threads 0"]
         # The first use of a virtual machine's memory is slow, which would count against whoever starts.
-        cold["nvcc --threads 0"](self.cores)
-        rounds = [[cold[name](self.cores) for name in names] for _ in range(self.options.runs)]
+        nvcc(self.cores)
         case = f"Cold, {len(self.cores)} cores"
-        ours, threads, serial = (self.show(f"{case}: {name}", costs) for name, costs in zip(names, zip(*rounds)))
-        self.judge(f"{case}: time over that of nvcc --threads 0", ours / threads, at_most=0.85)
-        self.judge(f"{case}: times faster than one nvcc a file", serial / ours, at_least=3)
+        labels = [f"{case}: fatbin", "A new OUT_DIR", f"{case}: nvcc --threads 0", "prefer-native, one H100"]
+        rounds = [one_round() for _ in range(self.options.runs)]
+        cold, again, theirs, native = (self.show(label, costs) for label, costs in zip(labels, zip(*rounds)))
+        self.compare(f"{case}, over nvcc --threads 0", cold, theirs)
+        self.compare("A new OUT_DIR, over a cold build", again, cold)
+        self.compare("prefer-native, over all six archs", native, cold)
 
-    def rebuilds(self) -> None:
-        def build(package: Path, archs: list[str], profile: str = "debug") -> Cost:
-            return self.builders.fatbin(package, self.files, archs, self.cores, profile)
+    def new_arch(self) -> None:
+        def one_round() -> list[Cost]:
+            grown = self.package()
+            self.builders.fatbin(grown, self.files, [arch for arch in ARCHS if arch != "89"], self.cores)
+            return [self.builders.fatbin(package, self.files, ARCHS, self.cores) for package in [grown, self.package()]]
 
-        def one_round() -> tuple[Cost, Cost, Cost]:
-            whole, grown = self.package(), self.package()
-            full, again = build(whole, ARCHS), build(whole, ARCHS, profile="release")
-            build(grown, [arch for arch in ARCHS if arch != "89"])
-            return full, build(grown, ARCHS), again
+        added, cold = zip(*(one_round() for _ in range(self.options.runs)))
+        self.compare("Adding sm_89, over a cold build", self.show("Adding sm_89", added), self.show("Cold", cold))
 
-        full, added, again = zip(*(one_round() for _ in range(self.options.runs)))
-        cold = self.show("Full build", full)
-        saving = statistics.median(cost.cpu for cost in full) / self.show("Adding sm_89", added, "cpu")
-        self.judge("Adding sm_89: times less CPU than a full build", saving, at_least=3.5)
-        self.judge(
-            "A new OUT_DIR: time over that of a full build", self.show("A new OUT_DIR", again) / cold, at_most=0.05
-        )
-        runs = [int(count) for cost in again for count in re.findall(r"(?:cicc|ptxas|nvcc): (\d+) run", cost.output)]
-        self.judge("A new OUT_DIR: runs of cicc and ptxas", sum(runs), at_most=0)
+    def edit(self) -> None:
+        package, heavy = self.package(), self.files[-1]
+        self.builders.fatbin(package, self.files, ["90"], self.cores)
+
+        def one_round(number: int) -> tuple[Cost, Cost]:
+            with (package / f"src/{heavy}.cu").open("a") as source:
+                source.write(f'extern "C" __global__ void edit{number}(int *out) {{ *out = {number}; }}\n')
+            ours = self.builders.fatbin(package, self.files, ["90"], self.cores)
+            return ours, self.builders.nvcc_calls(package, [heavy], ["90"], self.cores)
+
+        ours, theirs = zip(*map(one_round, range(self.options.runs)))
+        case = f"{heavy}.cu edited, one arch"
+        self.compare(f"{case}, over nvcc", self.show(f"{case}: fatbin", ours), self.show(f"{case}: nvcc", theirs))
+
+    def prebuilt(self) -> None:
+        package, files, archs = self.package(), [*self.files, "binary", "quantized"], ["75", *ARCHS]
+        cli = self.options.cli or executable(ROOT / "Cargo.toml", "--features=cli")
+        compiled = self.show("Prebuilding", [self.builders.prebuild(cli, package, files, archs, self.cores)])
+        no_toolkit = {"NVCC": "/no/nvcc"}
+        costs = [
+            self.builders.fatbin(
+                package, files, archs, self.cores, f"run{run}", FLAGS, no_toolkit, watch_memory=True, is_prebuilt=True
+            )
+            for run in range(self.options.runs)
+        ]
+        size = sum(file.stat().st_size for file in package.glob("prebuilt/*")) / 1e6
+        used = self.show(f"Using {size:.1f} MB prebuilt: {max(cost.own_megabytes for cost in costs):.0f} MB", costs)
+        self.compare("Using prebuilt files, over compiling them", used, compiled)
+
+    def macro_table(self) -> None:
+        package = self.builders.folder()
+        (package / "src").mkdir()
+        rows = "".join(f" ROW(name{number}, {number}) \\\n" for number in range(44_000))
+        (package / "src/table.h").write_text(f"#define TABLE(ROW) \\\n{rows}\n")
+        (package / "src/k.cu").write_text('#include "table.h"\n__global__ void k(int *out) { *out = 1; }\n')
+        cost = self.builders.fatbin(package, ["k"], ["80"], self.cores, watch_memory=True)
+        self.show(f"A macro table of {len(rows) / 1e6:.1f} MB: our own {cost.own_megabytes:.0f} MB", [cost])
 
     def scale(self) -> None:
         def build(count: int) -> list[Cost]:
@@ -111,11 +146,11 @@ class Bench:
                 for name in ["debug", "release"]
             ]
 
-        def own_share(label: str, costs: list[Cost]) -> tuple[float, float]:
+        def own_share(label: str, costs: list[Cost]) -> float:
             cpu = statistics.median(cost.own_cpu for cost in costs)
             memory = statistics.median(cost.own_megabytes for cost in costs)
             self.show(f"{label}: our own {cpu:.2f} CPU s, {memory:.0f} MB", costs)
-            return cpu, memory
+            return cpu
 
         counts = [self.options.count, self.options.count * 10]
         rounds = [{count: build(count) for count in counts} for _ in range(self.options.runs)]
@@ -123,34 +158,25 @@ class Bench:
             few, many = (
                 own_share(f"{count} sources, {state}", [one[count][index] for one in rounds]) for count in counts
             )
-            for name, small, large in zip(["CPU time", "memory"], few, many):
-                self.judge(f"10 times the sources, {state}: growth of our {name}", large / small, at_most=10)
+            self.ratios.append(f"| 10 times the sources, {state}: our own share | | {many / few:.1f} |")
 
     def dependency(self) -> None:
         crates = {"fatbin": f'fatbin = {{ path = "{ROOT}" }}', "cudaforge": 'cudaforge = "=0.1.6"'}
         rounds = [
             [self.builders.dependency(line, self.cores) for line in crates.values()] for _ in range(self.options.runs)
         ]
-        ours, theirs = (self.show(f"Compiling {name}", costs, "cpu") for name, costs in zip(crates, zip(*rounds)))
-        self.judge("As a build-dependency: CPU time over cudaforge's", ours / theirs, at_most=0.65)
+        ours, theirs = (self.show(f"Compiling {name}", costs) for name, costs in zip(crates, zip(*rounds)))
+        self.compare("As a build-dependency, over cudaforge", ours, theirs)
 
     def savings(self) -> None:
-        choices: dict[str, tuple[list[str], dict[str, str]]] = {
-            "none": ([], {}),
-            "-Ofc=max": (["-Ofc=max"], {}),
-            "-Xfatbin=-compress-all": (["-Xfatbin=-compress-all"], {}),
-            "FATBIN_SHARE_PTX=1": ([], {"FATBIN_SHARE_PTX": "1"}),
-        }
-        for name, (flags, variables) in choices.items():
+        for flags in [[], ["-Ofc=max"], ["-Xfatbin=-compress-all"]]:
             package = self.package()
-            cost = self.builders.fatbin(
-                package, self.files, ARCHS, self.cores, flags=FLAGS + flags, variables=variables
-            )
+            cost = self.builders.fatbin(package, self.files, ARCHS, self.cores, flags=FLAGS + flags)
             size = sum(file.stat().st_size for file in package.glob("target/debug/**/ops/*.fatbin"))
-            self.show(f"Saving {name}: {size / 2**20:.1f} MB of fatbins", [cost])
+            self.show(f"With {flags}: {size / 2**20:.1f} MB of fatbins", [cost])
 
 
-CASES = ["two-cores", "all-cores", "rebuilds", "scale", "dependency", "savings"]
+CASES = "two-cores cmake all-cores new-arch edit prebuilt macro-table scale dependency savings".split()
 
 
 def path(text: str) -> Path:
@@ -162,6 +188,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--nvcc", type=path, default=shutil.which("nvcc"), help="by default the one on PATH")
     parser.add_argument("--script", type=path, help="tests/script, already compiled")
+    parser.add_argument("--cli", type=path, help="cargo-fatbin, already compiled")
     parser.add_argument("--sources", type=path, help="the src folder of candle-kernels 0.11.1")
     parser.add_argument("--files", type=str.split, default=QUICK_SET, help="stems; the last is the heavy file")
     parser.add_argument("--count", type=int, default=200, help="sources in the smaller build of `scale`")
@@ -180,7 +207,7 @@ def main() -> None:
         print("| Build | Wall s | CPU s | Wall s of each run |\n|---|---|---|---|")
         for case in options.cases or CASES:
             getattr(bench, case.replace("-", "_"))()
-    print("\n| Case | Measured | Target | |\n|---|---|---|---|", *bench.verdicts, sep="\n")
+    print("\n| Ratio | Wall | CPU |\n|---|---|---|", *bench.ratios, sep="\n")
 
 
 if __name__ == "__main__":

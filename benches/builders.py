@@ -38,6 +38,14 @@ def build_script() -> Path:
     return executable(ROOT / "tests/script/Cargo.toml", "--target-dir", ROOT / "target/bench")
 
 
+def write_manifest(package: Path, files: list[str], archs: list[str], flags: list[str], is_prebuilt: bool) -> None:
+    (package / "Cargo.toml").write_text(
+        f'[package]\nname = "bench"\n[package.metadata.cuda]\narchs = {archs}\nflags = {flags}\n'
+        f"modules.ops.sources = {[f'src/{name}.cu' for name in files]}\n"
+        + ('modules.ops.prebuilt = "prebuilt"\n' if is_prebuilt else "")
+    )
+
+
 class Builders:
     def __init__(self, nvcc: Path, script: Path, scratch: str) -> None:
         self.nvcc, self.script, self.scratch = nvcc, script, scratch
@@ -49,6 +57,10 @@ class Builders:
             shutil.copytree(sources, folder / "src")
         return folder
 
+    def prebuild(self, cli: Path, package: Path, files: list[str], archs: list[str], cores: Cores) -> Cost:
+        write_manifest(package, files, archs, FLAGS, is_prebuilt=True)
+        return run([cli, "prebuild"], cores, package, dict(os.environ, NVCC=str(self.nvcc)))
+
     def fatbin(
         self,
         package: Path,
@@ -59,12 +71,10 @@ class Builders:
         flags: list[str] = FLAGS,
         variables: Mapping[str, str] | None = None,
         watch_memory: bool = False,
+        is_prebuilt: bool = False,
     ) -> Cost:
         """Plans, compiles, reads back and verifies. The cache is in the package's target folder."""
-        (package / "Cargo.toml").write_text(
-            f'[package]\nname = "bench"\n[package.metadata.cuda]\narchs = {archs}\nflags = {flags}\n'
-            f"modules.ops.sources = {[f'src/{name}.cu' for name in files]}\n"
-        )
+        write_manifest(package, files, archs, flags, is_prebuilt)
         out_dir = package / "target" / profile / "build/bench/out"
         out_dir.mkdir(parents=True, exist_ok=True)
         (package / "target/CACHEDIR.TAG").touch()
@@ -77,13 +87,13 @@ class Builders:
         env.update(variables or {}, FATBIN_TIMINGS="1")
         return run([self.script], cores, package, env, watch_memory)
 
-    def nvcc_calls(self, package: Path, files: list[str], archs: list[str], cores: Cores, threads: bool) -> Cost:
+    def nvcc_calls(self, package: Path, files: list[str], archs: list[str], cores: Cores) -> Cost:
         """One call a file, in parallel."""
         gencodes = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
         gencodes.append(f"-gencode=arch=compute_{archs[-1]},code=compute_{archs[-1]}")
         # 0 stands for the machine's cores, so on a part of it their number is spelled out.
         count = 0 if len(cores) == os.cpu_count() else len(cores)
-        args: Command = [self.nvcc, "-fatbin", *gencodes, *FLAGS, *(["--threads", str(count)] if threads else [])]
+        args: Command = [self.nvcc, "-fatbin", *gencodes, *FLAGS, "--threads", str(count)]
         return run_all([[*args, f"src/{name}.cu", "-o", f"{name}.fatbin"] for name in files], cores, package)
 
     def cmake(self, package: Path, files: list[str], archs: list[str], cores: Cores) -> Cost:
