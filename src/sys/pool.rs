@@ -110,7 +110,10 @@ impl Pool {
                     start(scope, task, DoneSignal(sender.clone()));
                 }
                 if running == 0 {
-                    break;
+                    // If every slot is taken, the caller is a task, and lends its own.
+                    let Some(task) = work.take() else { break };
+                    task();
+                    continue;
                 }
                 tokens.truncate(running - 1);
                 let wanted = work.ready().min(self.limit - self.busy.load(Ordering::SeqCst));
@@ -267,5 +270,12 @@ mod tests {
             |n: &usize| if started.fetch_add(1, Ordering::SeqCst) == 1 { Err(*n) } else { Ok(()) };
         assert_eq!(Pool::with(None, 1).map(&[0, 1, 2, 3], work), Err(1));
         assert_eq!(started.into_inner(), 2);
+    }
+
+    #[test]
+    fn a_task_can_use_the_pool_that_it_fills() {
+        let pool = Pool::with(None, 1);
+        let rows = pool.map(&[1, 2], |row| pool.map(&[10, 20], |it| Ok::<_, ()>(row + it)));
+        assert_eq!(rows, Ok(vec![vec![11, 21], vec![12, 22]]));
     }
 }
