@@ -188,7 +188,7 @@ impl InputChecker {
             .flat_map(|tree| &tree.folders)
             .filter(|it| !self.out_dir.starts_with(it));
         snapshots().flat_map(|it| &it.witnesses).chain(folders).all(|path| is_old(Stamp::of(path)))
-            && snapshots().flat_map(|it| &it.route).all(stays)
+            && snapshots().flat_map(|it| it.route()).all(stays)
     }
 
     fn header(&self, file: &str) -> Option<Arc<Header>> {

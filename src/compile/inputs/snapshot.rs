@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use super::scan::{Scan, scan};
 use super::search::{Search, inside};
@@ -39,8 +39,7 @@ pub(super) struct Snapshot {
     pub reads_clock: bool,
     /// Files and folders that must not have changed while the compiler ran.
     pub witnesses: BTreeSet<PathBuf>,
-    /// The folders and symlinks on the way to those, which must not have been replaced.
-    pub route: BTreeSet<PathBuf>,
+    route: OnceLock<BTreeSet<PathBuf>>,
     /// The files for Cargo to watch.
     pub files: Vec<PathBuf>,
     pub is_watched: AtomicBool,
@@ -97,11 +96,18 @@ impl Snapshot {
             snapshot.witnesses.insert(path);
         }
         snapshot.witnesses.extend(snapshot.files.iter().cloned());
-        for witness in &snapshot.witnesses {
-            add_route(witness, &mut snapshot.route);
-        }
+
         snapshot.state = state.finish();
         Some(snapshot)
+    }
+
+    /// The folders and symlinks on the way to the witnesses, which must not have been replaced.
+    pub fn route(&self) -> &BTreeSet<PathBuf> {
+        self.route.get_or_init(|| {
+            let mut route = BTreeSet::new();
+            self.witnesses.iter().for_each(|witness| add_route(witness, &mut route));
+            route
+        })
     }
 }
 

@@ -38,11 +38,14 @@ impl Tree {
                     continue;
                 }
                 let path = folder.join(name);
-                if let Ok(target) = fs::read_link(&path) {
+                if kind.is_symlink()
+                    && let Ok(target) = fs::read_link(&path)
+                {
                     key.bytes(target.as_os_str().as_encoded_bytes()).number(path.exists().into());
                 }
-                let is_new = !kind.is_symlink() || linked.insert(real_path(&path));
-                if is_new && path.is_dir() && !path.join("CACHEDIR.TAG").exists() {
+                let is_new_folder =
+                    kind.is_dir() || path.is_dir() && linked.insert(real_path(&path));
+                if is_new_folder && !path.join("CACHEDIR.TAG").exists() {
                     to_list.push(path);
                 }
             }
