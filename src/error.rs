@@ -181,6 +181,18 @@ impl Error {
         self
     }
 
+    #[cfg(feature = "build")]
+    pub(crate) fn help_first(mut self, text: impl Into<String>) -> Self {
+        self.0.help.insert(0, text.into());
+        self
+    }
+
+    /// Whether any of its help mentions one of these.
+    #[cfg(feature = "build")]
+    pub(crate) fn advises(&self, words: &[&str]) -> bool {
+        self.0.help.iter().any(|help| words.iter().any(|word| help.contains(word)))
+    }
+
     /// The same text as one line without its code, for a failure that is only a warning.
     #[cfg(feature = "build")]
     pub(crate) fn into_warning(self) -> String {

@@ -26,7 +26,7 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Add generated sources or computed flags | [`Build`] |
+//! | Add generated sources or computed flags, or do without the table | [`Build`] |
 //! | Keep a `cc` or CMake build, and have it verified | [`Plan`] |
 //! | Check the linked program in a test | [`assert_covered!`] |
 //! | Check the user's GPUs when the program starts | `check_gpus!`, with the `driver` feature |
@@ -84,7 +84,7 @@ pub use cli::main as __cli_main;
 #[cfg(feature = "build")]
 pub use error::Error;
 #[cfg(feature = "build")]
-pub use script::{Build, Plan, Unit, build};
+pub use script::{Build, Built, Plan, Unit, build};
 #[cfg(feature = "driver")]
 pub use startup::GpuError;
 #[cfg(feature = "driver")]

@@ -22,6 +22,8 @@ pub(crate) struct Record {
     /// The GPUs of `archs` and `gpus`.
     pub gpus: Vec<Capability>,
     pub min_driver: Option<CudaVersion>,
+    /// The GPUs that `prefer-native` built for in their place, if it did.
+    pub native: Vec<Capability>,
     /// Nothing was compiled: the files are placeholders.
     pub placeholders: bool,
     pub units: Vec<UnitRecord>,
@@ -50,6 +52,17 @@ pub(crate) struct ContainerRecord {
     pub linkage: Linkage,
     /// A record on disk leaves out kernel names: the files have them.
     pub images: Vec<Image>,
+}
+
+impl Record {
+    pub fn is_narrowed(&self) -> bool {
+        !self.native.is_empty()
+    }
+
+    /// The GPUs that it was in fact built for.
+    pub fn own_gpus(&self) -> &[Capability] {
+        if self.is_narrowed() { &self.native } else { &self.gpus }
+    }
 }
 
 impl UnitRecord {
@@ -97,6 +110,7 @@ impl Record {
         if self.placeholders {
             writeln!(f, "placeholders")?;
         }
+        self.native.iter().try_for_each(|gpu| writeln!(f, "+native {gpu}"))?;
         self.allowed.iter().try_for_each(|word| writeln!(f, "+allow {word}"))?;
         self.warnings.iter().try_for_each(|text| writeln!(f, "+warning {}", Printable(text)))?;
         for unit in &self.units {
@@ -195,6 +209,7 @@ impl Record {
                 unit.containers.push(ContainerRecord { id, source, linkage, images: Vec::new() });
             }
             ("image", Some(unit)) => unit.containers.last_mut()?.images.push(read_image(rest)?),
+            ("+native", _) => self.native.push(Capability::from_dotted(rest)?),
             ("+allow", _) => self.allowed.push(rest.to_owned()),
             ("+warning", _) => self.warnings.push(rest.to_owned()),
             ("+whole", Some(unit)) => unit.containers.last_mut()?.linkage = Linkage::Whole,

@@ -6,6 +6,7 @@ mod init;
 mod inspect;
 mod manifest;
 mod output;
+mod packages;
 mod plan;
 mod report;
 mod scan;
@@ -65,7 +66,7 @@ pub fn main() -> ExitCode {
     let env = Env::current();
     let result = match Command::parse_from(args) {
         Command::Init(args) => init::run(&args),
-        Command::Plan(args) => plan::run(args, &env),
+        Command::Plan(args) => plan::run(args, env),
         Command::Verify(args) => verify::run(&args, &env),
         Command::Inspect(args) => inspect::run(&args),
         Command::Doctor(args) => doctor::run(&args, &env),

@@ -6,6 +6,7 @@ mod admission;
 mod cache;
 mod cached_job;
 mod depfile;
+mod device_code;
 mod diagnose;
 mod idle_kernels;
 mod inputs;
@@ -14,6 +15,7 @@ mod launches;
 mod paths;
 mod plain;
 mod scheduler;
+mod status;
 mod steps;
 mod timings;
 mod toolchain;
@@ -24,12 +26,14 @@ use std::time::Instant;
 
 pub(crate) use cache::{Cache, CacheEntry};
 use cached_job::{CachedJob, Done};
+pub(crate) use device_code::DeviceCode;
 use diagnose::Stopped;
 pub(crate) use diagnose::{SHRINK, advise, quote};
 pub(crate) use idle_kernels::IdleKernels;
 use inputs::InputChecker;
 pub(crate) use job::{Job, JobTemplate, Product, folder_option};
 pub(crate) use launches::marked_launches;
+pub(crate) use status::Status;
 use toolchain::Toolchain;
 pub(crate) use toolchain::programs::digest as program_digest;
 
@@ -61,6 +65,7 @@ pub(crate) fn compile(
     pool: &Pool,
     cache: &Cache,
     settings: &Settings,
+    status: &Status,
 ) -> Result<Compiled> {
     let start = Instant::now();
     let Some(first) = jobs.first() else { return Ok(Compiled::default()) };
@@ -80,7 +85,8 @@ pub(crate) fn compile(
     let mut done: Vec<Option<Done>> = pool.map(&cached, CachedJob::restore)?;
     let changed: Vec<usize> = (0..jobs.len()).filter(|&index| done[index].is_none()).collect();
     let to_compile: Vec<&CachedJob> = changed.iter().map(|&index| &cached[index]).collect();
-    let outcomes = scheduler::run(&to_compile, compiler, pool);
+    status.start(jobs.len(), to_compile.len());
+    let outcomes = scheduler::run(&to_compile, compiler, pool, status);
     cache.trim();
     for (&index, outcome) in changed.iter().zip(outcomes) {
         done[index] = outcome.transpose().map_err(|stopped| match stopped {

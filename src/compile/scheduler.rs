@@ -11,6 +11,7 @@ use super::admission::Admission;
 use super::cached_job::{CachedJob, Done};
 use super::diagnose::{self, Failed, Stopped};
 use super::plain;
+use super::status::Status;
 use super::steps::{JobSteps, MOST_THREADS, Ran, Tool};
 use super::toolchain::Route;
 use crate::sys::{Pool, Task, Work, lock, memory};
@@ -67,6 +68,7 @@ struct State<'a> {
 struct Scheduler<'a> {
     compiler: &'a Compiler,
     pool: &'a Pool,
+    status: &'a Status,
     jobs: &'a [&'a CachedJob<'a>],
     last_times: Vec<Option<Duration>>,
     state: Mutex<State<'a>>,
@@ -78,6 +80,7 @@ pub(super) fn run(
     jobs: &[&CachedJob],
     compiler: &Compiler,
     pool: &Pool,
+    status: &Status,
 ) -> Vec<Option<Result<Done, Stopped>>> {
     let last_times: Vec<_> = jobs.iter().map(|cached| cached.last_time()).collect();
     let urgency = |(index, cached): (usize, &&CachedJob)| {
@@ -102,7 +105,8 @@ pub(super) fn run(
         ),
         has_failed: false,
     };
-    let scheduler = Scheduler { compiler, pool, jobs, last_times, state: Mutex::new(state) };
+    let scheduler =
+        Scheduler { compiler, pool, status, jobs, last_times, state: Mutex::new(state) };
     pool.run(&scheduler);
     for cached in jobs.iter().filter(|_| memory::largest_child() > WORTH_REMEMBERING) {
         cached.remember_peak(memory::largest_child());
@@ -139,14 +143,14 @@ impl Work for Scheduler<'_> {
         };
         state.admission.start(alone);
         Some(Box::new(move || {
-            match action {
+            self.status.running(self.jobs[index].job.name(), || match action {
                 Action::Open => self.open(index),
                 Action::Step(Reverse(step)) => self.step(index, step, alone),
                 Action::Close => self.finish(index, self.close(index)),
                 Action::Plain { warning, failed_keys } => {
                     self.plain(index, warning, failed_keys, alone)
                 }
-            }
+            });
             lock(&self.state).admission.end();
         }))
     }
@@ -157,6 +161,7 @@ impl<'a> Scheduler<'a> {
         let mut state = lock(&self.state);
         state.has_failed |= outcome.is_err();
         state.started -= 1;
+        self.status.finish_one();
         state.outcomes[index] = Some(outcome);
     }
 

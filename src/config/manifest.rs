@@ -17,17 +17,32 @@ pub(super) struct Table {
 pub(super) struct Tables {
     pub package: Table,
     pub workspace: Option<Table>,
+    /// The package's Cargo features.
+    pub features: Vec<String>,
 }
 
-pub(super) fn read(env: &Env, manifest: &Path) -> Result<Tables> {
+pub(super) fn read(env: &Env, manifest: &Path, needs_table: bool) -> Result<Tables> {
     let dir = manifest.parent().unwrap_or(Path::new("")).to_owned();
     let root = parse(env, manifest, manifest.file_name().map_or(manifest, Path::new))?;
-    let node = package_table(&root)?.clone();
+    let node = package_table(&root, needs_table)?;
     let workspace = match node.get("workspace") {
         Some(key) if key.flag()? => Some(workspace_table(env, &root, &dir, key)?),
         _ => None,
     };
-    Ok(Tables { package: Table { node, dir }, workspace })
+    Ok(Tables { package: Table { node, dir }, workspace, features: features(&root) })
+}
+
+/// The keys of `[features]`, and optional dependencies, which can be features too.
+fn features(root: &Node) -> Vec<String> {
+    let platforms = entries(root, "target").iter().chain([root]);
+    let dependencies = platforms
+        .flat_map(|table| ["dependencies", "build-dependencies"].map(|key| entries(table, key)));
+    let optional = dependencies.flatten().filter(|dependency| dependency.get("optional").is_some());
+    entries(root, "features").iter().chain(optional).map(|node| node.key.value.clone()).collect()
+}
+
+fn entries<'a>(table: &'a Node, path: &str) -> &'a [Node] {
+    table.get(path).map(Node::children).unwrap_or_default()
 }
 
 fn parse(env: &Env, path: &Path, shown: &Path) -> Result<Node> {
@@ -40,8 +55,8 @@ fn parse(env: &Env, path: &Path, shown: &Path) -> Result<Node> {
     Node::parse(&text, shown)
 }
 
-fn package_table(root: &Node) -> Result<&Node> {
-    let metadata = root.get("package.metadata").map(Node::children).unwrap_or_default();
+fn package_table(root: &Node, is_needed: bool) -> Result<Node> {
+    let metadata = entries(root, "package.metadata");
     let table = root.get("package.metadata.cuda");
     // Other tools own the other tables. Beside a real one, only our own name in other letters is ours.
     let is_near = |key: &str| match table {
@@ -59,6 +74,9 @@ fn package_table(root: &Node) -> Result<&Node> {
             .help("did you mean `[package.metadata.cuda]`?"));
     }
     let Some(table) = table else {
+        if !is_needed {
+            return Ok(super::given::table("cuda", &[]));
+        }
         let help = match (root.get("package"), root.get("workspace.metadata.cuda")) {
             (None, _) => {
                 "it has no `[package]` either: use the manifest of the package with the CUDA code"
@@ -73,7 +91,7 @@ fn package_table(root: &Node) -> Result<&Node> {
         );
     };
     table.table("{ archs = [\"80\"] }")?;
-    Ok(table)
+    Ok(table.clone())
 }
 
 fn workspace_table(env: &Env, package: &Node, dir: &Path, key: &Node) -> Result<Table> {

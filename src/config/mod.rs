@@ -1,7 +1,11 @@
 //! The manifest's `cuda` table and the variables that override it, each value with its origin.
 
 mod allow;
+mod cargo_config;
 mod document;
+mod git;
+mod given;
+mod headers;
 mod lists;
 mod manifest;
 mod options;
@@ -14,13 +18,17 @@ mod unit;
 use std::path::{Path, PathBuf};
 
 pub(crate) use allow::Allowance;
-use document::{Node, invalid};
+#[cfg(feature = "cli")]
+pub(crate) use cargo_config::with_cargo_variables;
+use document::{Node, Value, invalid};
+pub(crate) use given::Given;
+pub(crate) use headers::Fetch;
 #[cfg(feature = "cli")]
 pub(crate) use lists::parse_archs;
 use manifest::Table;
 pub(crate) use options::{Options, from_code};
 pub(crate) use settings::Settings;
-pub(crate) use sources::Sources;
+pub(crate) use sources::{Sources, is_device_code};
 pub(crate) use unit::{UnitConfig, UnitKind};
 
 use crate::arch::CudaVersion;
@@ -29,10 +37,11 @@ use crate::plan::{LocalGpu, Request};
 use crate::sys::Env;
 use crate::toolkit::{Requirement, names_host_compiler};
 
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 17] = [
     "allow",
     "archs",
     "archs-env",
+    "prefer-native",
     "ptx",
     "gpus",
     "min-driver",
@@ -42,6 +51,7 @@ const KEYS: [&str; 15] = [
     "include",
     "defines",
     "cudart",
+    "link",
     "workspace",
     "libs",
     "modules",
@@ -55,11 +65,17 @@ pub(crate) struct Config {
     pub toolkit: Option<Sourced<Requirement>>,
     pub options: Options,
     pub cudart: Cudart,
+    /// Further libraries, as the linker's `-l` names them.
+    pub link: Vec<Sourced<String>>,
     pub allow: Vec<Allowance>,
     /// Libraries in the order of the manifest, which is their link order, and modules.
     pub units: Vec<UnitConfig>,
     /// Variables that may replace `archs`, after `FATBIN_ARCHS`.
     archs_env: Vec<String>,
+    /// `prefer-native = "dev"`.
+    pub is_native_for_dev_only: bool,
+    /// The package's Cargo features, on or off.
+    features: Vec<String>,
 }
 
 /// How the CUDA runtime is linked.
@@ -73,14 +89,33 @@ pub(crate) enum Cudart {
 
 impl Config {
     /// Reads the manifest at an absolute path.
+    #[cfg(any(feature = "cli", test))]
     pub fn load(env: &Env, manifest: &Path) -> Result<Self> {
-        let tables = manifest::read(env, manifest)?;
-        let mut config = Config { package_dir: tables.package.dir.clone(), ..Config::default() };
+        Self::load_with(env, manifest, &Given::default())
+    }
+
+    /// Reads the manifest, with a build script's keys after the table's. If they give the archs,
+    /// there need be no table.
+    pub fn load_with(env: &Env, manifest: &Path, given: &Given) -> Result<Self> {
+        let needs_table = !given.0.iter().any(|node| node.key.value == "archs");
+        let tables = manifest::read(env, manifest, needs_table)?;
+        let mut config = Config {
+            package_dir: tables.package.dir.clone(),
+            features: tables.features,
+            ..Config::default()
+        };
         if let Some(workspace) = &tables.workspace {
             config.read_workspace(workspace)?;
         }
-        for node in tables.package.node.children() {
+        for node in tables.package.node.children().iter().chain(&given.0) {
             config.read_key(node, Path::new(""), "`[package.metadata.cuda]`")?;
+        }
+        const NATIVE: &str = "FATBIN_NATIVE";
+        if let Some(is_on) = env.switch(NATIVE)? {
+            config.request.prefer_native = is_on.then(|| Origin::Variable(NATIVE.to_owned()));
+            config.is_native_for_dev_only = false;
+        } else if config.is_native_for_dev_only && !is_dev_build(env) {
+            config.request.prefer_native = None;
         }
         for name in
             std::iter::once("FATBIN_ARCHS").chain(config.archs_env.iter().map(String::as_str))
@@ -110,6 +145,7 @@ impl Config {
         self.options.check(&self.package_dir)?;
         for (index, unit) in self.units.iter().enumerate() {
             unit.check_name(&self.units[..index])?;
+            unit.check_conditions(&self.features)?;
             unit.options.check(&self.package_dir)?;
             if let Some(flag) =
                 unit.options.flags.iter().find(|flag| names_host_compiler(&flag.value))
@@ -119,6 +155,20 @@ impl Config {
             }
         }
         Ok(self)
+    }
+
+    /// Switches off each unit that requires a Cargo feature which is not on.
+    pub fn keep_to_features(&mut self, is_on: impl Fn(&str) -> bool) {
+        for unit in &mut self.units {
+            unit.is_enabled &= unit.required_features.iter().all(|feature| is_on(&feature.value));
+        }
+    }
+
+    /// The package's options, then the unit's.
+    pub fn options_of(&self, unit: &UnitConfig) -> Options {
+        let mut options = self.options.clone();
+        options.extend(&unit.options);
+        options
     }
 
     fn read_workspace(&mut self, workspace: &Table) -> Result<()> {
@@ -143,7 +193,24 @@ impl Config {
     fn read_key(&mut self, node: &Node, base: &Path, place: &str) -> Result<()> {
         match node.key.value.as_str() {
             "archs" => self.request.archs = lists::archs(node)?,
-            "archs-env" => self.archs_env = variable_names(node)?,
+            "archs-env" => {
+                let names = node.texts("[\"TORCH_CUDA_ARCH_LIST\"]")?;
+                self.archs_env = names.into_iter().map(variable_name).collect::<Result<_>>()?;
+            }
+            "prefer-native" => {
+                self.is_native_for_dev_only =
+                    matches!(&node.value, Value::Text(word) if word.eq_ignore_ascii_case("dev"));
+                let is_on = self.is_native_for_dev_only
+                    || node
+                        .flag()
+                        .map_err(|_| node.expected("true, false or \"dev\"", "\"dev\""))?;
+                self.request.prefer_native = is_on.then(|| node.origin.clone());
+            }
+            "link" => {
+                for name in node.texts("[\"cublas\"]")? {
+                    self.link.push(library_name(name)?);
+                }
+            }
             "ptx" => self.request.ptx = lists::ptx_policy(node)?,
             "gpus" => self.request.gpus = lists::gpus(node)?,
             "min-driver" => {
@@ -196,20 +263,35 @@ fn toolkit_requirement(node: &Node) -> Result<Sourced<Requirement>> {
     parsed(node, "\">=12.4\"", Requirement::parse)
 }
 
-fn variable_names(node: &Node) -> Result<Vec<String>> {
-    let name = |Sourced { value, origin }: Sourced<&str>| {
-        if !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            return Ok(value.to_owned());
-        }
-        Err(invalid(format!("`{value}` is not the name of a variable"), &origin)
-            .help("for example: `archs-env = [\"TORCH_CUDA_ARCH_LIST\"]`"))
-    };
-    node.texts("[\"TORCH_CUDA_ARCH_LIST\"]")?.into_iter().map(name).collect()
+fn variable_name(Sourced { value, origin }: Sourced<&str>) -> Result<String> {
+    if !value.is_empty() && value.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+        return Ok(value.to_owned());
+    }
+    Err(invalid(format!("`{value}` is not the name of a variable"), &origin)
+        .help("use only letters, digits and `_`, as in `TORCH_CUDA_ARCH_LIST`"))
 }
 
-/// The variable that asks for placeholders in place of a build, if one is set.
-pub(crate) fn skip_requested(env: &Env) -> Result<Option<Origin>> {
-    for name in ["FATBIN_SKIP", "DOCS_RS"] {
+fn library_name(Sourced { value, origin }: Sourced<&str>) -> Result<Sourced<String>> {
+    let is_word = value.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || "_-+".contains(c));
+    let help = match value {
+        "cudart" | "cudart_static" | "cudadevrt" => {
+            "remove it: the `cudart` key says how the runtime is linked"
+        }
+        _ if !is_word => "write the name alone: `cublas` for libcublas.so",
+        _ => return Ok(origin.of(value.to_owned())),
+    };
+    Err(invalid(format!("`{value}` cannot be used in `link`"), &origin).help(help))
+}
+
+/// Whether Cargo builds with the `dev` profile, or one that inherits from it.
+pub(crate) fn is_dev_build(env: &Env) -> bool {
+    env.unwatched_var("PROFILE").is_some_and(|profile| profile == "debug")
+}
+
+/// The variable that asks for placeholders in place of a build, if one is set. `own` are the author's.
+pub(crate) fn skip_requested(env: &Env, own: &[String]) -> Result<Option<Origin>> {
+    for name in ["FATBIN_SKIP", "DOCS_RS"].into_iter().chain(own.iter().map(String::as_str)) {
         let is_off = |text: &str| {
             ["0", "false", "no", "off"].iter().any(|word| text.eq_ignore_ascii_case(word))
         };

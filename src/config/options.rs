@@ -5,7 +5,10 @@
 use std::path::{Path, PathBuf};
 
 use super::document::{Node, Value, invalid};
-use crate::error::{Origin, Result, Sourced};
+use super::given;
+use super::headers::{Fetch, Headers};
+use crate::error::{Error, Origin, Result, Sourced};
+use crate::sys::Env;
 use crate::toolkit::shell::{self, check_path, is_special_in_quotes};
 
 /// What a package or a unit adds to nvcc's command line.
@@ -14,6 +17,8 @@ pub(crate) struct Options {
     pub flags: Vec<Sourced<String>>,
     /// Absolute, or relative to the package.
     pub include: Vec<Sourced<PathBuf>>,
+    /// The tables of `include`, each with the number of folders that come before it.
+    headers: Vec<(usize, Result<Headers>)>,
     /// `NAME` or `NAME=VALUE`.
     pub defines: Vec<Sourced<String>>,
 }
@@ -57,11 +62,10 @@ impl Options {
             ("flags", _) => {
                 self.flags.extend(node.texts("[\"--use_fast_math\"]")?.into_iter().map(owned))
             }
-            ("include", _) => {
-                let folders = node.texts("[\"cuda/include\"]")?;
-                self.include
-                    .extend(folders.iter().map(|folder| folder.origin.of(base.join(folder.value))));
+            ("include", Value::List(items)) => {
+                items.iter().try_for_each(|item| self.read_folder(item, base))?
             }
+            ("include", _) => self.read_folder(node, base)?,
             ("defines", Value::Table(entries)) => {
                 for entry in entries {
                     self.defines.push(entry.origin.of(define(entry)?));
@@ -75,12 +79,45 @@ impl Options {
         Ok(true)
     }
 
+    fn read_folder(&mut self, item: &Node, base: &Path) -> Result<()> {
+        if let Value::Table(_) = item.value {
+            self.headers.push((self.include.len(), Ok(Headers::read(item)?)));
+        } else {
+            let folder = item.text("[\"cuda/include\"]")?;
+            self.include.push(folder.origin.of(base.join(folder.value)));
+        }
+        Ok(())
+    }
+
     pub fn add_flag(&mut self, flag: &str) {
         self.flags.push(from_code(flag.to_owned()));
     }
 
     pub fn add_include(&mut self, folder: &Path) {
         self.include.push(from_code(folder.to_owned()));
+    }
+
+    /// Adds a table of `include`. If it is wrong, `check` says so.
+    pub fn add_headers(&mut self, table: &[(&str, &str)]) {
+        self.headers.push((self.include.len(), Headers::read(&given::table("include", table))));
+    }
+
+    /// Puts the folders that the tables stand for in their places in `include`. `on_missing` decides
+    /// whether one that cannot be had is an error.
+    pub fn locate_headers(
+        &mut self,
+        env: &Env,
+        package_dir: &Path,
+        fetch: Fetch,
+        on_missing: impl Fn(Error) -> Result<()>,
+    ) -> Result<()> {
+        while let Some((position, headers)) = self.headers.pop() {
+            match headers?.locate(env, package_dir, fetch) {
+                Ok(folder) => self.include.insert(position, folder),
+                Err(error) => on_missing(error)?,
+            }
+        }
+        self.check(package_dir)
     }
 
     pub fn add_define(&mut self, name: &str, value: Option<&str>) {
@@ -91,6 +128,9 @@ impl Options {
 
     pub fn extend(&mut self, more: &Options) {
         self.flags.extend_from_slice(&more.flags);
+        let before = self.include.len();
+        self.headers
+            .extend(more.headers.iter().map(|(at, headers)| (before + at, headers.clone())));
         self.include.extend_from_slice(&more.include);
         self.defines.extend_from_slice(&more.defines);
     }
@@ -127,6 +167,7 @@ impl Options {
             previous = if forwards(previous) { "" } else { &flag.value };
         }
         self.defines.iter().try_for_each(check_define)?;
+        self.headers.iter().try_for_each(|(_, headers)| headers.clone().map(drop))?;
         for Sourced { value: folder, origin } in &self.include {
             check_path(folder).map_err(|error| error.at(origin))?;
             if folder.to_string_lossy().contains('\'') {

@@ -16,6 +16,8 @@ pub(crate) struct Settings {
     pub is_plain: bool,
     pub shows_timings: bool,
     pub shares_ptx: bool,
+    /// `None` leaves it to whether anyone is watching.
+    pub shows_progress: Option<bool>,
     /// A program and its first arguments, or nothing.
     pub launcher: Vec<OsString>,
     /// `None` if the cache is off.
@@ -40,6 +42,7 @@ impl Settings {
             is_plain: env.switch("FATBIN_PLAIN")?.unwrap_or(false),
             shows_timings: env.switch("FATBIN_TIMINGS")?.unwrap_or(false),
             shares_ptx: env.switch("FATBIN_SHARE_PTX")?.unwrap_or(false),
+            shows_progress: env.unwatched_switch("FATBIN_PROGRESS")?,
             launcher: launcher(env)?,
             cache_dir: cache_dir(env, default_cache_dir)?,
             cache_size: cache_size.transpose()?.unwrap_or(DEFAULT_CACHE_SIZE),

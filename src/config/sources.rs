@@ -6,8 +6,8 @@ use std::path::{Component, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 
-use super::UnitConfig;
 use super::document::invalid;
+use super::{UnitConfig, UnitKind};
 use crate::error::{Code, Error, Result, Sourced};
 use crate::toolkit::shell::check_path;
 
@@ -24,6 +24,8 @@ const EXTENSIONS: [&str; 5] = ["cu", "cpp", "cc", "cxx", "c"];
 pub(crate) struct Sources {
     /// Sorted, and each once.
     pub files: Vec<PathBuf>,
+    /// Those of `fallback-sources`, which are never among `files`.
+    pub fallback: Vec<PathBuf>,
     /// The folders in which a new file could match a glob.
     pub folders: BTreeSet<PathBuf>,
     pub warnings: Vec<String>,
@@ -46,6 +48,17 @@ impl Sources {
         };
         let mut sources = Sources::default();
         let (mut seen, mut is_used) = (BTreeSet::new(), vec![false; excluded.len()]);
+        let real = |file: &PathBuf| {
+            fs::canonicalize(package_dir.join(file)).unwrap_or_else(|_| file.clone())
+        };
+        for entry in &unit.fallback_sources {
+            for file in sources.expand(entry, package_dir)? {
+                check_source(&file, unit.kind).map_err(|error| error.at(&entry.origin))?;
+                if seen.insert(real(&file)) {
+                    sources.fallback.push(file);
+                }
+            }
+        }
         for entry in &unit.sources {
             for file in sources.expand(entry, package_dir)? {
                 let hits: Vec<usize> =
@@ -54,11 +67,9 @@ impl Sources {
                 if !hits.is_empty() {
                     continue;
                 }
-                check_source(&file).map_err(|error| error.at(&entry.origin))?;
+                check_source(&file, unit.kind).map_err(|error| error.at(&entry.origin))?;
                 // Two paths to one file would define its symbols twice.
-                if seen.insert(
-                    fs::canonicalize(package_dir.join(&file)).unwrap_or_else(|_| file.clone()),
-                ) {
+                if seen.insert(real(&file)) {
                     sources.files.push(file);
                 }
             }
@@ -81,7 +92,7 @@ impl Sources {
             let help = if unit.sources.is_empty() {
                 "add `sources = [\"cuda/*.cu\"]`"
             } else {
-                "`exclude` removes them all"
+                "`exclude` or `fallback-sources` removes them all"
             };
             return Err(
                 invalid(format!("{unit} has no sources"), &unit.request.name.origin).help(help)
@@ -166,11 +177,26 @@ fn walk(
     Ok(())
 }
 
-fn check_source(file: &Path) -> Result<()> {
+/// Whether a source is PTX, a cubin or a fatbin.
+pub(crate) fn is_device_code(file: &Path) -> bool {
+    has_extension(file, &["ptx", "cubin", "fatbin"])
+}
+
+fn has_extension(file: &Path, known: &[&str]) -> bool {
+    file.extension().is_some_and(|extension| known.iter().any(|known| extension == *known))
+}
+
+fn check_source(file: &Path, kind: UnitKind) -> Result<()> {
     check_path(file)?;
     let refuse = |why: &str| Error::new(Code::ConfigInvalid, format!("`{}` {why}", file.display()));
-    if !file.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
-    {
+    if is_device_code(file) {
+        return match kind {
+            UnitKind::Module => Ok(()),
+            UnitKind::Lib => Err(refuse("is device code alone, which a library cannot launch")
+                .help("move it to a unit under `modules`, and load it through the driver")),
+        };
+    }
+    if !has_extension(file, &EXTENSIONS) {
         return Err(refuse("is not a CUDA, C++ or C source")
             .help("narrow the pattern, as in `*.cu`; headers need no listing"));
     }

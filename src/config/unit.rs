@@ -4,13 +4,13 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::document::{Node, invalid};
-use super::{Options, lists};
+use super::{Given, Options, lists};
 use crate::arch::Form;
-use crate::error::{Result, Sourced};
+use crate::error::{Result, Sourced, closest};
 use crate::plan::{Limit, RequiredKernel, UnitRequest};
 use crate::toolkit::Requirement;
 
-pub(super) const KEYS: [&str; 11] = [
+pub(super) const KEYS: [&str; 14] = [
     "sources",
     "exclude",
     "flags",
@@ -20,6 +20,9 @@ pub(super) const KEYS: [&str; 11] = [
     "only",
     "toolkit",
     "optional",
+    "fallback-sources",
+    "cfg",
+    "required-features",
     "require-kernels",
     "rdc",
 ];
@@ -43,10 +46,15 @@ pub(crate) struct UnitConfig {
     /// Paths and globs.
     pub sources: Vec<Sourced<PathBuf>>,
     pub exclude: Vec<Sourced<PathBuf>>,
+    /// Compiled in place of `sources` when the unit is optional and skipped.
+    pub fallback_sources: Vec<Sourced<PathBuf>>,
+    /// Set when the unit itself is built.
+    pub cfgs: Vec<String>,
+    pub required_features: Vec<Sourced<String>>,
     pub options: Options,
     pub toolkit: Option<Sourced<Requirement>>,
     pub rdc: bool,
-    /// The build script has not switched it off.
+    /// Neither the build script nor a missing feature has switched it off.
     pub is_enabled: bool,
 }
 
@@ -62,6 +70,9 @@ impl UnitConfig {
             },
             sources: Vec::new(),
             exclude: Vec::new(),
+            fallback_sources: Vec::new(),
+            cfgs: Vec::new(),
+            required_features: Vec::new(),
             options: Options::default(),
             toolkit: None,
             rdc: false,
@@ -99,6 +110,44 @@ impl UnitConfig {
         Ok(unit)
     }
 
+    /// Takes what a build script says of the same unit: `more` for paths and options, and `given`
+    /// for the other keys.
+    pub fn add(&mut self, more: &UnitConfig, given: &Given) -> Result<()> {
+        self.sources.extend_from_slice(&more.sources);
+        self.exclude.extend_from_slice(&more.exclude);
+        self.fallback_sources.extend_from_slice(&more.fallback_sources);
+        self.options.extend(&more.options);
+        self.is_enabled &= more.is_enabled;
+        for node in &given.0 {
+            if matches!(&*node.key.value, "min-arch" | "only") {
+                self.request.limit = Limit::None;
+            }
+            self.read_key(node)?;
+        }
+        Ok(())
+    }
+
+    /// Refuses a condition that could never be met. `features` are the package's.
+    pub(super) fn check_conditions(&self, features: &[String]) -> Result<()> {
+        if let Some(source) = self.fallback_sources.first().filter(|_| !self.request.optional) {
+            return Err(invalid(
+                format!("{self} is never skipped, so it has no use for `fallback-sources`"),
+                &source.origin,
+            )
+            .help("set `optional = true`"));
+        }
+        let Some(Sourced { value: name, origin }) =
+            self.required_features.iter().find(|name| !features.contains(&name.value))
+        else {
+            return Ok(());
+        };
+        let help = match closest(name, features.iter().map(String::as_str)) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => format!("add `{name} = []` to `[features]`"),
+        };
+        Err(invalid(format!("the package has no feature `{name}`"), origin).help(help))
+    }
+
     fn read_key(&mut self, node: &Node) -> Result<bool> {
         let paths = || -> Result<_> {
             Ok(node
@@ -110,6 +159,17 @@ impl UnitConfig {
         match node.key.value.as_str() {
             "sources" => self.sources = paths()?,
             "exclude" => self.exclude = paths()?,
+            "fallback-sources" => self.fallback_sources = paths()?,
+            "cfg" => {
+                for name in node.texts("\"has_marlin\"")? {
+                    self.cfgs.push(cfg_name(name)?);
+                }
+            }
+            "required-features" => {
+                let names = node.texts("[\"cuda\"]")?;
+                self.required_features
+                    .extend(names.iter().map(|it| it.origin.of(it.value.to_owned())));
+            }
             "min-arch" | "only" if !matches!(self.request.limit, Limit::None) => {
                 return Err(invalid(
                     "`min-arch` and `only` cannot be used together",
@@ -126,8 +186,9 @@ impl UnitConfig {
             "optional" => self.request.optional = node.flag()?,
             "require-kernels" => {
                 let entries = node.table("{ \"gemm_fp8*\" = \"8.9\" }")?;
-                self.request.required_kernels =
-                    entries.iter().map(required_kernel).collect::<Result<_>>()?;
+                for entry in entries {
+                    self.request.required_kernels.push(required_kernel(entry)?);
+                }
             }
             "rdc" => {
                 self.rdc = node.flag()?;
@@ -169,6 +230,18 @@ impl UnitConfig {
             Ok(())
         }
     }
+}
+
+fn cfg_name(Sourced { value: name, origin }: Sourced<&str>) -> Result<String> {
+    const TAKEN: &str = "_ true false self Self super crate unix windows test doc doctest miri clippy \
+        feature panic proc_macro debug_assertions overflow_checks fatbin_unit";
+    let is_word = name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if is_word && !name.starts_with("target_") && TAKEN.split(' ').all(|taken| taken != name) {
+        return Ok(name.to_owned());
+    }
+    Err(invalid(format!("`{name}` cannot name a cfg of your own"), &origin)
+        .help("use a Rust identifier that means nothing else, such as `has_marlin`"))
 }
 
 fn required_kernel(entry: &Node) -> Result<Sourced<RequiredKernel>> {

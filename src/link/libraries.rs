@@ -118,7 +118,7 @@ pub(super) fn is_for(bytes: &[u8], platform: &Platform) -> bool {
         .map_or(true, |file| file.architecture() == wanted)
 }
 
-fn make_alias(alias: &Path, library: &Path) -> Result<()> {
+pub(super) fn make_alias(alias: &Path, library: &Path) -> Result<()> {
     files::remove(alias)?;
     alias.parent().map_or(Ok(()), files::create_dir)?;
     #[cfg(unix)]

@@ -3,6 +3,8 @@
 mod archive;
 mod device_link;
 mod libraries;
+mod vendor;
 
 pub(crate) use archive::{DEVICE_LINK, archive};
 pub(crate) use libraries::{LinkLine, runtime};
+pub(crate) use vendor::{vendor, vendor_headers};

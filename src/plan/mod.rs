@@ -5,6 +5,7 @@
 mod advice;
 mod check;
 mod entries;
+mod narrow;
 mod policy;
 mod request;
 mod targets;
@@ -58,6 +59,8 @@ pub(crate) struct PackagePlan {
     pub known: BTreeSet<Capability>,
     /// What was done in place of what was asked.
     pub warnings: Vec<String>,
+    /// Set where `prefer-native` has narrowed the plan to this machine's GPUs.
+    pub replaced: Option<narrow::Replaced>,
     wishes: Wishes,
 }
 
@@ -106,10 +109,24 @@ impl PackagePlan {
             required,
             known,
             warnings,
+            replaced: None,
             wishes,
         };
         plan.targets = plan.apply_policy(&plan.wishes);
         Ok(plan)
+    }
+
+    /// The capabilities of the required GPUs.
+    pub fn gpus(&self) -> Vec<Capability> {
+        self.required.iter().map(|gpu| gpu.capability).collect()
+    }
+
+    /// The GPUs and the oldest driver that the list asks for, even if the plan was narrowed.
+    pub fn listed(&self) -> (Vec<Capability>, Option<CudaVersion>) {
+        match &self.replaced {
+            Some(list) => (list.gpus.clone(), list.min_driver),
+            None => (self.gpus(), self.request.min_driver.as_ref().map(|driver| driver.value)),
+        }
     }
 
     /// Where the list is changed, as advice should name it.
@@ -120,7 +137,7 @@ impl PackagePlan {
 
 fn list_name(request: &Request) -> String {
     match request.archs.first().map(|entry| &entry.origin) {
-        Some(Origin::Variable(name)) => name.clone(),
+        Some(Origin::Variable(name)) if name != "FATBIN_NATIVE" => name.clone(),
         Some(Origin::Option(name)) => format!("`{name}`"),
         _ => "`archs`".to_owned(),
     }

@@ -1,5 +1,6 @@
 //! What a package asks for, as plain values: `config` gathers them, `plan` and `verify` decide on them.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::arch::{Arch, ArchEntry, Capability, CudaVersion};
@@ -15,6 +16,8 @@ pub(crate) struct Request {
     pub gpus: Vec<WantedGpu>,
     pub min_driver: Option<Sourced<CudaVersion>>,
     pub local_gpu: LocalGpu,
+    /// What asks that this machine's GPUs replace the list, if anything does.
+    pub prefer_native: Option<Origin>,
 }
 
 /// A GPU that must be covered.
@@ -70,11 +73,19 @@ pub(crate) struct RequiredKernel {
 }
 
 impl Request {
+    /// The GPUs that can be told without a toolkit: those that are spelled out, and not optional.
+    pub fn named_gpus(&self) -> Vec<Capability> {
+        let archs = named_archs(&self.archs).filter(|(_, entry)| !entry.value.optional);
+        let gpus = self.gpus.iter().map(|gpu| gpu.capability);
+        Vec::from_iter(BTreeSet::from_iter(archs.map(|(arch, _)| arch.capability).chain(gpus)))
+    }
+
     /// Puts the end user's list in the author's place. The author's shipping targets go with the
     /// old list, so that they cannot block someone's own build.
     pub fn override_archs(&mut self, archs: Vec<Sourced<ArchEntry>>) {
         self.archs = archs;
         self.overridden = true;
+        self.prefer_native = None;
         self.gpus.clear();
         self.min_driver = None;
         if matches!(self.ptx, PtxPolicy::List(_)) {

@@ -1,19 +1,22 @@
 //! The builder: the manifest, and what only code can say.
 
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use super::cargo::Cargo;
-use super::directives::{self, Directive};
+use super::cargo::{Cargo, has_feature};
 use super::planner::{Planned, Planner};
 use super::tools::Tools;
-use super::unit_build::UnitSources;
-use super::{Plan, Unit, pipeline, placeholders};
-use crate::config::{Config, Options, UnitKind, skip_requested};
+use super::unit_sources::UnitSources;
+use super::{Built, Plan, Unit, dependencies, directives, outputs, pipeline, placeholders};
+use crate::config::{Config, Given, Options, UnitKind, skip_requested};
 use crate::error::{Code, Error, Origin, Result};
+use crate::record::Record;
 use crate::sys::Env;
 
 /// A build that starts from `[package.metadata.cuda]` and takes more in code.
+///
+/// Each key of the manifest has a method, which takes the same words. Paths, flags, defines and
+/// [`link`](Self::link) add to the table's, and the others replace them. With [`archs`](Self::archs),
+/// the manifest needs no table. A wrong value is reported by the method that plans or compiles.
 ///
 /// ```no_run
 /// # fn main() -> Result<(), fatbin::Error> {
@@ -26,10 +29,13 @@ use crate::sys::Env;
 /// build.try_compile()
 /// # }
 /// ```
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Build {
     env: Arc<Env>,
-    options: Options,
+    pub(super) options: Options,
+    given: Given,
+    skip_variables: Vec<String>,
+    cudart_variable: Option<String>,
     units: Vec<Unit>,
     /// The toolkit and the GPUs are looked for once, however often they are asked about.
     planner: OnceLock<Arc<Planner>>,
@@ -47,26 +53,29 @@ impl Build {
         Build {
             env: Arc::new(Env::current()),
             options: Options::default(),
+            given: Given::default(),
+            skip_variables: Vec::new(),
+            cudart_variable: None,
             units: Vec::new(),
             planner: OnceLock::new(),
         }
     }
 
-    /// Adds a folder in which every unit looks for headers.
-    pub fn include(&mut self, folder: impl AsRef<Path>) -> &mut Self {
-        self.options.add_include(folder.as_ref());
+    /// The package's keys, to add one. It may change the plan, so that is made anew.
+    pub(super) fn given(&mut self) -> &mut Given {
+        self.planner.take();
+        &mut self.given
+    }
+
+    /// Names a variable of your own that skips compiling, as `FATBIN_SKIP` does.
+    pub fn skip_env(&mut self, variable: &str) -> &mut Self {
+        self.skip_variables.push(variable.to_owned());
         self
     }
 
-    /// Defines a macro for every unit, with a value or with `None`.
-    pub fn define<'a>(&mut self, name: &str, value: impl Into<Option<&'a str>>) -> &mut Self {
-        self.options.add_define(name, value.into());
-        self
-    }
-
-    /// Adds one argument for nvcc, for every unit.
-    pub fn flag(&mut self, flag: impl AsRef<str>) -> &mut Self {
-        self.options.add_flag(flag.as_ref());
+    /// Names a variable of your own that, when it is set, replaces [`cudart`](Self::cudart).
+    pub fn cudart_env(&mut self, variable: &str) -> &mut Self {
+        self.cudart_variable = Some(variable.to_owned());
         self
     }
 
@@ -101,12 +110,12 @@ impl Build {
     /// If the manifest is wrong, no toolkit fits, or a GPU that was asked for would not be covered.
     pub fn plan(&self) -> Result<Option<Plan>, Error> {
         self.watching(|cargo, config| {
-            if skip_requested(&self.env)?.is_some() {
+            if skip_requested(&self.env, &self.skip_variables)?.is_some() {
                 return placeholders::write_record(cargo).map(|()| None);
             }
             let (planner, _) = self.plan_units(cargo, config)?;
             let tools = Tools::new(&self.env, cargo, config, &planner.toolkit)?;
-            Ok(Some(Plan::new(cargo.clone(), Arc::clone(planner), tools, config.cudart)))
+            Ok(Some(Plan::new(cargo.clone(), Arc::clone(planner), tools, config)))
         })
     }
 
@@ -118,7 +127,9 @@ impl Build {
         }
     }
 
-    /// Compiles every unit, reads the result back, and tells Cargo what to link. Call it once.
+    /// Compiles every unit, reads the result back, and tells Cargo what to link.
+    ///
+    /// One script may compile several builds, such as clones, if their units have different names.
     ///
     /// # Errors
     ///
@@ -126,6 +137,15 @@ impl Build {
     /// is linked then, and the generated code says that no unit runs anywhere, so a script may go
     /// on without CUDA.
     pub fn try_compile(&self) -> Result<(), Error> {
+        self.try_build().map(drop)
+    }
+
+    /// Like [`try_compile`](Self::try_compile), and returns what was built.
+    ///
+    /// # Errors
+    ///
+    /// As for [`try_compile`](Self::try_compile).
+    pub fn try_build(&self) -> Result<Built, Error> {
         let mut units = Vec::new();
         let result = self.watching(|cargo, config| {
             units.clone_from(&config.units);
@@ -147,17 +167,19 @@ impl Build {
         result
     }
 
-    fn compile_units(&self, cargo: &Cargo, config: &Config) -> Result<()> {
-        directives::emit([Directive::DeclareUnits(
-            config.units.iter().map(|unit| unit.name().to_owned()).collect(),
-        )]);
+    fn compile_units(&self, cargo: &Cargo, config: &Config) -> Result<Built> {
+        directives::declare(&config.units);
         let find = |unit| UnitSources::find(&self.env, cargo, config, unit);
         let sources: Vec<UnitSources> = config.units.iter().map(find).collect::<Result<_>>()?;
-        if let Some(asked_by) = skip_requested(&self.env)? {
-            return placeholders::write(cargo, &config.units, &sources, &asked_by);
+        if !sources.is_empty() && config.units.iter().all(|unit| !unit.is_enabled) {
+            return self.without_units(cargo, config).map(|()| Built::new(cargo, Vec::new(), None));
+        }
+        if let Some(asked_by) = skip_requested(&self.env, &self.skip_variables)? {
+            let placeholders = placeholders::write(cargo, &config.units, &sources, &asked_by)?;
+            return Ok(Built::new(cargo, placeholders, None));
         }
         let (planner, planned) = self.plan_units(cargo, config)?;
-        if sources.is_empty() {
+        if sources.is_empty() && config.link.is_empty() && !dependencies::exist(&self.env) {
             return Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")
                 .at(&Origin::File("Cargo.toml".into()))
                 .help(
@@ -165,20 +187,47 @@ impl Build {
                 ));
         }
         let tools = Tools::new(&self.env, cargo, config, &planner.toolkit)?;
-        pipeline::run(cargo, config, &sources, planner, &planned, &tools)
+        let passed = pipeline::run(cargo, config, &sources, planner, &planned, &tools)?;
+        Ok(Built::new(
+            cargo,
+            passed,
+            Some(Plan::new(cargo.clone(), Arc::clone(planner), tools, config)),
+        ))
+    }
+
+    /// With every unit switched off, as without a `cuda` feature, a build needs no toolkit.
+    fn without_units(&self, cargo: &Cargo, config: &Config) -> Result<()> {
+        let gpus = config.request.named_gpus();
+        let min_driver = config.request.min_driver.as_ref().map(|driver| driver.value);
+        // Which GPUs `prefer-native` would choose cannot be told without a toolkit.
+        if config.request.prefer_native.is_none() {
+            dependencies::check(&self.env, config, &gpus, min_driver)?;
+        }
+        outputs::write_units(cargo, &config.units, &[], None)?;
+        let package = cargo.package.clone();
+        outputs::write_record(cargo, Record { package, gpus, min_driver, ..Record::default() })
     }
 
     /// Runs a step on the whole configuration. What it read is watched even if it fails, since the
     /// script may go on, and should try again once the cause is gone.
     fn watching<T>(&self, step: impl FnOnce(&Cargo, &Config) -> Result<T>) -> Result<T> {
         let cargo = Cargo::read(&self.env)?;
-        let result = Config::load(&self.env, &cargo.manifest).and_then(|mut config| {
-            config.options.extend(&self.options);
-            self.units.iter().for_each(|unit| unit.add_to(&mut config));
-            step(&cargo, &config.finish()?)
-        });
+        let result = self.config(&cargo).and_then(|config| step(&cargo, &config));
         directives::watch(&self.env, &cargo.out_dir);
-        result
+        result.map_err(|error| dependencies::address_user(error, &cargo))
+    }
+
+    /// The manifest, with what was given here.
+    fn config(&self, cargo: &Cargo) -> Result<Config> {
+        let mut given = self.given.clone();
+        if let Some(name) = &self.cudart_variable {
+            self.env.text(name)?.into_iter().for_each(|value| given.variable("cudart", value));
+        }
+        let mut config = Config::load_with(&self.env, &cargo.manifest, &given)?;
+        config.options.extend(&self.options);
+        self.units.iter().try_for_each(|unit| unit.add_to(&mut config))?;
+        config.keep_to_features(|feature| has_feature(&self.env, feature));
+        config.finish()
     }
 
     fn plan_units(&self, cargo: &Cargo, config: &Config) -> Result<(&Arc<Planner>, Planned)> {

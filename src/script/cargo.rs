@@ -13,6 +13,8 @@ pub(super) struct Cargo {
     pub manifest: PathBuf,
     pub out_dir: PathBuf,
     pub platform: Platform,
+    /// The package has a `links` key, so it can export to its dependents.
+    pub has_links: bool,
 }
 
 impl Cargo {
@@ -33,6 +35,7 @@ impl Cargo {
             manifest: PathBuf::from(need("CARGO_MANIFEST_DIR")?).join("Cargo.toml"),
             package: text("CARGO_PKG_NAME"),
             version: text("CARGO_PKG_VERSION"),
+            has_links: env.unwatched_var("CARGO_MANIFEST_LINKS").is_some(),
             platform: Platform {
                 host: need("HOST").map(|_| text("HOST"))?,
                 target: need("TARGET").map(|_| text("TARGET"))?,
@@ -41,6 +44,13 @@ impl Cargo {
                     .any(|feature| feature == "crt-static"),
             },
         })
+    }
+
+    /// Whether the package is likely to be someone else's. Cargo does not say, but it marks what it
+    /// unpacks or vendors, and a package that is built for its own sake has a lock file.
+    pub fn is_dependency(&self) -> bool {
+        let has = |name: &str| self.manifest.ancestors().skip(1).any(|at| at.join(name).exists());
+        has(".cargo-ok") || has(".cargo-checksum.json") || !has("Cargo.lock")
     }
 
     /// Where a unit's intermediate files go. No unit's name starts with a dot.
@@ -74,4 +84,8 @@ impl Cargo {
         let target = if is_triple { found.and_then(|folder| folder.parent()) } else { found };
         target.map_or_else(|| self.work_dir(".cache"), |target| target.join("fatbin-cache"))
     }
+}
+
+pub(super) fn has_feature(env: &Env, feature: &str) -> bool {
+    env.is_set(&format!("CARGO_FEATURE_{}", feature.to_uppercase().replace('-', "_")))
 }

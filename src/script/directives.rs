@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use crate::config::Allowance;
+use crate::config::{Allowance, UnitConfig};
 use crate::error::{Error, Printable};
 use crate::link::LinkLine;
 use crate::sys::{Env, lock};
@@ -19,6 +19,10 @@ pub(super) enum Directive {
     Link(LinkLine),
     DeclareUnits(Vec<String>),
     UnitBuilt(String),
+    DeclareCfg(String),
+    Cfg(String),
+    /// For direct dependents, from a package with `links`.
+    Export(&'static str, PathBuf),
     /// Tells the crate's code, and whoever reads Cargo's messages, where the build record is.
     Record(PathBuf),
 }
@@ -35,6 +39,12 @@ impl fmt::Display for Directive {
                 write!(f, "rustc-check-cfg=cfg({UNIT_CFG}, values({}))", quoted.join(", "))
             }
             Directive::UnitBuilt(name) => write!(f, "rustc-cfg={UNIT_CFG}={name:?}"),
+            Directive::DeclareCfg(name) => write!(f, "rustc-check-cfg=cfg({name})"),
+            Directive::Cfg(name) => write!(f, "rustc-cfg={name}"),
+            Directive::Export(key, path) => {
+                let prefix = if takes_two_colons() { "metadata=" } else { "" };
+                write!(f, "{prefix}{key}={}", path.display())
+            }
             Directive::Record(path) => write!(f, "rustc-env=FATBIN_RECORD={}", path.display()),
         }
     }
@@ -62,6 +72,18 @@ fn is_new(key: &str) -> bool {
 
 pub(super) fn emit(directives: impl IntoIterator<Item = Directive>) {
     directives.into_iter().for_each(|directive| say(&directive.to_string()));
+}
+
+/// Declares every cfg that these units can set, whether or not they are built.
+pub(super) fn declare(units: &[UnitConfig]) {
+    emit([Directive::DeclareUnits(units.iter().map(|unit| unit.name().to_owned()).collect())]);
+    emit(units.iter().flat_map(|unit| unit.cfgs.clone()).map(Directive::DeclareCfg));
+}
+
+/// Sets the cfgs of a unit that was built.
+pub(super) fn announce(unit: &UnitConfig) {
+    emit([Directive::UnitBuilt(unit.name().to_owned())]);
+    emit(unit.cfgs.iter().cloned().map(Directive::Cfg));
 }
 
 /// Cargo drops what follows a newline, so each line is a warning of its own.

@@ -1,19 +1,26 @@
 //! What runs in a build script: the public API, the pipeline, and all that is said to Cargo.
 
 mod builder;
+mod built;
 mod cargo;
+mod dependencies;
+mod device_code;
 mod directives;
 mod generate;
+mod keys;
 mod outputs;
 mod pipeline;
 mod placeholders;
 mod plan;
 mod planner;
+mod progress;
 mod tools;
 mod unit;
 mod unit_build;
+mod unit_sources;
 
 pub use builder::Build;
+pub use built::Built;
 pub use plan::Plan;
 #[cfg(feature = "cli")]
 pub(crate) use planner::Planner;

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use super::cargo::Cargo;
 use super::directives::{self, Directive};
+use super::{dependencies, generate};
 use crate::config::{UnitConfig, UnitKind};
 use crate::error::{Code, Error, Result};
 use crate::read::Binary;
@@ -24,6 +25,8 @@ pub(super) struct PassedUnit {
     pub binary: Binary,
     /// Its sources as the record names them. For a module, they are in the order of its files.
     pub sources: Vec<String>,
+    /// It was made from the unit's `fallback-sources`.
+    pub is_fallback: bool,
 }
 
 /// The name of the static for a module's file in the generated Rust.
@@ -57,10 +60,30 @@ pub(super) fn names(unit: &UnitConfig, sources: &[PathBuf]) -> Result<Vec<String
     Ok(files)
 }
 
-/// Writes the files of the units that passed, and removes those of an earlier run that they do not replace.
-pub(super) fn write_units(cargo: &Cargo, passed: &[PassedUnit]) -> Result<()> {
+/// Writes the files of those of `units` that passed and the generated Rust, and removes the files of an
+/// earlier run. The units of earlier calls in this script stay. `missing` says why the files are
+/// placeholders, if they are.
+pub(super) fn write_units(
+    cargo: &Cargo,
+    units: &[UnitConfig],
+    passed: &[PassedUnit],
+    missing: Option<&str>,
+) -> Result<()> {
+    /// By each unit's name, its files and its Rust module.
+    static SO_FAR: Mutex<BTreeMap<String, (Vec<String>, String)>> = Mutex::new(BTreeMap::new());
+    let mut so_far = lock(&SO_FAR);
+    for unit in units {
+        let passed = passed.iter().find(|it| it.record.name == unit.name());
+        let files = passed.map(|it| it.record.files.clone()).unwrap_or_default();
+        // Stubs must not make a skipped library look as if it runs. A module's files speak for themselves.
+        let described = passed.filter(|it| !it.is_fallback || unit.kind == UnitKind::Module);
+        so_far.insert(unit.name().to_owned(), (files, generate::module(unit, described, missing)));
+    }
+    let rust = generate::rust(so_far.values().map(|(_, module)| module.as_str()));
+    files::write(&cargo.out_dir.join(GENERATED_RUST), rust.as_bytes())?;
+
     let names: BTreeSet<&str> =
-        passed.iter().flat_map(|unit| &unit.record.files).map(String::as_str).collect();
+        so_far.values().flat_map(|(files, _)| files).map(String::as_str).collect();
     let list = cargo.work_dir(WRITTEN);
     for old in std::fs::read_to_string(&list)
         .unwrap_or_default()
@@ -83,10 +106,6 @@ pub(super) fn write_units(cargo: &Cargo, passed: &[PassedUnit]) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn write_rust(cargo: &Cargo, text: &str) -> Result<()> {
-    files::write(&cargo.out_dir.join(GENERATED_RUST), text.as_bytes())
-}
-
 /// Writes the record, with the units of earlier calls in this script: it can compile, and also
 /// verify what other tools built.
 pub(super) fn write_record(cargo: &Cargo, mut record: Record) -> Result<()> {
@@ -99,8 +118,14 @@ pub(super) fn write_record(cargo: &Cargo, mut record: Record) -> Result<()> {
             earlier.units.retain(|old| !record.units.iter().any(|new| new.files == old.files));
             record.units.splice(..0, earlier.units);
             record.allowed.extend(earlier.allowed);
+            if !record.is_narrowed() {
+                record.native = earlier.native;
+            }
         }
-        None => directives::emit([Directive::Record(path.clone())]),
+        None => {
+            directives::emit([Directive::Record(path.clone())]);
+            dependencies::export_record(cargo, &path);
+        }
     }
     files::write(&path, so_far.insert(record).to_string().as_bytes())
 }

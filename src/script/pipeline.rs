@@ -12,15 +12,17 @@
 
 use super::cargo::Cargo;
 use super::directives::{self, Directive};
+use super::outputs::{self, PassedUnit};
 use super::planner::{Planned, Planner};
 use super::tools::Tools;
-use super::unit_build::{UnitBuild, UnitSources, check_host_code};
-use super::{generate, outputs};
+use super::unit_build::{UnitBuild, check_host_code};
+use super::unit_sources::UnitSources;
 use crate::config::{Config, UnitKind};
 use crate::error::{Code, Result};
 use crate::link::LinkLine;
 
 /// Nothing reaches its final place, and Cargo hears of no library, until every unit has passed.
+/// Returns the units that were themselves built.
 pub(super) fn run(
     cargo: &Cargo,
     config: &Config,
@@ -28,26 +30,23 @@ pub(super) fn run(
     planner: &Planner,
     planned: &Planned,
     tools: &Tools,
-) -> Result<()> {
+) -> Result<Vec<PassedUnit>> {
+    // The libraries are looked for first, because a missing one should not cost a compilation.
+    let vendor = tools.vendor(cargo, &config.link)?;
     let mut units = Vec::new();
     for (sources, plan) in sources.iter().zip(&planned.units) {
-        units.extend(
-            plan.as_ref()
-                .map(|plan| UnitBuild::new(cargo, config, sources, plan, tools))
-                .transpose()?,
-        );
+        if let Some(chosen) = sources.choose(plan.as_ref(), &planner.plan)? {
+            units.push(UnitBuild::new(cargo, config, chosen, tools)?);
+        }
     }
-    // This is first because a missing runtime should not cost a compilation.
-    let link_lines = link_lines(cargo, config, &units, tools)?;
+    let link_lines = link_lines(cargo, config, &units, vendor, tools)?;
 
     let jobs: Vec<_> = units.iter().flat_map(|unit| unit.jobs.clone()).collect();
-    let compiled = tools.compile(&jobs)?;
+    let compiled = tools.compile(cargo, &jobs)?;
 
     let mut passed = Vec::new();
     for unit in &units {
-        let verified = unit.link(cargo, tools).and_then(|linked| {
-            unit.verify(linked, &compiled, cargo, &planner.plan, &planned.deployments, tools)
-        });
+        let verified = unit.finish(&compiled, cargo, &planner.plan, &planned.deployments, tools);
         passed.push(verified.inspect_err(|error| {
             // A tool that erred once must get another try.
             if matches!(error.kind(), Code::CoverageGap | Code::BinaryInvalid) {
@@ -59,29 +58,35 @@ pub(super) fn run(
     check_host_code(&units, &passed, &planned.deployments, &config.allow)?;
     tools.cache.trim();
 
-    outputs::write_units(cargo, &passed)?;
-    outputs::write_rust(cargo, &generate::rust(&config.units, &passed, None))?;
+    outputs::write_units(cargo, &config.units, &passed, None)?;
     let mut record = planner.record(cargo, passed.iter().map(|unit| unit.record.clone()).collect());
     record.allowed.extend(config.allow.iter().map(|allowance| allowance.name().to_owned()));
     outputs::write_record(cargo, record)?;
     directives::emit(link_lines.into_iter().map(Directive::Link));
-    directives::emit(passed.into_iter().map(|unit| Directive::UnitBuilt(unit.record.name)));
-    Ok(())
+    passed.retain(|unit| !unit.is_fallback);
+    units
+        .iter()
+        .filter(|unit| !unit.chosen.is_fallback)
+        .for_each(|unit| directives::announce(unit.chosen.config));
+    Ok(passed)
 }
 
+/// Each library comes before those that it may call.
 fn link_lines(
     cargo: &Cargo,
     config: &Config,
     units: &[UnitBuild<'_>],
+    vendor: Vec<LinkLine>,
     tools: &Tools,
 ) -> Result<Vec<LinkLine>> {
     let libs =
-        || units.iter().map(|unit| unit.sources.config).filter(|unit| unit.kind == UnitKind::Lib);
+        || units.iter().map(|unit| unit.chosen.config).filter(|unit| unit.kind == UnitKind::Lib);
     if libs().next().is_none() {
-        return Ok(Vec::new());
+        return Ok(vendor);
     }
     let mut lines = vec![LinkLine::Search(cargo.out_dir.clone())];
     lines.extend(libs().map(|lib| LinkLine::Library(format!("static={}", lib.name()))));
+    lines.extend(vendor);
     lines.extend(tools.runtime(cargo, config.cudart, libs().any(|lib| lib.rdc))?);
     Ok(lines)
 }

@@ -2,10 +2,10 @@
 //! rustdoc, and nothing that could pass for a kernel.
 
 use super::cargo::Cargo;
-use super::directives::{self, Directive};
-use super::generate;
+use super::directives;
+
 use super::outputs::{self, PassedUnit};
-use super::unit_build::UnitSources;
+use super::unit_sources::UnitSources;
 use crate::config::{UnitConfig, UnitKind};
 use crate::error::{Origin, Result};
 use crate::read::Binary;
@@ -19,7 +19,7 @@ pub(super) fn write(
     units: &[UnitConfig],
     sources: &[UnitSources<'_>],
     asked_by: &Origin,
-) -> Result<()> {
+) -> Result<Vec<PassedUnit>> {
     let reason = format!("CUDA code was not compiled, because {asked_by} was set");
     directives::warn(&reason);
     let mut placeholders = Vec::new();
@@ -33,19 +33,22 @@ pub(super) fn write(
             files: outputs.clone(),
             ..UnitRecord::default()
         };
-        placeholders.push(PassedUnit { record, binary, sources: outputs.clone() });
-        directives::emit([Directive::UnitBuilt(config.name().to_owned())]);
+        placeholders.push(PassedUnit {
+            record,
+            binary,
+            sources: outputs.clone(),
+            is_fallback: false,
+        });
+        directives::announce(config);
     }
-    outputs::write_units(cargo, &placeholders)?;
-    outputs::write_rust(cargo, &generate::rust(units, &placeholders, Some(&reason)))?;
-    write_record(cargo)
+    outputs::write_units(cargo, units, &placeholders, Some(&reason))?;
+    write_record(cargo).map(|()| placeholders)
 }
 
 /// After a failure that the script may survive: code that says that nothing runs anywhere, in
 /// place of whatever an earlier build claimed.
 pub(super) fn write_nothing(cargo: &Cargo, units: &[UnitConfig]) -> Result<()> {
-    outputs::write_rust(cargo, &generate::rust(units, &[], None))?;
-    outputs::write_units(cargo, &[])?;
+    outputs::write_units(cargo, units, &[], None)?;
     write_record(cargo)
 }
 

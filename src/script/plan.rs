@@ -8,10 +8,11 @@ use super::directives::{self, Directive};
 use super::outputs;
 use super::planner::Planner;
 use super::tools::Tools;
-use crate::arch::Capability;
-use crate::config::Cudart;
-use crate::error::{Error, Origin, Result};
-use crate::read::Binary;
+use crate::arch::{Arch, Capability};
+use crate::config::{Config, Cudart};
+use crate::error::{Error, Origin, Result, Sourced, listed};
+use crate::plan::Targets;
+use crate::read::{Binary, Container};
 use crate::record::UnitRecord;
 use crate::verify::{ContainerSource, empty_kernels};
 
@@ -34,11 +35,12 @@ pub struct Plan {
     planner: Arc<Planner>,
     tools: Tools,
     cudart: Cudart,
+    link: Vec<Sourced<String>>,
 }
 
 impl Plan {
-    pub(super) fn new(cargo: Cargo, planner: Arc<Planner>, tools: Tools, cudart: Cudart) -> Self {
-        Plan { cargo, planner, tools, cudart }
+    pub(super) fn new(cargo: Cargo, planner: Arc<Planner>, tools: Tools, config: &Config) -> Self {
+        Plan { cargo, planner, tools, cudart: config.cudart, link: config.link.clone() }
     }
 
     /// nvcc's arguments, one for each image: `-gencode=arch=compute_80,code=sm_80`.
@@ -57,7 +59,8 @@ impl Plan {
         self.planner.plan.targets.torch_list()
     }
 
-    /// The compute capabilities that `archs` and `gpus` name, as `(major, minor)`, lowest first.
+    /// The compute capabilities that `archs` and `gpus` name, as `(major, minor)`, lowest first. Where
+    /// `prefer-native` applies, they are this machine's.
     pub fn gpus(&self) -> Vec<(u32, u32)> {
         let pair = |gpu: Capability| (gpu.major(), gpu.minor());
         self.planner.plan.required.iter().map(|gpu| pair(gpu.capability)).collect()
@@ -84,20 +87,22 @@ impl Plan {
         &self.tools.compiler.layout.library_dirs
     }
 
-    /// Tells Cargo to link the CUDA runtime as the `cudart` key says, and the C++ runtime. Call it
+    /// Tells Cargo to link the libraries of `link`, the CUDA runtime as `cudart` says, and the C++ runtime. Call it
     /// after naming a library that another tool built; [`Build::compile`](super::Build::compile)
     /// does it for its own.
     ///
     /// # Errors
     ///
-    /// If the toolkit has no runtime for the target.
+    /// If the toolkit has no runtime for the target, or a library of `link` is missing.
     pub fn link_runtime(&self) -> Result<(), Error> {
         let compiler = &self.tools.compiler;
         // The library may have a device link, and one that has none takes nothing from cudadevrt.
         let has_device_runtime = compiler.layout.library_dirs.iter().any(|folder| {
             ["libcudadevrt.a", "cudadevrt.lib"].iter().any(|name| folder.join(name).is_file())
         });
-        let lines = self.tools.runtime(&self.cargo, self.cudart, has_device_runtime);
+        let lines = self.tools.vendor(&self.cargo, &self.link).and_then(|vendor| {
+            Ok([vendor, self.tools.runtime(&self.cargo, self.cudart, has_device_runtime)?].concat())
+        });
         directives::watch(&compiler.env, &self.cargo.out_dir);
         lines.map(|lines| directives::emit(lines.into_iter().map(Directive::Link)))
     }
@@ -129,8 +134,9 @@ impl Plan {
         };
         let sources: Vec<ContainerSource> =
             containers.iter().map(|it| source(&it.member)).collect();
-        let fix = "give `Plan::gencode_flags` or `Plan::cmake_architectures` to every compilation, and to any device link";
-        let scratch = cargo.work_dir(".ptx");
+        let rewritten = rewritten(&unit.targets, &containers, &planner.plan.list_name());
+        let usual = "give `Plan::gencode_flags` or `Plan::cmake_architectures` to every compilation, and to any device link";
+        let (fix, scratch) = (rewritten.as_deref().unwrap_or(usual), cargo.work_dir(".ptx"));
         let verified = tools.verifier(&scratch, &deployments, fix).verify(
             &unit,
             &binary,
@@ -146,4 +152,21 @@ impl Plan {
         let unit = UnitRecord { name, scope: unit.scope, files, containers: verified.containers };
         outputs::write_record(cargo, planner.record(cargo, vec![unit]))
     }
+}
+
+/// The fix for a tool that was given the plan, and built `120a` or `120f` where it has `120`.
+fn rewritten(planned: &Targets, containers: &[Container<'_>], list: &str) -> Option<String> {
+    containers.iter().find_map(|container| {
+        let built: Vec<Arch> = container.images().iter().filter_map(|it| it.kind.arch()).collect();
+        let lacking = planned.archs().filter(|arch| arch.is_plain() && !built.contains(arch));
+        let swapped = lacking.filter_map(|plain| {
+            let other = built.iter().find(|other| other.capability == plain.capability)?;
+            Some(format!("`{other}` in place of `{plain}`"))
+        });
+        let swapped = Some(listed(swapped, "and")).filter(|text| !text.is_empty())?;
+        Some(format!(
+            "the other tool built {swapped}, as ggml's CMake does: write the same in {list}, so that \
+             the plan counts only on the GPUs that such code runs on"
+        ))
+    })
 }

@@ -3,10 +3,11 @@
 use std::sync::OnceLock;
 
 use super::cargo::Cargo;
+use super::dependencies;
 use crate::arch::{Platform, Selection};
-use crate::config::{Config, UnitConfig};
+use crate::config::{Config, UnitConfig, is_dev_build};
 use crate::coverage::Deployment;
-use crate::error::{Code, Error, Origin, Result};
+use crate::error::{Code, Error, Origin, Result, listed};
 use crate::gpu::Machine;
 use crate::plan::{Abilities, Local, PackagePlan, UnitPlan};
 use crate::plan::{LocalGpu, WantedGpu};
@@ -37,26 +38,33 @@ impl Planner {
         let from_variables = Machine::from_variables(env)?;
         let toolkit = Toolkit::find(env, config.toolkit.as_ref())?;
         let machine = OnceLock::new();
-        let mut native = Vec::new();
-        if let Some(entry) =
-            config.request.archs.iter().find(|entry| entry.value.selection == Selection::Native)
-        {
+        let (mut native, mut preferred) = (Vec::new(), Vec::new());
+        let entry =
+            config.request.archs.iter().find(|entry| entry.value.selection == Selection::Native);
+        let prefers_native = config.request.prefer_native.as_ref().filter(|_| !platform.is_cross());
+        if entry.is_some() || prefers_native.is_some() {
             env.var("CUDA_VISIBLE_DEVICES");
             let found =
                 if platform.is_cross() { from_variables } else { Machine::detect_patiently(env)? };
             native = local(&found).gpus;
-            if native.is_empty() {
+            if let Some(entry) = entry.filter(|_| native.is_empty()) {
                 return Err(no_native_gpu(&found, platform, &entry.origin));
+            }
+            // To build for the known ones alone would leave the others out.
+            if !found.gpus_unknown {
+                preferred.clone_from(&native);
             }
             machine.get_or_init(|| found);
         }
         let resolve = |toolkit: &Toolkit| {
-            PackagePlan::resolve(
-                &config.request,
-                &abilities(toolkit),
-                &native,
-                platform.has_jetsons(),
-            )
+            let (request, toolkit, jetson) =
+                (&config.request, &abilities(toolkit), platform.has_jetsons());
+            let narrow = |origin| {
+                PackagePlan::narrow(request, toolkit, &preferred, origin, jetson).transpose()
+            };
+            prefers_native
+                .and_then(narrow)
+                .unwrap_or_else(|| PackagePlan::resolve(request, toolkit, &native, jetson))
         };
         let plan = resolve(&toolkit).map_err(|error| {
             if error.kind() != Code::ArchUnsupported {
@@ -90,15 +98,21 @@ impl Planner {
             active.push(self.plan.whole(&cargo.package));
         }
         let (deployments, warnings) = self.check(env, &active)?;
+        let (gpus, min_driver) = (self.plan.gpus(), self.plan.request.min_driver.as_ref());
+        dependencies::check(env, config, &gpus, min_driver.map(|driver| driver.value))?;
+        dependencies::warn_of_other_toolkits(env, &self.toolkit.nvcc);
+        dependencies::export_nvcc(cargo, &self.toolkit.nvcc);
         Ok(Planned { units, deployments, warnings })
     }
 
     /// The build record of these units.
     pub(super) fn record(&self, cargo: &Cargo, units: Vec<UnitRecord>) -> Record {
+        let (gpus, min_driver) = self.plan.listed();
         Record {
             package: cargo.package.clone(),
-            gpus: self.plan.required.iter().map(|gpu| gpu.capability).collect(),
-            min_driver: self.plan.request.min_driver.as_ref().map(|driver| driver.value),
+            gpus,
+            min_driver,
+            native: self.plan.replaced.as_ref().map(|_| self.plan.gpus()).unwrap_or_default(),
             units,
             ..Record::default()
         }
@@ -124,6 +138,12 @@ None => self.plan.unit(&unit.request),
         let mut deployments = self.plan.check_required(units)?;
         let mut warnings = self.plan.warnings.clone();
         warnings.extend(self.plan.exemptions(units));
+        if self.plan.replaced.is_some() && !is_dev_build(env) {
+            warnings.push(format!(
+                "this build is for this machine's GPUs alone ({}); set FATBIN_NATIVE=0 for one to ship",
+                listed(self.plan.gpus(), "and")
+            ));
+        }
         let policy = self.plan.request.local_gpu;
         if !self.is_cross && policy != LocalGpu::Ignore {
             let machine = match self.machine.get() {

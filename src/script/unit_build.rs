@@ -1,88 +1,50 @@
-//! One unit's way through the pipeline: its sources, its jobs, its files, and their verification.
+//! One unit's way through the pipeline: its jobs, its files, and their verification.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 
 use super::cargo::Cargo;
-use super::directives;
-use super::outputs::{self, PassedUnit};
+use super::outputs::PassedUnit;
 use super::tools::Tools;
+use super::unit_sources::{Chosen, watch_folder};
+use super::{device_code, directives};
 use crate::compile::{Compiled, Job, JobTemplate, Product};
-use crate::config::{Allowance, Config, Sources, UnitConfig, UnitKind};
+use crate::config::{Allowance, Config, Fetch, UnitKind, is_device_code};
 use crate::coverage::Deployment;
 use crate::error::{Code, Error, Result};
-use crate::plan::{PackagePlan, UnitPlan};
+use crate::plan::PackagePlan;
 use crate::read::{Binary, Container};
-use crate::record::UnitRecord;
-use crate::sys::{Env, files};
+use crate::record::{self, UnitRecord};
+use crate::sys::files;
 use crate::verify::ContainerSource;
 use crate::{link, verify};
 
 const GAP_FIX: &str = "look for what changes nvcc's output: `flags`, NVCC_PREPEND_FLAGS, NVCC_APPEND_FLAGS, or a wrapper";
 
-/// A unit with its files found. One that the build script has switched off has none.
-pub(super) struct UnitSources<'a> {
-    pub config: &'a UnitConfig,
-    pub sources: Vec<PathBuf>,
-    /// Relative to `OUT_DIR`.
-    pub outputs: Vec<String>,
-}
-
-impl<'a> UnitSources<'a> {
-    pub fn find(env: &Env, cargo: &Cargo, config: &Config, unit: &'a UnitConfig) -> Result<Self> {
-        if !unit.is_enabled {
-            return Ok(UnitSources { config: unit, sources: Vec::new(), outputs: Vec::new() });
-        }
-        let Sources { files: sources, folders, warnings } =
-            Sources::find(unit, &config.package_dir)?;
-        directives::suspect(warnings);
-        for source in &sources {
-            env.watch(&config.package_dir.join(source));
-        }
-        for folder in &folders {
-            if !watch_folder(env, cargo, &config.package_dir.join(folder)) {
-                directives::warn(&format!(
-                    "a new source for {unit} will go unnoticed until something else changes, because Cargo cannot \
-                     watch a folder that holds the target folder; move the sources into a folder of their own"
-                ));
-            }
-        }
-        // A new header can hide one that is further along the search path.
-        for folder in config.options.include.iter().chain(&unit.options.include) {
-            watch_folder(env, cargo, &config.package_dir.join(&folder.value));
-        }
-        Ok(UnitSources { config: unit, outputs: outputs::names(unit, &sources)?, sources })
-    }
-}
-
-/// Says whether the folder could be watched.
-fn watch_folder(env: &Env, cargo: &Cargo, folder: &Path) -> bool {
-    let holds_output = files::holds(folder, &cargo.out_dir);
-    if !holds_output {
-        env.watch(folder);
-    }
-    !holds_output
-}
-
 /// A unit that is to be built.
 pub(super) struct UnitBuild<'a> {
-    pub sources: &'a UnitSources<'a>,
-    plan: &'a UnitPlan,
+    pub chosen: Chosen<'a>,
+    /// One for each source that is not device code already.
     pub jobs: Vec<Job>,
+    flags: Vec<String>,
 }
 
 impl<'a> UnitBuild<'a> {
-    pub fn new(
-        cargo: &Cargo,
-        config: &Config,
-        sources: &'a UnitSources<'a>,
-        plan: &'a UnitPlan,
-        tools: &Tools,
-    ) -> Result<Self> {
+    pub fn new(cargo: &Cargo, config: &Config, chosen: Chosen<'a>, tools: &Tools) -> Result<Self> {
+        let (env, plan) = (&tools.compiler.env, &chosen.plan);
         let work_dir = cargo.work_dir(&plan.name);
         files::fresh_dir(&work_dir)?;
-        let mut options = config.options.clone();
-        options.extend(&sources.config.options);
+        let mut options = config.options_of(chosen.config);
+        options.include.extend(link::vendor_headers(
+            &tools.compiler,
+            &cargo.platform,
+            &config.link,
+        ));
+        options.locate_headers(env, &config.package_dir, Fetch::IfMissing, Err)?;
+        // A new header can hide one that is further along the search path.
+        for folder in &options.include {
+            watch_folder(env, cargo, &config.package_dir.join(&folder.value));
+        }
+        let flags = options.flags.iter().map(|flag| flag.value.clone()).collect();
         let template = JobTemplate {
             package: &cargo.package,
             version: &cargo.version,
@@ -90,18 +52,77 @@ impl<'a> UnitBuild<'a> {
             out_dir: &cargo.out_dir,
             work_dir: &work_dir,
             unit: &plan.name,
-            product: Product::of(sources.config),
+            product: Product::of(chosen.config),
             targets: &plan.targets,
             shares_ptx: tools.settings.shares_ptx,
             options,
         };
-        Ok(UnitBuild { sources, plan, jobs: template.jobs(&sources.sources) })
+        let to_compile = chosen.sources.iter().filter(|source| !is_device_code(source));
+        let jobs = template.jobs(&to_compile.cloned().collect::<Vec<_>>());
+        Ok(UnitBuild { chosen, jobs, flags })
+    }
+
+    /// Makes the unit's files from its jobs' outputs, and verifies them.
+    pub fn finish(
+        &self,
+        compiled: &Compiled,
+        cargo: &Cargo,
+        package: &PackagePlan,
+        deployments: &[Deployment],
+        tools: &Tools,
+    ) -> Result<PassedUnit> {
+        let Chosen { config, plan, outputs, is_fallback, .. } = &self.chosen;
+        let binary = self.link(cargo, tools)?;
+        let containers = binary.containers()?;
+        let sources = self.sources_of(&containers, compiled)?;
+        let has_device_code_files = self.jobs.len() < self.chosen.sources.len();
+        let is_rightly_empty = (*is_fallback || has_device_code_files)
+            && containers.iter().all(|container| container.is_empty().unwrap_or(false));
+        let mut record = UnitRecord {
+            name: plan.name.clone(),
+            scope: plan.scope.clone(),
+            files: outputs.clone(),
+            containers: Vec::new(),
+        };
+        let mut program = None;
+        if !is_rightly_empty {
+            let scratch = cargo.work_dir(".ptx");
+            let verifier = tools.verifier(&scratch, deployments, GAP_FIX);
+            let verified = verifier.verify(plan, &binary, &containers, &sources)?;
+            directives::suspect(verified.warnings);
+            directives::suspect(verify::empty_kernels(package, plan, &verified.program));
+            (record.containers, program) = (verified.containers, Some(verified.program));
+        }
+        drop(containers);
+        let sources = self.jobs.iter().map(Job::name).collect();
+        let mut passed = PassedUnit { record, binary, sources, is_fallback: *is_fallback };
+        if has_device_code_files {
+            device_code::add(
+                &mut passed,
+                &self.chosen,
+                &self.flags,
+                cargo,
+                package,
+                deployments,
+                tools,
+            )?;
+            program = Some(record::program([(&*passed.record.containers, &plan.scope)]));
+        }
+        if let Some(program) = program.filter(|_| !is_fallback) {
+            verify::check_required_kernels(
+                package,
+                plan,
+                &program,
+                &config.request.required_kernels,
+            )?;
+        }
+        Ok(passed)
     }
 
     /// The unit's files in memory: a library's archive, or a module's fatbins, named as their jobs' outputs.
-    pub fn link(&self, cargo: &Cargo, tools: &Tools) -> Result<Binary> {
-        let name = &self.plan.name;
-        if self.sources.config.kind == UnitKind::Module {
+    fn link(&self, cargo: &Cargo, tools: &Tools) -> Result<Binary> {
+        let name = &self.chosen.plan.name;
+        if self.chosen.config.kind == UnitKind::Module {
             let read = |job: &Job| Ok((Some(member_name(job)), files::read(&job.output)?));
             return Ok(Binary::in_memory(
                 cargo.out_dir.join(name),
@@ -116,39 +137,7 @@ impl<'a> UnitBuild<'a> {
             &cargo.platform,
         )?;
         directives::warn(warnings.trim());
-        Ok(Binary::in_memory(cargo.out_dir.join(&self.sources.outputs[0]), vec![(None, archive)]))
-    }
-
-    pub fn verify(
-        &self,
-        binary: Binary,
-        compiled: &Compiled,
-        cargo: &Cargo,
-        package: &PackagePlan,
-        deployments: &[Deployment],
-        tools: &Tools,
-    ) -> Result<PassedUnit> {
-        let containers = binary.containers()?;
-        let sources = self.sources_of(&containers, compiled)?;
-        let scratch = cargo.work_dir(".ptx");
-        let verified = tools.verifier(&scratch, deployments, GAP_FIX).verify(
-            self.plan,
-            &binary,
-            &containers,
-            &sources,
-        )?;
-        directives::suspect(verified.warnings);
-        let required = &self.sources.config.request.required_kernels;
-        verify::check_required_kernels(package, self.plan, &verified.program, required)?;
-        directives::suspect(verify::empty_kernels(package, self.plan, &verified.program));
-        drop(containers);
-        let record = UnitRecord {
-            name: self.plan.name.clone(),
-            scope: self.plan.scope.clone(),
-            files: self.sources.outputs.clone(),
-            containers: verified.containers,
-        };
-        Ok(PassedUnit { record, binary, sources: self.jobs.iter().map(Job::name).collect() })
+        Ok(Binary::in_memory(cargo.out_dir.join(&self.chosen.outputs[0]), vec![(None, archive)]))
     }
 
     /// The source that each container came from.
@@ -205,7 +194,7 @@ pub(super) fn check_host_code(
 ) -> Result<()> {
     let (mut libraries, mut sources) = (Vec::new(), BTreeMap::new());
     for (unit, PassedUnit { record, binary, .. }) in units.iter().zip(passed) {
-        if unit.sources.config.kind == UnitKind::Lib {
+        if unit.chosen.config.kind == UnitKind::Lib {
             for job in &unit.jobs {
                 let error = verify::unregistered_launches(&job.name(), &files::read(&job.output)?);
                 directives::refuse_unless_allowed(error, Allowance::UnregisteredLaunch, allowed)?;

@@ -128,7 +128,7 @@ fn name(gpu: &Gpu) -> String {
 }
 
 fn built_for(record: &Record) -> String {
-    let mut gpus = record.gpus.clone();
+    let mut gpus = record.own_gpus().to_vec();
     gpus.retain(|&gpu| judge(record, Deployment::new(gpu, None)).runs().is_some());
     gpus.sort_unstable();
     gpus.dedup();

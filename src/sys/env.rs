@@ -52,7 +52,7 @@ impl Env {
 }
 
 impl Env {
-    #[cfg(test)]
+    #[cfg(any(feature = "cli", test))]
     pub fn with_var(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.vars.insert(key(name.as_ref()), value.as_ref().to_owned());
         self
@@ -72,6 +72,21 @@ impl Env {
             .filter(|value| !value.is_empty())
     }
 
+    /// The names of all variables.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.vars.keys().filter_map(|name| name.to_str())
+    }
+
+    /// Our folder among this user's caches. None for a user without a home.
+    pub fn user_cache_dir(&self) -> Option<PathBuf> {
+        let absolute = |name| self.var(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let usual = || match cfg!(windows) {
+            true => absolute("LOCALAPPDATA"),
+            false => absolute("HOME").map(|home| home.join(".cache")),
+        };
+        Some(absolute("XDG_CACHE_HOME").or_else(usual)?.join("fatbin"))
+    }
+
     /// For another program's variable, to which an empty value means something. It is not watched.
     pub fn is_set(&self, name: &str) -> bool {
         self.vars.contains_key(&key(name.as_ref()))
@@ -87,6 +102,13 @@ impl Env {
                 .at(&origin)
                 .help("set it to 1 or 0, or unset it")),
         }
+    }
+
+    /// Like [`Env::switch`], for a variable that cannot change what is built.
+    pub fn unwatched_switch(&self, name: &str) -> Result<Option<bool>> {
+        let value = self.switch(name)?;
+        lock(&self.watched_vars).remove(name);
+        Ok(value)
     }
 
     /// Like [`Env::var`], as trimmed text with its origin.

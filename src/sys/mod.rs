@@ -5,6 +5,7 @@ pub(crate) mod files;
 #[cfg(unix)]
 mod guard;
 pub(crate) mod memory;
+pub(crate) mod parent;
 mod pool;
 mod process;
 #[cfg(all(test, unix))]

@@ -6,6 +6,7 @@ mod host_compiler;
 mod layout;
 mod nvcc;
 pub(crate) mod parse;
+mod products;
 mod refusal;
 mod releases;
 mod requirement;
@@ -24,6 +25,9 @@ pub(crate) use compiler::{COMPILER_VARIABLES, Compiler};
 pub(crate) use dry_run::DryRun;
 pub(crate) use host_compiler::{HostCompiler, names_host_compiler, quiet_cc, watch_tool_variables};
 pub(crate) use layout::Layout;
+#[cfg(feature = "cli")]
+pub(crate) use products::Wheel;
+pub(crate) use products::{DRIVER, PRODUCTS, Product};
 pub(crate) use releases::{DEFAULT_RELEASE, INSTALLABLE};
 pub(crate) use requirement::Requirement;
 #[cfg(feature = "cli")]

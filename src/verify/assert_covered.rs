@@ -17,7 +17,7 @@ use crate::sys::{Pool, files};
 ///
 /// It is the check of `cargo fatbin verify`, and needs no GPU. List `fatbin` under
 /// `[dev-dependencies]`, and give the paths of executables or libraries; with none, the test's own
-/// executable is checked.
+/// executable is checked. A build that `prefer-native` narrowed is held to its own GPUs.
 ///
 /// ```no_run
 /// #[test]
@@ -60,12 +60,11 @@ fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
         binaries.push(binary);
     }
 
-    let mut records = Vec::from_iter(record.map(RecordFile::load).transpose()?);
+    let load = |path: &Path| RecordFile::load(path).map(RecordFile::held_to_own_gpus);
+    let mut records = Vec::from_iter(record.map(load).transpose()?);
     let root = records.first().map(RecordFile::promise);
     // The folder also has the records of old builds and of unrelated packages.
-    for other in
-        records_near(record.unwrap_or(&this)).iter().filter_map(|at| RecordFile::load(at).ok())
-    {
+    for other in records_near(record.unwrap_or(&this)).iter().filter_map(|at| load(at).ok()) {
         let is_known =
             |id| records.iter().flat_map(RecordFile::containers).any(|(_, it)| it.id == id);
         if other.containers().any(|(_, it)| ids.contains(&it.id) && !is_known(it.id)) {
@@ -76,7 +75,16 @@ fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
     let mut tracker = Tracker::new(&records);
     let mut has_code = false;
     for binary in &binaries {
-        has_code |= check_file(&mut tracker, binary, root.as_ref())?;
+        has_code |=
+            check_file(&mut tracker, binary, root.as_ref()).map_err(|error| {
+                match records.iter().skip(1).find(|file| file.record.is_narrowed()) {
+                    Some(file) => error.help_first(format!(
+                        "`{}` was built for this machine's GPUs alone: set FATBIN_NATIVE=0",
+                        file.record.package
+                    )),
+                    None => error,
+                }
+            })?;
     }
     for loss in tracker.losses().iter().filter(|loss| loss.is_total()) {
         if loss.is_shared_library() {

@@ -13,12 +13,13 @@ mod unit;
 pub use assert_covered::assert_covered;
 pub(crate) use host_code::{Library, duplicate_symbols, shared_launcher, unregistered_launches};
 pub(crate) use ptxas::Ptxas;
+pub(crate) use records::RecordFile;
 pub(crate) use required_kernels::{check_required_kernels, empty_kernels};
 pub(crate) use unit::{ContainerSource, UnitVerifier};
 #[cfg(feature = "cli")]
 pub(crate) use {
     explain::explain,
-    records::{Loss, Promise, RecordFile, Tracker},
+    records::{Loss, Promise, Tracker},
 };
 
 use crate::arch::{Capability, ImageKind};

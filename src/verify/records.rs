@@ -46,16 +46,29 @@ pub(crate) struct Tracker<'a> {
 }
 
 impl RecordFile {
-    /// Refuses the record of a build that compiled nothing.
-    pub fn load(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path) -> Result<Self> {
         let text = fs::read_to_string(path).map_err(|cause| Error::io("read", path, &cause))?;
         let record = Record::parse(&text).map_err(|error| error.at(&Origin::File(path.into())))?;
-        if record.placeholders {
-            let what = format!("the CUDA code of `{}` was not compiled", record.package);
+        Ok(RecordFile { record, path: path.to_owned(), is_driver_exact: false })
+    }
+
+    /// Refuses the record of a build that compiled nothing.
+    pub fn load(path: &Path) -> Result<Self> {
+        let file = Self::read(path)?;
+        if file.record.placeholders {
+            let what = format!("the CUDA code of `{}` was not compiled", file.record.package);
             return Err(Error::new(Code::CoverageGap, what)
                 .help("unset FATBIN_SKIP and DOCS_RS, or mend the error that its build script passed over"));
         }
-        Ok(RecordFile { record, path: path.to_owned(), is_driver_exact: false })
+        Ok(file)
+    }
+
+    /// Holds a narrowed build to its own GPUs, and not to the list.
+    pub(super) fn held_to_own_gpus(mut self) -> Self {
+        if self.record.is_narrowed() {
+            (self.record.gpus, self.record.min_driver) = (self.record.native.clone(), None);
+        }
+        self
     }
 
     pub fn promise(&self) -> Promise {

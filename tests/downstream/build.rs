@@ -35,5 +35,29 @@ fn main() -> Result<(), Error> {
     assert!(folders.concat().iter().all(|folder| folder.is_dir()));
     plan.link_runtime()?;
     assert_eq!(plan.verify("build.rs").map_err(|error| error.code()), Err("coverage-gap"));
+    every_key_from_code(&build)?;
+    Ok(())
+}
+
+fn every_key_from_code(first: &Build) -> Result<(), Error> {
+    is_ordinary::<fatbin::Built>();
+    let (url, rev, none) = ("https://github.com/NVIDIA/cutlass", "0".repeat(40), [""; 0]);
+    let mut build: Build = first.clone();
+    build.archs(["80"]).archs_env(vec![String::from("OTHER_ARCHS")]).ptx("highest").gpus(["A10"]);
+    build.prefer_native_in_dev().prefer_native(false).min_driver("13.0").toolkit(">=12");
+    build.local_gpu("ignore").cudart("shared").link(none).allow(["dependency-gap"]);
+    build.skip_env("DOWNSTREAM_SKIP").cudart_env("DOWNSTREAM_CUDART");
+    build.includes([Path::new("cuda")]).defines(["A", "B=1"]).flags(["-lineinfo"]);
+    build.include_env("DEP_A_ROOT", "").include_git(url, &rev, "include", "A_DIR");
+    let unit = build.lib("second").sources(["cuda/*.cu"]).exclude(["cuda/module.cu"]);
+    unit.only(["90a"]).min_arch("80").toolkit(">=12").optional(true).rdc(false);
+    unit.fallback_sources(none).cfg("has_second").required_features(["gated"]);
+    unit.includes(none).defines(none).flags(none).require_kernels("fi*", "8.0");
+    let _: Unit = unit.include_env("DEP_B_ROOT", "include").include_git(url, &rev, "", None).clone();
+    assert_eq!(build.plan()?.map(|plan| plan.gpus()), Some(vec![(8, 0), (8, 6)]));
+
+    let built: fatbin::Built = first.try_build()?;
+    let (files, plan): (Option<&[PathBuf]>, Option<&Plan>) = (built.files("kernels"), built.plan());
+    assert!(files.is_some() && plan.is_some() && built.files("gated").is_none());
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde_json::Value;
 
-use crate::support::{Project, cuobjdump_images, documented, lasting};
+use crate::support::{Project, cuobjdump_images, lasting};
 
 const FLAGS: &str = "flags = ['--expt-relaxed-constexpr', '-std=c++17', '-O3']";
 
@@ -40,8 +40,12 @@ fn the_fp8_kernel_is_missing_on_ada_until_89_is_listed() {
 #[test]
 #[ignore = "takes about half an hour of CPU"]
 fn the_whole_crate_builds_from_a_table_and_verifies() {
-    let table = documented("docs/migrating.md", "mmq_gguf").replace("\"src/", "\"candle/");
-    let project = with_candle(table.trim_start_matches("[package.metadata.cuda]"));
+    let project = with_candle(&format!(
+        "archs = ['75', '80', '90']\n{FLAGS}
+        modules.ops = {{ sources = 'candle/*.cu', exclude = 'candle/mmvq_gguf.cu' }}
+        libs.quantized.sources = ['candle/mmvq_gguf.cu', 'candle/mmq_gguf/*.cu', 'candle/moe/moe_gguf.cu']
+        libs.wmma = {{ sources = 'candle/moe/moe_wmma*.cu', min-arch = '80' }}"
+    ));
     let project = project.var("FATBIN_CACHE_DIR", lasting("candle-cache"));
 
     // A program that refers to every file, so that the linker keeps them all.

@@ -6,6 +6,7 @@ mod files;
 mod markdown;
 
 mod text;
+mod units;
 
 use std::collections::BTreeSet;
 
@@ -13,6 +14,7 @@ use serde::{Serialize, Serializer};
 
 pub(super) use assemble::Assembler;
 pub(super) use files::Reporter;
+pub(super) use units::BuiltUnit;
 
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, ImageKind};
@@ -25,6 +27,8 @@ pub(super) struct Report {
     /// The exit status is 0.
     passed: bool,
     pub files: Vec<FileReport>,
+    /// Those of every package, if a package was built.
+    pub units: Vec<BuiltUnit>,
     /// Failures that belong to no one file.
     pub problems: Vec<Problem>,
     pub warnings: Vec<String>,
@@ -75,7 +79,15 @@ pub(super) struct Problem(pub Error);
 impl Report {
     pub fn new(files: Vec<FileReport>, allow_partial: bool) -> Self {
         let (problems, warnings) = (Vec::new(), Vec::new());
-        Report { schema: 1, passed: false, files, problems, warnings, allow_partial }
+        Report {
+            schema: 1,
+            passed: false,
+            files,
+            units: Vec::new(),
+            problems,
+            warnings,
+            allow_partial,
+        }
     }
 
     fn passes(&self, file: &FileReport) -> bool {

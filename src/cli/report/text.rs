@@ -16,7 +16,7 @@ const REASONS_SHOWN: usize = 5;
 
 impl Report {
     pub fn text(&self, colour: bool) -> String {
-        let mut blocks = Vec::new();
+        let mut blocks = Vec::from_iter(super::BuiltUnit::table(&self.units));
         if self.files.len() > SHOWN_IN_FULL {
             blocks.extend(self.overview(colour));
         } else {

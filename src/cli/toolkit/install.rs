@@ -5,18 +5,18 @@ use std::path::Path;
 use super::choice::{self, Wish};
 use super::installer::Installer;
 use super::staging::{self, InstallLock, Stage};
-use super::{tell, warn};
+use super::{libraries, tell, warn};
 use crate::arch::CudaVersion;
 use crate::cli::{output, trial};
 use crate::error::{Code, Error, Result, listed};
 use crate::gpu::Machine;
 use crate::sys::{Env, command_line};
-use crate::toolkit::{Found, INSTALLABLE, Store, Toolkit, nvcc_under};
+use crate::toolkit::{Found, INSTALLABLE, Product, Store, Toolkit, nvcc_under};
 
 const LICENCE: &str = "https://docs.nvidia.com/cuda/eula/";
 
-pub(super) fn run(env: &Env, wish: Option<&str>) -> Result<()> {
-    let wish = Wish::parse(wish)?;
+pub(super) fn run(env: &Env, wish: Option<&str>, with: &[String]) -> Result<()> {
+    let (wish, with) = (Wish::parse(wish)?, &libraries::parse(with)?);
     let store = Store::locate(env).ok_or_else(|| {
         let home = if cfg!(windows) { "LOCALAPPDATA" } else { "HOME" };
         let what = format!(
@@ -42,32 +42,45 @@ pub(super) fn run(env: &Env, wish: Option<&str>) -> Result<()> {
     }
 
     staging::sweep(&store, None);
-    let toolkit = match already_installed(env, &store, release) {
+    let toolkit = match already_installed(env, &store, release, with) {
         Some(toolkit) => toolkit,
-        None => install(env, &store, release)?,
+        None => install(env, &store, release, with)?,
     };
     staging::rank_first(&store, release)?;
     say_if_builds_pick_another(env, &toolkit);
     output::print(&toolkit.nvcc.display().to_string())
 }
 
-fn already_installed(env: &Env, store: &Store, release: CudaVersion) -> Option<Toolkit> {
-    let toolkit = prove(env, &store.folder_of(release), release).ok()?;
+fn already_installed(
+    env: &Env,
+    store: &Store,
+    release: CudaVersion,
+    with: &[&Product],
+) -> Option<Toolkit> {
+    let toolkit = prove(env, &store.folder_of(release), release, with).ok()?;
     tell(&format!("CUDA {release} is already installed."));
     Some(toolkit)
 }
 
-fn install(env: &Env, store: &Store, release: CudaVersion) -> Result<Toolkit> {
-    let installer = Installer::find(env, release)?;
+fn install(
+    env: &Env,
+    store: &Store,
+    release: CudaVersion,
+    with: &[&'static Product],
+) -> Result<Toolkit> {
+    let mut installer = Installer::find(env, release)?;
+    installer.add(with)?;
     let install_lock = InstallLock::take(store, release, || {
         tell(&format!("Waiting for another install of CUDA {release} to end."));
     })?;
-    if let Some(toolkit) = already_installed(env, store, release) {
+    if let Some(toolkit) = already_installed(env, store, release, with) {
         return Ok(toolkit);
     }
     staging::sweep(store, Some(&install_lock));
 
+    // The whole toolkit is fetched anew and swapped in, so that a build never sees half of it.
     let folder = store.folder_of(release);
+    installer.keep(&libraries::installed(&folder));
     tell(&format!(
         "Installing CUDA {release} from {} into {}",
         installer.source(),
@@ -76,10 +89,10 @@ fn install(env: &Env, store: &Store, release: CudaVersion) -> Result<Toolkit> {
     tell(&format!("It is NVIDIA's software, under the CUDA Toolkit's licence: {LICENCE}"));
     let stage = install_lock.stage()?;
     fetch(env, &installer, &stage, release)?;
-    prove(env, &stage.toolkit(), release)?;
+    prove(env, &stage.toolkit(), release, with)?;
     stage.publish()?;
 
-    let toolkit = prove(env, &folder, release)?;
+    let toolkit = prove(env, &folder, release, with)?;
     tell(&format!("Installed nvcc {} in {}", toolkit.version, folder.display()));
     try_compiling(env, &toolkit);
     Ok(toolkit)
@@ -108,8 +121,8 @@ fn fetch(env: &Env, installer: &Installer, stage: &Stage, release: CudaVersion) 
     })
 }
 
-/// The toolkit in `folder`, if it runs and is `release`.
-fn prove(env: &Env, folder: &Path, release: CudaVersion) -> Result<Toolkit> {
+/// The toolkit in `folder`, if it runs, is `release`, and has the libraries.
+fn prove(env: &Env, folder: &Path, release: CudaVersion, with: &[&Product]) -> Result<Toolkit> {
     let refuse = |fault: &str| {
         Error::new(Code::InstallFailed, format!("what was fetched as CUDA {release} {fault}")).help(
             "NVIDIA builds it for Windows and for Linux with glibc, on x86-64 and Arm; on such a \
@@ -121,6 +134,10 @@ fn prove(env: &Env, folder: &Path, release: CudaVersion) -> Result<Toolkit> {
         .map_err(|error| refuse("does not run").note(error.what()))?;
     if toolkit.release() != release {
         return Err(refuse(&format!("has nvcc {}", toolkit.version)));
+    }
+    let installed = if with.is_empty() { Vec::new() } else { libraries::installed(folder) };
+    if let Some(lacking) = with.iter().find(|product| !installed.contains(product)) {
+        return Err(refuse(&format!("has no {}", lacking.name)));
     }
     Ok(toolkit)
 }

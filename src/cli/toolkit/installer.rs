@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::arch::CudaVersion;
 use crate::error::{Code, Error, Result};
 use crate::sys::Env;
+use crate::toolkit::{Product, Wheel};
 
 /// Earlier wheels have ptxas but no nvcc.
 const FIRST_WHEELS: CudaVersion = CudaVersion::new(13, 0);
@@ -20,6 +21,7 @@ pub(super) struct Installer {
     kind: Kind,
     program: PathBuf,
     release: CudaVersion,
+    libraries: Vec<&'static Product>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +48,7 @@ impl Installer {
             &[("micromamba", Kind::Conda), ("mamba", Kind::Conda), ("conda", Kind::Conda)]
         };
         let mut on_path = choices.iter().filter_map(|&(name, kind)| {
-            Some(Installer { kind, program: env.which(name)?, release })
+            Some(Installer { kind, program: env.which(name)?, release, libraries: Vec::new() })
         });
         on_path.find(|installer| installer.works(env)).ok_or_else(|| {
             let refuse = |needs| {
@@ -70,6 +72,32 @@ impl Installer {
                     )
             }
         })
+    }
+
+    /// Fails if one of them is not on offer from this source.
+    pub fn add(&mut self, libraries: &[&'static Product]) -> Result<()> {
+        if let Some(lacking) = libraries.iter().find(|product| !self.offers(product)) {
+            let what =
+                format!("NVIDIA's wheels of CUDA {} have no `{}`", self.release, lacking.name);
+            return Err(Error::new(Code::InstallFailed, what).help(
+                "install the NVIDIA driver, which has it, or ask for CUDA 12.9, which has its stub",
+            ));
+        }
+        self.keep(libraries);
+        Ok(())
+    }
+
+    /// Adds those that are on offer.
+    pub fn keep(&mut self, libraries: &[&'static Product]) {
+        for &product in libraries {
+            if self.offers(product) && !self.libraries.contains(&product) {
+                self.libraries.push(product);
+            }
+        }
+    }
+
+    fn offers(&self, product: &Product) -> bool {
+        self.kind == Kind::Conda || product.wheel != Wheel::None
     }
 
     /// Debian's Python comes without pip, and a version manager's shim may lead nowhere.
@@ -128,6 +156,7 @@ impl Installer {
                 command.args(["cuda-cudart-static", "cuda-cudart-dev"]);
                 command
                     .args((self.release >= FIRST_CUOBJDUMP_IN_CONDA).then_some("cuda-cuobjdump"));
+                command.args(self.libraries.iter().map(|product| product.conda));
                 // The folder is about to move, and is no environment for anyone to activate.
                 command.env("CONDA_REGISTER_ENVS", "false");
             }
@@ -139,6 +168,13 @@ impl Installer {
     fn add_wheels(&self, command: &mut Command, target: &Path) {
         let cuobjdump = if self.release >= FIRST_CUOBJDUMP_WHEEL { ",cuobjdump" } else { "" };
         command.args(["--only-binary", ":all:", "--target"]).arg(target);
-        command.arg(format!("cuda-toolkit[nvcc,cudart,cccl{cuobjdump}]=={}.*", self.release));
+        let mut extras = format!("nvcc,cudart,cccl{cuobjdump}");
+        for Product { name, wheel, .. } in &self.libraries {
+            match wheel {
+                Wheel::Extra => extras += &format!(",{}", name.to_ascii_lowercase()),
+                _ => _ = command.arg(format!("nvidia-{name}-cu{}", self.release.major)),
+            }
+        }
+        command.arg(format!("cuda-toolkit[{extras}]=={}.*", self.release));
     }
 }

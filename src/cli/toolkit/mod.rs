@@ -3,6 +3,7 @@
 mod choice;
 mod install;
 mod installer;
+mod libraries;
 mod list;
 mod staging;
 
@@ -28,13 +29,16 @@ pub(super) enum Command {
         /// machine's driver and GPUs can run, else 13.0]
         #[arg(value_name = "VERSION")]
         release: Option<String>,
+        /// Also install these libraries, for the `link` key; earlier ones stay
+        #[arg(long, value_name = "LIBRARY", value_delimiter = ',')]
+        with: Vec<String>,
     },
 }
 
 pub(super) fn run(command: Command, env: &Env) -> Result<Outcome> {
     match command {
         Command::List { json } => list::run(env, json)?,
-        Command::Install { release } => install::run(env, release.as_deref())?,
+        Command::Install { release, with } => install::run(env, release.as_deref(), &with)?,
     }
     Ok(Outcome::Fine)
 }

@@ -9,11 +9,12 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cargo_metadata::{Artifact, CrateType, DependencyKind, Message, MetadataCommand, PackageId};
+use cargo_metadata::{Artifact, CrateType, Message, PackageId};
 
 use super::options::CargoOptions;
 use crate::cli::NOT_COVERED;
 use crate::cli::output::tell;
+use crate::cli::packages::{Packages, cargo};
 use crate::error::{Code, Error, Result};
 use crate::sys::{Env, Finished};
 
@@ -34,10 +35,6 @@ pub(super) struct Linked {
     pub is_test: bool,
 }
 
-fn cargo(env: &Env) -> Command {
-    env.command(env.var("CARGO").unwrap_or("cargo".as_ref()))
-}
-
 pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     let mut command = cargo(env);
     command.args(["build", "--message-format=json-render-diagnostics"]).args(options.for_build());
@@ -46,6 +43,10 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
         && env.var("CARGO_TERM_COLOR").is_none()
     {
         command.env("CARGO_TERM_COLOR", "always");
+    }
+    // Cargo's standard error is our pipe, so a build script cannot see that someone is watching.
+    if env.var("FATBIN_PROGRESS").is_none() {
+        command.env("FATBIN_PROGRESS", "1");
     }
     let (finished, refusal) = run_relaying(env, command).map_err(|cause| {
         Error::new(Code::IoFailed, format!("cannot run `cargo`: {cause}"))
@@ -155,20 +156,8 @@ fn is_among(artifact: &Artifact, selected: &str) -> bool {
 pub(super) fn linked_into(
     env: &Env,
     options: &CargoOptions,
-    mut roots: Vec<PackageId>,
+    roots: Vec<PackageId>,
 ) -> Option<HashSet<PackageId>> {
-    let mut command = cargo(env);
-    command.args(["metadata", "--format-version=1", "--all-features"]).args(options.for_metadata());
-    let graph = MetadataCommand::parse(env.run(&mut command).ok()?.stdout).ok()?.resolve?;
-    let mut reached = HashSet::new();
-    while let Some(package) = roots.pop() {
-        if reached.insert(package.clone()) {
-            let node = graph.nodes.iter().find(|node| node.id == package)?;
-            let linked = node.deps.iter().filter(|dependency| {
-                dependency.dep_kinds.iter().any(|it| it.kind == DependencyKind::Normal)
-            });
-            roots.extend(linked.map(|dependency| dependency.pkg.clone()));
-        }
-    }
-    Some(reached)
+    let args = [options.for_metadata(), vec!["--all-features".into()]].concat();
+    Some(Packages::ask(env, &args).ok()?.linked_into(roots))
 }

@@ -9,11 +9,13 @@ use super::{Args, Asked};
 use crate::arch::Platform;
 use crate::arch::{Capability, CudaVersion};
 use crate::cli::demangle::demangle;
-use crate::cli::report::{Problem, Report, Reporter};
+use crate::cli::packages::suggest_feature;
+use crate::cli::report::{BuiltUnit, Problem, Report, Reporter};
 use crate::config::{Allowance, Config};
 use crate::error::{Code, Error, Result, listed};
 use crate::hash::fingerprint;
 use crate::read::Binary;
+use crate::record::Record;
 use crate::script::Planner;
 use crate::sys::Env;
 use crate::verify::{Library, Loss, Promise, RecordFile, Tracker, shared_launcher};
@@ -53,6 +55,11 @@ pub(super) fn verify(
     let (mut problems, mut warnings) = (Vec::new(), Vec::new());
     for RecordFile { record, .. } in &records {
         warnings.extend(record.warnings.iter().map(|text| format!("`{}`: {text}", record.package)));
+        match narrowed(record) {
+            // The question is then about those GPUs, and not about the list.
+            Some(error) if !asked.gpus.is_empty() => warnings.push(error.into_warning()),
+            error => problems.extend(error.map(Problem)),
+        }
     }
     for error in shared_launchers(&records, &tracker.linked_together(), gpus)? {
         if records.iter().any(|file| {
@@ -88,12 +95,26 @@ pub(super) fn verify(
         }
     }
     if files.is_empty() && problems.is_empty() {
-        problems.push(Problem(nothing_to_check(&records)?));
+        problems.push(Problem(nothing_to_check(env, args, &records)?));
     }
     let mut report = reporter.report(files);
+    report.units = records.iter().flat_map(|file| BuiltUnit::all(&file.record)).collect();
     report.problems.extend(problems);
     report.warnings.extend(warnings);
     Ok(report)
+}
+
+fn narrowed(record: &Record) -> Option<Error> {
+    record.is_narrowed().then(|| {
+        let gpus = listed(&record.native, "and");
+        let what = format!(
+            "`{}` was built for this machine's GPUs alone ({gpus}), and not for its list",
+            record.package
+        );
+        Error::new(Code::CoverageGap, what)
+            .note("`prefer-native` or FATBIN_NATIVE asked for that")
+            .help("set FATBIN_NATIVE=0, to check and to ship the whole list")
+    })
 }
 
 /// Launchers that libraries of different packages share. A package's own build checks its own.
@@ -153,7 +174,7 @@ fn promise(
     linked: &Linked,
 ) -> Result<Option<Promise>> {
     if let Some(at) = products.records.iter().position(|(package, _)| *package == linked.package) {
-        return Ok(Some(records[at].promise()));
+        return Ok(Some(records[at].promise()).filter(|promise| !promise.gpus.is_empty()));
     }
     // A package can state its GPUs and leave all the compiling to its dependencies.
     let path = &linked.manifest;
@@ -171,8 +192,7 @@ fn promise(
     if key(&["package", "metadata", "cuda"]).is_some() {
         let config = Config::load(env, path)?.finish()?;
         let plan = Planner::new(env, &config, &Platform::from_here(args.cargo.target()))?.plan;
-        promise.gpus = plan.required.iter().map(|gpu| gpu.capability).collect();
-        promise.min_driver = plan.request.min_driver.map(|driver| driver.value);
+        (promise.gpus, promise.min_driver) = plan.listed();
     } else {
         promise.min_driver = records.iter().filter_map(|file| file.record.min_driver).min();
     }
@@ -204,12 +224,14 @@ fn lost_kernels(loss: &Loss<'_>) -> Result<String> {
 }
 
 /// A failed check if fatbin is in use, and otherwise bad usage.
-fn nothing_to_check(records: &[RecordFile]) -> Result<Error> {
+fn nothing_to_check(env: &Env, args: &Args, records: &[RecordFile]) -> Result<Error> {
+    let feature = suggest_feature(env, &args.cargo.for_metadata());
+    let help = |usual: &str| feature.unwrap_or(usual.to_owned());
     if records.is_empty() {
         return Err(Error::new(Code::ConfigInvalid, "nothing in this build uses fatbin").help(
-            "run `cargo fatbin init`, or name a file: `cargo fatbin verify PATH --gpu 9.0`",
+            help("run `cargo fatbin init`, or name a file: `cargo fatbin verify PATH --gpu 9.0`"),
         ));
     }
     Ok(Error::new(Code::CoverageGap, "nothing that was built holds device code")
-        .help("check the features, and any `optional` or `only` that rules a unit out"))
+        .help(help("check the features, and any `optional` or `only` that rules a unit out")))
 }

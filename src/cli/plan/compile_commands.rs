@@ -1,0 +1,106 @@
+//! compile_commands.json, in clang's words, since clangd does not understand nvcc's.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::arch::{Arch, Platform};
+use crate::cli::output::warn;
+use crate::config::{Config, Fetch, Options, Sources, UnitConfig, UnitKind, is_device_code};
+use crate::error::{Error, Result};
+use crate::link;
+use crate::plan::{Limit, named_archs};
+use crate::script::Planner;
+use crate::sys::Env;
+use crate::toolkit::Compiler;
+
+/// An entry for every source, whatever the features and the list: an editor opens those too.
+pub(super) fn of(
+    env: &Arc<Env>,
+    config: &Config,
+    planner: &Planner,
+    platform: &Platform,
+) -> Result<Value> {
+    let dir = &config.package_dir;
+    let compiler = Compiler::new(env, &planner.toolkit, dir, &config.options.flags, platform)?;
+    let mut entries = Vec::new();
+    for unit in &config.units {
+        let mut options = config.options_of(unit);
+        options.include.extend(link::vendor_headers(&compiler, platform, &config.link));
+        let go_on = |error: Error| {
+            warn(&error.into_warning());
+            Ok(())
+        };
+        options.locate_headers(env, dir, Fetch::Never, go_on)?;
+        // The build script may generate them all.
+        let sources =
+            if unit.sources.is_empty() { Sources::default() } else { Sources::find(unit, dir)? };
+        for source in sources.files.iter().chain(&sources.fallback).filter(|it| !is_device_code(it))
+        {
+            let file = dir.join(source).to_string_lossy().into_owned();
+            let mut arguments = language(source, unit, planner);
+            for folder in &compiler.layout.include_dirs {
+                arguments.extend(["-isystem".to_owned(), folder.to_string_lossy().into_owned()]);
+            }
+            arguments.extend(preprocessor(&options, dir, arguments[0] == "clang++"));
+            arguments.extend(["-c".to_owned(), file.clone()]);
+            entries.push(
+                json!({ "directory": dir.to_string_lossy(), "file": file, "arguments": arguments }),
+            );
+        }
+    }
+    Ok(entries.into())
+}
+
+fn language(source: &Path, unit: &UnitConfig, planner: &Planner) -> Vec<String> {
+    let words = |text: &str| text.split(' ').map(str::to_owned).collect();
+    match source.extension().and_then(|extension| extension.to_str()) {
+        Some("c") if unit.kind == UnitKind::Lib => words("clang"),
+        Some("cpp" | "cc" | "cxx") if unit.kind == UnitKind::Lib => words("clang++"),
+        // clang does not recognise every layout as a toolkit, so it is given what it would take from one.
+        _ => words(&format!(
+            "clang++ -xcuda --cuda-gpu-arch=sm_{} -nocudainc -nocudalib --no-cuda-version-check \
+             -Xclang -target-sdk-version={} -include __clang_cuda_runtime_wrapper.h",
+            lowest_arch(unit, planner),
+            planner.toolkit.release()
+        )),
+    }
+}
+
+/// The lowest, which an older clang is the most likely to know.
+fn lowest_arch(unit: &UnitConfig, planner: &Planner) -> Arch {
+    let listed = planner.plan.targets.archs().next().expect("a plan has a target");
+    match &unit.request.limit {
+        Limit::None => listed,
+        Limit::MinArch(floor) => listed.max(Arch::plain(floor.value)),
+        Limit::Only(list) => named_archs(list).map(|(arch, _)| arch).min().unwrap_or(listed),
+    }
+}
+
+/// The folders and defines, and those flags that change how a source reads.
+fn preprocessor(options: &Options, dir: &Path, is_cxx: bool) -> Vec<String> {
+    const SHARED: [(&str, &str); 6] = [
+        ("-I", "--include-path"),
+        ("-D", "--define-macro"),
+        ("-U", "--undefine-macro"),
+        ("-isystem", "--system-include"),
+        ("-include", "--pre-include"),
+        ("-std=", "--std"),
+    ];
+    let folders = options.include.iter().map(|it| format!("-I{}", dir.join(&it.value).display()));
+    let mut arguments: Vec<_> =
+        folders.chain(options.defines.iter().map(|it| format!("-D{}", it.value))).collect();
+    let mut flags = options.flags.iter().map(|flag| flag.value.as_str());
+    while let Some(flag) = flags.next() {
+        for (short, long) in SHARED.into_iter().filter(|(short, _)| is_cxx || *short != "-std=") {
+            let value =
+                match flag.strip_prefix(long).or(flag.strip_prefix(short.trim_end_matches('='))) {
+                    Some("") => flags.next(),
+                    joined => joined.map(|value| value.trim_start_matches('=')),
+                };
+            arguments.extend(value.map(|value| format!("{short}{value}")));
+        }
+    }
+    arguments
+}

@@ -1,0 +1,140 @@
+//! One package's plan, as text and as JSON.
+
+use serde_json::{Value, json};
+
+use super::Planned;
+use crate::arch::{Capability, CudaVersion, ImageKind, familiar_cards};
+use crate::cli::output::table;
+use crate::config::UnitConfig;
+use crate::coverage::{Deployment, Load, load};
+use crate::error::listed;
+use crate::plan::{PackagePlan, Targets, UnitPlan};
+
+/// What one GPU gets.
+pub(super) struct Served {
+    pub verdict: &'static str,
+    image: Option<ImageKind>,
+    driver: Option<CudaVersion>,
+}
+
+pub(super) fn served(plan: &PackagePlan, unit: &UnitPlan, gpu: Capability) -> Served {
+    let images = unit.targets.images(plan.toolkit.release);
+    let nothing = |verdict| Served { verdict, image: None, driver: None };
+    match load(&images, Deployment::new(gpu, None)) {
+        Load::Runs { image, needs } => {
+            let kind = images[image].kind;
+            let verdict = if matches!(kind, ImageKind::Sass(_)) { "sass" } else { "jit" };
+            Served { verdict, image: Some(kind), driver: Some(needs) }
+        }
+        _ if !unit.scope.includes(gpu) => nothing("exempt"),
+        Load::Unknown(_) => nothing("unknown"),
+        Load::Fails(_) => nothing("none"),
+    }
+}
+
+/// The known GPUs, without those that this toolkit could never build for.
+fn gpus(plan: &PackagePlan) -> impl Iterator<Item = Capability> {
+    let oldest = plan.toolkit.targets.first().map(|arch| arch.capability);
+    plan.known.iter().copied().filter(move |gpu| oldest <= Some(*gpu) || is_required(plan, *gpu))
+}
+
+fn is_required(plan: &PackagePlan, gpu: Capability) -> bool {
+    plan.required.iter().any(|required| required.capability == gpu)
+}
+
+pub(super) fn report(planned: &Planned) -> String {
+    let Planned { config, planner, units, .. } = planned;
+    let plan = &planner.plan;
+    let whole = plan.whole("runs");
+    let mut summary = vec![vec!["toolkit".to_owned(), planner.toolkit.describe()]];
+    // Units with no limit share one column, and each of the others has its own.
+    let mut columns: Vec<&UnitPlan> = Vec::new();
+    if units.is_empty() {
+        summary.push(vec!["images".to_owned(), plan.targets.to_string()]);
+        columns.push(&whole);
+    }
+    if config.is_native_for_dev_only && !plan.request.overridden {
+        summary.push(vec![
+            "dev builds".to_owned(),
+            "for this machine's GPUs alone, if it has any".to_owned(),
+        ]);
+    }
+    for (config, unit) in planned.named_units() {
+        let features = config.required_features.iter().map(|it| format!("`{}`", it.value));
+        let images = match unit {
+            Some(unit) => unit.targets.to_string(),
+            None if !config.is_enabled => format!("off: it requires {}", listed(features, "and")),
+            None if config.fallback_sources.is_empty() => "skipped".to_owned(),
+            None => "skipped, for its fallback sources".to_owned(),
+        };
+        summary.push(vec![config.name().to_owned(), images]);
+        match unit {
+            Some(unit) if unit.scope != whole.scope => columns.push(unit),
+            Some(_) if !columns.contains(&&whole) => columns.insert(0, &whole),
+            _ => {}
+        }
+    }
+
+    let headings =
+        ["GPU", "cards"].into_iter().chain(columns.iter().map(|unit| unit.name.as_str()));
+    let mut rows = vec![headings.chain(["oldest driver"]).map(str::to_owned).collect::<Vec<_>>()];
+    let cell = |Served { verdict, image, .. }: &Served| match (*verdict, image) {
+        ("sass", Some(image)) => format!("SASS {image}"),
+        (_, Some(image)) => format!("JIT  {image}"),
+        ("none", None) => "nothing".to_owned(),
+        (other, None) => other.to_owned(),
+    };
+    for gpu in gpus(plan) {
+        let served: Vec<Served> = columns.iter().map(|unit| served(plan, unit, gpu)).collect();
+        let mut row = vec![
+            format!("{gpu}{}", if is_required(plan, gpu) { " *" } else { "" }),
+            familiar_cards(gpu).unwrap_or_default().to_owned(),
+        ];
+        row.extend(served.iter().map(cell));
+        row.extend(
+            served
+                .iter()
+                .filter_map(|served| served.driver)
+                .max()
+                .map(|driver| format!("CUDA {driver}")),
+        );
+        rows.push(row);
+    }
+    format!("{}\n\n{}", table(&summary), table(&rows))
+}
+
+pub(super) fn to_json(planned: &Planned) -> Value {
+    let planner = &planned.planner;
+    let plan = &planner.plan;
+    let describe = |unit: &UnitPlan| {
+        let gpu = |gpu: Capability| {
+            let Served { verdict, image, driver } = served(plan, unit, gpu);
+            json!({
+                "gpu": gpu.to_string(),
+                "required": is_required(plan, gpu),
+                "verdict": verdict,
+                "image": image.map(|image| image.to_string()),
+                "oldest_driver": driver.map(|driver| driver.to_string()),
+            })
+        };
+        let Targets { sass, ptx } = &unit.targets;
+        json!({
+            "sass": sass.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "ptx": ptx.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "gencode": unit.targets.gencode_flags(),
+            "cmake": unit.targets.cmake_list(),
+            "torch": unit.targets.torch_list(),
+            "gpus": gpus(plan).map(gpu).collect::<Vec<_>>(),
+        })
+    };
+    let unit = |(config, unit): (&UnitConfig, &Option<UnitPlan>)| {
+        let mut value = unit.as_ref().map_or(json!({}), describe);
+        (value["name"], value["skipped"]) = (json!(config.name()), json!(unit.is_none()));
+        value
+    };
+    let mut value = describe(&plan.whole(""));
+    value["narrowed"] = json!(plan.replaced.is_some());
+    value["toolkit"] = json!({ "nvcc": planner.toolkit.nvcc.to_string_lossy(), "version": planner.toolkit.version.to_string() });
+    value["units"] = planned.named_units().map(unit).collect();
+    value
+}

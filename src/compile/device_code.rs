@@ -1,0 +1,185 @@
+//! Sources of a module that are device code already: PTX, cubins and fatbins. Each becomes one fatbin.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Cache, CacheEntry, program_digest, quote};
+use crate::arch::{Arch, ImageKind};
+use crate::error::{Code, Error, Origin, Result};
+use crate::hash::{Key, digest};
+use crate::plan::Targets;
+use crate::read::Binary;
+use crate::sys::{command_line, files};
+use crate::toolkit::{COMPILER_VARIABLES, Compiler};
+
+const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
+
+/// The tools run in a scratch folder on files of these names, since fatbinary splits a path at a comma.
+const PTX: &str = "fatbin-input.ptx";
+const CUBIN: &str = "fatbin-input.cubin";
+const OUTPUT: &str = "output.fatbin";
+
+pub(crate) struct DeviceCode<'a> {
+    pub compiler: &'a Compiler,
+    pub cache: &'a Cache,
+    /// Absolute, or relative to the package.
+    pub source: &'a Path,
+    pub scratch: PathBuf,
+    /// The module's.
+    pub targets: &'a Targets,
+    pub flags: &'a [String],
+    /// PTX stays in the fatbin, for the GPUs that get no SASS.
+    pub keeps_ptx: bool,
+}
+
+impl DeviceCode<'_> {
+    pub fn to_fatbin(&self) -> Result<Vec<u8>> {
+        let bytes = files::read(&self.compiler.package_dir.join(self.source))?;
+        if self.source.extension().is_some_and(|extension| extension == "ptx") {
+            return self.assemble(&bytes);
+        }
+        let binary = Binary::in_memory(self.source.to_owned(), vec![(None, bytes.clone())]);
+        let containers = binary.containers()?;
+        let whole = containers.first().filter(|it| containers.len() == 1 && it.offset == 0);
+        match whole.and_then(|container| Some(container.images().first()?.kind)) {
+            Some(_) if bytes.starts_with(&FATBIN_MAGIC) => Ok(bytes),
+            Some(ImageKind::Sass(arch)) => self.wrap(&bytes, arch),
+            _ => Err(Error::new(
+                Code::BinaryInvalid,
+                format!("`{}` is not one cubin or one fatbin", self.source.display()),
+            )
+            .help("make it with `nvcc -cubin` or `nvcc -fatbin`; PTX needs the extension `.ptx`")),
+        }
+    }
+
+    /// A bare cubin could not be told from other data in the linked program.
+    fn wrap(&self, cubin: &[u8], arch: Arch) -> Result<Vec<u8>> {
+        let name = format!("fatbinary{}", std::env::consts::EXE_SUFFIX);
+        let mut command = self.compiler.tool(self.compiler.layout.ptxas.with_file_name(name));
+        command.args([
+            "-64",
+            &format!("--create={OUTPUT}"),
+            &format!("--image3=kind=elf,sm={arch},file={CUBIN}"),
+        ]);
+        self.run(&mut command, CUBIN, cubin)?.map_err(|output| {
+            Error::new(
+                Code::BinaryInvalid,
+                format!("fatbinary rejects `{}`", self.source.display()),
+            )
+            .output(&quote(&output))
+            .help("use the toolkit that made the cubin, or give a `.fatbin`")
+        })
+    }
+
+    fn assemble(&self, ptx: &[u8]) -> Result<Vec<u8>> {
+        let mut command = self.compiler.nvcc();
+        command.args(["-fatbin", "-Wno-deprecated-gpu-targets", "-o", OUTPUT, PTX]);
+        command.args(self.targets_of(ptx)?.gencode_flags()).args(self.flags);
+        let key = program_digest(self.cache, &self.compiler.layout.ptxas).map(|ptxas| {
+            let mut key = Key::new("ptx source");
+            key.number(ptxas).number(digest(ptx)).text(&command_line(&command));
+            for name in COMPILER_VARIABLES {
+                key.text(&self.compiler.env.var(name).unwrap_or_default().to_string_lossy());
+            }
+            key.finish()
+        });
+        if let Some(fatbin) = key.and_then(|key| self.cache.get(key)?.files.pop()) {
+            return Ok(fatbin);
+        }
+        let fatbin =
+            self.run(&mut command, PTX, ptx)?.map_err(|output| self.rejected(&output, &command))?;
+        if let Some(key) = key {
+            self.cache
+                .put(key, &CacheEntry { files: vec![fatbin.clone()], ..CacheEntry::default() });
+        }
+        Ok(fatbin)
+    }
+
+    /// SASS for each of the module's archs that the PTX's `.target` allows, and the PTX itself.
+    fn targets_of(&self, ptx: &[u8]) -> Result<Targets> {
+        let Some((line, target)) = target_of(&String::from_utf8_lossy(ptx)) else {
+            return Err(self
+                .invalid("has no `.target sm_NN`", Some(1))
+                .help("give PTX text, as `nvcc -ptx` or rustc writes it"));
+        };
+        let toolkit = &self.compiler.toolkit;
+        // rustc's default target is older than any that nvcc 13 will write in a fatbin.
+        let nearest = |arch: &&Arch| {
+            **arch == target || (target.is_plain() && arch.is_plain() && **arch > target)
+        };
+        let Some(&own) = toolkit.targets.iter().find(nearest) else {
+            return Err(self
+                .invalid(
+                    &format!("is for sm_{target}, which nvcc {} lacks", toolkit.release()),
+                    Some(line),
+                )
+                .help("use a toolkit that has it, or generate the PTX for an older target"));
+        };
+        let allowed = self.targets.sass.iter().filter(|arch| target.ptx_fits(arch.capability));
+        let mut sass: std::collections::BTreeSet<Arch> = allowed
+            .map(|arch| Arch { variant: arch.variant.max(target.variant), ..*arch })
+            .collect();
+        // ptxas proves the PTX only by assembling it.
+        if sass.is_empty() {
+            sass.insert(own);
+        }
+        Ok(Targets { sass, ptx: self.keeps_ptx.then_some(own).into_iter().collect() })
+    }
+
+    /// The output, or what a tool that failed printed.
+    fn run(
+        &self,
+        command: &mut Command,
+        name: &str,
+        input: &[u8],
+    ) -> Result<Result<Vec<u8>, String>> {
+        files::write(&self.scratch.join(name), input)?;
+        let finished = self.compiler.run(command.current_dir(&self.scratch))?;
+        if finished.status.success() {
+            return files::read(&self.scratch.join(OUTPUT)).map(Ok);
+        }
+        Ok(Err(finished.text().replace(name, &self.source.to_string_lossy())))
+    }
+
+    fn rejected(&self, output: &str, command: &Command) -> Error {
+        let release = self.compiler.toolkit.release();
+        let line =
+            output.split_once(", line ").and_then(|(_, rest)| rest.split_once(';')?.0.parse().ok());
+        let error = if output.contains("Unsupported .version") {
+            self.invalid(&format!("is too new for nvcc {release}"), line).help(format!(
+                "use a newer toolkit, or generate PTX ISA {} or older",
+                release.ptx_isa()
+            ))
+        } else if line.is_some() || output.contains("Unresolved extern") {
+            self.invalid("is rejected by ptxas", line).help("correct the PTX, or what generates it")
+        } else {
+            Error::new(
+                Code::CompileFailed,
+                format!("`{}` cannot be assembled", self.source.display()),
+            )
+            .help("correct what nvcc reports, in the file or in `flags`")
+        };
+        error.output(&quote(output)).note(format!("the command was {}", command_line(command)))
+    }
+
+    fn invalid(&self, fault: &str, line: Option<usize>) -> Error {
+        let path = self.source.to_owned();
+        let origin = line.map_or(Origin::File(path.clone()), |line| Origin::Manifest {
+            path,
+            line,
+            column: 1,
+        });
+        Error::new(Code::PtxInvalid, format!("`{}` {fault}", self.source.display())).at(&origin)
+    }
+}
+
+/// The `.target`, and its line. The rest of the text is left to ptxas, whose errors are better.
+fn target_of(ptx: &str) -> Option<(usize, Arch)> {
+    ptx.lines().zip(1..).find_map(|(line, number)| {
+        let (_, operands) = line.split("//").next()?.split_once(".target")?;
+        let mut words = operands.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let name =
+            words.find_map(|word| word.strip_prefix("sm_").or(word.strip_prefix("compute_")))?;
+        Some((number, Arch::from_name(name)?))
+    })
+}

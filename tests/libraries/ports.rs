@@ -1,0 +1,239 @@
+//! The ports in docs/migrating.md, on the crates as they are published. Their CUDA sources are used
+//! unmodified, but all except a few are left out.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::support::{
+    Outcome, Project, ROOT, command, cuobjdump_images, documented, lasting, pip_install,
+};
+
+const PAGE: &str = "docs/migrating.md";
+
+/// A copy of the published crate, with only the CUDA sources whose names are in `kept`.
+fn published(name: &str, version: &str, kept: &[&str]) -> Project {
+    let project = Project::new(&format!("[dependencies]\n{name} = '={version}'"));
+    fs::remove_dir_all(project.dir.join("cuda")).unwrap();
+    // This downloads the one crate, where `cargo fetch` would get all that it depends on.
+    let mut info = command(env!("CARGO"));
+    Outcome::of(
+        info.args(["info", &format!("{name}@{version}")]).current_dir(project.dir.join("..")),
+    )
+    .succeeds();
+    let home = std::env::var_os("CARGO_HOME")
+        .map_or_else(|| std::env::home_dir().unwrap().join(".cargo"), PathBuf::from);
+    let mut registries = fs::read_dir(home.join("registry/src")).unwrap();
+    let source = registries
+        .find_map(|it| {
+            Some(it.ok()?.path().join(format!("{name}-{version}"))).filter(|it| it.is_dir())
+        })
+        .unwrap();
+    for file in walkdir::WalkDir::new(&source)
+        .into_iter()
+        .map(Result::unwrap)
+        .filter(|it| it.file_type().is_file())
+    {
+        let name = file.file_name().to_str().unwrap();
+        if !name.starts_with(".cargo")
+            && name != "Cargo.lock"
+            && (!name.ends_with(".cu") || kept.contains(&name))
+        {
+            let copy = project.dir.join(file.path().strip_prefix(&source).unwrap());
+            fs::create_dir_all(copy.parent().unwrap()).unwrap();
+            fs::copy(file.path(), copy).unwrap();
+        }
+    }
+    project.var("FATBIN_CACHE_DIR", lasting("ports-cache"))
+}
+
+/// The page's build script for a crate, which must be short.
+fn script(name: &str) -> String {
+    let script = documented(PAGE, &format!("// {name}: build.rs"));
+    assert!(script.lines().skip(1).count() <= 15, "{script}");
+    script
+}
+
+/// The crate with the page's table and script. In place of its Rust, which needs all of candle or of
+/// risc0, a program prints the `cfgs` that are set, and refers to `symbols` so that they must link.
+fn port(
+    name: &str,
+    version: &str,
+    kept: &[&str],
+    dependencies: &str,
+    cfgs: &[&str],
+    symbols: &[&str],
+) -> Project {
+    let project = published(name, version, kept);
+    let table = documented(PAGE, &format!("# {name}: Cargo.toml"));
+    let (package, optional) = (&project.name, table.contains("dep:fatbin"));
+    project.write("Cargo.toml", &format!(
+        "[package]\nname = '{package}'\nedition = '2021'\nautolib = false\nautotests = false\n[dependencies]\n{dependencies}
+        [build-dependencies]\nfatbin = {{ path = '{ROOT}', optional = {optional} }}\n{table}\n[workspace]"
+    ));
+    let declared: String = symbols.iter().map(|symbol| format!("fn {symbol}();")).collect();
+    let used: String = symbols
+        .iter()
+        .map(|symbol| format!("std::hint::black_box({symbol} as *const ());"))
+        .collect();
+    let printed: String = cfgs
+        .iter()
+        .map(|cfg| format!("if cfg!({cfg}) {{ print!(\" {{}}\", stringify!({cfg})) }}"))
+        .collect();
+    let crates: String = dependencies
+        .lines()
+        .map(|line| format!("extern crate {};", line.split(' ').next().unwrap().replace('-', "_")))
+        .collect();
+    project.write("src/main.rs", &format!(
+        "{crates} extern \"C\" {{ {declared} }} fn main() {{ {used} print!(\"cfgs:\"); {printed} println!(\".\"); }}"
+    ));
+    project.write("build.rs", &script(name));
+    project
+}
+
+fn images(project: &Project) -> String {
+    cuobjdump_images(&project.executable()).join(" ")
+}
+
+#[test]
+#[ignore = "compiles a published crate"]
+fn candle_kernels() {
+    let kept = [
+        "fill.cu",
+        "mmvq_gguf.cu",
+        "moe_gguf.cu",
+        "moe_wmma.cu",
+        "moe_align.cu",
+        "mmq_quantize.cu",
+    ];
+    let project = port(
+        "candle-kernels",
+        "0.11.1",
+        &kept,
+        "",
+        &["fatbin_unit = \"align\""],
+        &["moe_gemm_wmma"],
+    );
+    // The table names these two, which take minutes.
+    project.write("src/mmvq_gguf.cu", "").write("src/moe/moe_gguf.cu", "");
+    let project = project.var("FATBIN_GPUS", "T4");
+    project.cargo("run").succeeds().says("cfgs:.");
+    assert_eq!(images(&project), "compute_75 sm_75");
+    let project = project.var("FATBIN_GPUS", "none").var("CUDA_COMPUTE_CAP", "80");
+    project.cargo("run -F cutile").succeeds().says("cfgs: fatbin_unit = \"align\".");
+    assert_eq!(images(&project), "compute_80 sm_80");
+}
+
+#[test]
+#[ignore = "compiles a published crate"]
+fn candle_flash_attn() {
+    let wheel = pip_install("cutlass", &["--no-deps", "nvidia-cutlass==3.8.0.0"]);
+    let project = port(
+        "candle-flash-attn",
+        "0.11.1",
+        &["flash_fwd_hdim32_fp16_causal_sm80.cu"],
+        "",
+        &[],
+        &[],
+    );
+    let cache = lasting("ports-flash-cache");
+    let project = project.var("FATBIN_GPUS", "A100").var("CANDLE_FLASH_ATTN_BUILD_DIR", &cache);
+    let empty = project.dir.join("cache");
+    let project = project.var("XDG_CACHE_HOME", empty);
+    project.cargo("fetch").succeeds();
+    project.cargo("build --offline").fails("io-failed").says("set CUTLASS_DIR");
+    let project = project.var("CUTLASS_DIR", wheel.join("cutlass_library/source"));
+    let report = project.cli("verify --gpu A100 --allow-unused flashattention --json").exits(0);
+    let report: Value = serde_json::from_str(&report.stdout).unwrap();
+    assert_eq!(report["units"][0]["images"], serde_json::json!(["sm_80", "compute_80"]));
+    assert!(cache.is_dir());
+}
+
+#[test]
+#[ignore = "compiles a published crate"]
+fn mistralrs_quant() {
+    let kept = [
+        "rotary.cu",
+        "dummy_marlin_kernel.cu",
+        "marlin_repack.cu",
+        "scalar_fp8.cu",
+        "scalar_fp8_dummy.cu",
+        "mxfp4_gemm_wmma.cu",
+    ];
+    let cfgs = ["has_mxfp4_kernels", "has_marlin_kernels", "feature = \"cuda-13000\""];
+    let project = port(
+        "mistralrs-quant",
+        "0.8.1",
+        &kept,
+        "",
+        &cfgs,
+        &["rotary_embedding", "gptq_marlin_repack"],
+    );
+    let project = project.var("NVCC", crate::support::Cuda::install("13.0").nvcc);
+    project.cargo("check").succeeds().never_says("`has_marlin_kernels`");
+    project.cargo("run -F cuda").succeeds().says(&format!("cfgs: {}.", cfgs.join(" ")));
+    assert_eq!(images(&project), "compute_80 sm_80");
+    let project = project.var("FATBIN_GPUS", "T4").var("CUDA_NVCC_FLAGS", "-fPIE");
+    project.cargo("run -F cuda").succeeds().says(&format!("cfgs: {} {}.", cfgs[0], cfgs[2]));
+    assert_eq!(images(&project), "compute_75 sm_75");
+}
+
+#[test]
+#[ignore = "compiles a published crate"]
+fn mistralrs_paged_attn() {
+    let project = port(
+        "mistralrs-paged-attn",
+        "0.8.1",
+        &["reshape_and_cache_kernel.cu"],
+        "",
+        &["has_fp8"],
+        &["reshape_and_cache"],
+    );
+    project.cargo("run -F cuda").succeeds().says("cfgs: has_fp8.");
+    let project = project.var("FATBIN_GPUS", "T4");
+    project.cargo("run -F cuda").succeeds().says("cfgs:.");
+    assert_eq!(images(&project), "compute_75 sm_75");
+}
+
+/// sppark links through the `cc` crate, which looks for the runtime on the linker's own path.
+fn with_runtime_on_path(project: Project) -> Project {
+    let root =
+        crate::support::Cuda::under_test().nvcc.ancestors().nth(2).map(Path::to_owned).unwrap();
+    project.var("LIBRARY_PATH", root.join("lib"))
+}
+
+#[test]
+#[ignore = "compiles a published crate"]
+fn risc0_sys() {
+    let dependencies = "blst = { version = '~0.3.11', optional = true }\nrisc0-sppark = { version = '5.0.0', optional = true }";
+    let project =
+        port("risc0-sys", "5.0.0-rc.1", &["ntt.cu"], dependencies, &[], &["sppark_batch_NTT"]);
+    let project = with_runtime_on_path(project)
+        .var("FATBIN_GPUS", "8.6")
+        .var("RISC0_SKIP_BUILD_KERNELS", "1");
+    project.cargo("check -F cuda").succeeds().says("RISC0_SKIP_BUILD_KERNELS was set");
+    let project = project.var("RISC0_SKIP_BUILD_KERNELS", "").var("RISC0_CUDART_LINKAGE", "shared");
+    project.cargo("build -F cuda -vv").succeeds().says("rustc-link-lib=dylib=cudart");
+    assert!(images(&project).contains("sm_86"), "{}", images(&project));
+}
+
+#[test]
+#[ignore = "compiles a published crate"]
+fn pasta_msm() {
+    // This one keeps its own manifest and Rust, and the C++ half of its script.
+    let project = with_runtime_on_path(published("pasta-msm", "0.1.5", &["pallas.cu", "vesta.cu"]));
+    let read = |name| fs::read_to_string(project.dir.join(name)).unwrap();
+    let (manifest, old) = (read("Cargo.toml"), read("build.rs"));
+    let manifest = manifest.split_once("[dev-dependencies").unwrap().0;
+    project.write(
+        "Cargo.toml",
+        &format!("{manifest}[[bin]]\nname = 'pasta-msm'\npath = 'src/main.rs'\n[build-dependencies]\ncc = '1'\nfatbin.path = '{ROOT}'\n[workspace]"),
+    );
+    let cxx = old.split_once("    // Detect if there is CUDA").unwrap().0;
+    project.write("build.rs", &format!("{cxx}build_cuda(cc_def) }}\n{}", script("pasta-msm")));
+    project.write("src/main.rs", "fn main() { std::hint::black_box([pasta_msm::pallas as *const (), pasta_msm::vesta as _]); }");
+    let project = project.var("FATBIN_ARCHS", "80");
+    project.cli("verify --bin pasta-msm").exits(0).says("pallas_msm_cuda").says("vesta_msm_cuda");
+    project.var("NVCC", "off").cargo("build -vv").succeeds().never_says("msm_cuda");
+}
