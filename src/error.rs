@@ -43,6 +43,7 @@ pub(crate) enum Code {
     InstallFailed,
     IoFailed,
     KernelMissing,
+    PrebuiltStale,
     PtxInvalid,
     ToolkitNotFound,
 }
@@ -63,6 +64,7 @@ impl Code {
             Code::InstallFailed => "install-failed",
             Code::IoFailed => "io-failed",
             Code::KernelMissing => "kernel-missing",
+            Code::PrebuiltStale => "prebuilt-stale",
             Code::PtxInvalid => "ptx-invalid",
             Code::ToolkitNotFound => "toolkit-not-found",
         }

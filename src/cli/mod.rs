@@ -8,6 +8,7 @@ mod manifest;
 mod output;
 mod packages;
 mod plan;
+mod prebuild;
 mod report;
 mod scan;
 mod toolkit;
@@ -32,6 +33,8 @@ enum Command {
     Init(init::Args),
     /// Show what would be built, and which GPU would run what
     Plan(plan::Args),
+    /// Compile the modules that have `prebuilt` into their folders, so that users need no toolkit
+    Prebuild(prebuild::Args),
     /// Check that a package, binary or folder runs on the GPUs that it should
     Verify(verify::Args),
     /// Show the device code inside binaries or folders
@@ -67,6 +70,7 @@ pub fn main() -> ExitCode {
     let result = match Command::parse_from(args) {
         Command::Init(args) => init::run(&args),
         Command::Plan(args) => plan::run(args, env),
+        Command::Prebuild(args) => prebuild::run(&args, &env),
         Command::Verify(args) => verify::run(&args, &env),
         Command::Inspect(args) => inspect::run(&args),
         Command::Doctor(args) => doctor::run(&args, &env),

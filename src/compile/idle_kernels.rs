@@ -8,14 +8,14 @@ use crate::arch::{Arch, Idleness};
 
 /// An arch is absent if its PTX was not seen, as with a plain nvcc call.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct IdleKernels(pub(super) BTreeMap<Arch, Vec<(String, Idleness)>>);
+pub(crate) struct IdleKernels(pub BTreeMap<Arch, Vec<(String, Idleness)>>);
 
 impl IdleKernels {
     pub fn of(&self, arch: Arch) -> Option<Vec<(String, Idleness)>> {
         self.0.get(&arch).cloned()
     }
 
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let arch = |line: &str| {
             let mut words = line.split(' ');
             let arch = Arch::from_name(words.next()?)?;

@@ -47,6 +47,8 @@ pub(crate) struct Compiled {
     pub warnings: Vec<String>,
     /// The files and folders that the outputs depend on.
     pub inputs: BTreeSet<PathBuf>,
+    /// The sources and headers that were read, apart from the toolkit's and the system's.
+    pub own_files: BTreeSet<PathBuf>,
     /// By each job's output.
     pub jobs: BTreeMap<PathBuf, CompiledJob>,
 }
@@ -113,7 +115,7 @@ pub(crate) fn compile(
         compiled.warnings.push("FATBIN_SHARE_PTX is deprecated: it can lose code, and what is safe to share is shared without it".to_owned());
     }
     compiled.warnings.extend(cache.warning());
-    compiled.inputs = checker.into_watched();
+    (compiled.inputs, compiled.own_files) = checker.into_files();
     Ok(compiled)
 }
 

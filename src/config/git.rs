@@ -29,7 +29,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 pub(super) struct Commit {
     url: String,
     /// In lower case. It decides the contents, so it alone names the checkout.
-    id: String,
+    pub id: String,
 }
 
 impl Commit {

@@ -62,6 +62,17 @@ impl Headers {
         Ok(Headers { variable, commit, subdir, origin: origin.clone() })
     }
 
+    /// The variable's value or else the commit, and the subfolder.
+    pub(super) fn identity(&self, env: &Env) -> String {
+        let named = self
+            .variable
+            .as_ref()
+            .and_then(|name| env.var(name))
+            .map(|value| value.to_string_lossy());
+        let root = named.as_deref().or(self.commit.as_ref().map(|commit| commit.id.as_str()));
+        format!("{} {}", root.unwrap_or_default(), self.subdir.display())
+    }
+
     /// The folder. The variable wins over the commit.
     pub(super) fn locate(
         &self,

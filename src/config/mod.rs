@@ -71,7 +71,7 @@ pub(crate) struct Config {
     /// Libraries in the order of the manifest, which is their link order, and modules.
     pub units: Vec<UnitConfig>,
     /// Variables that may replace `archs`, after `FATBIN_ARCHS`.
-    archs_env: Vec<String>,
+    pub archs_env: Vec<String>,
     /// `prefer-native = "dev"`.
     pub is_native_for_dev_only: bool,
     /// The package's Cargo features, on or off.
@@ -146,6 +146,19 @@ impl Config {
         for (index, unit) in self.units.iter().enumerate() {
             unit.check_name(&self.units[..index])?;
             unit.check_conditions(&self.features)?;
+            let same = |other: &&UnitConfig| {
+                other.prebuilt.as_ref().map(|it| &it.value)
+                    == unit.prebuilt.as_ref().map(|it| &it.value)
+            };
+            if let (Some(folder), Some(other)) =
+                (&unit.prebuilt, self.units[..index].iter().find(same))
+            {
+                return Err(invalid(
+                    format!("{other} is prebuilt into the same folder"),
+                    &folder.origin,
+                )
+                .help("give each module a folder of its own"));
+            }
             unit.options.check(&self.package_dir)?;
             if let Some(flag) =
                 unit.options.flags.iter().find(|flag| names_host_compiler(&flag.value))

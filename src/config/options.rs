@@ -158,6 +158,20 @@ impl Options {
         false
     }
 
+    /// All that they say, in a text that is the same on every machine. Prebuilt folders hold its hash, so
+    /// its form must never change.
+    pub fn identity(&self, env: &Env) -> String {
+        let flags = self.flags.iter().map(|flag| format!("flag {}\n", flag.value));
+        let defines = self.defines.iter().map(|define| format!("define {}\n", define.value));
+        let folders = self.include.iter().map(|folder| {
+            format!("include {}\n", folder.value.to_string_lossy().replace('\\', "/"))
+        });
+        let tables = self.headers.iter().filter_map(|(at, headers)| {
+            Some(format!("table {at} {}\n", headers.as_ref().ok()?.identity(env)))
+        });
+        flags.chain(defines).chain(folders).chain(tables).collect()
+    }
+
     /// Refuses what nvcc would misread, and what belongs in another key.
     pub fn check(&self, package_dir: &Path) -> Result<()> {
         let mut previous = "";

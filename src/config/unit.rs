@@ -1,7 +1,7 @@
 //! The table of one library or module.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::document::{Node, invalid};
 use super::{Given, Options, lists};
@@ -10,7 +10,8 @@ use crate::error::{Result, Sourced, closest};
 use crate::plan::{Limit, RequiredKernel, UnitRequest};
 use crate::toolkit::Requirement;
 
-pub(super) const KEYS: [&str; 14] = [
+pub(super) const KEYS: [&str; 15] = [
+    "prebuilt",
     "sources",
     "exclude",
     "flags",
@@ -54,6 +55,8 @@ pub(crate) struct UnitConfig {
     pub options: Options,
     pub toolkit: Option<Sourced<Requirement>>,
     pub rdc: bool,
+    /// The folder, from the package, in which a module ships compiled.
+    pub prebuilt: Option<Sourced<PathBuf>>,
     /// Neither the build script nor a missing feature has switched it off.
     pub is_enabled: bool,
 }
@@ -76,6 +79,7 @@ impl UnitConfig {
             options: Options::default(),
             toolkit: None,
             rdc: false,
+            prebuilt: None,
             is_enabled: true,
         }
     }
@@ -189,6 +193,26 @@ impl UnitConfig {
                 for entry in entries {
                     self.request.required_kernels.push(required_kernel(entry)?);
                 }
+            }
+            "prebuilt" => {
+                let Sourced { value, origin } = node.text("\"prebuilt/ops\"")?;
+                let folder: PathBuf = Path::new(value)
+                    .components()
+                    .filter(|part| *part != Component::CurDir)
+                    .collect();
+                if self.kind == UnitKind::Lib {
+                    return Err(invalid("`prebuilt` is for modules: a library has host code, which depends on its user's machine", &origin).help("remove it, or move the kernels under `modules`"));
+                }
+                if folder.file_name().is_none()
+                    || !folder.components().all(|part| matches!(part, Component::Normal(_)))
+                {
+                    return Err(invalid(
+                        format!("`{value}` is not a folder inside the package"),
+                        &origin,
+                    )
+                    .help("for example: `prebuilt = \"prebuilt/ops\"`"));
+                }
+                self.prebuilt = Some(origin.of(folder));
             }
             "rdc" => {
                 self.rdc = node.flag()?;

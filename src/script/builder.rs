@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::cargo::{Cargo, has_feature};
 use super::planner::{Planned, Planner};
+use super::prebuilt::Prebuilt;
 use super::tools::Tools;
 use super::unit_sources::UnitSources;
 use super::{Built, Plan, Unit, dependencies, directives, outputs, pipeline, placeholders};
@@ -178,7 +179,29 @@ impl Build {
             let placeholders = placeholders::write(cargo, &config.units, &sources, &asked_by)?;
             return Ok(Built::new(cargo, placeholders, None));
         }
-        let (planner, planned) = self.plan_units(cargo, config)?;
+        let mut prebuilt = Prebuilt::load(&self.env, cargo, config, &sources)?;
+        let needs_toolkit = !config.link.is_empty()
+            || config.units.iter().any(|unit| unit.is_enabled && !prebuilt.has(unit.name()));
+        if let Some(planner) = prebuilt.planner.take().filter(|_| !needs_toolkit) {
+            let min_driver = config.request.min_driver.as_ref().map(|driver| driver.value);
+            dependencies::check(&self.env, config, &planner.plan.gpus(), min_driver)?;
+            let passed = prebuilt.units.into_iter().filter_map(|(_, unit)| unit).collect();
+            return Ok(Built::new(
+                cargo,
+                pipeline::publish(cargo, config, &planner, passed, Vec::new())?,
+                None,
+            ));
+        }
+        let (planner, planned) =
+            self.plan_units(cargo, config).map_err(|error| prebuilt.explain(error))?;
+        if let Some(refusal) =
+            prebuilt.refusal.as_ref().filter(|error| error.kind() == Code::PrebuiltStale)
+        {
+            directives::suspect([format!(
+                "compiling from source, because {}",
+                refusal.clone().into_warning()
+            )]);
+        }
         if sources.is_empty() && config.link.is_empty() && !dependencies::exist(&self.env) {
             return Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")
                 .at(&Origin::File("Cargo.toml".into()))
@@ -187,7 +210,7 @@ impl Build {
                 ));
         }
         let tools = Tools::new(&self.env, cargo, config, &planner.toolkit)?;
-        let passed = pipeline::run(cargo, config, &sources, planner, &planned, &tools)?;
+        let passed = pipeline::run(cargo, config, &sources, planner, &planned, &tools, prebuilt)?;
         Ok(Built::new(
             cargo,
             passed,

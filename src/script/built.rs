@@ -29,7 +29,7 @@ impl Built {
     }
 
     /// The toolkit and the GPUs that it was built with and for. `None` if nothing was compiled,
-    /// because skipping was asked for or every unit is switched off.
+    /// because skipping was asked for or every unit is switched off or prebuilt.
     pub fn plan(&self) -> Option<&Plan> {
         self.plan.as_ref()
     }

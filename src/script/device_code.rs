@@ -75,7 +75,7 @@ pub(super) fn add(
     Ok(())
 }
 
-fn targets_of(images: &[Image]) -> Targets {
+pub(super) fn targets_of(images: &[Image]) -> Targets {
     let mut targets = Targets::default();
     for image in images {
         match image.kind {

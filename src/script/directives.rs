@@ -5,6 +5,7 @@ use std::fmt;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::config::{Allowance, UnitConfig};
 use crate::error::{Error, Printable};
@@ -58,7 +59,22 @@ fn takes_two_colons() -> bool {
     numbers.next().is_none_or(|major| (major, numbers.next().unwrap_or(0)) >= (1, 77))
 }
 
+/// There is no Cargo to talk to.
+static USES_STANDARD_ERROR: AtomicBool = AtomicBool::new(false);
+
+/// From now on, warnings go to standard error, and nothing else is printed.
+#[cfg(feature = "cli")]
+pub(super) fn use_standard_error() {
+    USES_STANDARD_ERROR.store(true, Ordering::Relaxed);
+}
+
 fn say(line: &str) {
+    if USES_STANDARD_ERROR.load(Ordering::Relaxed) {
+        let warning = line.strip_prefix("warning=");
+        return warning
+            .into_iter()
+            .for_each(|text| _ = writeln!(io::stderr(), "warning: {}", Printable(text)));
+    }
     let colons = if takes_two_colons() { "::" } else { ":" };
     // If Cargo has gone, nobody is waiting for the build.
     let _ = writeln!(io::stdout().lock(), "cargo{colons}{}", Printable(line));

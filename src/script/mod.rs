@@ -13,6 +13,7 @@ mod pipeline;
 mod placeholders;
 mod plan;
 mod planner;
+pub(crate) mod prebuilt;
 mod progress;
 mod tools;
 mod unit;

@@ -14,6 +14,7 @@ use super::cargo::Cargo;
 use super::directives::{self, Directive};
 use super::outputs::{self, PassedUnit};
 use super::planner::{Planned, Planner};
+use super::prebuilt::Prebuilt;
 use super::tools::Tools;
 use super::unit_build::{UnitBuild, check_host_code};
 use super::unit_sources::UnitSources;
@@ -30,12 +31,15 @@ pub(super) fn run(
     planner: &Planner,
     planned: &Planned,
     tools: &Tools,
+    prebuilt: Prebuilt,
 ) -> Result<Vec<PassedUnit>> {
     // The libraries are looked for first, because a missing one should not cost a compilation.
     let vendor = tools.vendor(cargo, &config.link)?;
     let mut units = Vec::new();
     for (sources, plan) in sources.iter().zip(&planned.units) {
-        if let Some(chosen) = sources.choose(plan.as_ref(), &planner.plan)? {
+        if !prebuilt.has(sources.config.name())
+            && let Some(chosen) = sources.choose(plan.as_ref(), &planner.plan)?
+        {
             units.push(UnitBuild::new(cargo, config, chosen, tools)?);
         }
     }
@@ -58,16 +62,30 @@ pub(super) fn run(
     check_host_code(&units, &passed, &planned.deployments, &config.allow)?;
     tools.cache.trim();
 
+    passed.extend(prebuilt.units.into_iter().filter_map(|(_, unit)| unit));
+    publish(cargo, config, planner, passed, link_lines)
+}
+
+/// Writes the files, the generated Rust and the record, and tells Cargo. Returns the units that are no
+/// fallback.
+pub(super) fn publish(
+    cargo: &Cargo,
+    config: &Config,
+    planner: &Planner,
+    mut passed: Vec<PassedUnit>,
+    link_lines: Vec<LinkLine>,
+) -> Result<Vec<PassedUnit>> {
     outputs::write_units(cargo, &config.units, &passed, None)?;
     let mut record = planner.record(cargo, passed.iter().map(|unit| unit.record.clone()).collect());
     record.allowed.extend(config.allow.iter().map(|allowance| allowance.name().to_owned()));
     outputs::write_record(cargo, record)?;
     directives::emit(link_lines.into_iter().map(Directive::Link));
     passed.retain(|unit| !unit.is_fallback);
-    units
-        .iter()
-        .filter(|unit| !unit.chosen.is_fallback)
-        .for_each(|unit| directives::announce(unit.chosen.config));
+    for unit in
+        config.units.iter().filter(|unit| passed.iter().any(|it| it.record.name == unit.name()))
+    {
+        directives::announce(unit);
+    }
     Ok(passed)
 }
 

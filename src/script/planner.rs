@@ -35,8 +35,18 @@ pub(super) struct Planned {
 
 impl Planner {
     pub fn new(env: &Env, config: &Config, platform: &Platform) -> Result<Self> {
+        Planner::with_toolkit(env, config, platform, None)
+    }
+
+    /// With `None`, the toolkit is looked for.
+    pub(super) fn with_toolkit(
+        env: &Env,
+        config: &Config,
+        platform: &Platform,
+        toolkit: Option<Toolkit>,
+    ) -> Result<Self> {
         let from_variables = Machine::from_variables(env)?;
-        let toolkit = Toolkit::find(env, config.toolkit.as_ref())?;
+        let toolkit = toolkit.map_or_else(|| Toolkit::find(env, config.toolkit.as_ref()), Ok)?;
         let machine = OnceLock::new();
         let (mut native, mut preferred) = (Vec::new(), Vec::new());
         let entry =

@@ -85,6 +85,6 @@ impl Tools {
         fix: &'a str,
     ) -> UnitVerifier<'a> {
         let Tools { compiler, pool, cache, .. } = self;
-        UnitVerifier { compiler, pool, cache, scratch, deployments, fix }
+        UnitVerifier { ptxas: Some((compiler, cache, scratch)), pool, deployments, fix }
     }
 }

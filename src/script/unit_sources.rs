@@ -12,7 +12,7 @@ use crate::sys::{Env, files};
 /// A unit with its files found. One that is switched off has none.
 pub(super) struct UnitSources<'a> {
     pub config: &'a UnitConfig,
-    sources: Vec<PathBuf>,
+    pub sources: Vec<PathBuf>,
     fallback: Vec<PathBuf>,
     /// Relative to `OUT_DIR`.
     pub outputs: Vec<String>,
@@ -58,6 +58,16 @@ impl<'a> UnitSources<'a> {
             sources,
             fallback,
         })
+    }
+
+    /// The sources as messages and the build record name them.
+    pub fn names(&self, cargo: &Cargo) -> Vec<String> {
+        self.sources
+            .iter()
+            .map(|source| {
+                source.strip_prefix(&cargo.out_dir).unwrap_or(source).display().to_string()
+            })
+            .collect()
     }
 
     /// The unit itself if it has a plan, else its fallback if it has one.

@@ -58,6 +58,12 @@ impl Env {
         self
     }
 
+    #[cfg(feature = "cli")]
+    pub fn without(mut self, names: &[impl AsRef<OsStr>]) -> Self {
+        self.vars.retain(|name, _| names.iter().all(|removed| key(removed.as_ref()) != *name));
+        self
+    }
+
     /// A variable that the result depends on. An empty one is unset.
     pub fn var(&self, name: &str) -> Option<&OsStr> {
         lock(&self.watched_vars).insert(name.to_owned());

@@ -22,11 +22,10 @@ use crate::toolkit::Compiler;
 const NEAR_THE_LINK_LIMIT: usize = 1_800 << 20;
 
 pub(crate) struct UnitVerifier<'a> {
-    pub compiler: &'a Compiler,
+    /// What assembles PTX that has no SASS, with the cache and a folder for its files. Prebuilt files
+    /// need none: their PTX was assembled when they were made.
+    pub ptxas: Option<(&'a Compiler, &'a Cache, &'a Path)>,
     pub pool: &'a Pool,
-    pub cache: &'a Cache,
-    /// A folder for ptxas's files.
-    pub scratch: &'a Path,
     /// What the plan serves, and the built code must therefore serve too.
     pub deployments: &'a [Deployment],
     /// The advice for a missing image.
@@ -115,13 +114,12 @@ impl UnitVerifier<'_> {
                 );
             }
         }
-        if unproven.is_empty() {
+        let Some((compiler, cache, scratch)) = self.ptxas.filter(|_| !unproven.is_empty()) else {
             return Ok(());
-        }
-        let program = self.compiler.layout.ptxas.clone();
-        let cache =
-            compile::program_digest(self.cache, &program).map(|digest| (self.cache, digest));
-        let ptxas = Ptxas { env: &self.compiler.env, program, scratch: self.scratch, cache };
+        };
+        let program = compiler.layout.ptxas.clone();
+        let cache = compile::program_digest(cache, &program).map(|digest| (cache, digest));
+        let ptxas = Ptxas { env: &compiler.env, program, scratch, cache };
         self.pool.map(&unproven, |&(container, source, index, arch)| {
             let Some(rejection) = ptxas.assemble(container, index, arch)? else { return Ok(()) };
             let what = format!("ptxas rejects the PTX of {source} for compute_{arch}");
@@ -131,7 +129,7 @@ impl UnitVerifier<'_> {
                 .note(format!("the command was {}", rejection.command));
             Err(compile::advise(error, &unit.name, &[arch], &[], &rejection.output))
         })?;
-        files::remove(self.scratch)
+        files::remove(scratch)
     }
 
     /// Fails on a missing image. Returns a warning if there are images that the plan does not have.

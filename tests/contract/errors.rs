@@ -19,6 +19,9 @@ fn provoke(code: &str) -> (Project, Outcome) {
         "gpu-not-found" => "archs = ['native']",
         "gpu-uncovered" => "archs = ['120a']\ngpus = ['DGX Spark']",
         "kernel-missing" => "archs = ['80', '90']\nlibs.kernels.require-kernels = { fp8 = '8.9' }",
+        "prebuilt-stale" => {
+            "archs = ['80']\nmodules.ops = { sources = ['cuda/k.cu'], prebuilt = 'absent' }"
+        }
         "ptx-invalid" => "archs = ['compute_75']",
         _ => "archs = ['80']",
     };
@@ -31,7 +34,7 @@ fn provoke(code: &str) -> (Project, Outcome) {
         "install-failed" => project
             .var("PATH", "/nowhere")
             .var("XDG_DATA_HOME", crate::support::lasting("no-toolkits")),
-        "toolkit-not-found" => project.var("NVCC", "/no/such/nvcc"),
+        "prebuilt-stale" | "toolkit-not-found" => project.var("NVCC", "/no/such/nvcc"),
         _ => project,
     };
     let with_source = |source| project.write("cuda/k.cu", source).script();

@@ -106,5 +106,6 @@ fn keyword(found: Found) -> &'static str {
         Found::Pip => "pip",
         Found::UsualFolder => "system",
         Found::Installed => "installed",
+        Found::Prebuilt => "prebuilt",
     }
 }

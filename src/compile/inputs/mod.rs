@@ -66,6 +66,7 @@ pub(super) struct InputChecker {
     snapshots: Memo<Option<Arc<Snapshot>>>,
     trees: Memo<Option<Arc<Tree>>>,
     watched: Mutex<BTreeSet<PathBuf>>,
+    own_files: Mutex<BTreeSet<PathBuf>>,
 }
 
 /// All that is known now of the files that a compiler read.
@@ -91,6 +92,7 @@ impl InputChecker {
             snapshots: Memo::new(),
             trees: Memo::new(),
             watched: Mutex::default(),
+            own_files: Mutex::default(),
         })
     }
 
@@ -156,9 +158,10 @@ impl InputChecker {
         Some(Inputs { state, files: portable.join("\n") })
     }
 
-    /// The files that were read, and the user's folders in which a new header would matter.
-    pub fn into_watched(self) -> BTreeSet<PathBuf> {
-        std::mem::take(&mut lock(&self.watched))
+    /// The files that were read, and the user's folders in which a new header would matter; then the
+    /// user's own among the files, as the compiler named them.
+    pub fn into_files(self) -> (BTreeSet<PathBuf>, BTreeSet<PathBuf>) {
+        (std::mem::take(&mut lock(&self.watched)), std::mem::take(&mut lock(&self.own_files)))
     }
 
     fn watch(&self, evidence: &Evidence) {
@@ -206,6 +209,7 @@ impl InputChecker {
         // Most sources include the same few hundred system headers, which therefore share a snapshot.
         let (system, own): (Vec<&str>, Vec<&str>) =
             files.iter().map(String::as_str).partition(|file| search.is_system(file));
+        lock(&self.own_files).extend(own.iter().map(PathBuf::from));
         let snapshots =
             [self.snapshot(&own, search, paths)?, self.snapshot(&system, search, paths)?];
         let mut state = Key::new("inputs");
