@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Compares `cargo fatbin inspect` and `verify` with cuobjdump on four of NVIDIA's libraries.
+"""Compares `cargo fatbin inspect` and `verify` with cuobjdump on NVIDIA's libraries, and with unzip on a wheel.
 
-It checks that the image counts agree, then times all three on cuBLASLt, in turns. The libraries
-(about 1 GB) come from NVIDIA's wheels through pip, and cuobjdump from `cargo fatbin toolkit
-install`. Linux only. Exits 1 if a count differs or a target is missed.
+It checks that the image counts agree, then times all three on cuBLASLt, in turns, and
+`verify` beside unzip on PyTorch's wheel. The wheels (about 2 GB) come through pip, and cuobjdump
+from `cargo fatbin toolkit install`. Linux only. Exits 1 if a count differs or a target is missed.
 """
 
 import argparse
@@ -27,8 +27,11 @@ LIBRARIES = [
     ("libcurand.so.10", "nvidia-curand==10.4.5.76", LINUX),
     ("curand64_10.dll", "nvidia-curand-cu12==10.3.10.19", "win_amd64"),
 ]
-LEAST_SPEEDUP = 10
+LEAST_SPEEDUP = 20
 MOST_MIB = 200
+WHEEL = "torch==2.6.0"
+MOST_OF_UNZIP = 1.2
+MOST_MIB_FOR_WHEEL = 500
 
 
 def library(folder: Path, name: str, requirement: str, platform: str) -> Path:
@@ -89,14 +92,52 @@ def measure(command: Command, status: int) -> tuple[float, float, float]:
     return seconds, user + system, kib / 1024
 
 
+def wheel_claims(fatbin: Path, folder: Path, runs: int) -> dict[str, bool]:
+    """Times `verify` on a wheel and unzip alone, in turns."""
+    pattern = WHEEL.replace("==", "-") + "-*.whl"
+    if not any(folder.glob(pattern)):
+        pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"]
+        output(*pip, "--platform=manylinux1_x86_64", "--python-version=3.10", "--dest", folder, WHEEL)
+    wheel = next(folder.glob(pattern))
+    samples: dict[str, list[tuple[float, float, float]]] = {"unzip": [], "verify": []}
+    for _ in range(runs):
+        with tempfile.TemporaryDirectory() as scratch:
+            samples["unzip"].append(measure(["unzip", "-q", wheel, "-d", scratch], 0))
+        samples["verify"].append(measure([fatbin, "verify", wheel, "--gpu=9.0", "--driver=13.0"], 0))
+    print(f"\n{wheel.name}")
+    seconds, peak = summarise(samples, "unzip")
+    ratio = seconds["verify"] / seconds["unzip"]
+    return {
+        f"a wheel takes at most {MOST_OF_UNZIP} times as long as unzip": ratio <= MOST_OF_UNZIP,
+        f"a wheel takes under {MOST_MIB_FOR_WHEEL} MiB": peak["verify"] < MOST_MIB_FOR_WHEEL,
+    }
+
+
+def summarise(
+    samples: dict[str, list[tuple[float, float, float]]], peer: str
+) -> tuple[dict[str, float], dict[str, float]]:
+    """Prints a line for each command, and returns the median seconds and the peak MiB of each."""
+    seconds = {name: statistics.median(run[0] for run in runs) for name, runs in samples.items()}
+    peak = {name: max(run[2] for run in runs) for name, runs in samples.items()}
+    for name, runs in samples.items():
+        wall, cpu, _ = zip(*runs)
+        print(
+            f"{name:9} {seconds[name]:6.3f} s ({min(wall):.3f} to {max(wall):.3f}),"
+            f" {statistics.median(cpu):.2f} CPU s, {peak[name]:5.0f} MiB,"
+            f" {seconds[peer] / seconds[name]:5.1f} times as fast as {peer}"
+        )
+    return seconds, peak
+
+
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--libraries", type=Path, default=ROOT / "target/vendor-libraries")
     parser.add_argument("--cuobjdump", help="default: that of CUDA 13.5, installed on first use")
+    parser.add_argument("--fatbin", type=Path, help="default: this checkout, built for release")
     parser.add_argument("--runs", type=int, default=5)
     args = parser.parse_args()
 
-    fatbin = executable(ROOT / "Cargo.toml", "--release", "--features=cli")
+    fatbin = args.fatbin or executable(ROOT / "Cargo.toml", "--release", "--features=cli")
     cuobjdump = args.cuobjdump
     if not cuobjdump:
         store = dict(os.environ, XDG_DATA_HOME=str(ROOT / "target/tmp/toolkits"))
@@ -106,31 +147,24 @@ def main() -> bool:
     holds = {"the counts agree": all([counts_agree(fatbin, cuobjdump, path) for path in paths])}
 
     verify: Command = [fatbin, "verify", paths[0], "--gpu", "9.0", "--driver", "13.0"]
-    row = json.loads(output(*verify, "--json", "--allow-partial"))["files"][0]["gpus"][0]
+    row = json.loads(output(*verify, "--json"))["files"][0]["gpus"][0]
     print(f"\n{paths[0].name} on 9.0: {row['verdict']}, {row['served']} of {row['containers']}\n")
-    holds["partial, and passes only with --allow-partial"] = row["verdict"] == "partial"
+    holds["it runs as SASS"] = row["verdict"] == "sass"
     commands: dict[str, tuple[Command, int]] = {
         "cuobjdump": ([cuobjdump, "-lelf", "-lptx", paths[0]], 0),
         "inspect": ([fatbin, "inspect", paths[0]], 0),
-        "verify": (verify, 1),
+        "verify": (verify, 0),
     }
     samples: dict[str, list[tuple[float, float, float]]] = {name: [] for name in commands}
     for _ in range(args.runs):
         for name, command in commands.items():
             samples[name].append(measure(*command))
-    seconds = {name: statistics.median(run[0] for run in runs) for name, runs in samples.items()}
-    peak = {name: max(run[2] for run in runs) for name, runs in samples.items()}
-    for name, runs in samples.items():
-        wall, cpu, _ = zip(*runs)
-        print(
-            f"{name:9} {seconds[name]:6.3f} s ({min(wall):.3f} to {max(wall):.3f}),"
-            f" {statistics.median(cpu):.2f} CPU s, {peak[name]:5.0f} MiB,"
-            f" {seconds['cuobjdump'] / seconds[name]:5.1f} times as fast as cuobjdump"
-        )
+    seconds, peak = summarise(samples, "cuobjdump")
     speedup = seconds["cuobjdump"] / seconds["inspect"]
     holds[f"inspect is at least {LEAST_SPEEDUP} times as fast"] = speedup >= LEAST_SPEEDUP
     holds[f"both stay under {MOST_MIB} MiB"] = max(peak["inspect"], peak["verify"]) < MOST_MIB
     holds["verify is no slower than the listing"] = seconds["verify"] <= seconds["cuobjdump"]
+    holds |= wheel_claims(fatbin, args.libraries, args.runs)
     print()
     for claim, is_true in holds.items():
         print("ok    " if is_true else "FAILED", claim)

@@ -2,6 +2,7 @@
 //! The tests run them on the seeds, and on inputs that once found a fault.
 
 use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, parse_gpu, split_list};
+pub use crate::cli::fuzzing::archive;
 use crate::coverage::{Deployment, Load, load};
 use crate::error::{Origin, Result};
 use crate::plan::Request;
@@ -11,7 +12,7 @@ use crate::toolkit::Requirement;
 use crate::{compile, coverage, gpu, read, toolkit};
 
 /// An error must name a fix, and whatever it quotes must not be able to pose as a line of its own.
-fn accepted<T>(result: Result<T>) -> Option<T> {
+pub(crate) fn accepted<T>(result: Result<T>) -> Option<T> {
     let text = match result {
         Ok(value) => return Some(value),
         Err(error) => error.to_string(),
@@ -25,6 +26,7 @@ fn accepted<T>(result: Result<T>) -> Option<T> {
 /// Any file, through the reader and the coverage function.
 pub fn reader(bytes: &[u8]) {
     accepted(read::thin_members(bytes));
+    accepted(read::HostInfo::of(bytes));
     accepted(Record::parse(&String::from_utf8_lossy(bytes)));
     let Some(containers) = accepted(read::containers(bytes)) else { return };
     read::device_links(&containers);
@@ -33,7 +35,7 @@ pub fn reader(bytes: &[u8]) {
             bytes.get(container.offset..container.offset + container.bytes.len()),
             Some(container.bytes)
         );
-        accepted(container.is_empty());
+        accepted(container.definition());
         let mut images = container.images();
         assert_eq!(container.sizes().len(), images.len());
         for (index, image) in images.iter_mut().enumerate().take(8) {
@@ -141,6 +143,8 @@ mod tests {
     fn no_seed_or_finding_breaks_a_rule() {
         replay("tests/data/driver-truth/images", super::reader);
         replay("tests/data/read", super::reader);
+        replay("tests/data/fuzz-seeds/reader", super::reader);
+        replay("tests/data/fuzz-seeds/archive", super::archive);
         replay("tests/data/fuzz-seeds/archs", super::archs);
         replay("tests/data/fuzz-seeds/nvcc", super::nvcc);
         replay("tests/data/fuzz-seeds/smi", super::smi);

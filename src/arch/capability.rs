@@ -60,6 +60,12 @@ impl Capability {
         matches!(self.0, 32 | 53 | 62 | 72 | 87 | 101 | 110)
     }
 
+    /// Whether every machine with this GPU has an Arm processor.
+    #[cfg(feature = "cli")]
+    pub fn comes_with_arm(self) -> bool {
+        self.is_jetson() || self.0 == 121
+    }
+
     /// Whether these are Thor's two numbers.
     pub fn is_renamed(self, other: Capability) -> bool {
         (self.min(other), self.max(other)) == (Self::THOR_BEFORE_13, Self::THOR)

@@ -1,27 +1,33 @@
 //! `cargo fatbin inspect`: what is inside, with sizes by arch.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::demangle::demangle;
-use super::output::{count, print, print_json, table, tell};
-use super::report::Problem;
-use super::{Outcome, scan};
-use crate::arch::{Image, ImageKind, Linkage, Storage};
+use super::output::{bytes, count, print, print_json, table, tell};
+use super::report::{OPENED_UNASKED, Problem, as_keyword, as_text, maybe_as_text};
+use super::scan::{self, Found, Source};
+use super::{Outcome, reach, verify};
+use crate::arch::{Capability, CudaVersion, Image, ImageKind, Linkage, Storage};
+use crate::coverage::{Deployment, Verdict, Way, load};
 use crate::error::{Printable, Result};
 use crate::read::{Binary, Container, Sizes};
 use crate::sys::Pool;
+use crate::verify::Verified;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// Binaries or folders
+    /// Binaries, archives or folders
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
     /// List the kernels too, which takes decompressing every image
     #[arg(long)]
     kernels: bool,
+    /// Count the bytes that none of these GPUs would use
+    #[arg(long = "gpu", value_name = "CC|NAME", value_delimiter = ',')]
+    gpus: Vec<String>,
     /// Print JSON, with every container and image
     #[arg(long)]
     json: bool,
@@ -33,11 +39,25 @@ struct Inspection {
     files: Vec<FileEntry>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct FileEntry {
     path: String,
     problem: Option<Problem>,
     containers: Vec<ContainerEntry>,
+    runs_on: Vec<GpuEntry>,
+    /// Of the images that none of the GPUs of `--gpu` would load.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unused_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct GpuEntry {
+    #[serde(serialize_with = "as_text")]
+    gpu: Capability,
+    #[serde(serialize_with = "as_keyword")]
+    verdict: Verdict,
+    #[serde(serialize_with = "maybe_as_text")]
+    oldest_driver: Option<CudaVersion>,
 }
 
 #[derive(Serialize)]
@@ -46,6 +66,8 @@ struct ContainerEntry {
     member: Option<String>,
     offset: usize,
     size: usize,
+    /// A cubin or PTX text with no fatbin around it.
+    bare: bool,
     linkage: &'static str,
     images: Vec<ImageEntry>,
 }
@@ -72,16 +94,18 @@ struct Kernel {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
+    let gpus = BTreeSet::from_iter(verify::parse_gpus(&args.gpus)?);
     let mut files = Vec::new();
     for path in &args.paths {
-        let found = scan::each_file(path, |input| {
-            let read = input.obstacle.clone().map_or_else(|| read(&input.path, args.kernels), Err);
-            let (containers, problem) = match read {
-                Ok(containers) if containers.is_empty() && !input.is_named => return None,
-                Ok(containers) => (containers, None),
-                Err(error) => (Vec::new(), Some(Problem(error))),
+        let mut found = Vec::new();
+        scan::each_file(path, &mut |item| {
+            let Found::Binary(input) = item else { return };
+            let file = match input.binary.and_then(|binary| read(&binary, args.kernels, &gpus)) {
+                Ok(file) if file.containers.is_empty() && input.source != Source::Named => return,
+                Ok(file) => file,
+                Err(error) => FileEntry { problem: Some(Problem(error)), ..FileEntry::default() },
             };
-            Some(FileEntry { path: input.path.display().to_string(), problem, containers })
+            found.push(FileEntry { path: input.path, ..file });
         });
         if found.is_empty() {
             tell(&format!("no file in `{}` holds device code", Printable(&path.to_string_lossy())));
@@ -93,7 +117,12 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     if args.json {
         print_json(&inspection)?;
     } else if readable.clone().next().is_some() {
-        print(&readable.map(FileEntry::text).collect::<Vec<_>>().join("\n\n"))?;
+        let mut blocks: Vec<String> = readable.clone().map(FileEntry::text).collect();
+        if blocks.len() > 1 && !gpus.is_empty() {
+            let unused = readable.filter_map(|file| file.unused_bytes).sum();
+            blocks.push(format!("In all, those GPUs never use {}.", bytes(unused)));
+        }
+        print(&blocks.join("\n\n"))?;
     }
     let mut outcome = Outcome::Fine;
     for Problem(error) in inspection.files.iter().filter_map(|file| file.problem.as_ref()) {
@@ -103,9 +132,9 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     Ok(outcome)
 }
 
-fn read(path: &Path, with_kernels: bool) -> Result<Vec<ContainerEntry>> {
-    let binary = Binary::open(path)?;
-    Pool::for_reading().map(&binary.containers()?, |container| {
+fn read(binary: &Binary, with_kernels: bool, gpus: &BTreeSet<Capability>) -> Result<FileEntry> {
+    let found = binary.containers()?;
+    let containers = Pool::for_reading().map(&found, |container| {
         let mut images = container.images();
         if with_kernels {
             for (index, image) in images.iter_mut().enumerate() {
@@ -114,7 +143,44 @@ fn read(path: &Path, with_kernels: bool) -> Result<Vec<ContainerEntry>> {
             binary.release(container);
         }
         Ok(ContainerEntry::of(container, images))
-    })
+    })?;
+    let size: usize = found.iter().map(|container| container.bytes.len()).sum();
+    let sample = (size as u64 > OPENED_UNASKED).then(|| reach::sample(&found));
+    let judged = sample.as_ref().unwrap_or(&found);
+    let verified = reach::verify(binary, judged, &reach::gpus().collect(), false)?;
+    let runs_on = verified.results.iter().filter_map(|(judgement, _)| {
+        let (gpu, verdict) = (judgement.deployment.gpu, judgement.verdict);
+        let oldest_driver = judgement.run.as_ref().map(|run| run.needs);
+        let runs = matches!(verdict, Verdict::Runs(_) | Verdict::Partial);
+        runs.then_some(GpuEntry { gpu, verdict, oldest_driver })
+    });
+    let unused_bytes = match gpus.is_empty() {
+        true => None,
+        false => Some(unused(&found, &reach::verify(binary, &found, gpus, false)?)),
+    };
+    Ok(FileEntry { containers, runs_on: runs_on.collect(), unused_bytes, ..FileEntry::default() })
+}
+
+/// The driver reads the inputs of a device link only where it has to link them again.
+fn unused(containers: &[Container<'_>], verified: &Verified) -> u64 {
+    let judgements = || verified.results.iter().map(|(judgement, _)| judgement);
+    let deployments: Vec<Deployment> = judgements().map(|it| it.deployment).collect();
+    let chosen = judgements().flat_map(|it| it.choices()).map(|it| (it.container, it.image));
+    let mut used: BTreeSet<(usize, usize)> = chosen.collect();
+    let mut unused = 0_u64;
+    for (at, container) in containers.iter().enumerate() {
+        if container.linkage != Linkage::Relocatable {
+            let images = &verified.program.containers[at].images;
+            used.extend(deployments.iter().filter_map(|&it| Some((at, load(images, it).image()?))));
+        }
+        let sizes = container.sizes().into_iter().enumerate();
+        let spare = sizes.filter(|(image, _)| !used.contains(&(at, *image)));
+        // A program may link its own inputs for any GPU.
+        if !container.is_linker_input() {
+            unused += spare.map(|(_, sizes)| sizes.stored).sum::<u64>();
+        }
+    }
+    unused
 }
 
 impl ContainerEntry {
@@ -124,6 +190,7 @@ impl ContainerEntry {
             member: container.member.clone(),
             offset: container.offset,
             size: container.bytes.len(),
+            bare: container.is_bare(),
             linkage: match container.linkage {
                 Linkage::Whole => "whole",
                 Linkage::Relocatable => "relocatable",
@@ -172,17 +239,46 @@ impl FileEntry {
         if self.containers.is_empty() {
             return format!("{path}\n  no device code");
         }
-        let mut places: BTreeMap<(Option<&str>, &str), usize> = BTreeMap::new();
+        let mut places: BTreeMap<(Option<&str>, String), usize> = BTreeMap::new();
         for container in &self.containers {
-            *places.entry((container.section.as_deref(), container.linkage)).or_default() += 1;
+            let noun = match (container.bare, container.linkage) {
+                (true, _) if container.images[0].kind == "ptx" => "bare PTX module".to_owned(),
+                (true, _) => "bare cubin".to_owned(),
+                (false, "whole") => "container".to_owned(),
+                (false, linkage) => format!("{linkage} container"),
+            };
+            *places.entry((container.section.as_deref(), noun)).or_default() += 1;
         }
         let mut text = path.to_string();
-        for ((section, linkage), number) in places {
-            let noun = format!("{linkage} container").replace("whole ", "");
+        for ((section, noun), number) in places {
             let place = section.map(|name| format!(" in {}", Printable(name))).unwrap_or_default();
             text += &format!("\n  {}{place}", count(number, &noun));
         }
-        [text, self.sizes(), self.kernels()].join("\n\n").trim_end().to_owned()
+        [text, self.sizes(), self.gpus(), self.kernels()].join("\n\n").trim_end().to_owned()
+    }
+
+    fn gpus(&self) -> String {
+        let mut groups = BTreeMap::<_, BTreeSet<Capability>>::new();
+        for GpuEntry { gpu, verdict, oldest_driver } in &self.runs_on {
+            let how = match verdict {
+                Verdict::Runs(Way::Sass) => (0, "SASS"),
+                Verdict::Runs(_) => (1, "JIT"),
+                _ => (2, "in part"),
+            };
+            groups.entry((how, *oldest_driver)).or_default().insert(*gpu);
+        }
+        let mut rows = vec![["runs on", "as", "oldest driver"].map(str::to_owned).to_vec()];
+        for (((_, how), driver), gpus) in groups {
+            let driver = driver.map(|driver| format!("CUDA {driver}")).unwrap_or_default();
+            rows.push(vec![reach::ranges(&gpus), how.to_owned(), driver]);
+        }
+        let mut text =
+            if rows.len() > 1 { table(&rows) } else { "runs on no known GPU".to_owned() };
+        if let Some(unused) = self.unused_bytes {
+            let total = bytes(self.images().map(|image| image.size).sum());
+            text += &format!("\n\nThe GPUs of --gpu never use {} of these {total}.", bytes(unused));
+        }
+        text
     }
 
     fn sizes(&self) -> String {
@@ -230,13 +326,5 @@ impl FileEntry {
             format!("{} {place}:{lines}", count(names.len(), "kernel"))
         };
         groups.into_iter().map(block).collect::<Vec<_>>().join("\n\n")
-    }
-}
-
-fn bytes(size: u64) -> String {
-    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| size >> shift > 0) {
-        Some((shift, unit)) => format!("{:.1} {unit}", size as f64 / (1_u64 << shift) as f64),
-        None => format!("{size} B"),
     }
 }

@@ -1,23 +1,32 @@
 //! The `cargo fatbin` command: one file a subcommand.
 
 mod demangle;
+mod diff;
 mod doctor;
+mod follow;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 mod init;
 mod inspect;
+mod installed;
 mod manifest;
 mod output;
 mod packages;
 mod plan;
+mod policy;
 mod prebuild;
+mod reach;
 mod report;
 mod scan;
 mod toolkit;
 mod trial;
+mod unpack;
 mod verify;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::error::Code;
 use crate::sys::Env;
@@ -35,10 +44,12 @@ enum Command {
     Plan(plan::Args),
     /// Compile the modules that have `prebuilt` into their folders, so that users need no toolkit
     Prebuild(prebuild::Args),
-    /// Check that a package, binary or folder runs on the GPUs that it should
+    /// Check that a package, binary, archive or folder runs on the GPUs that it should
     Verify(verify::Args),
-    /// Show the device code inside binaries or folders
+    /// Show the device code inside binaries, archives or folders
     Inspect(inspect::Args),
+    /// Show which GPUs a new build loses or gains against an old one
+    Diff(diff::Args),
     /// Show this machine's CUDA setup, and why a binary will or will not run here
     Doctor(doctor::Args),
     /// Show the CUDA toolkits on this machine, or install one
@@ -59,7 +70,7 @@ enum Outcome {
     BadInput,
 }
 
-/// The whole of the `cargo-fatbin` binary.
+/// The whole of the `cargo-fatbin` binary, and of the wheel's `fatbin`.
 pub fn main() -> ExitCode {
     let mut args: Vec<_> = std::env::args_os().collect();
     // Cargo passes the subcommand's own name first.
@@ -67,12 +78,18 @@ pub fn main() -> ExitCode {
         args.remove(1);
     }
     let env = Env::current();
-    let result = match Command::parse_from(args) {
+    let mut parser = Command::command();
+    if args.first().and_then(|program| Path::new(program).file_stem()) == Some("fatbin".as_ref()) {
+        parser = parser.name("fatbin").bin_name("fatbin");
+    }
+    let command = Command::from_arg_matches(&parser.get_matches_from(args));
+    let result = match command.unwrap_or_else(|error| error.exit()) {
         Command::Init(args) => init::run(&args),
         Command::Plan(args) => plan::run(args, env),
         Command::Prebuild(args) => prebuild::run(&args, &env),
         Command::Verify(args) => verify::run(&args, &env),
         Command::Inspect(args) => inspect::run(&args),
+        Command::Diff(args) => diff::run(&args),
         Command::Doctor(args) => doctor::run(&args, &env),
         Command::Toolkit(command) => toolkit::run(command, &env),
     };

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use crate::error::{Error, Printable, Result};
+use crate::error::{Error, Printable, Result, listed};
 use crate::sys::Env;
 
 /// Prints a command's result and a newline. A reader that has gone, as `head` does, is no error.
@@ -70,4 +70,18 @@ pub(super) fn table(rows: &[Vec<String>]) -> String {
         cells.join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+pub(super) fn bytes(size: u64) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    match units.into_iter().find(|(shift, _)| size >> shift > 0) {
+        Some((shift, unit)) => format!("{:.1} {unit}", size as f64 / (1_u64 << shift) as f64),
+        None => format!("{size} B"),
+    }
+}
+
+/// "a, b and 3 more".
+pub(super) fn some_of(names: &[impl AsRef<str>], shown: usize) -> String {
+    let more = (names.len() > shown).then(|| format!("{} more", names.len() - shown));
+    listed(names.iter().take(shown).map(|name| name.as_ref().to_owned()).chain(more), "and")
 }

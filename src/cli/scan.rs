@@ -7,53 +7,89 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
+use super::unpack::{self, Format, Member};
 use crate::error::{Error, Printable, Result};
-use crate::read::{SNIFF_LEN, looks_like_binary};
+use crate::read::{Binary, SNIFF_LEN};
 
-pub(super) struct Input {
-    pub path: PathBuf,
-    /// It was named, not found in a folder.
-    pub is_named: bool,
-    /// What kept the search from looking into it.
-    pub obstacle: Option<Error>,
+pub(super) enum Found {
+    Binary(Input),
+    /// The path and the bytes of a package's list of files, from an archive.
+    FileList(String, Vec<u8>),
 }
 
-/// Reads `path`, or every binary below it in the order of their names. `read` gives nothing for a
-/// file that is not worth reporting.
-pub(super) fn each_file<T>(path: &Path, mut read: impl FnMut(&Input) -> Option<T>) -> Vec<T> {
+pub(super) struct Input {
+    /// As in `x.whl!lib/a.so` for a member of an archive.
+    pub path: String,
+    pub source: Source,
+    pub binary: Result<Binary>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Named,
+    Folder,
+    Archive,
+}
+
+/// Whether a path stands for many files.
+pub(super) fn is_collection(path: &Path) -> bool {
+    path.is_dir() || format(path).is_ok_and(Format::is_archive)
+}
+
+/// Visits `path`, or every binary in it: those of a folder in the order of their names, and those of
+/// an archive in its own order.
+pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(Found)) {
     let progress = Progress::new();
-    let inputs = if path.is_dir() {
+    let (files, source) = if path.is_dir() {
         progress.show("searching", path);
-        search(path)
+        (search(path), Source::Folder)
     } else {
-        vec![Input { path: path.to_owned(), is_named: true, obstacle: None }]
+        (vec![(path.to_owned(), format(path))], Source::Named)
     };
-    let one = |(index, input): (usize, &Input)| {
-        progress.show(&format!("reading {}/{}", index + 1, inputs.len()), &input.path);
-        read(input)
-    };
-    inputs.iter().enumerate().filter_map(one).collect()
+    let total = files.len();
+    for (index, (file, format)) in files.into_iter().enumerate() {
+        let action = format!("reading {}/{total}", index + 1);
+        progress.show(&action, &file);
+        let path = file.display().to_string();
+        let open = || File::open(&file).map_err(|cause| Error::io("read", &file, &cause));
+        let binary = match format.and_then(|it| it.is_archive().then(open).transpose()) {
+            Err(error) => Err(error),
+            Ok(None) => Binary::open(&file),
+            Ok(Some(archive)) => {
+                unpack::each_member(&path, &archive, &mut |path, member| {
+                    progress.show(&action, Path::new(path));
+                    let (path, source) = (path.to_owned(), Source::Archive);
+                    visit(match member {
+                        Member::Binary(binary) => Found::Binary(Input { path, source, binary }),
+                        Member::FileList(bytes) => Found::FileList(path, bytes),
+                    });
+                });
+                continue;
+            }
+        };
+        visit(Found::Binary(Input { path, source, binary }));
+    }
 }
 
 /// Links are followed, since package managers build environments out of them, but nothing is
 /// visited twice.
-fn search(folder: &Path) -> Vec<Input> {
+fn search(folder: &Path) -> Vec<(PathBuf, Result<Format>)> {
     let mut seen = HashSet::new();
     let mut is_new = |path: &Path| path.canonicalize().map_or(true, |real| seen.insert(real));
     let mut inputs = Vec::new();
     let mut walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
     while let Some(entry) = walk.next() {
-        let (path, obstacle) = match entry {
+        inputs.push(match entry {
             Ok(entry) if entry.file_type().is_dir() => {
                 if !is_new(entry.path()) {
                     walk.skip_current_dir();
                 }
                 continue;
             }
-            Ok(entry) if entry.file_type().is_file() => match is_binary(entry.path()) {
-                Ok(true) if is_new(entry.path()) => (entry.into_path(), None),
-                Ok(_) => continue,
-                Err(error) => (entry.into_path(), Some(error)),
+            Ok(entry) if entry.file_type().is_file() => match format(entry.path()) {
+                Ok(Format::Other) => continue,
+                Ok(_) if !is_new(entry.path()) => continue,
+                format => (entry.into_path(), format),
             },
             Ok(_) => continue,
             Err(error) => {
@@ -65,22 +101,25 @@ fn search(folder: &Path) -> Vec<Input> {
                     continue;
                 };
                 let error = Error::io("read", &path, cause);
-                (path, Some(error))
+                (path, Err(error))
             }
-        };
-        inputs.push(Input { path, is_named: false, obstacle });
+        });
     }
     inputs
 }
 
-fn is_binary(path: &Path) -> Result<bool> {
+fn format(path: &Path) -> Result<Format> {
+    // Opening a FIFO would wait for a writer.
+    if !path.is_file() {
+        return Ok(Format::Other);
+    }
     let mut start = Vec::with_capacity(SNIFF_LEN);
     // The kernel's own files claim to be empty, and reading some of them never ends.
     let read = |file: File| {
         (&file).take(file.metadata()?.len().min(SNIFF_LEN as u64)).read_to_end(&mut start)
     };
     File::open(path).and_then(read).map_err(|cause| Error::io("read", path, &cause))?;
-    Ok(looks_like_binary(&start))
+    Ok(Format::of(&path.to_string_lossy(), &start))
 }
 
 /// A line on a terminal that is rewritten, and erased at the end.

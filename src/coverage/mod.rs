@@ -8,6 +8,7 @@ mod container;
 mod deployment;
 mod device_link;
 mod fault;
+mod foreign;
 #[cfg(feature = "build")]
 mod kernels;
 mod program;
@@ -22,6 +23,8 @@ pub(crate) use deployment::{Deployment, JitSettings, Scope};
 pub(crate) use fault::Cause;
 #[cfg(feature = "build")]
 pub(crate) use fault::Fault;
+#[cfg(feature = "cli")]
+pub(crate) use foreign::is_nvidia_library;
 #[cfg(feature = "build")]
 pub(crate) use program::{Choice, Verdict, Way};
 pub(crate) use program::{ContainerInfo, Judgement, Owner, Program};

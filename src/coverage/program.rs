@@ -1,12 +1,15 @@
 //! The verdict on all the containers of a file or a unit.
 //!
 //! Containers are judged one by one, never as a union. Every container that fatbin built must serve
-//! the GPU; foreign code may be `partial`.
+//! the GPU, and so must those with the file's own arch list. Other foreign code may be `partial`.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
+use super::container::load;
 use super::device_link::Loadable;
 use super::fault::{Cause, Fault};
+use super::foreign::Weight;
 use super::{Deployment, Scope};
 use crate::arch::{CudaVersion, DeviceLink, Image, ImageKind, Linkage};
 
@@ -20,6 +23,8 @@ pub(crate) struct ContainerInfo {
     pub images: Vec<Image>,
     /// It defines nothing, so it need not serve any GPU.
     pub is_stub: bool,
+    /// It is not known to define only variables and functions.
+    pub has_kernels: bool,
     /// If the CUDA runtime loads it: the toolkit that wrote it, and the image that shows this.
     pub runtime: Option<(CudaVersion, ImageKind)>,
     /// `None` for foreign code.
@@ -42,6 +47,8 @@ pub(crate) struct Owner {
 pub(crate) struct Program {
     pub containers: Vec<ContainerInfo>,
     pub(super) loadables: Vec<Loadable>,
+    /// It is one of NVIDIA's libraries, which choose among their containers by GPU.
+    pub is_nvidia: bool,
 }
 
 /// How a program runs on a deployment.
@@ -89,7 +96,8 @@ pub(crate) struct Judgement {
     pub deployment: Deployment,
     pub verdict: Verdict,
     pub run: Option<Run>,
-    /// The failure to report. Where containers fail in different ways, it is the most severe.
+    /// The failure to report. Where containers fail in different ways, it is the commonest of the
+    /// most severe.
     pub fault: Option<Fault>,
     /// How many containers serve the GPU, of the `total` that should. Stubs do not count, and a device
     /// link counts as one with its inputs.
@@ -103,8 +111,6 @@ struct Severity {
     /// It cannot be explained by a library that is split by arch on purpose.
     is_fatal: bool,
     is_certain: bool,
-    /// The container has code for the GPU, so the fix is more specific.
-    has_image: bool,
 }
 
 impl ContainerInfo {
@@ -112,7 +118,15 @@ impl ContainerInfo {
     pub fn new(name: String, linkage: Linkage, images: Vec<Image>, defines_nothing: bool) -> Self {
         // A container with no image at all has lost its code, unless it is the device link of PTX.
         let is_stub = defines_nothing && (linkage == Linkage::DeviceLink || !images.is_empty());
-        ContainerInfo { name, linkage, images, is_stub, runtime: None, owner: None }
+        ContainerInfo {
+            name,
+            linkage,
+            images,
+            is_stub,
+            has_kernels: true,
+            runtime: None,
+            owner: None,
+        }
     }
 }
 
@@ -151,7 +165,21 @@ impl Judgement {
 
 impl Program {
     pub fn new(containers: Vec<ContainerInfo>, device_links: Vec<DeviceLink>) -> Self {
-        Program { loadables: Loadable::all(&containers, device_links), containers }
+        Program {
+            loadables: Loadable::all(&containers, device_links),
+            containers,
+            is_nvidia: false,
+        }
+    }
+
+    /// NVIDIA's libraries hold bare images as patches and probes for single GPUs, and containers of
+    /// tables. Neither shows which GPUs a library supports.
+    #[cfg(feature = "cli")]
+    pub fn made_by_nvidia(mut self) -> Self {
+        for container in self.containers.iter_mut().filter(|it| it.linkage == Linkage::Whole) {
+            container.is_stub |= container.is_bare() || !container.has_kernels;
+        }
+        Program { is_nvidia: true, ..self }
     }
 
     pub fn has_code(&self) -> bool {
@@ -164,32 +192,35 @@ impl Program {
     }
 
     pub fn judge(&self, deployment: Deployment) -> Judgement {
-        let (mut run, mut served, mut total) = (None::<Run>, 0, 0);
-        let mut worst: Option<(Severity, Fault)> = None;
-        for loadable in &self.loadables {
+        let (mut runs, mut failures) = (Vec::new(), Vec::new());
+        for (loadable, weight) in self.loadables.iter().zip(self.weights()) {
             let loadable = self.without_exempt(loadable, deployment);
-            let Some(result) = loadable.run(&self.containers, deployment) else { continue };
-            total += 1;
-            match result {
-                Ok(more) => {
-                    served += 1;
-                    run = Some(match run {
-                        Some(so_far) => so_far.and(more),
-                        None => more,
-                    });
-                }
-                Err(fault) => {
-                    let is_ours = loadable.members().any(|at| self.containers[at].owner.is_some());
-                    let severity = Severity::of(&fault.cause, is_ours);
-                    if worst.as_ref().is_none_or(|(so_far, _)| severity > *so_far) {
-                        worst = Some((severity, fault));
-                    }
-                }
+            let is_ours = loadable.members().any(|at| self.containers[at].owner.is_some());
+            match loadable.run(&self.containers, deployment).filter(|_| weight != Weight::Ignored) {
+                Some(Ok(run)) => runs.push((weight, run)),
+                Some(Err(fault)) => failures.push((weight, is_ours, fault)),
+                None => {}
             }
         }
+        let running = runs.iter().flat_map(|(_, run)| &run.choices).map(|it| it.container);
+        let has_stand_in = self.stand_ins(&running.collect::<Vec<_>>());
+        failures.retain(|(.., fault)| !has_stand_in(fault.container));
+        let (mut served, total) = (runs.len(), runs.len() + failures.len());
+        let mut faults = Vec::new();
+        for (weight, is_ours, fault) in failures {
+            // Where nothing runs, no container says more than another.
+            let is_left_out = weight == Weight::ArchList && served > 0;
+            let severity = Severity::of(&fault.cause, is_ours || is_left_out);
+            if severity.is_fatal || served == 0 || !self.is_nvidia {
+                faults.push((severity, fault));
+            }
+        }
+        let (mut run, mut worst) = (self.together(runs), commonest(faults));
         if let Some((container, needs, image)) = self.runtime().filter(|_| total > 0) {
             if deployment.newest_driver().is_some_and(|driver| driver < needs) {
-                let cause = Cause::RuntimeTooNew { image, needs };
+                let images = &self.containers[container].images;
+                let chosen = load(images, deployment).image().map(|at| images[at].kind);
+                let cause = Cause::RuntimeTooNew { image: chosen.unwrap_or(image), needs };
                 worst = Some((Severity::of(&cause, true), Fault { container, cause }));
                 (run, served) = (None, 0);
             } else if let Some(run) = &mut run {
@@ -204,6 +235,16 @@ impl Program {
             _ => Verdict::Nothing,
         };
         Judgement { deployment, verdict, run, fault: worst.map(|(_, fault)| fault), served, total }
+    }
+
+    /// One of NVIDIA's libraries runs as its arch list does, or else as its best containers do.
+    fn together(&self, mut runs: Vec<(Weight, Run)>) -> Option<Run> {
+        let rank = |(weight, run): &(Weight, Run)| (*weight != Weight::ArchList).then_some(run.way);
+        let best = runs.iter().map(rank).min()?;
+        let others: Vec<_> = runs.extract_if(.., |it| self.is_nvidia && rank(it) != best).collect();
+        let mut whole = runs.into_iter().map(|(_, run)| run).reduce(Run::and)?;
+        whole.choices.extend(others.into_iter().flat_map(|(_, run)| run.choices));
+        Some(whole)
     }
 
     /// Leaves out the containers of units that are not meant for the GPU.
@@ -228,10 +269,22 @@ impl Program {
     }
 }
 
+/// Of the most severe faults, the first with the commonest error. In a tie, a container that has code
+/// for the GPU comes first, since its fix is more specific.
+fn commonest(faults: Vec<(Severity, Fault)>) -> Option<(Severity, Fault)> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for (severity, fault) in &faults {
+        *counts.entry((*severity, fault.cause.error())).or_default() += 1;
+    }
+    faults.into_iter().min_by_key(|(severity, Fault { cause, .. })| {
+        Reverse((*severity, counts[&(*severity, cause.error())], *cause != Cause::NoImage))
+    })
+}
+
 impl Severity {
-    fn of(cause: &Cause, is_ours: bool) -> Self {
+    fn of(cause: &Cause, must_run: bool) -> Self {
         Severity {
-            is_fatal: is_ours
+            is_fatal: must_run
                 || matches!(
                     cause,
                     Cause::PtxInvalid(_)
@@ -240,7 +293,6 @@ impl Severity {
                         | Cause::JitForced
                 ),
             is_certain: cause.error().is_some(),
-            has_image: *cause != Cause::NoImage,
         }
     }
 }

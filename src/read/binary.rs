@@ -40,6 +40,26 @@ impl Binary {
         Binary { path, files: files.into_iter().map(owned).collect() }
     }
 
+    /// A member of an archive, which has been copied to `file`. Errors name `path`.
+    #[cfg(feature = "cli")]
+    pub fn of_file(path: PathBuf, file: &File) -> Result<Self> {
+        let bytes = bytes_of(file).map_err(|cause| Error::io("read", &path, &cause))?;
+        Ok(Binary { path, files: vec![(None, bytes)] })
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn host(&self) -> Result<super::HostInfo> {
+        match &self.files[..] {
+            [(None, bytes)] => super::HostInfo::of(bytes).map_err(|error| self.locate(error)),
+            _ => Ok(super::HostInfo::default()),
+        }
+    }
+
     /// The bytes of each of its files.
     pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
         self.files.iter().map(|(_, bytes)| &**bytes)

@@ -45,11 +45,24 @@ pub(crate) struct Contents {
     pub has_variables: bool,
 }
 
+/// The most that an image or a container defines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Definition {
+    /// It is a stub, such as nvcc writes for a source without device code.
+    Nothing,
+    /// Device variables or functions.
+    Variables,
+    /// What we cannot read is taken to have kernels.
+    Kernels,
+}
+
 impl Contents {
-    /// Whether this is a stub, such as nvcc writes for a source without device code. What we cannot
-    /// read is never empty.
-    pub fn is_empty(&self) -> bool {
-        !self.has_variables && self.image.kernels.as_ref().is_some_and(Vec::is_empty)
+    pub fn definition(&self) -> Definition {
+        match (self.image.kernels.as_deref(), self.has_variables) {
+            (Some([]), false) => Definition::Nothing,
+            (Some([]), true) => Definition::Variables,
+            _ => Definition::Kernels,
+        }
     }
 }
 
@@ -147,20 +160,33 @@ impl<'a> Container<'a> {
         Ok(Contents { image, has_variables: definitions.has_variables })
     }
 
-    /// Whether every image is an empty stub, so that it does not matter which GPUs they fit.
-    ///
-    /// An image that is far larger than any stub counts as code without being opened. A device link
-    /// can be empty and yet have inputs that are not.
-    pub fn is_empty(&self) -> Result<bool> {
+    /// An image that is far larger than any stub counts as kernels without being opened. A device link
+    /// can define nothing and yet have inputs that do.
+    pub fn definition(&self) -> Result<Definition> {
         if self.entries.iter().any(|entry| entry.size() > LARGEST_STUB) {
-            return Ok(false);
+            return Ok(Definition::Kernels);
         }
+        let mut most = Definition::Nothing;
         for index in 0..self.entries.len() {
-            if !self.open(index)?.is_empty() {
-                return Ok(false);
+            most = most.max(self.open(index)?.definition());
+            if most == Definition::Kernels {
+                break;
             }
         }
-        Ok(true)
+        Ok(most)
+    }
+
+    /// Whether it is a cubin or PTX text with no container around it.
+    pub fn is_bare(&self) -> bool {
+        self.entries.iter().any(|entry| entry.stream.storage == Storage::Bare)
+    }
+
+    /// Whether it is data within a program that only a linker can use: LTO IR, or a relocatable cubin.
+    pub fn is_linker_input(&self) -> bool {
+        let is_data = self.section.is_some() || (self.offset > 0 && self.member.is_none());
+        let is_lto = |entry: &Entry<'_>| matches!(entry.kind, ImageKind::Lto(_));
+        let is_input = cubin::is_relocatable(self.bytes) || self.entries.iter().all(is_lto);
+        is_data && !self.registered && is_input
     }
 
     /// An image without its kernels, from no more than its start where that agrees with its header.

@@ -32,6 +32,10 @@ pub(super) fn is_cubin(bytes: &[u8]) -> bool {
     bytes.starts_with(MAGIC) && Span::new(bytes).u16(18).is_ok_and(|kind| kind == elf::EM_CUDA.0)
 }
 
+pub(super) fn is_relocatable(bytes: &[u8]) -> bool {
+    is_cubin(bytes) && Span::new(bytes).u16(16).is_ok_and(|kind| kind == elf::ET_REL.0)
+}
+
 impl<'a> Cubin<'a> {
     pub fn parse(file: Span<'a>) -> Result<Self> {
         let elf = Elf::parse(file)?;

@@ -38,6 +38,24 @@ impl<'a> Elf<'a> {
         Ok(elf)
     }
 
+    /// Whether the names start as a string table does. Stray bytes that pass for a header seldom do.
+    pub fn has_section_names(&self) -> bool {
+        self.section_names.len() > 1 && self.section_names[0] == 0
+    }
+
+    /// The length of a file that other data follows: the end of its last table or section.
+    pub fn extent(&self) -> usize {
+        let table = |start: u64, len: usize| if len == 0 { 0 } else { start as usize + len };
+        let tables = [
+            table(self.header.e_phoff.get(Le), size_of_val(self.segments)),
+            table(self.header.e_shoff.get(Le), size_of_val(self.sections)),
+        ];
+        // NVIDIA's own types can have a size but no bytes, so they do not count.
+        let has_bytes = |it: &&SectionHeader64<Le>| it.sh_type.get(Le).0 < elf::SHT_LOOS;
+        let sections = self.sections.iter().filter(has_bytes).filter_map(|it| self.data(it).ok());
+        sections.map(|data| data.range().end - self.file.offset).chain(tables).max().unwrap_or(0)
+    }
+
     pub fn section(&self, index: u32) -> Result<&'a SectionHeader64<Le>> {
         self.sections.get(index as usize).ok_or_else(|| self.fault("link to a missing ELF section"))
     }

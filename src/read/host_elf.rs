@@ -80,12 +80,26 @@ impl<'a> HostElf<'a> {
     }
 
     /// Found as the loader finds them, so that section headers are not needed.
+    pub fn dynamic_tags(&self) -> Result<&'a [Dyn64<Le>]> {
+        match self.elf.segments.iter().find(|s| s.p_type.get(Le) == elf::PT_DYNAMIC) {
+            Some(segment) => records(self.elf.segment_data(segment)?),
+            None => Ok(&[]),
+        }
+    }
+
+    /// The bytes from an address to the end of its segment.
+    #[cfg(feature = "cli")]
+    pub fn at(&self, address: u64) -> Option<Span<'a>> {
+        self.loaded.at(address)
+    }
+
+    #[cfg(feature = "cli")]
+    pub fn machine(&self) -> u16 {
+        self.elf.header.e_machine.get(Le).0
+    }
+
     fn dynamic_relocations(&self) -> Result<&'a [Rela64<Le>]> {
-        let Some(segment) = self.elf.segments.iter().find(|s| s.p_type.get(Le) == elf::PT_DYNAMIC)
-        else {
-            return Ok(&[]);
-        };
-        let tags = records::<Dyn64<Le>>(self.elf.segment_data(segment)?)?;
+        let tags = self.dynamic_tags()?;
         let value = |tag| Some(tags.iter().find(|entry| entry.d_tag.get(Le) == tag)?.d_val.get(Le));
         match (value(elf::DT_RELA).and_then(|at| self.loaded.at(at)), value(elf::DT_RELASZ)) {
             (Some(table), Some(size)) => records(table.slice(0, size, "relocation table")?),

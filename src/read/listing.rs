@@ -5,6 +5,7 @@ use std::ops::Range;
 use memchr::memmem::Finder;
 
 use super::container::Container;
+use super::embedded;
 use super::entry::{self, Entry, MAGIC};
 use super::limits::{CONTAINERS, FILE_IMAGES};
 use super::span::Span;
@@ -13,17 +14,22 @@ use crate::error::Result;
 /// How many bytes are searched between chances to release them.
 pub(super) const STRIDE: usize = 8 << 20;
 
+/// How many bytes are searched for one thing before the next. They stay in the processor's cache.
+const BLOCK: usize = 32 << 10;
+
 pub(super) struct Listing<'a, 'r> {
     pub found: Vec<Container<'a>>,
     images: u64,
     finder: Finder<'static>,
+    bare_finders: [Finder<'static>; 2],
     release: &'r mut dyn FnMut(Range<usize>),
     released: usize,
 }
 
 impl<'a, 'r> Listing<'a, 'r> {
     pub fn new(release: &'r mut dyn FnMut(Range<usize>)) -> Self {
-        Listing { found: Vec::new(), images: 0, finder: Finder::new(&MAGIC), release, released: 0 }
+        let (finder, bare_finders) = (Finder::new(&MAGIC), embedded::STARTS.map(Finder::new));
+        Listing { found: Vec::new(), images: 0, finder, bare_finders, release, released: 0 }
     }
 
     pub fn push(&mut self, whole: Span<'a>, entries: Vec<Entry<'a>>) -> Result<()> {
@@ -42,22 +48,44 @@ impl<'a, 'r> Listing<'a, 'r> {
         Ok(())
     }
 
-    /// Searches bytes of any kind for containers, at any alignment.
+    /// Searches bytes of any kind for containers and bare images, at any alignment.
     ///
-    /// One that starts well and then breaks off is an error. That keeps it from being overlooked,
+    /// A container that starts well and then breaks off is an error. That keeps it from being overlooked,
     /// and means that no entry is walked twice.
     pub fn scan(&mut self, mut rest: Span<'a>) -> Result<()> {
         while !rest.is_empty() {
-            rest = match self.finder.find(rest.take(STRIDE + MAGIC.len() - 1).bytes) {
+            let found = self.finder.find(rest.take(BLOCK + MAGIC.len() - 1).bytes);
+            let before = found.unwrap_or(BLOCK);
+            let taken = self.bare_images(rest, before)?;
+            rest = match found {
+                _ if taken > before => rest.skip(taken),
                 Some(at) if entry::begins_container(rest.skip(at)) => {
                     self.container(rest.skip(at))?
                 }
                 Some(at) => rest.skip(at + MAGIC.len()),
-                None => rest.skip(STRIDE),
+                None => rest.skip(BLOCK),
             };
             self.reached(rest.offset);
         }
         Ok(())
+    }
+
+    /// Reads those that start in the first `len` bytes, and returns where the last one ends.
+    fn bare_images(&mut self, from: Span<'a>, len: usize) -> Result<usize> {
+        let block = from.take(len + MAGIC.len() - 1).bytes;
+        let hits = self.bare_finders.iter().flat_map(|finder| finder.find_iter(block));
+        let mut starts: Vec<usize> = hits.filter(|&start| start < len).collect();
+        starts.sort_unstable();
+        let mut end = 0;
+        for start in starts {
+            if start >= end
+                && let Some((whole, entry)) = embedded::image(from.skip(start))
+            {
+                self.push(whole, vec![entry])?;
+                end = start + whole.len();
+            }
+        }
+        Ok(end)
     }
 
     /// Reads the container that starts `from`, and returns what follows it.

@@ -13,11 +13,14 @@ mod codec;
 mod container;
 mod cubin;
 mod elf;
+mod embedded;
 mod entry;
 mod file;
 mod host;
 mod host_coff;
 mod host_elf;
+#[cfg(feature = "cli")]
+mod host_info;
 mod host_symbols;
 mod limits;
 mod link;
@@ -27,7 +30,9 @@ mod ptx_body;
 mod span;
 
 pub(crate) use binary::Binary;
-pub(crate) use container::Container;
+pub(crate) use container::{Container, Definition};
+#[cfg(feature = "cli")]
+pub(crate) use host_info::HostInfo;
 pub(crate) use host_symbols::{Function, HostObject, section_of};
 pub(crate) use link::device_links;
 #[cfg(any(test, all(fuzzing, feature = "cli")))]

@@ -96,7 +96,20 @@ fn fix(cause: &Cause, deployment: Deployment, package: Option<&str>) -> String {
             format!("update the NVIDIA driver, or {rebuild}")
         }
         (Cause::DriverTooOld { .. } | Cause::RuntimeTooNew { .. }, Some(driver)) => {
-            format!("update the NVIDIA driver, or use a build made with CUDA {driver} or older")
+            if driver < gpu.first_driver() {
+                format!(
+                    "update the NVIDIA driver: this GPU needs CUDA {} or later",
+                    gpu.first_driver()
+                )
+            } else {
+                format!("update the NVIDIA driver, or use a build made with CUDA {driver} or older")
+            }
+        }
+        (Cause::PtxInvalid(ImageKind::Ptx(arch, _)), _) if !arch.ptx_fits(gpu) => {
+            format!(
+                "get a build for GPU {gpu}, or compile that PTX with `-arch=compute_{}`",
+                gpu.number()
+            )
         }
         (Cause::PtxInvalid(_), _) => format!("{rebuild}, so that nvcc shows what is wrong"),
         (Cause::KernelMissing(_), _) => format!(

@@ -82,6 +82,12 @@ impl Verifier<'_> {
             for name in &kernels {
                 program.require_kernel(&mut judgement, name);
             }
+            if let Some(at) = judgement.fault.as_ref().map(|fault| fault.container)
+                && let Some(container) = containers.get(at)
+            {
+                summary::name_by_kernels(container, &mut program.containers[at])
+                    .map_err(|error| binary.locate(error))?;
+            }
             results.push((judgement, complaint));
         }
         Ok(Verified { program, results })

@@ -1,10 +1,12 @@
 //! Reading as much of each container as the verdicts depend on.
 
+use std::collections::BTreeSet;
+
 use super::{Expectation, Verifier};
 use crate::arch::{CudaVersion, Image, ImageKind, LinkInputs, Linkage};
-use crate::coverage::{BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, load};
+use crate::coverage::{BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, load, source_name};
 use crate::error::Result;
-use crate::read::{Binary, Container, device_links};
+use crate::read::{Binary, Container, Definition, device_links};
 
 /// Unless every image is opened, the result can be judged only for the expected deployments.
 pub(super) fn program(
@@ -34,7 +36,35 @@ pub(super) fn program(
             link.inputs = LinkInputs::All(own.clone());
         }
     }
-    Ok(Program::new(summaries, links))
+    let program = Program::new(summaries, links);
+    #[cfg(feature = "cli")]
+    if binary.host().is_ok_and(|host| crate::coverage::is_nvidia_library(&host.name)) {
+        return Ok(program.made_by_nvidia());
+    }
+    Ok(program)
+}
+
+/// Names a container that only an offset identifies after its kernels, if it has any.
+pub(super) fn name_by_kernels(
+    container: &Container<'_>,
+    summary: &mut ContainerInfo,
+) -> Result<()> {
+    if summary.name != name_by_offset(container) || summary.images.is_empty() {
+        return Ok(());
+    }
+    let kernels = container.open(0)?.image.kernels.unwrap_or_default();
+    let names: BTreeSet<String> = kernels.iter().map(|symbol| source_name(symbol)).collect();
+    let Some(first) = names.iter().min_by_key(|name| name.len()) else { return Ok(()) };
+    summary.name = match names.len() {
+        1 => format!("the container of `{first}`"),
+        2 => format!("the container of `{first}` and 1 other kernel"),
+        count => format!("the container of `{first}` and {} other kernels", count - 1),
+    };
+    Ok(())
+}
+
+fn name_by_offset(container: &Container<'_>) -> String {
+    format!("the container at {:#x}", container.offset)
 }
 
 fn summarise(
@@ -45,16 +75,20 @@ fn summarise(
     let name = match (&container.member, container.offset) {
         (Some(member), _) => format!("`{member}`"),
         (None, 0) => "the file".to_owned(),
-        (None, offset) => format!("the container at {offset:#x}"),
+        (None, _) => name_by_offset(container),
     };
     let mut images = container.images();
-    let mut defines_nothing = open_all || container.is_empty()?;
+    // Their kernels show which bare images are versions of one another.
+    let open_all = open_all || container.is_bare();
+    let mut definition = if open_all { Definition::Nothing } else { container.definition()? };
     for (index, image) in images.iter_mut().enumerate().filter(|_| open_all) {
         let contents = container.open(index)?;
-        defines_nothing &= contents.is_empty();
+        definition = definition.max(contents.definition());
         *image = contents.image;
     }
-    let mut summary = ContainerInfo::new(name, container.linkage, images, defines_nothing);
+    let is_empty = definition == Definition::Nothing || container.is_linker_input();
+    let mut summary = ContainerInfo::new(name, container.linkage, images, is_empty);
+    summary.has_kernels = definition != Definition::Variables;
     if !open_all && (!summary.is_stub || container.linkage != Linkage::Whole) {
         glance_at_chosen(container, &mut summary.images, deployments)?;
     }

@@ -4,15 +4,25 @@
 mod support;
 
 mod agreement;
+mod archives;
 mod between_crates;
+mod diff;
 mod doctor;
 mod driver_truth;
+mod embedded;
+mod environments;
 mod folders;
+mod follow;
+mod foreign;
+mod images;
 mod inspect;
 mod limits;
 mod packages;
+mod policy;
+mod published;
 mod reports;
 mod run_time;
+mod scratch;
 mod separate_compilation;
 mod test_check;
 

@@ -1,13 +1,18 @@
 //! `cargo fatbin doctor`: this machine, and why a binary will or will not run on it.
 
+mod advice;
+mod environment;
+mod ptxas;
+
 use std::path::PathBuf;
 
+use environment::{Culprit, Environment};
 use serde::Serialize;
 
 use super::output::{has_colour, print, print_json, table};
+use super::policy::Policy;
 use super::report::{Problem, Report, Reporter};
-use super::trial;
-use super::{Outcome, verify};
+use super::{Outcome, scan, trial, verify};
 use crate::arch::{Arch, describe_gpu, familiar_cards};
 use crate::error::{Code, Error, Origin, Printable, Result};
 use crate::gpu::library::JIT_COMPILER;
@@ -17,9 +22,18 @@ use crate::toolkit::{Toolkit, Toolkits};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// Binaries or folders to check against this machine's GPUs and driver
+    /// Environments, binaries or archives to check against this machine's GPUs and driver
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// Another machine's GPU, such as 9.0 or H100
+    #[arg(long = "gpu", value_name = "CC|NAME", value_delimiter = ',')]
+    gpus: Vec<String>,
+    /// The CUDA version of that machine's driver, or `none`
+    #[arg(long, value_name = "X.Y")]
+    driver: Option<String>,
+    /// A policy, of which the exceptions apply
+    #[arg(long, value_name = "FILE", requires = "paths")]
+    policy: Option<PathBuf>,
     /// Accept foreign code of which only some containers serve a GPU
     #[arg(long)]
     allow_partial: bool,
@@ -38,6 +52,8 @@ struct Diagnosis {
     host_compiler: Option<trial::Trial>,
     /// What is wrong with the machine, each with its fix.
     findings: Vec<String>,
+    /// The packages that do not pass, with the likeliest cause of a failure first.
+    culprits: Vec<Culprit>,
 }
 
 #[derive(Serialize)]
@@ -54,27 +70,35 @@ struct ToolkitEntry {
 }
 
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
-    let machine = Machine::detect_patiently(env)?;
-    let toolkits = Toolkit::all(env);
-    let in_use = toolkits.default_choice();
+    let machine = machine(args, env)?;
+    let policy = args.policy.as_deref().map(Policy::load).transpose()?.unwrap_or_default();
+    // Finding a toolkit runs its nvcc, and an environment may hold one.
+    let is_environment = args.paths.iter().any(|path| scan::is_collection(path));
+    let toolkits = (!is_environment).then(|| Toolkit::all(env));
+    let in_use = toolkits.as_ref().and_then(Toolkits::default_choice);
     let host_compiler = in_use.map(|toolkit| trial::run(env, toolkit)).transpose()?;
     let mut findings = machine.problems.clone();
     if machine.lacks_jit_compiler {
         findings.push(format!("{JIT_COMPILER} is missing, so code that needs JIT fails with error 221; install the whole driver, or give the container all its libraries"));
     }
     findings.extend(host_compiler.as_ref().and_then(|it| it.problem.clone()));
-    findings.extend(mismatches(&machine, &toolkits));
+    findings.extend(toolkits.iter().flat_map(|toolkits| mismatches(&machine, toolkits)));
 
     let deployments = machine.deployments();
+    let mut environment = Environment::default();
+    let reporter = Reporter::new(Vec::new(), None, args.allow_partial);
     let mut report =
-        Reporter::new(Vec::new(), None, args.allow_partial).paths(&args.paths, &deployments);
+        reporter.paths(&args.paths, &deployments, None, &mut |found| environment.observe(found));
+    report.apply(&policy);
+    let assemblers = environment.check_assemblers(&mut report, &deployments);
+    let (culprits, packages) = environment.culprits(&report, assemblers);
     if !args.paths.is_empty() && (deployments.is_empty() || machine.gpus_unknown) {
         let what = if machine.gpus_unknown {
             "not every GPU of this machine could be identified"
         } else {
             "no device code runs here, because there is no GPU"
         };
-        let help = "to ask about a GPU by name: `cargo fatbin verify PATH --gpu H100`";
+        let help = "to ask about a GPU by name: `cargo fatbin doctor PATH --gpu H100`";
         report.problems.push(Problem(Error::new(Code::GpuNotFound, what).help(help)));
     }
     report.problems.extend(verify::start_failure(&machine).filter(|_| !args.paths.is_empty()));
@@ -93,18 +117,40 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
         report,
         gpus: machine.gpus.iter().map(gpu).collect(),
         driver: machine.driver.map(|driver| driver.to_string()),
-        toolkits: toolkits.toolkits.iter().map(toolkit).collect(),
+        toolkits: toolkits.iter().flat_map(|it| &it.toolkits).map(toolkit).collect(),
         host_compiler,
         findings,
+        culprits,
     };
     if args.json {
         print_json(&diagnosis)?;
     } else {
-        let files = diagnosis.report.text(has_colour(env));
-        print(format!("{}\n\n{files}", diagnosis.text(&machine)).trim_end())?;
+        let files = match is_environment {
+            true => environment::text(&diagnosis.report, &diagnosis.culprits, packages),
+            false => diagnosis.report.text(has_colour(env)),
+        };
+        print(format!("{}\n\n{files}", diagnosis.text(&machine, !is_environment)).trim_end())?;
     }
     diagnosis.report.tell_problems();
     Ok(outcome)
+}
+
+/// This machine, or the one that the options describe. That one's driver is not taken to be this one's.
+fn machine(args: &Args, env: &Env) -> Result<Machine> {
+    let gpus = verify::parse_gpus(&args.gpus)?;
+    let driver = args.driver.as_deref().map(verify::parse_driver).transpose()?;
+    let mut machine = match gpus.is_empty() {
+        true => Machine::detect_patiently(env)?,
+        false => Machine {
+            gpus: gpus.into_iter().map(|capability| Gpu { capability, name: None }).collect(),
+            gpus_origin: Some(Origin::Option("--gpu")),
+            ..Machine::from_variables(env)?
+        },
+    };
+    if let Some(driver) = driver {
+        (machine.driver, machine.driver_origin) = (driver, Some(Origin::Option("--driver")));
+    }
+    Ok(machine)
 }
 
 /// Toolkits that are broken, or whose output would not run here.
@@ -137,7 +183,7 @@ fn mismatches(machine: &Machine, toolkits: &Toolkits) -> Vec<String> {
 }
 
 impl Diagnosis {
-    fn text(&self, machine: &Machine) -> String {
+    fn text(&self, machine: &Machine, with_toolkits: bool) -> String {
         let mut rows = Vec::new();
         let mut section = |title: &str, mut lines: Vec<String>, absent: &str| {
             lines.extend(lines.is_empty().then(|| absent.to_owned()));
@@ -154,7 +200,13 @@ impl Diagnosis {
             None => format!("{gpu}{of_gpus}"),
         };
         let no_gpu = if machine.gpus_unknown { "unknown" } else { "none" };
-        section("GPU", self.gpus.iter().map(gpu).collect(), &format!("{no_gpu}{of_gpus}"));
+        let alike =
+            self.gpus.chunk_by(|one, other| (&one.gpu, &one.name) == (&other.gpu, &other.name));
+        let line = |alike: &[GpuEntry]| match alike.len() {
+            1 => gpu(&alike[0]),
+            count => format!("{}, {count} times", gpu(&alike[0])),
+        };
+        section("GPU", alike.map(line).collect(), &format!("{no_gpu}{of_gpus}"));
         let driver = self.driver.iter().map(|driver| format!("for CUDA {driver}{of_driver}"));
         let no_driver = if self.gpus.is_empty() { no_gpu } else { "unknown" };
         section("driver", driver.collect(), &format!("{no_driver}{of_driver}"));
@@ -162,9 +214,11 @@ impl Diagnosis {
             format!("{version} {nvcc}{}", if *in_use { " (in use)" } else { "" })
         };
         let no_toolkit = "none; only building needs one: `cargo fatbin toolkit install`";
-        section("toolkit", self.toolkits.iter().map(toolkit).collect(), no_toolkit);
-        let compiler = self.host_compiler.iter().map(trial::Trial::to_string);
-        section("host compiler", compiler.collect(), "not tried without a toolkit");
+        if with_toolkits {
+            section("toolkit", self.toolkits.iter().map(toolkit).collect(), no_toolkit);
+            let compiler = self.host_compiler.iter().map(trial::Trial::to_string);
+            section("host compiler", compiler.collect(), "not tried without a toolkit");
+        }
 
         let findings = self.findings.iter().map(|it| format!("\n\nproblem: {}", Printable(it)));
         table(&rows) + &findings.collect::<String>()

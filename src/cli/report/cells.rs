@@ -11,9 +11,10 @@ const NAME_SHOWN: usize = 60;
 
 impl Row {
     /// Under [`HEADINGS`].
-    pub(super) fn cells(&self) -> [String; 5] {
+    pub(super) fn cells(&self, file: &FileReport) -> [String; 5] {
         let image = self.image.map(|image| image.to_string()).unwrap_or_default();
         let runs = match self.verdict {
+            _ if self.excepted.is_some() => "excepted".to_owned(),
             Verdict::Runs(Way::Sass) => format!("SASS {image}"),
             Verdict::Runs(Way::Jit) => format!("JIT  {image}"),
             Verdict::Runs(Way::JitLink) => format!("JIT link {image}"),
@@ -23,12 +24,31 @@ impl Row {
             Verdict::Exempt => "exempt".to_owned(),
         };
         [
-            self.gpu.to_string(),
+            file.label(self),
             familiar_cards(self.gpu).unwrap_or_default().to_owned(),
             runs,
             self.oldest_driver.map(|driver| format!("CUDA {driver}")).unwrap_or_default(),
             self.error.map(|error| error.to_string()).unwrap_or_default(),
         ]
+    }
+
+    /// One word or number, for a grid of files by GPUs.
+    pub(super) fn brief(&self) -> String {
+        let word = match (self.verdict, self.error) {
+            _ if self.excepted.is_some() => "excepted",
+            (Verdict::Nothing, Some(error)) => return error.to_string(),
+            (Verdict::Runs(Way::Sass), _) => "SASS",
+            (Verdict::Runs(_), _) => "JIT",
+            (Verdict::Partial, _) => "partial",
+            (Verdict::Nothing, None) => "nothing",
+            (Verdict::Unknown, _) => "unknown",
+            (Verdict::Exempt, _) => "exempt",
+        };
+        word.to_owned()
+    }
+
+    pub(super) fn is_partial(&self) -> bool {
+        self.verdict == Verdict::Partial && self.excepted.is_none()
     }
 
     /// "lacks …", if there are units or kernels that other GPUs get.
@@ -55,7 +75,7 @@ impl Row {
     }
 
     /// The error as a program prints it, for those who searched for those words.
-    pub(super) fn symptom(&self) -> Option<String> {
+    pub fn symptom(&self) -> Option<String> {
         let words = match self.error? {
             35 => "CUDA driver version is insufficient for CUDA runtime version",
             100 => "no CUDA-capable device is detected",
@@ -80,9 +100,23 @@ impl FileReport {
         }
     }
 
+    fn has_several_drivers(&self) -> bool {
+        self.package.is_none() && self.gpus.iter().any(|row| row.driver != self.gpus[0].driver)
+    }
+
+    /// A row's GPU, with its driver where those differ.
+    pub(super) fn label(&self, row: &Row) -> String {
+        match row.driver.filter(|_| self.has_several_drivers()) {
+            Some(driver) => format!("{} (CUDA {driver})", row.gpu),
+            None => row.gpu.to_string(),
+        }
+    }
+
     /// What the verdicts assume.
     pub(super) fn premise(&self) -> Option<String> {
         let driver = self.gpus.iter().filter_map(|row| row.driver).min();
+        // A package raises its driver for newer GPUs. A fleet's drivers are shown with each GPU.
+        let driver = driver.filter(|_| !self.has_several_drivers());
         let parts = [
             self.package.as_ref().map(|package| format!("for `{package}`")),
             driver.map(|driver| format!("with a CUDA {driver} driver")),
@@ -93,6 +127,6 @@ impl FileReport {
 
 pub(super) const PARTIAL: [&str; 3] = [
     "partial: only some containers have code for the GPU. That is a real gap, or a",
-    "library that is split by arch on purpose, as NVIDIA's are. The file does not say",
-    "which; --allow-partial accepts it.",
+    "library that is split by arch on purpose. The file does not say which, and",
+    "--allow-partial accepts it.",
 ];

@@ -1,21 +1,22 @@
 //! Verifying files, and making a row of the report for each GPU.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Assembler, FileReport, Problem, Report, Row};
-use crate::arch::Capability;
+use super::{Assembler, FileReport, Problem, Report, Row, Traits};
+use crate::arch::{Capability, ImageKind, describe_gpu};
 use crate::cli::demangle::demangle;
-use crate::cli::scan::{self, Input};
-use crate::coverage::{Deployment, Judgement, Program, Verdict};
+use crate::cli::follow::Follower;
+use crate::cli::scan::{self, Found, Input, Source};
+use crate::coverage::{Cause, Deployment, Judgement, Program, Verdict};
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, Container};
-use crate::sys::Pool;
+use crate::sys::{Pool, real_path};
 use crate::verify::{Assemble, Expectation, Verifier, explain};
 
 /// Up to this many bytes of images, all are opened: that finds damage, and kernels that some archs
 /// lack. Beyond it, only what a verdict depends on is read.
-const OPENED_UNASKED: u64 = 64 << 20;
+pub(in crate::cli) const OPENED_UNASKED: u64 = 64 << 20;
 
 #[derive(Default)]
 pub(in crate::cli) struct Reporter<'a> {
@@ -24,6 +25,8 @@ pub(in crate::cli) struct Reporter<'a> {
     checked: BTreeSet<usize>,
     assembler: Option<Assembler<'a>>,
     allow_partial: bool,
+    /// The first file with device code whose host code is for x86-64.
+    for_x86_64: Option<String>,
 }
 
 impl<'a> Reporter<'a> {
@@ -32,39 +35,80 @@ impl<'a> Reporter<'a> {
         assembler: Option<Assembler<'a>>,
         allow_partial: bool,
     ) -> Self {
-        Reporter { kernels, checked: BTreeSet::new(), assembler, allow_partial }
+        Reporter { kernels, assembler, allow_partial, ..Reporter::default() }
     }
 
-    /// Holds files and folders to the foreign rule.
-    pub fn paths(mut self, paths: &[PathBuf], deployments: &[Deployment]) -> Report {
-        let (mut files, mut problems) = (Vec::new(), Vec::new());
+    /// Holds files, archives and folders to the foreign rule. `observe` sees all that is found.
+    pub fn paths(
+        mut self,
+        paths: &[PathBuf],
+        deployments: &[Deployment],
+        mut follower: Option<Follower>,
+        observe: &mut dyn FnMut(&Found),
+    ) -> Report {
+        let (mut files, mut problems, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for path in paths {
-            let found = scan::each_file(path, |input: &Input| {
-                let expectations = |_: &[Container<'_>]| {
-                    vec![Expectation {
-                        deployments: deployments.to_vec(),
-                        ..Expectation::default()
-                    }]
-                };
-                let reports = match &input.obstacle {
-                    Some(error) => Err(error.clone()),
-                    None => self.file(&input.path, input.is_named, expectations),
-                };
-                match reports {
-                    Ok(mut reports) => reports.pop(),
-                    Err(error) => Some(unread(&input.path, deployments, error)),
+            let (mut found, mut loaded) = (Vec::new(), Vec::new());
+            scan::each_file(path, &mut |item| {
+                observe(&item);
+                let Found::Binary(mut input) = item else { return };
+                if let (Some(follower), Ok(binary)) = (&mut follower, &input.binary)
+                    && input.source != Source::Archive
+                {
+                    seen.extend(real_path(binary.path()));
+                    match binary.host() {
+                        Ok(host) => loaded.extend(follower.libraries(binary.path(), host)),
+                        Err(error) => input.binary = Err(error),
+                    }
+                    // The program and its libraries are judged as a folder of them would be.
+                    input.source = Source::Folder;
                 }
+                found.extend(self.input(input, deployments));
             });
-            if found.is_empty() {
+            for library in loaded.iter().filter(|&it| seen.insert(it.clone())) {
+                let (path, binary) = (library.display().to_string(), Binary::open(library));
+                found.extend(
+                    self.input(Input { path, source: Source::Folder, binary }, deployments),
+                );
+            }
+            let is_loaded = |file: &FileReport| loaded.iter().any(|it| Path::new(&file.path) == it);
+            if found.is_empty() && !files.iter().any(is_loaded) {
                 let what = format!("no file in `{}` holds device code", path.display());
-                let help = "check the path; wheels and other compressed files must be unpacked";
+                let help =
+                    "check the path; a library that is opened with `dlopen` must be named too";
                 problems.push(Problem(Error::new(Code::CoverageGap, what).help(help)));
             }
             files.extend(found);
         }
+        let mut warnings = Vec::new();
+        if let Some(file) = &self.for_x86_64 {
+            let on_arm = deployments.iter().map(|it| it.gpu).filter(|it| it.comes_with_arm());
+            warnings.extend(on_arm.collect::<BTreeSet<_>>().into_iter().map(|gpu| {
+                let gpu = describe_gpu(gpu);
+                format!("`{file}` is for x86-64, and GPU {gpu} is only in Arm machines")
+            }));
+        }
+        for (library, user) in follower.into_iter().flat_map(|follower| follower.missing) {
+            let user = user.display();
+            warnings.push(format!("`{library}`, which `{user}` loads, was not found or checked"));
+        }
         let mut report = self.report(files);
         report.problems.extend(problems);
+        report.warnings.extend(warnings);
         report
+    }
+
+    fn input(&mut self, input: Input, deployments: &[Deployment]) -> Option<FileReport> {
+        let expected = Expectation { deployments: deployments.to_vec(), ..Expectation::default() };
+        let report = input.binary.and_then(|binary| {
+            let report =
+                self.binary(&binary, input.source == Source::Named, |_| vec![expected])?.pop();
+            if report.is_some() && binary.host().is_ok_and(|host| host.is_x86_64()) {
+                self.for_x86_64.get_or_insert_with(|| input.path.clone());
+            }
+            Ok(report)
+        });
+        report.unwrap_or_else(|error| Some(unread(input.path, deployments, error)))
     }
 
     pub fn report(self, files: Vec<FileReport>) -> Report {
@@ -87,7 +131,15 @@ impl<'a> Reporter<'a> {
         is_named: bool,
         expectations: impl FnOnce(&[Container<'_>]) -> Vec<Expectation>,
     ) -> Result<Vec<FileReport>> {
-        let binary = Binary::open(path)?;
+        self.binary(&Binary::open(path)?, is_named, expectations)
+    }
+
+    fn binary(
+        &mut self,
+        binary: &Binary,
+        is_named: bool,
+        expectations: impl FnOnce(&[Container<'_>]) -> Vec<Expectation>,
+    ) -> Result<Vec<FileReport>> {
         let found = binary.containers()?;
         let sizes = found.iter().flat_map(Container::sizes).map(|sizes| sizes.uncompressed);
         let open_all =
@@ -107,7 +159,7 @@ impl<'a> Reporter<'a> {
                 must_have_kernels: is_named,
                 ..expected
             };
-            let verified = verifier.verify(&binary, &found, &expected)?;
+            let verified = verifier.verify(binary, &found, &expected)?;
             let (program, has_code) = (&verified.program, verified.program.has_code());
             if !has_code && !is_named {
                 break;
@@ -127,8 +179,21 @@ impl<'a> Reporter<'a> {
             }
             let with_code = program.containers.iter().filter(|container| !container.is_stub);
             let images = with_code.flat_map(|it| &it.images).map(|image| image.kind).collect();
-            let (path, package) = (path.display().to_string(), expected.package);
-            reports.push(FileReport { path, package, problem: None, images, gpus, has_code });
+            let traits = Traits {
+                size: found.iter().map(|container| container.bytes.len()).sum(),
+                is_nvidia: program.is_nvidia,
+                uses_runtime: found.iter().any(|container| container.registered),
+            };
+            let (path, package) = (binary.path().display().to_string(), expected.package);
+            reports.push(FileReport {
+                path,
+                package,
+                problem: None,
+                images,
+                gpus,
+                has_code,
+                traits,
+            });
         }
         Ok(reports)
     }
@@ -152,13 +217,20 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
         None if program.has_code() => (None, None),
         None => (
             Some("the file holds no device code".to_owned()),
-            Some(
-                "give the library that has the kernels, or its folder; unpack a wheel first".into(),
-            ),
+            Some("give the library that has the kernels or its folder, or add --follow".into()),
         ),
     };
     let owners = program.containers.iter().filter_map(|container| container.owner.as_ref());
+    let lacks_image = cause.is_some_and(|cause| match cause {
+        Cause::PtxInvalid(ImageKind::Ptx(arch, _)) => !arch.ptx_fits(deployment.gpu),
+        _ => matches!(cause, Cause::NoImage | Cause::NotLinked | Cause::CannotRelink { .. }),
+    });
+    let failing = program.containers.iter().enumerate().filter(|(at, container)| {
+        !container.is_stub && fault.as_ref().is_some_and(|it| *served == 0 || it.container == *at)
+    });
     Row {
+        lacks_image,
+        built_for: failing.flat_map(|(_, it)| &it.images).map(|image| image.kind).collect(),
         image,
         error: cause.and_then(|cause| cause.error()),
         oldest_driver,
@@ -174,9 +246,9 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
     }
 }
 
-fn unread(path: &Path, deployments: &[Deployment], error: Error) -> FileReport {
+fn unread(path: String, deployments: &[Deployment], error: Error) -> FileReport {
     FileReport {
-        path: path.display().to_string(),
+        path,
         problem: Some(Problem(error)),
         gpus: deployments
             .iter()
@@ -201,6 +273,9 @@ impl Row {
             fix: None,
             missing_kernels: None,
             exempt_units: BTreeSet::new(),
+            excepted: None,
+            lacks_image: false,
+            built_for: BTreeSet::new(),
         }
     }
 }

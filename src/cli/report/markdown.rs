@@ -2,7 +2,6 @@
 
 use super::Report;
 use super::cells::{HEADINGS, PARTIAL};
-use crate::coverage::Verdict;
 use crate::error::Printable;
 
 impl Report {
@@ -17,17 +16,17 @@ impl Report {
             text += &line(HEADINGS.map(|_| "---".to_owned()));
             let mut notes = String::new();
             for row in &file.gpus {
-                text += &line(row.cells());
+                text += &line(row.cells(file));
                 let fault = row.reason.as_ref().zip(row.fix.as_ref());
                 let fault = fault.map(|(reason, fix)| format!("{reason}; {fix}"));
-                for note in fault.into_iter().chain(row.lack()) {
+                let excuse = row.excepted.as_ref().map(|reason| format!("excepted: {reason}"));
+                for note in excuse.or(fault).into_iter().chain(row.lack()) {
                     notes += &format!("- GPU {}: {}\n", row.gpu, escape(&note));
                 }
             }
             text += &format!("\n{notes}{}", if notes.is_empty() { "" } else { "\n" });
         }
-        if self.files.iter().flat_map(|file| &file.gpus).any(|row| row.verdict == Verdict::Partial)
-        {
+        if self.files.iter().flat_map(|file| &file.gpus).any(|row| row.is_partial()) {
             text += &format!("{}\n\n", PARTIAL.join("\n"));
         }
         for error in self.errors() {
@@ -41,7 +40,7 @@ impl Report {
 }
 
 /// Text that stays text after the start of a line: no markup, HTML, link or new cell.
-fn escape(text: &str) -> String {
+pub(in crate::cli) fn escape(text: &str) -> String {
     let text = Printable(text).to_string();
     let mut escaped = String::new();
     let mut last = ' ';

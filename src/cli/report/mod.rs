@@ -2,9 +2,9 @@
 
 mod assemble;
 mod cells;
+mod excuses;
 mod files;
 mod markdown;
-
 mod text;
 mod units;
 
@@ -13,7 +13,8 @@ use std::collections::BTreeSet;
 use serde::{Serialize, Serializer};
 
 pub(super) use assemble::Assembler;
-pub(super) use files::Reporter;
+pub(super) use files::{OPENED_UNASKED, Reporter};
+pub(super) use markdown::escape;
 pub(super) use units::BuiltUnit;
 
 use super::{Outcome, output};
@@ -45,32 +46,51 @@ pub(super) struct FileReport {
     problem: Option<Problem>,
     #[serde(serialize_with = "each_as_text")]
     images: BTreeSet<ImageKind>,
-    gpus: Vec<Row>,
+    pub gpus: Vec<Row>,
     #[serde(skip)]
-    has_code: bool,
+    pub has_code: bool,
+    #[serde(skip)]
+    pub traits: Traits,
+}
+
+/// What tells a package's main library from its other files.
+#[derive(Default)]
+pub(super) struct Traits {
+    /// Of its device code, as it is stored.
+    pub size: usize,
+    pub is_nvidia: bool,
+    pub uses_runtime: bool,
 }
 
 #[derive(Serialize)]
-struct Row {
+pub(super) struct Row {
     #[serde(serialize_with = "as_text")]
-    gpu: Capability,
+    pub gpu: Capability,
     #[serde(serialize_with = "maybe_as_text")]
-    driver: Option<CudaVersion>,
+    pub driver: Option<CudaVersion>,
     #[serde(serialize_with = "as_keyword")]
-    verdict: Verdict,
+    pub verdict: Verdict,
     #[serde(serialize_with = "maybe_as_text")]
     image: Option<ImageKind>,
-    error: Option<u32>,
+    pub error: Option<u32>,
     #[serde(serialize_with = "maybe_as_text")]
-    oldest_driver: Option<CudaVersion>,
-    served: usize,
-    containers: usize,
-    reason: Option<String>,
-    fix: Option<String>,
+    pub oldest_driver: Option<CudaVersion>,
+    pub served: usize,
+    pub containers: usize,
+    pub reason: Option<String>,
+    pub fix: Option<String>,
     /// `None` where the file is too large to compare its images unasked.
     missing_kernels: Option<Vec<String>>,
     /// The units in the file whose `min-arch` or `only` leaves this GPU out.
     exempt_units: BTreeSet<String>,
+    /// Why the policy does not hold the file to this GPU.
+    excepted: Option<String>,
+    /// It fails because nothing was compiled for this GPU.
+    #[serde(skip)]
+    pub lacks_image: bool,
+    /// The images of the code that fails.
+    #[serde(skip)]
+    pub built_for: BTreeSet<ImageKind>,
 }
 
 #[derive(Clone)]
@@ -90,17 +110,18 @@ impl Report {
         }
     }
 
-    fn passes(&self, file: &FileReport) -> bool {
-        let passes = |row: &Row| {
-            row.verdict.is_covered() || (self.allow_partial && row.verdict == Verdict::Partial)
-        };
-        !file.gpus.is_empty() && file.gpus.iter().all(passes)
+    pub fn accepts(&self, row: &Row) -> bool {
+        row.excepted.is_some() || row.passes(self.allow_partial)
+    }
+
+    pub fn passes(&self, file: &FileReport) -> bool {
+        !file.gpus.is_empty() && file.gpus.iter().all(|row| self.accepts(row))
     }
 
     /// Settles `passed`.
     pub fn conclude(&mut self) -> Outcome {
         self.passed = self.problems.is_empty() && self.files.iter().all(|file| self.passes(file));
-        if self.files.iter().any(|file| file.problem.is_some()) {
+        if self.unread().next().is_some() {
             Outcome::BadInput
         } else if self.passed {
             Outcome::Fine
@@ -116,8 +137,32 @@ impl Report {
     }
 
     fn errors(&self) -> impl Iterator<Item = &Error> {
-        let unread = self.files.iter().filter_map(|file| file.problem.as_ref());
-        unread.chain(&self.problems).map(|problem| &problem.0)
+        self.unread().chain(&self.problems).map(|problem| &problem.0)
+    }
+
+    fn unread(&self) -> impl Iterator<Item = &Problem> {
+        self.files
+            .iter()
+            .filter(|file| !file.is_excepted())
+            .filter_map(|file| file.problem.as_ref())
+    }
+}
+
+impl FileReport {
+    fn is_excepted(&self) -> bool {
+        !self.gpus.is_empty() && self.gpus.iter().all(|row| row.excepted.is_some())
+    }
+
+    /// How many generations of GPUs it has images for.
+    pub fn generations(&self) -> usize {
+        let archs = self.images.iter().filter_map(|image| image.arch());
+        archs.map(|arch| arch.capability.major()).collect::<BTreeSet<_>>().len()
+    }
+}
+
+impl Row {
+    fn passes(&self, allow_partial: bool) -> bool {
+        self.verdict.is_covered() || (allow_partial && self.verdict == Verdict::Partial)
     }
 }
 
@@ -127,7 +172,7 @@ impl Serialize for Problem {
     }
 }
 
-fn as_keyword<S: Serializer>(verdict: &Verdict, to: S) -> Result<S::Ok, S::Error> {
+pub(super) fn as_keyword<S: Serializer>(verdict: &Verdict, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_str(match verdict {
         Verdict::Runs(Way::Sass) => "sass",
         Verdict::Runs(Way::Jit) => "jit",
@@ -139,11 +184,14 @@ fn as_keyword<S: Serializer>(verdict: &Verdict, to: S) -> Result<S::Ok, S::Error
     })
 }
 
-fn as_text<S: Serializer>(value: &impl ToString, to: S) -> Result<S::Ok, S::Error> {
+pub(super) fn as_text<S: Serializer>(value: &impl ToString, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_str(&value.to_string())
 }
 
-fn maybe_as_text<S: Serializer>(value: &Option<impl ToString>, to: S) -> Result<S::Ok, S::Error> {
+pub(super) fn maybe_as_text<S: Serializer>(
+    value: &Option<impl ToString>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
     value.as_ref().map(ToString::to_string).serialize(to)
 }
 

@@ -1,11 +1,12 @@
 //! A report for a person at a terminal.
 
 use std::collections::{HashMap, HashSet};
-use std::path::{MAIN_SEPARATOR, Path};
+use std::path::MAIN_SEPARATOR;
 
 use super::cells::{HEADINGS, PARTIAL};
 use super::{FileReport, Report, Row};
 use crate::cli::output::{count, table};
+use crate::cli::unpack::base_name;
 use crate::coverage::Verdict;
 use crate::error::Printable;
 
@@ -22,7 +23,7 @@ impl Report {
         } else {
             self.files.iter().for_each(|file| blocks.extend(in_full(file, colour)));
         }
-        if rows(&self.files).any(|(_, row)| row.verdict == Verdict::Partial) {
+        if rows(&self.files).any(|(_, row)| row.is_partial()) {
             blocks.push(PARTIAL.join("\n"));
         }
         if self.files.len() > 1 {
@@ -53,17 +54,44 @@ impl Report {
             blocks.push(table(&cells));
             return blocks;
         }
+        let labels = |file: &FileReport| file.gpus.iter().map(|it| file.label(it)).collect();
+        let heading: Vec<String> = labels(&self.files[0]);
+        if heading.len() > 1 && self.files.iter().all(|file| labels(file) == heading) {
+            let line = |file| FileReport::grid_line(file, name(file));
+            let heading = [heading, vec!["file".to_owned()]].concat();
+            blocks.push(table(&[vec![heading], self.files.iter().map(line).collect()].concat()));
+            blocks.extend(self.errors_in_grid(name));
+            return blocks;
+        }
         // Names go last, where a long one pushes nothing else off the screen.
         let lay_out =
             |[gpu, _, runs, driver, error]: [String; 5], name| vec![gpu, runs, driver, error, name];
         let mut lines = vec![(None, lay_out(HEADINGS.map(str::to_owned), "file".to_owned()))];
-        lines
-            .extend(rows(&self.files).map(|(it, row)| (Some(row), lay_out(row.cells(), name(it)))));
+        lines.extend(
+            rows(&self.files).map(|(it, row)| (Some(row), lay_out(row.cells(it), name(it)))),
+        );
         blocks.push(painted(&lines, colour));
         let telling =
             rows(&self.files).map(|(file, row)| (format!("{} on {}", name(file), row.gpu), row));
         blocks.extend(findings(telling.collect(), false));
         blocks
+    }
+
+    /// The grid shows where each error is, so each is explained once, for the largest file.
+    fn errors_in_grid(&self, name: impl Fn(&FileReport) -> String) -> Vec<String> {
+        let mut seen = HashSet::new();
+        let mut failing: Vec<_> = rows(&self.files).filter(|(_, row)| !self.accepts(row)).collect();
+        failing.sort_by_key(|(file, _)| std::cmp::Reverse(file.traits.size));
+        let examples =
+            failing.into_iter().filter(|(_, it)| seen.insert((it.error, it.is_partial())));
+        let label = |(file, row)| (format!("{} on {}", name(file), file.label(row)), row);
+        findings(examples.map(label).collect(), true)
+    }
+}
+
+impl FileReport {
+    fn grid_line(&self, name: String) -> Vec<String> {
+        self.gpus.iter().map(Row::brief).chain([name]).collect()
     }
 }
 
@@ -71,16 +99,10 @@ fn rows(files: &[FileReport]) -> impl Iterator<Item = (&FileReport, &Row)> {
     files.iter().flat_map(|file| file.gpus.iter().map(move |row| (file, row)))
 }
 
-fn base_name(path: &str) -> &str {
-    path.rsplit(MAIN_SEPARATOR).next().unwrap_or(path)
-}
-
 /// The start that all paths share, up to and with a separator.
 fn common_folder(files: &[FileReport]) -> &str {
     let first = &files[0].path;
-    let starts = Path::new(first).ancestors().skip(1).filter_map(|folder| {
-        first.get(..folder.as_os_str().len() + 1).filter(|it| it.ends_with(MAIN_SEPARATOR))
-    });
+    let starts = first.rmatch_indices(['/', '!', MAIN_SEPARATOR]).map(|(at, _)| &first[..=at]);
     let mut shared = starts.filter(|start| files.iter().all(|file| file.path.starts_with(start)));
     shared.next().unwrap_or_default()
 }
@@ -91,10 +113,10 @@ fn in_full(file: &FileReport, colour: bool) -> Vec<String> {
     let mut blocks = vec![format!("{}\n  {}", Printable(&title), file.contents())];
     if file.has_code && !file.gpus.is_empty() {
         let mut lines = vec![(None, HEADINGS.map(str::to_owned).to_vec())];
-        lines.extend(file.gpus.iter().map(|row| (Some(row), row.cells().to_vec())));
+        lines.extend(file.gpus.iter().map(|row| (Some(row), row.cells(file).to_vec())));
         blocks.push(painted(&lines, colour));
     }
-    blocks.extend(findings(file.gpus.iter().map(|it| (it.gpu.to_string(), it)).collect(), true));
+    blocks.extend(findings(file.gpus.iter().map(|it| (file.label(it), it)).collect(), true));
     blocks
 }
 
@@ -102,6 +124,7 @@ fn painted(lines: &[(Option<&Row>, Vec<String>)], colour: bool) -> String {
     let text = table(&lines.iter().map(|(_, cells)| cells.clone()).collect::<Vec<_>>());
     let paint = |(line, (row, _)): (&str, &(Option<&Row>, _))| {
         let style = match row.map(|row| row.verdict) {
+            _ if row.is_some_and(|row| row.excepted.is_some()) => "2",
             None => "1",
             Some(Verdict::Runs(_)) => "32",
             Some(Verdict::Exempt) => "2",
@@ -119,7 +142,7 @@ fn findings(rows: Vec<(String, &Row)>, with_split: bool) -> Vec<String> {
     // Where a file is split by arch, the table's counts say more than one example would.
     let is_split = |row: &Row| row.verdict == Verdict::Partial && row.error == Some(209);
     for (label, row) in rows.iter().filter(|(_, row)| with_split || !is_split(row)) {
-        let Some(reason) = &row.reason else { continue };
+        let Some(reason) = row.reason.as_ref().filter(|_| row.excepted.is_none()) else { continue };
         let others = row.containers.saturating_sub(row.served + 1);
         let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
         let line = format!("{label}: {reason}{more}");

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 
 use options::CargoOptions;
 
+use super::follow::Follower;
+use super::policy::Policy;
 use super::report::{Assembler, Problem, Report, Reporter};
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, parse_gpu};
@@ -18,7 +20,7 @@ use crate::sys::Env;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// Binaries or folders [default: build the package, and check what is linked]
+    /// Binaries, archives or folders [default: build the package, and check what is linked]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// A GPU to check for, such as 9.0 or H100 [default: this machine's, or the package's]
@@ -36,6 +38,12 @@ pub(super) struct Args {
     /// Accept foreign code of which only some containers serve a GPU
     #[arg(long)]
     allow_partial: bool,
+    /// A TOML file with a fleet of GPUs, and the files that need not run on all of it
+    #[arg(long, value_name = "FILE", requires = "paths")]
+    policy: Option<PathBuf>,
+    /// Also check the shared libraries that the files load
+    #[arg(long, requires = "paths")]
+    follow: bool,
     /// Accept that nothing uses this library or module of a package
     #[arg(long, value_name = "UNIT", conflicts_with = "paths")]
     allow_unused: Vec<String>,
@@ -66,7 +74,7 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let mut report = if args.paths.is_empty() {
         package::verify(env, args, &asked, reporter)?
     } else {
-        paths(env, &args.paths, asked, reporter)?
+        paths(env, args, asked, reporter)?
     };
     if args.deny_warnings && !report.warnings.is_empty() {
         let what = format!(
@@ -91,20 +99,35 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
 
 impl Asked {
     fn parse(args: &Args) -> Result<Self> {
-        let gpu = |text: &String| parse_gpu(text).map_err(|e| e.at(&Origin::Option("--gpu")));
-        let driver = |text: &str| {
-            let version =
-                (!text.eq_ignore_ascii_case("none")).then(|| CudaVersion::parse_driver(text));
-            version.transpose().map_err(|error| error.at(&Origin::Option("--driver")))
-        };
-        Ok(Asked {
-            gpus: args.gpus.iter().map(gpu).collect::<Result<_>>()?,
-            driver: args.driver.as_deref().map(driver).transpose()?,
-        })
+        let driver = args.driver.as_deref().map(parse_driver).transpose()?;
+        Ok(Asked { gpus: parse_gpus(&args.gpus)?, driver })
     }
 }
 
-fn paths(env: &Env, paths: &[PathBuf], asked: Asked, reporter: Reporter<'_>) -> Result<Report> {
+pub(super) fn parse_gpus(gpus: &[String]) -> Result<Vec<Capability>> {
+    gpus.iter()
+        .map(|it| parse_gpu(it).map_err(|error| error.at(&Origin::Option("--gpu"))))
+        .collect()
+}
+
+pub(super) fn parse_driver(text: &str) -> Result<Option<CudaVersion>> {
+    let version = (!text.eq_ignore_ascii_case("none")).then(|| CudaVersion::parse_driver(text));
+    version.transpose().map_err(|error| error.at(&Origin::Option("--driver")))
+}
+
+fn paths(env: &Env, args: &Args, asked: Asked, reporter: Reporter<'_>) -> Result<Report> {
+    let policy = args.policy.as_deref().map(Policy::load).transpose()?.unwrap_or_default();
+    let check = |deployments: &[Deployment]| {
+        let follower = args.follow.then(|| Follower::new(env));
+        let mut report = reporter.paths(&args.paths, deployments, follower, &mut |_| {});
+        report.apply(&policy);
+        report
+    };
+    if asked.gpus.is_empty() && !policy.fleet.is_empty() {
+        let with_driver =
+            |it: &Deployment| Deployment { driver: asked.driver.unwrap_or(it.driver), ..*it };
+        return Ok(check(&policy.fleet.iter().map(with_driver).collect::<Vec<_>>()));
+    }
     let is_local = asked.gpus.is_empty();
     let machine = match (is_local, asked.driver) {
         (true, _) => Machine::detect_patiently(env)?,
@@ -122,7 +145,7 @@ fn paths(env: &Env, paths: &[PathBuf], asked: Asked, reporter: Reporter<'_>) -> 
     if deployments.is_empty() {
         return Err(no_gpu("no GPU was found on this machine to check for"));
     }
-    let mut report = reporter.paths(paths, &deployments);
+    let mut report = check(&deployments);
     if is_local && machine.gpus_unknown {
         report.problems.push(Problem(no_gpu("not every GPU of this machine could be identified")));
     }

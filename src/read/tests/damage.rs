@@ -66,7 +66,9 @@ fn a_truncated_file_is_refused_or_has_no_code() {
         for len in (0..bytes.trim_ascii_end().len()).step_by(step) {
             match containers(&bytes[..len]) {
                 Ok(found) => {
-                    let empty = found.iter().all(|container| container.is_empty().unwrap());
+                    let empty = found
+                        .iter()
+                        .all(|container| container.definition().unwrap() == Definition::Nothing);
                     assert!(empty, "{name} cut to {len} bytes: {found:?}");
                 }
                 refused => _ = refusal(refused),

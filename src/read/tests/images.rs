@@ -104,16 +104,20 @@ fn only_images_without_kernels_variables_and_functions_are_empty() {
     ] {
         let bytes = fixture(file);
         let container = only(&bytes);
-        assert_eq!(container.is_empty().unwrap(), empty, "{file}");
+        assert_eq!(container.definition().unwrap() == Definition::Nothing, empty, "{file}");
         for sass_or_ptx in 0..2 {
             let contents = container.open(sass_or_ptx).unwrap();
-            assert_eq!((contents.is_empty(), contents.has_variables), (empty, !empty), "{file}");
+            assert_eq!(
+                (contents.definition() == Definition::Nothing, contents.has_variables),
+                (empty, !empty),
+                "{file}"
+            );
         }
     }
     let objects = fixture("links.a");
     let function = containers(&objects).unwrap()[2].open(0).unwrap();
     assert_eq!((function.has_variables, function.image.kernels), (true, Some(vec![])));
-    assert!(only(&container_of(&[])).is_empty().unwrap());
+    assert_eq!(only(&container_of(&[])).definition().unwrap(), Definition::Nothing);
 }
 
 #[test]
@@ -134,7 +138,8 @@ fn what_cannot_be_read_is_neither_code_nor_empty() {
     ] {
         let container = only(&bytes);
         assert_eq!(names(&container), name);
-        assert!(!container.open(0).unwrap().is_empty() && !container.is_empty().unwrap());
+        assert_eq!(container.open(0).unwrap().definition(), Definition::Kernels);
+        assert_eq!(container.definition().unwrap(), Definition::Kernels);
     }
 }
 

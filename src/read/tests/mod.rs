@@ -13,7 +13,7 @@ mod ptx;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Container, containers};
+use super::{Container, Definition, containers};
 use crate::error::Result;
 
 /// Where the first entry's header starts in a container.

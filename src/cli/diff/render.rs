@@ -1,0 +1,66 @@
+//! A difference as text and as Markdown.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::compare::{Difference, Kind};
+use crate::cli::output::{bytes, count, some_of, table};
+use crate::cli::report::escape;
+use crate::cli::unpack::base_name;
+use crate::error::Printable;
+
+const SHOWN: usize = 5;
+
+impl Difference {
+    pub fn text(&self) -> String {
+        let title = format!("{} -> {}", self.old.path, self.new.path);
+        let rows: Vec<_> = self.rows().into_iter().map(Vec::from).collect();
+        format!("{}\n\n{}\n\n{}", Printable(&title), table(&rows), self.conclusion())
+    }
+
+    pub fn markdown(&self) -> String {
+        let line = |row: [String; 2]| format!("| {} |\n", row.map(|it| escape(&it)).join(" | "));
+        let rows: String = self.rows().into_iter().map(line).collect();
+        let (old, new, conclusion) =
+            (escape(&self.old.path), escape(&self.new.path), self.conclusion());
+        format!("### {old} to {new}\n\n| Change | Where |\n| --- | --- |\n{rows}\n**{conclusion}**")
+    }
+
+    fn conclusion(&self) -> &'static str {
+        match self.passed {
+            true => "No GPU is lost, and none needs a newer driver.",
+            false => "Some machines that ran the old build will not run the new one.",
+        }
+    }
+
+    fn rows(&self) -> Vec<[String; 2]> {
+        let mut by_file = BTreeMap::<_, BTreeSet<_>>::new();
+        for change in &self.changes {
+            by_file.entry((change.kind, &change.file)).or_default().insert(change.gpu);
+        }
+        let mut by_gpus = BTreeMap::<_, Vec<&str>>::new();
+        for ((kind, file), gpus) in by_file {
+            by_gpus.entry((kind, gpus)).or_default().push(base_name(file));
+        }
+        let mut rows = Vec::new();
+        for ((kind, gpus), mut files) in by_gpus {
+            let change = match kind {
+                Kind::Lost => "lost".to_owned(),
+                Kind::NewerDriver { from, to } => format!("needs a CUDA {to} driver, was {from}"),
+                Kind::NowPartial => "now runs only in part".to_owned(),
+                Kind::NowJit => "SASS became JIT".to_owned(),
+                Kind::Gained => "gained".to_owned(),
+            };
+            files.retain(|file| !file.is_empty());
+            let place = if files.is_empty() { "" } else { " in " };
+            let gpus: Vec<String> = gpus.iter().map(ToString::to_string).collect();
+            rows.push([change, format!("{}{place}{}", gpus.join(", "), some_of(&files, SHOWN))]);
+        }
+        if !self.lost_kernels.is_empty() {
+            let change = format!("{} lost", count(self.lost_kernels.len(), "kernel"));
+            rows.push([change, some_of(&self.lost_kernels, SHOWN)]);
+        }
+        let sizes = format!("{}, was {}", bytes(self.new.size), bytes(self.old.size));
+        rows.push(["device code".to_owned(), sizes]);
+        rows
+    }
+}

@@ -1,0 +1,184 @@
+//! An environment's verdicts by package, with the likeliest culprit first.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use super::advice::{Advice, advise};
+use super::ptxas::BundledPtxas;
+use crate::cli::installed::{Package, Packages};
+use crate::cli::output::{count, some_of};
+use crate::cli::report::{FileReport, Report, Row};
+use crate::cli::scan::Found;
+use crate::cli::unpack::base_name;
+use crate::coverage::{Deployment, Verdict};
+use crate::error::Printable;
+
+/// With the machine and the summary, these fit in 25 lines.
+const EXPLAINED: usize = 3;
+const NAMED: usize = 8;
+
+/// What is seen in an environment beside device code.
+#[derive(Default)]
+pub(super) struct Environment {
+    packages: Packages,
+    assemblers: Vec<BundledPtxas>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Culprit {
+    #[serde(skip)]
+    rank: Rank,
+    /// With its version. Files that no package owns stand for themselves.
+    package: String,
+    files: Vec<String>,
+    #[serde(flatten)]
+    advice: Advice,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Fails,
+    /// NVIDIA's libraries come with the package that needs them, and are replaced with it.
+    Nvidia,
+    Partial,
+    /// The package has other code that runs, and may never load this.
+    Optional,
+}
+
+impl Environment {
+    pub fn observe(&mut self, found: &Found) {
+        match found {
+            Found::FileList(path, bytes) => self.packages.add_list(path, bytes),
+            Found::Binary(input) => self.assemblers.extend(BundledPtxas::of(input)),
+        }
+    }
+
+    /// A file in an archive that no list names belongs to the archive.
+    fn owner(&mut self, path: &str) -> Package {
+        self.packages.owner(path).unwrap_or_else(|| {
+            let archive = path.rsplit_once('!').map(|(archive, _)| archive);
+            let package = archive.filter(|it| it.ends_with(".conda") || it.ends_with(".tgz"));
+            Package { name: base_name(package.unwrap_or(path)).to_owned(), version: String::new() }
+        })
+    }
+
+    /// Adds to the report what is wrong with the bundled assemblers, and returns those that fail.
+    pub fn check_assemblers(
+        &mut self,
+        report: &mut Report,
+        deployments: &[Deployment],
+    ) -> Vec<Culprit> {
+        let mut culprits = Vec::new();
+        for ptxas in std::mem::take(&mut self.assemblers) {
+            let package = self.owner(&ptxas.path).to_string();
+            if let Some(advice) = ptxas.check(&package, deployments, report) {
+                culprits.push(Culprit {
+                    rank: Rank::Fails,
+                    package,
+                    files: vec![ptxas.path],
+                    advice,
+                });
+            }
+        }
+        culprits
+    }
+
+    /// One for each package, GPU and rank, and the number of packages with device code.
+    pub fn culprits(
+        &mut self,
+        report: &Report,
+        mut culprits: Vec<Culprit>,
+    ) -> (Vec<Culprit>, usize) {
+        let mut by_package = BTreeMap::<Package, Vec<&FileReport>>::new();
+        for file in report.files.iter().filter(|file| file.has_code) {
+            by_package.entry(self.owner(&file.path)).or_default().push(file);
+        }
+        let mut found = Vec::new();
+        for (package, files) in &by_package {
+            for at in 0..files[0].gpus.len() {
+                let failing = files.iter().filter(|file| !report.accepts(&file.gpus[at]));
+                let mut failing: Vec<_> = failing.map(|&it| (rank(it, at, files), it)).collect();
+                failing.sort_by_key(|(rank, file)| (*rank, Reverse(file.traits.size)));
+                for alike in failing.chunk_by(|one, other| one.0 == other.0) {
+                    let (rank, main) = alike[0];
+                    let culprit = Culprit {
+                        rank,
+                        package: package.to_string(),
+                        files: alike.iter().map(|(_, file)| file.path.clone()).collect(),
+                        advice: advise(package, main, &main.gpus[at], rank == Rank::Optional),
+                    };
+                    found.push((Reverse(main.traits.size), culprit));
+                }
+            }
+        }
+        found.sort_by_key(|(size, _)| *size);
+        culprits.splice(..0, found.into_iter().map(|(_, culprit)| culprit));
+        culprits.sort_by_key(|culprit| culprit.rank);
+        (culprits, by_package.len())
+    }
+}
+
+/// `at` is the position of the GPU among the rows.
+fn rank(file: &FileReport, at: usize, package: &[&FileReport]) -> Rank {
+    let stem = |file: &FileReport| base_name(&file.path).replace(char::is_numeric, "");
+    let runs = |row: &Row| matches!(row.verdict, Verdict::Runs(_) | Verdict::Partial);
+    // A build of the same library for another CUDA, or the main library beside a narrower one.
+    let stands_in = |other: &&FileReport| {
+        let is_main = other.traits.uses_runtime && other.generations() > file.generations();
+        runs(&other.gpus[at]) && !other.traits.is_nvidia && (is_main || stem(other) == stem(file))
+    };
+    if file.traits.is_nvidia {
+        Rank::Nvidia
+    } else if runs(&file.gpus[at]) {
+        Rank::Partial
+    } else if package.iter().any(stands_in) {
+        Rank::Optional
+    } else {
+        Rank::Fails
+    }
+}
+
+pub(super) fn text(report: &Report, culprits: &[Culprit], packages: usize) -> String {
+    let has_own = culprits.iter().any(|culprit| culprit.rank == Rank::Fails);
+    let (mut blocks, mut others) = (Vec::new(), BTreeMap::<Rank, Vec<&str>>::new());
+    for culprit in culprits {
+        if blocks.len() < EXPLAINED && !(has_own && culprit.rank == Rank::Nvidia) {
+            blocks.push(culprit.lines());
+        } else if !others.values().flatten().any(|it| *it == culprit.package) {
+            others.entry(culprit.rank).or_default().push(&culprit.package);
+        }
+    }
+    let line = |(rank, names): (Rank, Vec<&str>)| match rank {
+        Rank::Fails => format!("These fail too: {}", some_of(&names, NAMED)),
+        Rank::Nvidia => format!("NVIDIA's libraries fail too, in {}", some_of(&names, 2)),
+        Rank::Partial => format!("These run only in part: {}", some_of(&names, NAMED)),
+        Rank::Optional => format!("Some files fail in {}", some_of(&names, NAMED)),
+    };
+    let mut summary: Vec<String> = others.into_iter().map(line).collect();
+    let files = report.files.iter().filter(|file| file.has_code);
+    let passing = files.clone().filter(|file| report.passes(file)).count();
+    let failing: BTreeSet<&str> = culprits.iter().map(|it| it.package.as_str()).collect();
+    if packages > 0 {
+        let (files, packages) = (count(files.count(), "file"), count(packages, "package"));
+        let detail = if failing.is_empty() { "" } else { "; `verify` shows each" };
+        summary
+            .push(format!("{passing} of {files} with device code passed, in {packages}{detail}"));
+    }
+    blocks.push(summary);
+    let block = |lines: &Vec<String>| {
+        lines.iter().map(|line| Printable(line).to_string()).collect::<Vec<_>>().join("\n")
+    };
+    blocks.iter().map(block).collect::<Vec<_>>().join("\n\n")
+}
+
+impl Culprit {
+    fn lines(&self) -> Vec<String> {
+        let Advice { reason, error, fix } = &self.advice;
+        let files: Vec<&str> = self.files.iter().map(|path| base_name(path)).collect();
+        let place = format!("  in: {}", some_of(&files, 2));
+        let error = error.as_ref().map(|error| format!("  error: {error}"));
+        [reason.clone(), place].into_iter().chain(error).chain([format!("  fix: {fix}")]).collect()
+    }
+}

@@ -1,0 +1,69 @@
+//! A ptxas that a package brings along, to compile kernels as the program runs. It is read, never run.
+
+use memchr::memmem;
+
+use super::advice::Advice;
+use crate::arch::CudaVersion;
+use crate::cli::report::{Problem, Report};
+use crate::cli::scan::Input;
+use crate::cli::unpack::base_name;
+use crate::coverage::Deployment;
+use crate::error::{Code, Error};
+
+const BANNER: &[u8] = b"Cuda compilation tools, release ";
+
+pub(super) struct BundledPtxas {
+    pub path: String,
+    release: CudaVersion,
+}
+
+impl BundledPtxas {
+    pub fn of(input: &Input) -> Option<Self> {
+        let binary =
+            input.binary.as_ref().ok().filter(|_| base_name(&input.path).starts_with("ptxas"))?;
+        let bytes = binary.contents().next()?;
+        let release = memmem::find_iter(bytes, BANNER).find_map(|at| {
+            let rest = &bytes[at + BANNER.len()..];
+            let len = rest.iter().take(8).position(|&byte| byte == b',')?;
+            CudaVersion::parse(str::from_utf8(&rest[..len]).ok()?).ok()
+        })?;
+        Some(BundledPtxas { path: input.path.clone(), release })
+    }
+
+    /// SASS needs a driver of its toolkit's major version. Triton is sure to use its own ptxas, so that
+    /// fails the check. Any other ptxas that is newer than the driver draws a warning.
+    pub fn check(
+        &self,
+        package: &str,
+        deployments: &[Deployment],
+        report: &mut Report,
+    ) -> Option<Advice> {
+        let is_for_blackwell = base_name(&self.path).starts_with("ptxas-blackwell");
+        let users = deployments.iter().filter(|it| !is_for_blackwell || it.gpu.major() >= 10);
+        let driver =
+            users.filter_map(|it| it.newest_driver()).min().filter(|&it| it < self.release)?;
+        let reason = format!(
+            "{package} brings ptxas {}, which is newer than the CUDA {driver} driver",
+            self.release
+        );
+        let is_triton = self.path.split(['/', '!', '\\']).any(|folder| folder == "triton");
+        let other = match (is_triton, is_for_blackwell) {
+            (true, false) => "set TRITON_PTXAS_PATH to",
+            (true, true) => "set TRITON_PTXAS_BLACKWELL_PATH to",
+            (false, _) => "install",
+        };
+        let fix =
+            format!("update the NVIDIA driver, or {other} a ptxas from CUDA {driver} or older");
+        if driver.major == self.release.major {
+            report.warnings.push(format!("{reason}; its SASS should load, and if not, {fix}"));
+        } else if is_triton {
+            let what = format!("what {package} compiles as it runs will not load");
+            report.problems.push(Problem(Error::new(Code::DriverTooOld, what).help(&fix)));
+            let error = Some("200, \"device kernel image is invalid\"".to_owned());
+            return Some(Advice { reason, error, fix });
+        } else {
+            report.warnings.push(format!("{reason}, so what it compiles will not load; {fix}"));
+        }
+        None
+    }
+}

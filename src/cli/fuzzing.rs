@@ -1,0 +1,38 @@
+//! The fuzz targets for what only the command reads.
+
+use std::io::Write;
+use std::path::Path;
+
+use super::installed::Packages;
+use super::policy::Policy;
+use super::unpack::{Member, each_member};
+use crate::fuzzing::accepted;
+
+/// Any file as an archive: zips, tars, their compression, and the manifests and layers of images.
+/// Also as the text files that come with one.
+pub fn archive(bytes: &[u8]) {
+    lists(bytes);
+    let mut file = tempfile::tempfile().expect("a temporary file");
+    file.write_all(bytes).expect("room for the input");
+    each_member("x.conda", &file, &mut |path, member| {
+        assert!(path.starts_with("x.conda"), "{path}");
+        match member {
+            Member::Binary(binary) => drop(accepted(binary)),
+            Member::FileList(list) => Packages::default().add_list(path, &list),
+        }
+    });
+}
+
+/// Any text as a policy, a RECORD and a conda-meta file.
+fn lists(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    if let Some(policy) = accepted(Policy::parse(Path::new("policy.toml"), &text)) {
+        assert!(policy.exceptions.iter().all(|exception| !exception.reason.is_empty()));
+        for files in policy.exceptions.iter().map(|it| &it.files).chain(&policy.any_of) {
+            files.matches("dist/x.whl!lib/a.so");
+        }
+    }
+    let mut packages = Packages::default();
+    packages.add_list("x.whl!x-1.dist-info/RECORD", bytes);
+    packages.add_list("env/conda-meta/x.json", bytes);
+}

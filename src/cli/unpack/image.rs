@@ -1,0 +1,128 @@
+//! The manifests of container images, as `docker save` and OCI archives hold them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::spool::Window;
+use super::tars::normal;
+use super::{LARGEST_LIST, read_up_to, unreadable};
+use crate::error::Result;
+
+/// Docker allows 127 layers in an image.
+const MOST_LAYERS: usize = 4096;
+
+pub(super) struct Image<L> {
+    pub name: String,
+    /// The lowest first.
+    pub layers: Vec<L>,
+}
+
+/// The members of a tar that may belong to an image, by name.
+type Parts<'a> = BTreeMap<String, Window<'a>>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DockerManifest {
+    repo_tags: Option<Vec<String>>,
+    layers: Vec<String>,
+}
+
+/// An index has `manifests`, and an image has `layers`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OciManifest {
+    manifests: Vec<Descriptor>,
+    layers: Vec<Descriptor>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Descriptor {
+    digest: String,
+    #[serde(default)]
+    media_type: String,
+}
+
+impl Descriptor {
+    fn blob(&self) -> String {
+        format!("blobs/{}", self.digest.replace(':', "/"))
+    }
+}
+
+pub(super) fn may_be_part(name: &str) -> bool {
+    matches!(name, "manifest.json" | "index.json" | "oci-layout" | "repositories")
+        || name.starts_with("blobs/")
+        || (name.contains(".tar") && name.matches('/').count() <= 1)
+}
+
+/// The images in a tar, if it is a saved image. Their layers are taken out of `parts`. `links` has
+/// the name and the target of each link: Docker saves a repeated layer as one.
+pub(super) fn images<'a>(
+    path: &str,
+    parts: &mut Parts<'a>,
+    links: &[(String, String)],
+) -> Result<Vec<Image<Window<'a>>>> {
+    let named = match json::<Vec<DockerManifest>>(path, parts, "manifest.json") {
+        Some(Ok(manifests)) if !manifests.is_empty() => {
+            manifests.into_iter().enumerate().map(docker).collect()
+        }
+        _ if parts.contains_key("oci-layout") => oci(path, parts)?,
+        Some(Err(error)) if parts.contains_key("repositories") => return Err(error),
+        _ => Vec::new(),
+    };
+    if named.iter().map(|image| image.layers.len()).sum::<usize>() > MOST_LAYERS {
+        return Err(unreadable(path, &format_args!("it has more than {MOST_LAYERS} layers")));
+    }
+    let mut used = Vec::new();
+    let mut images = Vec::new();
+    for Image { name, layers } in named {
+        let window = |layer: String| {
+            let layer = links.iter().find(|link| link.0 == layer).map_or(layer, |it| it.1.clone());
+            let missing = || unreadable(path, &format_args!("the layer `{layer}` is missing"));
+            let window = parts.get(&layer).copied().ok_or_else(missing);
+            used.push(layer);
+            window
+        };
+        images.push(Image { name, layers: layers.into_iter().map(window).collect::<Result<_>>()? });
+    }
+    for layer in used {
+        parts.remove(&layer);
+    }
+    Ok(images)
+}
+
+fn docker((index, manifest): (usize, DockerManifest)) -> Image<String> {
+    let tag = manifest.repo_tags.into_iter().flatten().next();
+    let layers = manifest.layers.iter().map(|layer| normal(layer)).collect();
+    Image { name: tag.unwrap_or_else(|| index.to_string()), layers }
+}
+
+/// An index lists every platform, but an archive need hold only some.
+fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<Image<String>>> {
+    let (mut images, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut pending = vec!["index.json".to_owned()];
+    while let Some(name) = pending.pop() {
+        let Some(manifest) = json::<OciManifest>(path, parts, &name).transpose()? else { continue };
+        let listed = manifest.manifests.iter().rev().map(Descriptor::blob);
+        pending.extend(listed.filter(|blob| seen.insert(blob.clone())));
+        // Signatures and attestations are stored as layers too.
+        let files = manifest.layers.iter().filter(|layer| !layer.media_type.ends_with("json"));
+        let layers: Vec<String> = files.map(Descriptor::blob).collect();
+        if !layers.is_empty() {
+            images.push(Image { name: super::base_name(&name).chars().take(12).collect(), layers });
+        }
+    }
+    if images.is_empty() {
+        return Err(unreadable(path, &"its index leads to no image"));
+    }
+    Ok(images)
+}
+
+fn json<T: DeserializeOwned>(path: &str, parts: &Parts<'_>, name: &str) -> Option<Result<T>> {
+    let mut part = *parts.get(name)?;
+    let invalid = |cause| unreadable(path, &format_args!("`{name}` is invalid: {cause}"));
+    let bytes = read_up_to(path, &mut part, LARGEST_LIST);
+    Some(bytes.and_then(|bytes| serde_json::from_slice(&bytes).map_err(invalid)))
+}

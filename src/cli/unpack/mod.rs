@@ -1,0 +1,174 @@
+//! The binaries inside wheels, zips, tars, conda and npm packages, and saved container images.
+//!
+//! Members are streamed. Only a binary, or an archive that needs seeking, is copied, into a temporary
+//! file with no name. A member's own name is only ever shown, so it cannot direct a write.
+
+mod budget;
+mod codec;
+mod format;
+mod image;
+mod layers;
+mod spool;
+mod tars;
+
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use budget::Budget;
+pub(super) use format::Format;
+use spool::Window;
+
+use super::installed::is_file_list;
+use crate::error::{Code, Error, Origin, Result};
+use crate::read::{Binary, SNIFF_LEN};
+
+/// The most that is read of a manifest, or of a package's list of files.
+const LARGEST_LIST: u64 = 64 << 20;
+
+pub(super) enum Member {
+    /// A binary, or why a member or an archive could not be read.
+    Binary(Result<Binary>),
+    /// A RECORD or a conda-meta file.
+    FileList(Vec<u8>),
+}
+
+/// Visits the members of an archive, each with a path such as `x.whl!lib/a.so`.
+pub(super) fn each_member(path: &str, file: &File, visit: &mut dyn FnMut(&str, Member)) {
+    let budget = Budget::default();
+    let mut unpacker = Unpacker { budget: &budget, visit };
+    let result = Window::whole(file)
+        .map_err(|cause| unreadable(path, &cause))
+        .and_then(|window| unpacker.open(path, &mut BufReader::new(window), Some(window), 0));
+    if let Some(error) = budget.refusal().map(|error| at(error, path)).or(result.err()) {
+        visit(path, Member::Binary(Err(error)));
+    }
+}
+
+struct Unpacker<'a> {
+    budget: &'a Budget,
+    visit: &'a mut dyn FnMut(&str, Member),
+}
+
+impl Unpacker<'_> {
+    /// Reads a member to its end, where its checksum is. A fault is reported, and the other members
+    /// are still read, unless a limit was passed.
+    fn member(
+        &mut self,
+        path: &str,
+        data: &mut dyn Read,
+        window: Option<Window<'_>>,
+        depth: u32,
+    ) -> Result<()> {
+        let result = self.open(path, data, window, depth).and_then(|()| drain(path, data));
+        self.report(path, result)
+    }
+
+    fn report(&mut self, path: &str, result: Result<()>) -> Result<()> {
+        self.budget.check()?;
+        result.unwrap_or_else(|error| (self.visit)(path, Member::Binary(Err(error))));
+        Ok(())
+    }
+
+    /// `window` has the same bytes as `data`, if they are in a file already. `depth` is the number of
+    /// archives around them.
+    fn open(
+        &mut self,
+        path: &str,
+        data: &mut dyn Read,
+        window: Option<Window<'_>>,
+        depth: u32,
+    ) -> Result<()> {
+        let start = read_up_to(path, data, SNIFF_LEN as u64)?;
+        let data = &mut start.as_slice().chain(data);
+        match Format::of(path, &start) {
+            Format::Other if is_file_list(path) => {
+                let list = read_up_to(path, data, LARGEST_LIST)?;
+                (self.visit)(path, Member::FileList(list));
+            }
+            Format::Other => {}
+            Format::Binary => {
+                let file = spool::copy(path, &mut self.budget.one_binary(data))?;
+                (self.visit)(path, Member::Binary(Binary::of_file(path.into(), &file)));
+            }
+            Format::Tar => self.tar(path, data, window, self.budget.deeper(depth)?)?,
+            Format::Zip => match window {
+                Some(window) => self.zip(path, window, self.budget.deeper(depth)?)?,
+                None => {
+                    let file = spool::copy(path, data)?;
+                    let window = Window::whole(&file).map_err(|cause| unreadable(path, &cause))?;
+                    self.zip(path, window, self.budget.deeper(depth)?)?;
+                }
+            },
+            Format::Compressed(codec) => {
+                let mut plain = self.budget.metered(codec.decoder(data));
+                let start = read_up_to(path, &mut plain, SNIFF_LEN as u64)?;
+                let plain = &mut start.as_slice().chain(plain);
+                let depth = self.budget.deeper(depth)?;
+                let stem = Path::new(base_name(path)).file_stem().unwrap_or_default();
+                let inner = format!("{path}!{}", stem.display());
+                match Format::of(&inner, &start) {
+                    Format::Tar => self.tar(path, plain, None, depth)?,
+                    // Only the checksum can show that damage has hidden a tar.
+                    _ if format::promises_tar(path) => self.member(&inner, plain, None, depth)?,
+                    // A compressed data set is not worth unpacking to its end.
+                    _ => self.open(&inner, plain, None, depth)?,
+                }
+            }
+            Format::Unsupported(what) => {
+                let error = Error::new(Code::BinaryInvalid, format!("cannot read {what}"));
+                return Err(
+                    at(error, path).help("unpack it with its own tool, and give the folder")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn zip(&mut self, path: &str, window: Window<'_>, depth: u32) -> Result<()> {
+        let fault = |cause: zip::result::ZipError| unreadable(path, &cause);
+        let mut zip = zip::ZipArchive::new(BufReader::new(window)).map_err(fault)?;
+        self.budget.add_members(zip.len())?;
+        let mut members = Vec::new();
+        for index in 0..zip.len() {
+            let member = zip.by_index_raw(index).map_err(fault)?;
+            members.push((String::from_utf8_lossy(member.name_raw()).into_owned(), member.size()));
+        }
+        self.budget.expect(members.iter().map(|it| it.1).fold(0, u64::saturating_add))?;
+        for (index, (name, _)) in members.iter().enumerate() {
+            // The files of a conda package are one level down, which its users never see.
+            let is_payload = path.ends_with(".conda") && name.starts_with("pkg-");
+            let inner = if is_payload { path.to_owned() } else { format!("{path}!{name}") };
+            match zip.by_index(index) {
+                Ok(data) => self.member(&inner, &mut self.budget.metered(data), None, depth)?,
+                Err(cause) => self.report(&inner, Err(unreadable(&inner, &cause)))?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The last part of a path that may lead into an archive.
+pub(super) fn base_name(path: &str) -> &str {
+    path.rsplit(['/', '!', std::path::MAIN_SEPARATOR]).next().unwrap_or(path)
+}
+
+fn read_up_to(path: &str, data: &mut dyn Read, most: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(SNIFF_LEN);
+    data.take(most).read_to_end(&mut bytes).map_err(|cause| unreadable(path, &cause))?;
+    Ok(bytes)
+}
+
+fn drain(path: &str, data: &mut dyn Read) -> Result<()> {
+    io::copy(data, &mut io::sink()).map(drop).map_err(|cause| unreadable(path, &cause))
+}
+
+fn unreadable(path: &str, cause: &dyn std::fmt::Display) -> Error {
+    at(Error::new(Code::BinaryInvalid, format!("cannot unpack the archive: {cause}")), path).help(
+        "if it is truncated or damaged, download it again; if not, unpack it and give the folder",
+    )
+}
+
+fn at(error: Error, path: &str) -> Error {
+    error.at(&Origin::File(path.into()))
+}

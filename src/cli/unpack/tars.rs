@@ -1,0 +1,152 @@
+//! The entries of a tar.
+
+use std::cell::{Cell, OnceCell};
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader, Read};
+
+use super::budget::{Budget, Counted};
+use super::spool::{self, Window};
+use super::{Unpacker, drain, image, unreadable};
+use crate::error::{Code, Error, Result};
+
+/// The tar crate holds an entry's long name and attributes in memory.
+const LARGEST_HEADER: u64 = 1 << 20;
+
+pub(super) struct Entry<'a> {
+    /// With no `./` or `/` before it, and no `/` after it.
+    pub name: String,
+    pub kind: Kind<'a>,
+}
+
+pub(super) enum Kind<'a> {
+    /// With its position and length in the tar, unless it is sparse.
+    File(&'a mut dyn Read, Option<(u64, u64)>),
+    Folder,
+    /// With the name of the entry that it links to.
+    HardLink(String),
+    Symlink(String),
+    Other,
+}
+
+impl Unpacker<'_> {
+    /// The manifest of a saved image can come last, so what may be a layer waits until the end.
+    pub(super) fn tar(
+        &mut self,
+        path: &str,
+        data: &mut dyn Read,
+        window: Option<Window<'_>>,
+        depth: u32,
+    ) -> Result<()> {
+        let spooled = OnceCell::new();
+        let (mut parts, mut links) = (BTreeMap::new(), Vec::new());
+        let has_end = each_entry(self.budget, path, data, &mut |Entry { name, kind }| {
+            let inner = format!("{path}!{name}");
+            match kind {
+                Kind::File(data, range) => {
+                    let in_place = window.zip(range).map(|(it, (start, len))| it.part(start, len));
+                    if !image::may_be_part(&name) || parts.contains_key(&name) {
+                        return self.member(&inner, data, in_place, depth);
+                    }
+                    let part = match (in_place, spooled.get()) {
+                        (Some(part), _) => part,
+                        (None, Some(file)) => spool::append(file, &inner, data)?,
+                        (None, None) => {
+                            let file = spool::new()?;
+                            spool::append(spooled.get_or_init(|| file), &inner, data)?
+                        }
+                    };
+                    parts.insert(name, part);
+                }
+                Kind::HardLink(target) | Kind::Symlink(target) if image::may_be_part(&name) => {
+                    links.push((name, target));
+                }
+                _ => {}
+            }
+            Ok(())
+        })?;
+        // Nothing else shows that a tar was cut between two members.
+        if !has_end {
+            return Err(unreadable(path, &"the tar has no end marker"));
+        }
+        let images = image::images(path, &mut parts, &links)?;
+        for image in &images {
+            let tag = if images.len() > 1 { format!("!{}", image.name) } else { String::new() };
+            self.layers(&format!("{path}{tag}"), &image.layers, depth)?;
+        }
+        for (name, part) in parts {
+            self.member(&format!("{path}!{name}"), &mut BufReader::new(part), Some(part), depth)?;
+        }
+        Ok(())
+    }
+}
+
+/// Reads `data` to its end. Says whether the tar had its end marker.
+pub(super) fn each_entry(
+    budget: &Budget,
+    path: &str,
+    data: &mut dyn Read,
+    visit: &mut dyn FnMut(Entry<'_>) -> Result<()>,
+) -> Result<bool> {
+    let fault = |cause: std::io::Error| unreadable(path, &cause);
+    let (allowance, is_at_end) = (Cell::new(LARGEST_HEADER), Cell::new(false));
+    let mut tar = tar::Archive::new(Counted(&mut *data, |count| {
+        is_at_end.set(count == 0);
+        let left = allowance.get().checked_sub(count);
+        let too_long = || Error::new(Code::BinaryInvalid, "a tar header is larger than 1 MiB");
+        left.map(|left| allowance.set(left)).ok_or_else(too_long)
+    }));
+    for entry in tar.entries().map_err(fault)? {
+        let mut entry = entry.map_err(fault)?;
+        budget.add_members(1)?;
+        budget.expect(entry.size())?;
+        allowance.set(u64::MAX);
+        let name = normal(&String::from_utf8_lossy(&entry.path_bytes()));
+        let target =
+            String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
+        let (kind, range) =
+            (entry.header().entry_type(), (entry.raw_file_position(), entry.size()));
+        if name.contains("GNUSparseFile.") {
+            return Err(unreadable(path, &format_args!("`{name}` is a sparse file in pax format")));
+        }
+        if kind.is_gnu_sparse() {
+            let data = &mut budget.metered(&mut entry);
+            visit(Entry { name, kind: Kind::File(data, None) })?;
+            drain(path, data)?;
+        } else {
+            let kind = match kind {
+                tar::EntryType::Directory => Kind::Folder,
+                tar::EntryType::Link => Kind::HardLink(normal(&target)),
+                tar::EntryType::Symlink => Kind::Symlink(normal(&format!("{name}/../{target}"))),
+                _ if range.1 > 0 => Kind::File(&mut entry, Some(range)),
+                _ => Kind::Other,
+            };
+            visit(Entry { name, kind })?;
+            drain(path, &mut entry)?;
+        }
+        allowance.set(LARGEST_HEADER);
+    }
+    let has_end = !is_at_end.get();
+    // A blanked header looks like the end marker, and would hide every member after it.
+    let mut rest = BufReader::new(data);
+    while let padding @ [_, ..] = rest.fill_buf().map_err(fault)? {
+        if padding.iter().any(|&byte| byte != 0) {
+            return Err(unreadable(path, &"the tar goes on after its end marker"));
+        }
+        let len = padding.len();
+        rest.consume(len);
+    }
+    Ok(has_end)
+}
+
+/// A name without `.`, `..` and empty parts.
+pub(super) fn normal(name: &str) -> String {
+    let mut parts = Vec::new();
+    for part in name.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
+}

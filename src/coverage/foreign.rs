@@ -1,0 +1,131 @@
+//! Telling a gap in foreign code from code that is split by arch on purpose.
+
+use std::collections::BTreeSet;
+
+use super::device_link::Loadable;
+use super::{ContainerInfo, Program};
+use crate::arch::{ImageKind, Storage};
+
+/// How much a loadable's failure says about the whole file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Weight {
+    /// It has no kernel to launch, and the file has others.
+    Ignored,
+    /// It may be meant for some GPUs only.
+    Narrow,
+    /// It spans the most generations, so it was built for the project's own arch list.
+    ArchList,
+}
+
+/// The libraries that NVIDIA splits by arch, without `lib`, `64` and their versions.
+#[cfg(feature = "cli")]
+const NVIDIA_LIBRARIES: &str = "checkpoint cublas cublasLt cublasmp cuda cudadebugger cudnn cudss cufft \
+    cufftMp cufftw cufile cuinj cupti curand cusolver cusolverMg cusolverMp cusparse cusparseLt \
+    custatevec cutensor cutensorMg cutensornet nccl nppc nppial nppicc nppidei nppif nppig nppim nppist \
+    nppisu nppitc npps nvJitLink nvblas nvcomp nvcuda nvcuvid nvinfer nvjpeg nvjpeg2k nvoptix nvrtc";
+#[cfg(feature = "cli")]
+const NVIDIA_FAMILIES: [&str; 5] = ["cudnn_", "nvidia-", "nvinfer_", "nvperf_", "nvshmem_"];
+
+/// Whether a SONAME or a DLL's export name is one of NVIDIA's, such as `libcublasLt.so.12`,
+/// `cublasLt64_12.dll`, or `libcublas-1a2b3c4d.so.11` from auditwheel.
+#[cfg(feature = "cli")]
+pub(crate) fn is_nvidia_library(name: &str) -> bool {
+    let name = name.strip_prefix("lib").unwrap_or(name);
+    let is_version = |rest: &str| match rest.as_bytes() {
+        [b'-', hash @ ..] => hash.get(..8).is_some_and(|it| it.iter().all(u8::is_ascii_hexdigit)),
+        [b'.', ..] | [b'_', b'0'..=b'9', ..] | [b'6', b'4', b'_' | b'.', ..] => true,
+        _ => false,
+    };
+    NVIDIA_FAMILIES.iter().any(|family| name.starts_with(family))
+        || NVIDIA_LIBRARIES.split(' ').any(|it| name.strip_prefix(it).is_some_and(is_version))
+}
+
+impl ContainerInfo {
+    /// A cubin or PTX text with no container around it.
+    pub(super) fn is_bare(&self) -> bool {
+        self.images.iter().any(|image| image.storage == Storage::Bare)
+    }
+
+    fn bare_kernels(&self) -> &[String] {
+        let is_foreign = self.is_bare() && self.owner.is_none();
+        self.images
+            .first()
+            .filter(|_| is_foreign)
+            .and_then(|it| it.kernels.as_deref())
+            .unwrap_or(&[])
+    }
+}
+
+impl Program {
+    /// For each loadable.
+    pub(super) fn weights(&self) -> Vec<Weight> {
+        let matters = |loadable: &Loadable| {
+            self.members(loadable).any(|it| !it.is_stub && (it.has_kernels || it.owner.is_some()))
+        };
+        let is_registered = |it: &Loadable| self.members(it).any(|it| it.runtime.is_some());
+        // What the program loads itself may be a part that it uses on some GPUs only.
+        let has_registered = self.loadables.iter().any(|it| matters(it) && is_registered(it));
+        let span = |it: &Loadable| {
+            if matters(it) && is_registered(it) == has_registered { self.span(it) } else { 0 }
+        };
+        let spans: Vec<usize> = self.loadables.iter().map(span).collect();
+        // Containers of one generation each show no list.
+        let widest = spans.iter().copied().max().filter(|&widest| widest > 1);
+        let any_matters = self.loadables.iter().any(matters);
+        let weight = |(loadable, span)| match () {
+            () if any_matters && !matters(loadable) => Weight::Ignored,
+            () if Some(span) == widest => Weight::ArchList,
+            () => Weight::Narrow,
+        };
+        self.loadables.iter().zip(spans).map(weight).collect()
+    }
+
+    fn members(&self, loadable: &Loadable) -> impl Iterator<Item = &ContainerInfo> {
+        loadable.members().map(|at| &self.containers[at])
+    }
+
+    /// How many generations it has SASS or PTX for.
+    fn span(&self, loadable: &Loadable) -> usize {
+        let images = self.members(loadable).filter(|it| !it.is_stub).flat_map(|it| &it.images);
+        let generations = images.filter_map(|image| match image.kind {
+            ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) => Some(arch.capability.major()),
+            _ => None,
+        });
+        generations.collect::<BTreeSet<_>>().len()
+    }
+
+    /// A bare image has one arch, so a program holds one for each and chooses among them itself. The
+    /// result says whether the bare images that are `running` stand in for a container: each of its
+    /// kernels is among theirs, or has a name that says which arch it is for.
+    pub(super) fn stand_ins(&self, running: &[usize]) -> impl Fn(usize) -> bool + use<'_> {
+        let kernels: BTreeSet<&String> =
+            running.iter().flat_map(|&at| self.containers[at].bare_kernels()).collect();
+        move |at| {
+            let own = self.containers[at].bare_kernels();
+            let is_replaced = |it: &String| kernels.contains(it) || names_an_arch(it);
+            !kernels.is_empty() && !own.is_empty() && own.iter().all(is_replaced)
+        }
+    }
+}
+
+/// As `fmha_fp16_sm80_kernel` does.
+fn names_an_arch(kernel: &str) -> bool {
+    let number =
+        |rest: &str| rest.trim_start_matches('_').bytes().take_while(u8::is_ascii_digit).count();
+    kernel.split("_sm").skip(1).any(|rest| (2..=3).contains(&number(rest)))
+}
+
+#[cfg(all(test, feature = "cli"))]
+mod tests {
+    use super::is_nvidia_library;
+
+    #[test]
+    fn nvidias_libraries_are_known_by_their_whole_name() {
+        let own = "libcublasLt.so.12 cublasLt64_12.dll libcudnn_ops.so.9 cudnn64_9.dll \
+                   libcublas-1a2b3c4d.so.11 nvinfer_10.dll libnccl.so.2";
+        let others =
+            "libcublas_wrapper.so libcuda-kernels.so libtorch_cuda.so libcudf.so cuda64x.dll";
+        assert!(own.split(' ').all(is_nvidia_library));
+        assert!(!others.split(' ').chain([""]).any(is_nvidia_library));
+    }
+}

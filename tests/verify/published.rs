@@ -1,0 +1,185 @@
+//! Published packages, checked by the `fatbin` command of our own wheel. These tests download about
+//! 7 GB, so they run only when asked for.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+use crate::scratch::{Scratch, files};
+use crate::support::{Outcome, ROOT, command, lasting, pip_install};
+use crate::{json, verdicts};
+
+static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = lasting("wheel-install");
+    let mut pip = command("python3");
+    pip.args(["-m", "pip", "install", "--quiet", "--upgrade", "--target"]).arg(&folder);
+    pip.arg(std::env::var_os("FATBIN_TEST_WHEEL").unwrap_or(ROOT.into()));
+    Outcome::of(pip.env("CARGO_TARGET_DIR", lasting("wheel-build"))).succeeds();
+    folder.join("bin/fatbin")
+});
+
+fn fatbin(words: &str, paths: &[&Path]) -> Outcome {
+    Outcome::of(command(&*INSTALLED).args(words.split(' ')).args(paths))
+}
+
+/// The wheel for x86-64 Linux.
+fn wheel(requirement: &str) -> PathBuf {
+    let folder = lasting("published").join(requirement);
+    let found = || Some(fs::read_dir(&folder).ok()?.next()?.unwrap().path());
+    found().unwrap_or_else(|| {
+        let mut pip = command("python3");
+        pip.args(
+            "-m pip download --quiet --no-deps --only-binary=:all: --python-version=3.10"
+                .split(' '),
+        );
+        let platforms = ["1", "2014", "_2_24", "_2_27", "_2_28"];
+        pip.args(platforms.map(|it| format!("--platform=manylinux{it}_x86_64")));
+        Outcome::of(pip.arg("--dest").arg(&folder).arg(requirement)).succeeds();
+        found().unwrap()
+    })
+}
+
+/// The rows of the file whose path has this ending.
+fn rows(outcome: &Outcome, ending: &str) -> Value {
+    let report = json(outcome);
+    let mut files = report["files"].as_array().unwrap().iter();
+    files.find(|it| it["path"].as_str().unwrap().ends_with(ending)).unwrap()["gpus"].clone()
+}
+
+fn with_policy(policy: &str, words: &str, path: &Path) -> Outcome {
+    let scratch = Scratch::new();
+    scratch.write("policy.toml", policy);
+    fatbin(&format!("{words} --policy"), &[&scratch.at("policy.toml"), path])
+}
+
+#[test]
+#[ignore = "builds for release"]
+fn pip_installs_a_fatbin_command() {
+    fatbin("--help", &[]).exits(0).says("Usage: fatbin");
+    fatbin("verify --gpu 9.0", &[&crate::image("cuda12.4_s90.fatbin")]).exits(0);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn a_working_pytorch_environment_passes_with_no_flag() {
+    let environment = pip_install("torch-2.11", &["--no-compile", "torch==2.11.0"]);
+    let outcome = fatbin("doctor --gpu H100 --driver 13.0", &[&environment]).exits(0);
+    assert!(outcome.text().lines().count() <= 25);
+    fatbin("doctor --gpu V100", &[&environment])
+        .exits(1)
+        .says("\n\ntorch 2.11.0 was built for 7.5");
+}
+
+#[test]
+#[ignore = "downloads"]
+fn cublas_passes_on_hopper_and_fails_on_thor() {
+    let wheel = wheel("nvidia-cublas-cu12==12.8.4.1");
+    let outcome = fatbin("verify --gpu 9.0,11.0 --allow-partial --json", &[&wheel]).exits(1);
+    let rows = rows(&outcome, "libcublasLt.so.12");
+    assert_eq!([&rows[0]["verdict"], &rows[1]["verdict"]], ["sass", "none"]);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn old_torch_fails_outside_its_arch_list_with_the_commonest_error() {
+    let wheel = wheel("torch==1.12.1");
+    let outcome = fatbin("verify --gpu K40,A100 --driver 11.4 --allow-partial --json", &[&wheel]);
+    for row in rows(&outcome.exits(1), "libtorch_cuda.so").as_array().unwrap() {
+        assert_eq!((&row["verdict"], &row["error"]), (&"none".into(), &209.into()));
+    }
+    fatbin("verify --gpu T4 --driver 11.4 --allow-partial", &[&wheel]).exits(0);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn torch_is_named_for_a_gpu_that_is_newer_than_it() {
+    let outcome = fatbin("doctor --gpu 12.0 --driver 12.8", &[&wheel("torch==2.6.0")]).exits(1);
+    outcome.says("torch 2.6.0 was built for 5.0 to 9.0 with no PTX; this GPU is 12.0");
+}
+
+#[test]
+#[ignore = "downloads"]
+fn vllm_fails_below_its_list_and_passes_on_an_a100_with_a_policy() {
+    let wheel = wheel("vllm==0.10.2");
+    let outcome = fatbin("doctor --gpu 6.1,A100 --json", &[&wheel]).exits(1);
+    let rows = rows(&outcome, "/_C.abi3.so");
+    assert_eq!([&rows[0]["verdict"], &rows[1]["verdict"]], ["none", "partial"]);
+    assert_eq!(rows[1]["oldest_driver"], "12.0");
+    let last = json(&outcome)["culprits"].as_array().unwrap().last().unwrap()["reason"].to_string();
+    assert!(last.starts_with("\"_flashmla_C.abi3.so of vllm 0.10.2"), "{last}");
+    let policy = "[[except]]\nfiles = '**/_flashmla_C*'\nreason = 'loaded on Hopper only'";
+    with_policy(policy, "verify --gpu A100 --allow-partial", &wheel).exits(0);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn one_variant_of_bitsandbytes_is_enough() {
+    let policy = "[[any-of]]\nfiles = '**/libbitsandbytes_cuda*'";
+    with_policy(policy, "verify --gpu H100 --driver 12.8", &wheel("bitsandbytes==0.48.1")).exits(0);
+    let grid = fatbin("verify --gpu P100,V100,T4,A100,L4,H100", &[&wheel("bitsandbytes==0.41.1")]);
+    assert!(grid.text().lines().count() <= 40, "{}", grid.text());
+}
+
+#[test]
+#[ignore = "downloads"]
+fn warps_data_for_its_own_linker_decides_nothing() {
+    let outcome = fatbin("verify --gpu H100 --json", &[&wheel("warp-lang==1.8.1")]).exits(0);
+    assert_eq!(verdicts(&outcome), ["9.0 sass"]);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn tritons_ptxas_is_named() {
+    let outcome = fatbin("doctor --gpu A100 --driver 11.4", &[&wheel("triton==2.1.0")]).exits(1);
+    outcome.says("triton 2.1.0 brings ptxas 12.1").says("TRITON_PTXAS_PATH");
+}
+
+#[test]
+#[ignore = "downloads"]
+fn onnxruntime_lost_blackwell_and_holds_bare_cubins() {
+    let [old, new] = ["1.22.0", "1.23.0"].map(|it| wheel(&format!("onnxruntime-gpu=={it}")));
+    let lost = &json(&fatbin("diff --json", &[&old, &new]).exits(1))["lost"];
+    assert_eq!(*lost, serde_json::json!(["10.0", "10.3", "10.7", "11.0", "12.0", "12.1"]));
+    fatbin("inspect", &[&old]).exits(0).says("184 bare cubins");
+    fatbin("verify --gpu T4,A100,H100", &[&old]).exits(0);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn cupy_for_x86_64_draws_a_warning_for_dgx_spark() {
+    fatbin("verify --gpu GB10", &[&wheel("cupy-cuda12x==13.6.0")])
+        .exits(0)
+        .says("only in Arm machines");
+}
+
+#[test]
+#[ignore = "builds for release"]
+fn ptx_in_a_rust_program_is_judged() {
+    let scratch = Scratch::new();
+    let [fatbin_75, ptx_90] = ["cuda12.9_s75.fatbin", "cuda12.9_p90a.ptx"].map(crate::image);
+    let data = format!("(&include_bytes!({fatbin_75:?})[..], include_str!({ptx_90:?}))");
+    scratch.write("main.rs", format!("fn main() {{ std::hint::black_box({data}); }}"));
+    scratch.sh("rustc -O main.rs");
+    let outcome = fatbin("verify --gpu T4 --allow-partial --json", &[&scratch.at("main")]).exits(1);
+    assert_eq!(verdicts(&outcome), ["7.5 none 218"]);
+}
+
+#[test]
+#[ignore = "downloads, with micromamba"]
+fn llama_server_is_followed_to_its_cuda_library_and_its_conda_package_is_read() {
+    let root = lasting("published/llama");
+    let prefix = root.join("env");
+    if !prefix.exists() {
+        let mut create = command("micromamba");
+        create.args("create -q -y --no-deps --override-channels -c conda-forge -p".split(' '));
+        create.arg(&prefix).arg("llama.cpp=7700=cuda129_heccb243_0");
+        Outcome::of(create.env("CONDA_PKGS_DIRS", root.join("pkgs"))).succeeds();
+    }
+    let package = root.join("pkgs/llama.cpp-7700-cuda129_heccb243_0.conda");
+    for path in [prefix.join("bin/llama-server"), package] {
+        let found = files(&fatbin("verify --follow --gpu H100 --json", &[&path]).exits(0));
+        assert!(found.iter().any(|file| file.contains("lib/libggml-cuda.so")), "{found:?}");
+    }
+}
