@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use crate::arch::{Capability, Linkage};
 use crate::coverage::Deployment;
 use crate::error::Result;
-use crate::read::{Binary, Container};
+use crate::read::{Binary, Container, LARGEST_STUB};
 use crate::sys::Pool;
 use crate::verify::{Expectation, Verified, Verifier};
 
@@ -26,8 +26,8 @@ pub(super) fn verify(
     verifier.verify(binary, containers, &Expectation { deployments, ..Expectation::default() })
 }
 
-/// Of containers whose headers list the same images, the largest, which is the least likely to be a
-/// stub. They fit the same GPUs, so a large file need not be decompressed.
+/// Of containers whose headers list the same images, one: the smallest that is too large to be a stub,
+/// or else the largest. They fit the same GPUs, so little of a large file need be decompressed.
 pub(super) fn sample<'a>(containers: &[Container<'a>]) -> Vec<Container<'a>> {
     let headers = |container: &Container<'_>| {
         let images = container.images().into_iter();
@@ -35,14 +35,18 @@ pub(super) fn sample<'a>(containers: &[Container<'a>]) -> Vec<Container<'a>> {
         (container.registered, images.collect::<Vec<_>>())
     };
     let is_plain = |it: &Container<'_>| it.linkage == Linkage::Whole && !it.is_bare();
-    let mut largest = HashMap::<_, &Container<'_>>::new();
+    let cost = |container: &Container<'_>| {
+        let size = container.sizes().iter().map(|it| it.uncompressed).max().unwrap_or(0);
+        (size <= LARGEST_STUB, size.abs_diff(LARGEST_STUB))
+    };
+    let mut chosen = HashMap::<_, &Container<'_>>::new();
     for container in containers.iter().filter(|it| is_plain(it)) {
-        let so_far = largest.entry(headers(container)).or_insert(container);
-        if container.bytes.len() > so_far.bytes.len() {
+        let so_far = chosen.entry(headers(container)).or_insert(container);
+        if cost(container) < cost(so_far) {
             *so_far = container;
         }
     }
-    let kept = |it: &&Container<'a>| !is_plain(it) || std::ptr::eq(largest[&headers(it)], *it);
+    let kept = |it: &&Container<'a>| !is_plain(it) || std::ptr::eq(chosen[&headers(it)], *it);
     containers.iter().filter(kept).cloned().collect()
 }
 

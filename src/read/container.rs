@@ -11,7 +11,7 @@ use crate::arch::{CudaVersion, Idleness, Image, ImageKind, Linkage, Storage};
 use crate::error::{Error, Result};
 
 /// Stubs take a few kilobytes, even with `-G`.
-const LARGEST_STUB: u64 = 64 << 10;
+pub(crate) const LARGEST_STUB: u64 = 64 << 10;
 
 /// Enough of an image to hold what it says about itself, as a rule.
 const START: usize = 4096;

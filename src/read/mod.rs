@@ -31,12 +31,12 @@ mod span;
 
 pub(crate) use binary::Binary;
 pub(crate) use container::{Container, Definition};
-#[cfg(feature = "cli")]
-pub(crate) use host_info::HostInfo;
 pub(crate) use host_symbols::{Function, HostObject, section_of};
 pub(crate) use link::device_links;
 #[cfg(any(test, all(fuzzing, feature = "cli")))]
 pub(crate) use {archive::thin_members, file::containers};
+#[cfg(feature = "cli")]
+pub(crate) use {container::LARGEST_STUB, host_info::HostInfo};
 #[cfg(any(feature = "cli", test))]
 pub(crate) use {
     container::Sizes,
