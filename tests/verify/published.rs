@@ -15,7 +15,7 @@ static INSTALLED: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = lasting("wheel-install");
     let mut pip = command("python3");
     pip.args(["-m", "pip", "install", "--quiet", "--upgrade", "--target"]).arg(&folder);
-    pip.arg(std::env::var_os("FATBIN_TEST_WHEEL").unwrap_or(ROOT.into()));
+    pip.arg(option_env!("FATBIN_TEST_WHEEL").unwrap_or(ROOT));
     Outcome::of(pip.env("CARGO_TARGET_DIR", lasting("wheel-build"))).succeeds();
     folder.join("bin/fatbin")
 });
@@ -175,10 +175,13 @@ fn llama_server_is_followed_to_its_cuda_library_and_its_conda_package_is_read() 
         let mut create = command("micromamba");
         create.args("create -q -y --no-deps --override-channels -c conda-forge -p".split(' '));
         create.arg(&prefix).arg("llama.cpp=7700=cuda129_heccb243_0");
+        // The package asks for a driver, which reading it does not need.
+        create.env("CONDA_OVERRIDE_CUDA", "12.9");
         Outcome::of(create.env("CONDA_PKGS_DIRS", root.join("pkgs"))).succeeds();
     }
-    let package = root.join("pkgs/llama.cpp-7700-cuda129_heccb243_0.conda");
-    for path in [prefix.join("bin/llama-server"), package] {
+    let mut find = command("find");
+    let package = Outcome::of(find.arg(root.join("pkgs")).args(["-name", "llama*.conda"])).stdout;
+    for path in [prefix.join("bin/llama-server"), package.trim().into()] {
         let found = files(&fatbin("verify --follow --gpu H100 --json", &[&path]).exits(0));
         assert!(found.iter().any(|file| file.contains("lib/libggml-cuda.so")), "{found:?}");
     }
