@@ -40,12 +40,13 @@ pub(super) fn run(env: &Env, toolkit: &Toolkit) -> Result<Trial> {
         }
     };
     let name = chosen.program().unwrap_or(OsStr::new("gcc"));
-    let banner = env.run_within(env.command(name).arg("--version"), PATIENCE);
-    let version = banner.ok().and_then(|it| it.text().lines().next().map(str::to_owned));
+    let banner = env.run_within(chosen.command(env, name).arg("--version"), PATIENCE);
+    // cl.exe has no such option, but starts its standard error with its version.
+    let banner = banner.ok().map(|it| if cfg!(windows) { it.stderr } else { it.text() });
+    let version = banner.and_then(|text| text.lines().next().map(str::to_owned));
 
-    let mut nvcc = env.command(&toolkit.nvcc);
-    nvcc.args(&chosen.args).envs(chosen.vars.iter().cloned());
-    nvcc.current_dir(scratch.path()).args(["-c", "trial.cu"]);
+    let mut nvcc = chosen.command(env, &toolkit.nvcc);
+    nvcc.args(&chosen.args).current_dir(scratch.path()).args(["-c", "trial.cu"]);
     let complaint = match env.run_within(&mut nvcc, PATIENCE) {
         Ok(finished) if finished.status.success() => None,
         Ok(finished) => Some(finished.text()),
@@ -61,6 +62,9 @@ pub(super) fn run(env: &Env, toolkit: &Toolkit) -> Result<Trial> {
         };
         format!("nvcc {} cannot compile a kernel ({line}); {fix}", toolkit.release())
     });
+    // A build asks for the layout first, and can fail there.
+    let problem =
+        problem.or_else(|| toolkit.layout(env, &chosen, &[]).err().map(Error::into_warning));
     Ok(Trial { name: name.to_string_lossy().into_owned(), version, problem })
 }
 

@@ -8,6 +8,7 @@ use crate::arch::Arch;
 use crate::config::{Options, UnitConfig, UnitKind};
 use crate::hash::fingerprint;
 use crate::plan::Targets;
+use crate::sys::{doubled_before_quotes, files};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Job {
@@ -63,7 +64,9 @@ pub(crate) struct JobTemplate<'a> {
 
 impl JobTemplate<'_> {
     pub fn jobs(mut self, sources: &[PathBuf]) -> Vec<Job> {
-        let spelled = |path: &Path| paths::spelling(path, self.package_dir, self.out_dir);
+        let spelled = |path: &Path| {
+            paths::spelling(&files::ordinary(path.to_owned()), self.package_dir, self.out_dir)
+        };
         for folder in &mut self.options.include {
             // nvcc loses an include folder with an apostrophe, which the absolute path may have.
             if !spelled(&folder.value).to_string_lossy().contains('\'') {
@@ -187,10 +190,12 @@ pub(crate) fn folder_option(option: &str, folder: &Path) -> String {
     }
 }
 
-/// nvcc reads a define as a list, split at commas and grouped by quotes.
+/// nvcc reads a define as a list, split at commas and grouped by quotes, with `\` as its escape.
 fn escaped(value: &str) -> String {
+    // nvcc quotes it for cl.exe, and escapes the quotes in it but not the backslashes.
+    let value = if cfg!(windows) { doubled_before_quotes(value) } else { value.to_owned() };
     value
         .chars()
-        .flat_map(|c| matches!(c, ',' | '\'' | '"').then_some('\\').into_iter().chain([c]))
+        .flat_map(|c| matches!(c, ',' | '\'' | '"' | '\\').then_some('\\').into_iter().chain([c]))
         .collect()
 }

@@ -1,6 +1,7 @@
 //! Compiling a source with one nvcc call.
 
 use std::ffi::OsString;
+use std::path::MAIN_SEPARATOR_STR;
 use std::time::Instant;
 
 use super::cached_job::{CachedJob, Done};
@@ -8,7 +9,7 @@ use super::depfile;
 use super::diagnose::{self, Failed, Stopped};
 use super::inputs::UNKNOWN_INPUT;
 use super::timings::Timing;
-use crate::sys::files;
+use crate::sys::{files, windows};
 use crate::toolkit::Compiler;
 
 /// nvcc may run `threads` processes at once.
@@ -56,7 +57,9 @@ fn call(
     }
     let timings = vec![Timing::new(job, None, "nvcc", Some(start.elapsed()))];
     cached.remember_time(start.elapsed() / job.targets.archs().count().max(1) as u32);
-    let read = depfile::from_nvcc(&String::from_utf8_lossy(&files::read(&depfile_path)?));
+    let read = depfile::from_nvcc(&windows::decode(&files::read(&depfile_path)?));
+    // nvcc writes `/` on Windows too, where `OUT_DIR` and the search folders have `\`.
+    let read = read.iter().map(|file| file.replace('/', MAIN_SEPARATOR_STR)).collect();
     let mut read = cached.checker.without_line_names(read);
     read.extend(cached.has_assembler_input(&read).then(|| UNKNOWN_INPUT.to_owned()));
     Ok(cached.save(&read, Done { messages: finished.text(), timings, ..Done::default() })?)

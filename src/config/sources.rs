@@ -123,6 +123,7 @@ impl Sources {
             let text = entry.value.to_string_lossy();
             let help = if depth == 0 {
                 format!("that is a folder: write `{}`", folder.join("*.cu").display())
+                    .replace('\\', "/")
             } else if !cfg!(windows) && text.contains('\\') {
                 "separate folders with `/`, which works on every system".to_owned()
             } else {

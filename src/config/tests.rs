@@ -134,9 +134,13 @@ fn flags_cannot_choose_archs_or_reach_a_shell() {
     ] {
         assert_refused(with(flags), &["list the architecture in `archs`"]);
     }
-    for flags in
-        ["'-I$HOME'", "'-DX=`id`'", "'-Xcompiler', '-g;id'", "'-Xptxas=-v|id'", "\"-g\\ncargo::x\""]
-    {
+    let expanded =
+        if cfg!(windows) { ["'-I%HOME%'", "'-DX=%CD%'"] } else { ["'-I$HOME'", "'-DX=`id`'"] };
+    for flags in expanded.into_iter().chain([
+        "'-Xcompiler', '-g;id'",
+        "'-Xptxas=-v|id'",
+        "\"-g\\ncargo::x\"",
+    ]) {
         assert_refused(with(flags), &["hand to a shell"]);
     }
     assert_refused(with("'-O3 -g'"), &["[\"-O3\", \"-g\"]"]);

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use object::Object;
 use object::read::archive::ArchiveFile;
 
+use super::dlls;
 use crate::arch::Platform;
 use crate::config::Cudart;
 use crate::error::{Code, Error, Result};
@@ -42,6 +43,9 @@ pub(crate) fn runtime(
             make_alias(&folder.join(alias), &library)?;
         }
         env.watch(&library);
+        if let Some(name) = name.strip_prefix("dylib=").filter(|_| platform.is_windows()) {
+            dlls::provide(env, name, &library, folder)?;
+        }
         lines.push(LinkLine::Search(folder.to_owned()));
     }
     lines.dedup();
@@ -124,7 +128,7 @@ pub(super) fn make_alias(alias: &Path, library: &Path) -> Result<()> {
     #[cfg(unix)]
     let made = std::os::unix::fs::symlink(library, alias);
     #[cfg(not(unix))]
-    let made = fs::copy(library, alias).map(drop);
+    let made = fs::hard_link(library, alias).or_else(|_| fs::copy(library, alias).map(drop));
     made.map_err(|cause| Error::io("create", alias, &cause))
 }
 

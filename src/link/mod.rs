@@ -2,6 +2,7 @@
 
 mod archive;
 mod device_link;
+mod dlls;
 mod libraries;
 mod vendor;
 

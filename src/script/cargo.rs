@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::arch::Platform;
 use crate::error::{Code, Error, Result};
-use crate::sys::Env;
+use crate::sys::{Env, files};
 
 #[derive(Clone, Debug)]
 pub(super) struct Cargo {
@@ -31,8 +31,8 @@ impl Cargo {
         let text =
             |name| env.unwatched_var(name).unwrap_or_default().to_string_lossy().into_owned();
         Ok(Cargo {
-            out_dir: need("OUT_DIR")?.into(),
-            manifest: PathBuf::from(need("CARGO_MANIFEST_DIR")?).join("Cargo.toml"),
+            out_dir: files::ordinary(need("OUT_DIR")?.into()),
+            manifest: files::ordinary(need("CARGO_MANIFEST_DIR")?.into()).join("Cargo.toml"),
             package: text("CARGO_PKG_NAME"),
             version: text("CARGO_PKG_VERSION"),
             has_links: env.unwatched_var("CARGO_MANIFEST_LINKS").is_some(),

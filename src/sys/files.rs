@@ -74,12 +74,15 @@ pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
 
 /// The path without `..` or symlinks, if it exists.
 pub(crate) fn real_path(path: &Path) -> Option<PathBuf> {
-    let real = path.canonicalize().ok()?;
-    // Windows answers with `\\?\C:\…`, which nvcc and cl.exe do not understand.
-    Some(match real.to_str().and_then(|text| text.strip_prefix(r"\\?\")) {
+    path.canonicalize().ok().map(ordinary)
+}
+
+/// The path without the `\\?\` that `canonicalize` puts first on Windows, and nvcc does not understand.
+pub(crate) fn ordinary(path: PathBuf) -> PathBuf {
+    match path.to_str().and_then(|text| text.strip_prefix(r"\\?\")) {
         Some(rest) => rest.strip_prefix("UNC").map_or(rest.into(), |unc| format!(r"\{unc}").into()),
-        None => real,
-    })
+        None => path,
+    }
 }
 
 /// Whether `inner` is somewhere below `folder`. Cargo watches a folder with all that is below it, so

@@ -10,6 +10,7 @@ mod pool;
 mod process;
 #[cfg(all(test, unix))]
 pub(crate) mod sandbox;
+pub(crate) mod windows;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -18,7 +19,9 @@ pub(crate) use files::real_path;
 #[cfg(unix)]
 pub(crate) use guard::{Guard, close_all_but};
 pub(crate) use pool::{Pool, Task, Work};
-pub(crate) use process::{Finished, Stream, command_line, reap};
+#[cfg(unix)]
+pub(crate) use process::reap;
+pub(crate) use process::{Finished, Stream, command_line, doubled_before_quotes};
 
 /// Locks even if another thread panicked: no lock in this crate guards a multi-step change.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

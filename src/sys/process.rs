@@ -1,11 +1,13 @@
 //! Running a child to its end, or to a deadline.
 
 use std::io::{self, Read};
+use std::path::is_separator;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::windows::decode;
 use super::{Env, lock};
 
 /// What a child did.
@@ -18,8 +20,7 @@ pub(crate) struct Finished {
 
 impl Finished {
     fn new(status: ExitStatus, stdout: &[u8], stderr: &[u8]) -> Self {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Finished { status, stdout: text(stdout), stderr: text(stderr) }
+        Finished { status, stdout: decode(stdout), stderr: decode(stderr) }
     }
 
     /// Both streams. Tools differ in where they put their errors.
@@ -153,13 +154,25 @@ pub(crate) fn reap<T>(wait: impl FnOnce() -> T + Send + 'static) {
     let _ = reaped.recv_timeout(Duration::from_millis(250));
 }
 
-/// A command as one could paste it into a shell. It is only ever shown.
+/// A command as one could paste it into a shell, which on Windows is cmd. It is only ever shown.
 pub(crate) fn command_line(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args()).map(|word| {
         let word = word.to_string_lossy();
-        let plain = !word.is_empty()
-            && word.chars().all(|c| c.is_alphanumeric() || "-_=+./,:@".contains(c));
-        if plain { word.into_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+        let is_plain = |c: char| c.is_alphanumeric() || "-_=+./,:@".contains(c) || is_separator(c);
+        if !word.is_empty() && word.chars().all(is_plain) {
+            word.into_owned()
+        } else if cfg!(windows) {
+            format!("\"{}\"", doubled_before_quotes(&word).replace('"', "\\\""))
+        } else {
+            format!("'{}'", word.replace('\'', r"'\''"))
+        }
     });
     words.collect::<Vec<_>>().join(" ")
+}
+
+/// Doubles the backslashes that come before a quote or at the end. In a quoted argument, a Windows
+/// program halves those and no others.
+pub(crate) fn doubled_before_quotes(text: &str) -> String {
+    let doubled = |part: &str| format!("{part}{}", &part[part.trim_end_matches('\\').len()..]);
+    text.split('"').map(doubled).collect::<Vec<_>>().join("\"")
 }

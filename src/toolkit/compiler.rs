@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use super::shell::check_path;
-use super::{HostCompiler, Layout, Toolkit};
+use super::{HostCompiler, Layout, Toolkit, msvc};
 use crate::arch::Platform;
 use crate::error::{Code, Error, Result, Sourced};
 use crate::sys::{Env, Finished, command_line};
@@ -52,9 +52,7 @@ impl Compiler {
         COMPILER_VARIABLES.into_iter().for_each(|name| _ = env.var(name));
         let host_compiler = HostCompiler::choose(env, platform, flags)?;
         let flags = flags.iter().map(|flag| OsString::from(&flag.value));
-        let args: Vec<OsString> =
-            host_compiler.args.iter().cloned().chain(deciding_folders(flags)).collect();
-        let layout = toolkit.layout(env, &args)?;
+        let layout = toolkit.layout(env, &host_compiler, &deciding_folders(flags))?;
         Ok(Compiler {
             env: Arc::clone(env),
             toolkit: toolkit.clone(),
@@ -66,8 +64,8 @@ impl Compiler {
 
     /// Any of the toolkit's programs.
     pub fn tool(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = self.env.command(program);
-        command.current_dir(&self.package_dir).envs(self.host_compiler.vars.iter().cloned());
+        let mut command = self.host_compiler.command(&self.env, program);
+        command.current_dir(&self.package_dir);
         command
     }
 
@@ -88,14 +86,20 @@ impl Compiler {
 
     /// Runs a tool to its end. Only a failure to start it is an error here.
     pub fn run(&self, command: &mut Command) -> Result<Finished> {
-        self.env.run_guarded(command).map_err(|cause| {
+        let mut finished = self.env.run_guarded(command).map_err(|cause| {
             Error::new(
                 Code::CompileFailed,
                 format!("cannot run `{}`: {cause}", command.get_program().display()),
             )
             .note(format!("the command was {}", command_line(command)))
             .help("check the installation with `cargo fatbin doctor`")
-        })
+        })?;
+        if cfg!(windows) {
+            for output in [&mut finished.stdout, &mut finished.stderr] {
+                *output = msvc::without_echoed_names(output, command);
+            }
+        }
+        Ok(finished)
     }
 }
 

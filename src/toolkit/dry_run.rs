@@ -24,6 +24,9 @@ impl DryRun {
                 dry_run.variables.push((name.to_owned(), value.to_owned()));
                 continue;
             }
+            // On Windows, a command that starts with a quote is wrapped in another pair for cmd.
+            let wrapped = line.strip_prefix('"').filter(|rest| rest.starts_with('"'));
+            let line = wrapped.and_then(|rest| rest.trim_end().strip_suffix('"')).unwrap_or(line);
             dry_run.commands.push(shell::split(without_capture(line), &dry_run.variables));
         }
         dry_run

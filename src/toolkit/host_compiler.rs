@@ -1,12 +1,14 @@
 //! Which C++ compiler nvcc hands the host code to, and with which flags.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
+use std::process::Command;
 
-use super::shell::check_path;
+use super::msvc;
+use super::shell::{self, check_path};
 use crate::arch::Platform;
 use crate::error::{Code, Error, Origin, Result, Sourced};
-use crate::sys::Env;
+use crate::sys::{Env, files};
 
 /// What to add to every nvcc command.
 #[derive(Clone, Debug, Default)]
@@ -45,8 +47,10 @@ pub(crate) fn watch_tool_variables(env: &Env, tool: &str, platform: &Platform) -
     names.iter().filter(|name| env.var(name).is_some()).count() > 0
 }
 
+const COMPILER_OPTIONS: [&str; 2] = ["-ccbin", "--compiler-bindir"];
+
 pub(crate) fn names_host_compiler(flag: &str) -> bool {
-    flag.starts_with("-ccbin") || flag.starts_with("--compiler-bindir")
+    COMPILER_OPTIONS.iter().any(|option| flag.starts_with(option))
 }
 
 /// The compiler that a variable names. nvcc takes one program there, and gives it gcc's arguments.
@@ -54,7 +58,7 @@ fn named_compiler(env: &Env, is_overruled: bool) -> Result<Option<PathBuf>> {
     let set =
         ["NVCC_CCBIN", "CUDAHOSTCXX"].into_iter().find_map(|name| Some((name, env.var(name)?)));
     let Some((name, value)) = set else { return Ok(None) };
-    let (path, text) = (PathBuf::from(value), value.to_string_lossy());
+    let (path, text) = (files::ordinary(value.into()), value.to_string_lossy());
     let is_launcher = path
         .file_stem()
         .is_some_and(|stem| ["ccache", "sccache", "distcc"].iter().any(|it| stem == *it));
@@ -73,9 +77,17 @@ fn named_compiler(env: &Env, is_overruled: bool) -> Result<Option<PathBuf>> {
 }
 
 impl HostCompiler {
+    /// A command in the environment that this compiler needs. Whatever runs nvcc beyond asking its
+    /// version starts here, so that `doctor` and a build cannot disagree.
+    pub fn command(&self, env: &Env, program: impl AsRef<OsStr>) -> Command {
+        let mut command = env.command(program);
+        command.envs(self.vars.iter().cloned());
+        command
+    }
+
     /// The compiler, unless the choice is left to nvcc.
     #[cfg(feature = "cli")]
-    pub fn program(&self) -> Option<&std::ffi::OsStr> {
+    pub fn program(&self) -> Option<&OsStr> {
         self.args.iter().skip_while(|arg| *arg != "-ccbin").nth(1).map(OsString::as_os_str)
     }
 
@@ -89,8 +101,14 @@ impl HostCompiler {
                 )
                 .help("install one, or set CXX to its path")
             })?;
-            let vars =
-                tool.get_envs().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+            // `cc` gives no variables with a compiler that CXX names.
+            let default = cc::windows_registry::find_tool(&platform.target, "cl.exe");
+            let vars = default
+                .as_ref()
+                .unwrap_or(&tool)
+                .get_envs()
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .collect();
             Ok(CcTool { path: tool.path().to_owned(), args: tool.args().to_vec(), vars })
         })
     }
@@ -109,13 +127,12 @@ impl HostCompiler {
             .help("on Windows it works with MSVC alone: build for x86_64-pc-windows-msvc"));
         }
         let mut chosen = HostCompiler::default();
-        let hidden = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"]
-            .map(|name| env.var(name).unwrap_or_default().to_string_lossy());
-        let words = hidden
-            .iter()
-            .flat_map(|flags| flags.split_whitespace())
-            .chain(flags.iter().map(|flag| flag.value.as_str()));
-        let has_own = words.into_iter().any(names_host_compiler);
+        let [before, after] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| {
+            shell::split(&env.var(name).unwrap_or_default().to_string_lossy(), &[]).words
+        });
+        let words = [before, flags.iter().map(|flag| flag.value.clone()).collect(), after].concat();
+        let has_own = words.iter().any(|word| names_host_compiler(word));
+        let mut program = shell::values_of(&COMPILER_OPTIONS, words).pop().map(PathBuf::from);
         // nvcc reads NVCC_CCBIN itself only from 12.6.
         let named = named_compiler(env, has_own)?;
 
@@ -133,7 +150,8 @@ impl HostCompiler {
             named.or_else(|| found.as_ref().map(|found| found.path.clone())).filter(|_| !has_own)
         {
             check_path(&path)?;
-            chosen.args.extend(["-ccbin".into(), env.which(&path).unwrap_or(path).into()]);
+            let path = program.insert(env.which(&path).unwrap_or(path));
+            chosen.args.extend(["-ccbin".into(), path.clone().into()]);
         }
 
         let mut for_compiler: Vec<String> = if platform.is_msvc() {
@@ -158,9 +176,15 @@ impl HostCompiler {
                     .filter(is_target)
                     .map(str::to_owned),
             );
-            chosen.vars = found.vars;
+            if platform.is_msvc() {
+                chosen.vars = msvc::variables(env, &found.vars, program.as_deref())?;
+            }
         }
         chosen.args.extend(for_compiler.iter().map(|flag| format!("-Xcompiler={flag}").into()));
+        // Without this, every nvcc call runs vcvars64.bat, which brings the default toolset back.
+        if chosen.vars.iter().any(|(name, _)| name == "INCLUDE") {
+            chosen.args.push("--use-local-env".into());
+        }
         Ok(chosen)
     }
 }
@@ -169,7 +193,6 @@ impl HostCompiler {
 mod tests {
     use super::*;
 
-    const LINUX: &str = "x86_64-unknown-linux-gnu";
     const WINDOWS: &str = "x86_64-pc-windows-msvc";
 
     fn choose(env: Env, [from, target]: [&str; 2], crt_static: bool) -> Result<(String, usize)> {
@@ -184,8 +207,9 @@ mod tests {
     }
 
     #[test]
+    #[cfg(unix)]
     fn nvcc_keeps_its_own_choice_unless_a_compiler_is_named() {
-        let args = |env| choose(env, [LINUX; 2], false).unwrap().0;
+        let args = |env| choose(env, ["x86_64-unknown-linux-gnu"; 2], false).unwrap().0;
         assert_eq!(
             args(
                 Env::current()

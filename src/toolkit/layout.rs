@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::nvcc::PATIENCE;
-use super::{DryRun, Toolkit, shell};
+use super::{DryRun, HostCompiler, Toolkit, shell};
 use crate::error::{Code, Error, Origin, Result};
 use crate::sys::{Env, command_line, files, real_path};
 
@@ -28,10 +28,10 @@ impl Toolkit {
     ///
     /// This shows that the host compiler runs, not that the toolkit's headers accept it: that takes
     /// a real compilation.
-    pub fn layout(&self, env: &Env, args: &[OsString]) -> Result<Layout> {
-        let mut command = env.command(&self.nvcc);
+    pub fn layout(&self, env: &Env, host: &HostCompiler, args: &[OsString]) -> Result<Layout> {
+        let mut command = host.command(env, &self.nvcc);
         // A dry run never opens its input.
-        command.args(args).args(["--dryrun", "-c", "layout.cu"]);
+        command.args(&host.args).args(args).args(["--dryrun", "-c", "layout.cu"]);
         let outcome = env.run_within(&mut command, PATIENCE);
         let in_context = |error: Error| {
             let set = FLAG_VARIABLES.into_iter().filter(|name| env.var(name).is_some());

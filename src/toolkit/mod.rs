@@ -4,6 +4,7 @@ mod compiler;
 mod dry_run;
 mod host_compiler;
 mod layout;
+mod msvc;
 mod nvcc;
 pub(crate) mod parse;
 mod products;

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Code, Error, Result};
+use crate::sys::windows::fits_code_page;
 
 /// A command line, split as a shell would split it.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -34,7 +35,15 @@ pub(super) fn split(line: &str, variables: &[(String, String)]) -> Words {
                 split.needs_shell |= rest.is_empty();
                 word.get_or_insert_default().extend(chars.next());
             }
-            ('$', Some(_)) => {
+            ('%', _) if cfg!(windows) => {
+                let known = rest.split_once('%').and_then(|(name, after)| {
+                    Some((&variables.iter().rfind(|(known, _)| known == name)?.1, after))
+                });
+                let (value, after) = known.map_or(("%", rest), |(value, after)| (value, after));
+                word.get_or_insert_default().push_str(value);
+                chars = after.chars();
+            }
+            ('$', Some(_)) if !cfg!(windows) => {
                 let after =
                     rest.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '_');
                 let name = &rest[..rest.len() - after.len()];
@@ -82,6 +91,15 @@ pub(crate) fn refuse(what: &str, text: &str, c: char) -> Error {
 /// Refuses a path that cannot pass through nvcc unharmed.
 pub(crate) fn check_path(path: &Path) -> Result<()> {
     let text = path.to_string_lossy();
+    if let Some(c) = text.chars().find(|&c| !c.is_ascii() && !fits_code_page(c)) {
+        let what =
+            format!("the path `{text}` contains {c:?}, which is not in this system's code page");
+        return Err(Error::new(Code::ConfigInvalid, what)
+            .note("nvcc reads its arguments in the ANSI code page")
+            .help(
+                "rename or move it, or make UTF-8 the system locale in Windows' region settings",
+            ));
+    }
     let is_refused = |c| is_special_in_quotes(c) || c == '"' || c == char::REPLACEMENT_CHARACTER;
     match text.chars().find(|&c| is_refused(c)) {
         Some(c) => Err(refuse("the path", &text, c)

@@ -230,7 +230,10 @@ fn a_masquerading_cache_keeps_its_name_and_the_layout_is_that_of_the_nvcc_behind
     let env = sandbox.env();
     let toolkit = find(&env, None).unwrap();
     assert_eq!(toolkit.nvcc, link);
-    assert_eq!(toolkit.layout(&env, &[]).unwrap().ptxas, sandbox.path("hidden/bin/ptxas"));
+    assert_eq!(
+        toolkit.layout(&env, &HostCompiler::default(), &[]).unwrap().ptxas,
+        sandbox.path("hidden/bin/ptxas")
+    );
     assert!(env.watched_paths().contains(&real));
 }
 
@@ -266,14 +269,17 @@ fn a_layout_has_only_real_folders_and_no_stubs() {
     let sandbox = Sandbox::new();
     toolkit(&sandbox, "opt/cuda", "13.0");
     let env = sandbox.env();
-    let layout = find(&env, None).unwrap().layout(&env, &[]).unwrap();
+    let layout = find(&env, None).unwrap().layout(&env, &HostCompiler::default(), &[]).unwrap();
     let text = |path: &Path| path.as_os_str().to_owned();
     assert_eq!(layout.include_dirs, [sandbox.path("opt/cuda/include")]);
     assert_eq!(layout.library_dirs, [sandbox.path("opt/cuda/lib")]);
     assert_eq!(text(&layout.ptxas), text(&sandbox.path("opt/cuda/bin/ptxas")));
 
     std::fs::remove_file(layout.ptxas).unwrap();
-    assert_says(find(&env, None).unwrap().layout(&env, &[]).unwrap_err(), &["has no ptxas"]);
+    assert_says(
+        find(&env, None).unwrap().layout(&env, &HostCompiler::default(), &[]).unwrap_err(),
+        &["has no ptxas"],
+    );
 }
 
 #[test]
@@ -291,7 +297,9 @@ fn a_failed_dry_run_is_blamed_on_its_cause() {
     ] {
         let nvcc = sandbox.script("failing", &format!("echo \"nvcc fatal : {complaint}\"; exit 1"));
         let args = ["-ccbin".into(), "g++-99".into()];
-        let error = Toolkit { nvcc, ..sound.clone() }.layout(&env, &args).unwrap_err();
+        let error = Toolkit { nvcc, ..sound.clone() }
+            .layout(&env, &HostCompiler::default(), &args)
+            .unwrap_err();
         assert_eq!(error.code(), code);
         assert_says(error, &[complaint, "-ccbin g++-99", "NVCC_APPEND_FLAGS"]);
     }

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use crate::arch::{Arch, Capability, ImageKind, PtxIsa};
+use crate::arch::{Arch, Capability, ImageKind, Platform, PtxIsa};
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::Container;
 use crate::sys::Env;
-use crate::toolkit::Toolkit;
+use crate::toolkit::{HostCompiler, Toolkit};
 use crate::verify::Ptxas;
 
 pub(in crate::cli) struct Assembler<'a> {
@@ -59,6 +59,10 @@ impl<'a> Assembler<'a> {
         };
         // Asking nvcc for its layout takes a host compiler, which ptxas has no use for.
         let beside = toolkit.nvcc.with_file_name(format!("ptxas{EXE_SUFFIX}"));
-        Ok((if beside.is_file() { beside } else { toolkit.layout(self.env, &[])?.ptxas }, target))
+        if beside.is_file() {
+            return Ok((beside, target));
+        }
+        let host = HostCompiler::choose(self.env, &Platform::from_here(None), &[])?;
+        Ok((toolkit.layout(self.env, &host, &[])?.ptxas, target))
     }
 }

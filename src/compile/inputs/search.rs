@@ -1,5 +1,7 @@
 //! Where a compiler looks for headers.
 
+use std::path::is_separator;
+
 use super::scan::{Scan, scan};
 use crate::hash::Key;
 use crate::sys::real_path;
@@ -41,5 +43,11 @@ impl Search {
 }
 
 pub(super) fn inside<'a>(file: &'a str, folder: &str) -> Option<&'a str> {
-    file.strip_prefix(folder.trim_end_matches('/'))?.strip_prefix('/')
+    let folder = folder.trim_end_matches(is_separator);
+    let (start, rest) = file.split_at_checked(folder.len())?;
+    // Windows ignores letter case, and has two separators.
+    let folded = |c: char| if is_separator(c) { '/' } else { c.to_ascii_lowercase() };
+    let is_same = start == folder
+        || (cfg!(windows) && start.chars().map(folded).eq(folder.chars().map(folded)));
+    rest.strip_prefix(is_separator).filter(|_| is_same)
 }

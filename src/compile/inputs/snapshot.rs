@@ -115,7 +115,9 @@ impl Snapshot {
 /// package or `OUT_DIR` is.
 fn candidates(files: &[&str], headers: &[Arc<Header>], search: &Search) -> Vec<String> {
     let join = |folder: &str, name: &str| {
-        if name.starts_with('/') { name.to_owned() } else { format!("{folder}/{name}") }
+        let path =
+            if Path::new(name).has_root() { name.to_owned() } else { format!("{folder}/{name}") };
+        if cfg!(windows) { path.replace('/', "\\") } else { path }
     };
     let folders = || search.own.iter().chain(&search.system);
     let scans =

@@ -208,7 +208,7 @@ fn unknown(line: &Words) -> String {
     format!("nvcc runs `{}` in a way that this release of fatbin does not know", name.display())
 }
 
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests {
     use super::*;
 

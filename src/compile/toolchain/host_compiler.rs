@@ -58,6 +58,13 @@ impl HostCompilerInfo {
         Ok(HostCompilerInfo { text, ..info })
     }
 
+    /// cl.exe only drives the front end and the code generator beside it.
+    pub fn of_msvc(cl: &Path) -> Self {
+        let parts =
+            ["c1xx.dll", "c2.dll"].map(|name| cl.with_file_name(name).display().to_string());
+        HostCompilerInfo { parts: parts.into(), ..HostCompilerInfo::default() }
+    }
+
     /// `args` are those of one of the host compiler's steps, if any could be read.
     pub fn search(&self, compiler: &Compiler, job: &Job, args: &[String]) -> Search {
         let variables = COMPILER_VARIABLES.iter().filter_map(|name| compiler.env.var(name));
@@ -108,7 +115,9 @@ fn likely_folders(compiler: &Compiler, user_text: &[String]) -> Vec<String> {
     let folders = flags
         .chain(compiler.layout.include_dirs.clone())
         .chain(lists.flat_map(std::env::split_paths));
-    folders.map(|folder: PathBuf| folder.display().to_string()).collect()
+    // INCLUDE often ends with its separator, and an empty name would mean the package.
+    let names = folders.map(|folder: PathBuf| folder.display().to_string());
+    names.filter(|name| !name.is_empty()).collect()
 }
 
 #[cfg(test)]

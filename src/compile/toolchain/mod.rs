@@ -107,7 +107,7 @@ impl Toolchain {
             Some(Program { path: program, .. }) if cfg!(unix) => {
                 HostCompilerInfo::of(compiler, &dry_run, program, host_args, &source)?
             }
-            _ => HostCompilerInfo::default(),
+            _ => find("cl.exe").map(|cl| HostCompilerInfo::of_msvc(&cl)).unwrap_or_default(),
         };
 
         let nvccs = nvccs(compiler, &dry_run);
@@ -146,7 +146,12 @@ impl Toolchain {
             Some(Identity { whole: whole.finish(), host_compiler, data: joint("data", &data)? })
         };
 
-        let identity = identity().filter(|_| !wants_intermediates(job));
+        // A tool that was not found could be replaced unnoticed.
+        let is_known = |words: &[String]| {
+            Tool::of(words).is_none() || found.iter().any(|program| program.name == words[0])
+        };
+        let knows_all = dry_run.commands.iter().all(|line| is_known(&line.words));
+        let identity = identity().filter(|_| knows_all && !wants_intermediates(job));
         found.iter_mut().for_each(|program| program.digest = digest_of(&program.path));
         Ok(Toolchain {
             launcher: settings.launcher.clone(),
@@ -212,9 +217,10 @@ fn wants_intermediates(job: &Job) -> bool {
 }
 
 fn records_paths(command: &[String]) -> bool {
-    const STARTS: [&str; 7] =
-        ["-g", "--generate-line-info", "--coverage", "-fprofile", "-ftest-coverage", "/Z7", "-Z7"];
-    command.iter().any(|word| STARTS.iter().any(|start| word.starts_with(start)))
+    const STARTS: [&str; 5] =
+        ["-g", "--generate-line-info", "--coverage", "-fprofile", "-ftest-coverage"];
+    let is_msvcs = |word: &str| matches!(word.strip_prefix(['/', '-']), Some("Z7" | "Zi" | "ZI"));
+    command.iter().any(|word| is_msvcs(word) || STARTS.iter().any(|start| word.starts_with(start)))
 }
 
 /// The variables that nvcc sets are left out. They hold PATH and Cargo's LD_LIBRARY_PATH, which differ
