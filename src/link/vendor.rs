@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use super::dlls;
 use super::libraries::{LinkLine, make_alias};
 use crate::arch::Platform;
 use crate::error::{Code, Error, Result, Sourced, closest};
@@ -39,6 +40,11 @@ pub(crate) fn vendor(
                 make_alias(&folder.join(CXX_RUNTIME), &newer)?;
                 make_alias(&folder.join("libstdc++.so"), &newer)?;
             }
+            lines.insert(0, LinkLine::Search(folder.to_owned()));
+        }
+        if platform.is_windows() {
+            files::create_dir(folder)?;
+            dlls::provide(&compiler.env, name, &library, folder)?;
             lines.insert(0, LinkLine::Search(folder.to_owned()));
         }
         let kind = if is_static { "static:-bundle" } else { "dylib" };
