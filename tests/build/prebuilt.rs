@@ -49,7 +49,7 @@ fn a_stored_folder_builds_with_no_toolkit_whatever_the_line_endings() {
         "{generated}"
     );
     for variables in [
-        [("FATBIN_ARCHS", "86"), ("FATBIN_NATIVE", "")],
+        [("FATBIN_ARCHS", "86"), ("FATBIN_JOBS", "1")],
         [("FATBIN_GPUS", "12.0"), ("FATBIN_NATIVE", "1")],
     ] {
         without_toolkit(&project, &variables).succeeds();
