@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
 use super::output::{count, print, tell, warn};
-use super::{Outcome, manifest};
+use super::{Outcome, manifest, packages};
 use crate::error::{Code, Error, Result, listed};
 use crate::script::prebuilt::{self, Folder, INDEX, Index};
 use crate::sys::{Env, files};
@@ -163,7 +163,7 @@ fn exchange(one: &Path, other: &Path) -> io::Result<()> {
 }
 
 fn warn_about_packaging(env: &Env, manifest: &Path, folders: &[Folder]) {
-    let mut cargo = env.command(env.var("CARGO").unwrap_or("cargo".as_ref()));
+    let mut cargo = packages::cargo(env);
     cargo.args(["package", "--list", "--allow-dirty", "--manifest-path"]).arg(manifest);
     let Some(listing) = env.run(&mut cargo).ok().filter(|finished| finished.status.success())
     else {
