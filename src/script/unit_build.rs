@@ -77,7 +77,7 @@ impl<'a> UnitBuild<'a> {
         let sources = self.sources_of(&containers, compiled)?;
         let has_device_code_files = self.jobs.len() < self.chosen.sources.len();
         let is_rightly_empty = (*is_fallback || has_device_code_files)
-            && containers.iter().all(|container| container.is_empty().unwrap_or(false));
+            && containers.iter().all(|container| container.is_stub());
         let mut record = UnitRecord {
             name: plan.name.clone(),
             scope: plan.scope.clone(),

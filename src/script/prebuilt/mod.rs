@@ -170,7 +170,7 @@ fn load_unit(
         let containers = binary.containers()?;
         let images = Vec::from_iter(containers.iter().flat_map(|container| container.images()));
         let own = UnitPlan { targets: targets_of(&images), ..plan.clone() };
-        match containers.iter().all(|container| container.is_empty().unwrap_or(false)) {
+        match containers.iter().all(|container| container.is_stub()) {
             true => Ok(Vec::new()),
             false => verifier
                 .verify(&own, binary, &containers, std::slice::from_ref(source))
