@@ -53,7 +53,8 @@ fn every_key_from_code(first: &Build) -> Result<(), Error> {
     unit.only(["90a"]).min_arch("80").toolkit(">=12").optional(true).rdc(false);
     unit.fallback_sources(none).cfg("has_second").required_features(["gated"]);
     unit.includes(none).defines(none).flags(none).require_kernels("fi*", "8.0");
-    let _: Unit = unit.include_env("DEP_B_ROOT", "include").include_git(url, &rev, "", None).clone();
+    let _: Unit =
+        unit.include_env("DEP_B_ROOT", "include").include_git(url, &rev, "", None).clone();
     assert_eq!(build.plan()?.map(|plan| plan.gpus()), Some(vec![(8, 0), (8, 6)]));
 
     let built: fatbin::Built = first.try_build()?;
