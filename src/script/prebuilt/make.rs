@@ -115,10 +115,11 @@ pub(crate) fn make(env: Env, manifest: &Path, scratch: &Path) -> Result<Vec<Fold
         // The commit of a git include is among the options.
         let is_fetched =
             |path: &Path| env.user_cache_dir().is_some_and(|cache| path.starts_with(cache));
-        let headers = compiled
-            .own_files
-            .iter()
-            .filter(|path| !sources.sources.contains(path) && !is_fetched(path));
+        // On Windows, nvcc lists a source by its full path too.
+        let full = |path: &Path| config.package_dir.join(path);
+        let is_source = |path: &Path| sources.sources.iter().any(|it| full(it) == full(path));
+        let headers =
+            compiled.own_files.iter().filter(|path| !is_source(path) && !is_fetched(path));
         let index = Index {
             toolkit: planner.toolkit.version.clone(),
             supported: planner.toolkit.targets.clone(),
