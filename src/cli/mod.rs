@@ -28,7 +28,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::error::Code;
+use crate::error::{Code, Error};
 use crate::sys::Env;
 
 /// Build CUDA for many GPUs, and find out which GPUs a binary runs on
@@ -102,4 +102,10 @@ pub fn main() -> ExitCode {
             if NOT_COVERED.contains(&error.kind()) { 1 } else { 2 }
         }
     })
+}
+
+/// A temporary folder, which is removed when it is dropped.
+fn scratch() -> Result<tempfile::TempDir, Error> {
+    tempfile::tempdir()
+        .map_err(|cause| Error::io("make a folder in", &std::env::temp_dir(), &cause))
 }

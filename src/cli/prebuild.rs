@@ -28,8 +28,7 @@ pub(super) struct Args {
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let manifest = manifest::locate(args.manifest_path.as_deref())?;
     let package = manifest.parent().unwrap_or(Path::new(""));
-    let scratch = tempfile::tempdir()
-        .map_err(|cause| Error::io("make a folder in", &std::env::temp_dir(), &cause))?;
+    let scratch = super::scratch()?;
     // A proof may not rest on a cache.
     let build_env =
         Env::current().without(if args.check { &["FATBIN_CACHE_DIR"][..] } else { &[] });

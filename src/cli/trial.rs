@@ -23,8 +23,7 @@ pub(super) struct Trial {
 }
 
 pub(super) fn run(env: &Env, toolkit: &Toolkit) -> Result<Trial> {
-    let scratch = tempfile::tempdir()
-        .map_err(|cause| Error::io("make a folder in", &std::env::temp_dir(), &cause))?;
+    let scratch = super::scratch()?;
     let source = scratch.path().join("trial.cu");
     fs::write(&source, SOURCE).map_err(|cause| Error::io("write", &source, &cause))?;
 

@@ -22,8 +22,7 @@ pub(in crate::cli) struct Assembler<'a> {
 impl<'a> Assembler<'a> {
     pub fn find(env: &'a Env) -> Result<Self> {
         Toolkit::find(env, None).map_err(|error| error.at(&Origin::Option("--assemble")))?;
-        let scratch = tempfile::tempdir()
-            .map_err(|cause| Error::io("make a folder in", &std::env::temp_dir(), &cause))?;
+        let scratch = crate::cli::scratch()?;
         Ok(Assembler { env, toolkits: Toolkit::all(env).toolkits, scratch })
     }
 
