@@ -4,7 +4,7 @@ use super::container::{Doubt, load};
 use super::fault::{Cause, Fault};
 use super::program::{Choice, ContainerInfo, Run, Way};
 use super::{Deployment, container::Load};
-use crate::arch::{Arch, DeviceLink, ImageKind, LinkInputs, Linkage};
+use crate::arch::{Arch, DeviceLink, Image, ImageKind, LinkInputs, Linkage};
 
 /// Each number is an index into the program's containers.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +46,21 @@ impl Loadable {
 
     pub fn members(&self) -> impl Iterator<Item = usize> {
         self.links.iter().chain(&self.inputs).copied()
+    }
+
+    /// The foreign inputs that cannot have given one of the linked images, with the links if there are any.
+    #[cfg(feature = "build")]
+    pub fn members_in_doubt(&self, all: &[ContainerInfo]) -> Vec<usize> {
+        let linked = || self.links.iter().flat_map(|&at| &all[at].images);
+        let is_in_doubt = |at: &usize| {
+            let input = &all[*at];
+            !input.is_stub && input.owner.is_none() && !linked().all(|it| can_give(input, it))
+        };
+        let mut members: Vec<usize> = self.inputs.iter().copied().filter(is_in_doubt).collect();
+        if !members.is_empty() {
+            members.extend(&self.links);
+        }
+        members
     }
 
     /// `None` if all its containers are stubs.
@@ -112,16 +127,27 @@ fn run_one(all: &[ContainerInfo], container: usize, deployment: Deployment) -> R
     }
 }
 
-/// nvlink compiles PTX and LTO IR where it has to (11.8 to 13.0). If an input has no image for an
-/// arch, nvlink only warns, and leaves that input's kernels out.
+/// If an input has no image for an arch, nvlink only warns, and leaves that input's kernels out. But
+/// foreign inputs may have been pruned after the link, as TensorFlow's are, and then the linked image
+/// has their kernels.
 fn is_in_link(all: &[ContainerInfo], input: usize, linked: &Run) -> bool {
-    let goes_in = |arch: Arch| {
-        all[input].images.iter().any(|image| match image.kind {
-            ImageKind::Sass(own) => own.sass_fits(arch.capability),
-            ImageKind::Ptx(own, _) | ImageKind::Lto(own) => own.ptx_fits(arch.capability),
-            ImageKind::Tile(_) | ImageKind::Unknown(_) => false,
-        })
+    let input = &all[input];
+    let images = || linked.choices.iter().map(|it| &all[it.container].images[it.image]);
+    let is_linked =
+        |kernel: &String| images().any(|it| it.kernels.iter().flatten().any(|it| it == kernel));
+    let was_pruned = || {
+        let is_kept = |it: &Image| it.kernels.as_ref().is_some_and(|it| it.iter().all(is_linked));
+        input.owner.is_none() && !input.images.is_empty() && input.images.iter().all(is_kept)
     };
-    let arch_of = |choice: &Choice| all[choice.container].images[choice.image].kind.arch();
-    all[input].is_stub || linked.choices.iter().all(|choice| arch_of(choice).is_some_and(goes_in))
+    input.is_stub || images().all(|linked| can_give(input, linked)) || was_pruned()
+}
+
+/// nvlink compiles PTX and LTO IR where it has to (11.8 to 13.0).
+fn can_give(input: &ContainerInfo, linked: &Image) -> bool {
+    let Some(Arch { capability, .. }) = linked.kind.arch() else { return false };
+    input.images.iter().any(|image| match image.kind {
+        ImageKind::Sass(own) => own.sass_fits(capability),
+        ImageKind::Ptx(own, _) | ImageKind::Lto(own) => own.ptx_fits(capability),
+        ImageKind::Tile(_) | ImageKind::Unknown(_) => false,
+    })
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::device_link::Loadable;
 use super::{ContainerInfo, Program};
-use crate::arch::{ImageKind, Storage};
+use crate::arch::{Image, ImageKind, Storage};
 
 /// How much a loadable's failure says about the whole file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,15 +26,15 @@ const NVIDIA_LIBRARIES: &str = "checkpoint cublas cublasLt cublasmp cuda cudadeb
 #[cfg(feature = "cli")]
 const NVIDIA_FAMILIES: [&str; 5] = ["cudnn_", "nvidia-", "nvinfer_", "nvperf_", "nvshmem_"];
 
-/// Whether a SONAME or a DLL's export name is one of NVIDIA's, such as `libcublasLt.so.12`,
-/// `cublasLt64_12.dll`, or `libcublas-1a2b3c4d.so.11` from auditwheel.
+/// Whether a library's name is one of NVIDIA's, such as `libcublasLt.so.12`, `cublasLt64_12.dll`,
+/// `libcufft_static.a`, or `libcublas-1a2b3c4d.so.11` from auditwheel.
 #[cfg(feature = "cli")]
 pub(crate) fn is_nvidia_library(name: &str) -> bool {
     let name = name.strip_prefix("lib").unwrap_or(name);
     let is_version = |rest: &str| match rest.as_bytes() {
         [b'-', hash @ ..] => hash.get(..8).is_some_and(|it| it.iter().all(u8::is_ascii_hexdigit)),
         [b'.', ..] | [b'_', b'0'..=b'9', ..] | [b'6', b'4', b'_' | b'.', ..] => true,
-        _ => false,
+        _ => rest.starts_with("_static"),
     };
     NVIDIA_FAMILIES.iter().any(|family| name.starts_with(family))
         || NVIDIA_LIBRARIES.split(' ').any(|it| name.strip_prefix(it).is_some_and(is_version))
@@ -87,11 +87,19 @@ impl Program {
     /// How many generations it has SASS or PTX for.
     fn span(&self, loadable: &Loadable) -> usize {
         let images = self.members(loadable).filter(|it| !it.is_stub).flat_map(|it| &it.images);
+        let images = images.filter(|image| !self.is_placeholder(image));
         let generations = images.filter_map(|image| match image.kind {
             ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) => Some(arch.capability.major()),
             _ => None,
         });
         generations.collect::<BTreeSet<_>>().len()
+    }
+
+    /// NVIDIA adds PTX without kernels for an old arch, so that a library loads on GPUs that it does
+    /// not support.
+    pub(super) fn is_placeholder(&self, image: &Image) -> bool {
+        let is_empty = image.kernels.as_ref().is_some_and(Vec::is_empty);
+        self.is_nvidia && is_empty && matches!(image.kind, ImageKind::Ptx(..))
     }
 
     /// A bare image has one arch, so a program holds one for each and chooses among them itself. The
@@ -122,7 +130,7 @@ mod tests {
     #[test]
     fn nvidias_libraries_are_known_by_their_whole_name() {
         let own = "libcublasLt.so.12 cublasLt64_12.dll libcudnn_ops.so.9 cudnn64_9.dll \
-                   libcublas-1a2b3c4d.so.11 nvinfer_10.dll libnccl.so.2";
+                   libcublas-1a2b3c4d.so.11 nvinfer_10.dll libnccl.so.2 libcufft_static.a";
         let others =
             "libcublas_wrapper.so libcuda-kernels.so libtorch_cuda.so libcudf.so cuda64x.dll";
         assert!(own.split(' ').all(is_nvidia_library));

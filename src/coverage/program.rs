@@ -197,7 +197,10 @@ impl Program {
             let loadable = self.without_exempt(loadable, deployment);
             let is_ours = loadable.members().any(|at| self.containers[at].owner.is_some());
             match loadable.run(&self.containers, deployment).filter(|_| weight != Weight::Ignored) {
-                Some(Ok(run)) => runs.push((weight, run)),
+                Some(Ok(run)) => match self.placeholder_in(&run) {
+                    Some(fault) => failures.push((weight, is_ours, fault)),
+                    None => runs.push((weight, run)),
+                },
                 Some(Err(fault)) => failures.push((weight, is_ours, fault)),
                 None => {}
             }
@@ -235,6 +238,20 @@ impl Program {
             _ => Verdict::Nothing,
         };
         Judgement { deployment, verdict, run, fault: worst.map(|(_, fault)| fault), served, total }
+    }
+
+    /// A container loads from a placeholder, and then has nothing to launch.
+    fn placeholder_in(&self, run: &Run) -> Option<Fault> {
+        let &[Choice { container, image }] = &run.choices[..] else { return None };
+        let info = &self.containers[container];
+        (info.has_kernels && self.is_placeholder(&info.images[image]))
+            .then_some(Fault { container, cause: Cause::NoImage })
+    }
+
+    /// The members of the device links that only their kernels show to be whole.
+    #[cfg(feature = "build")]
+    pub fn links_in_doubt(&self) -> Vec<usize> {
+        self.loadables.iter().flat_map(|it| it.members_in_doubt(&self.containers)).collect()
     }
 
     /// One of NVIDIA's libraries runs as its arch list does, or else as its best containers do.

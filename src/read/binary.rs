@@ -60,6 +60,16 @@ impl Binary {
         }
     }
 
+    /// The SONAME or the export name. A static library has only the name of its file.
+    #[cfg(feature = "cli")]
+    pub fn library_name(&self) -> String {
+        let path = self.path().to_string_lossy();
+        match path.rsplit(['/', '\\', '!']).next().filter(|name| name.ends_with(".a")) {
+            Some(name) => name.to_owned(),
+            None => self.host().map(|host| host.name).unwrap_or_default(),
+        }
+    }
+
     /// The bytes of each of its files.
     pub fn contents(&self) -> impl Iterator<Item = &[u8]> {
         self.files.iter().map(|(_, bytes)| &**bytes)

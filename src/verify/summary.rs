@@ -15,8 +15,13 @@ pub(super) fn program(
     containers: &[Container<'_>],
     expected: &Expectation,
 ) -> Result<Program> {
+    #[cfg(feature = "cli")]
+    let is_nvidia = crate::coverage::is_nvidia_library(&binary.library_name());
     let mut summaries = verifier.pool.map(containers, |container| {
         let summary = summarise(container, &expected.deployments, verifier.opens_every_image);
+        #[cfg(feature = "cli")]
+        let summary =
+            summary.and_then(|it| if is_nvidia { with_tiny_ptx(container, it) } else { Ok(it) });
         binary.release(container);
         summary.map_err(|error| binary.locate(error))
     })?;
@@ -36,12 +41,28 @@ pub(super) fn program(
             link.inputs = LinkInputs::All(own.clone());
         }
     }
-    let program = Program::new(summaries, links);
+    let mut program = Program::new(summaries, links);
+    for at in program.links_in_doubt().into_iter().filter(|_| !verifier.opens_every_image) {
+        for (index, image) in program.containers[at].images.iter_mut().enumerate() {
+            *image = containers[at].open(index).map_err(|error| binary.locate(error))?.image;
+        }
+    }
     #[cfg(feature = "cli")]
-    if binary.host().is_ok_and(|host| crate::coverage::is_nvidia_library(&host.name)) {
+    if is_nvidia {
         return Ok(program.made_by_nvidia());
     }
     Ok(program)
+}
+
+/// Opens the PTX that is small enough to be a header with no code.
+#[cfg(feature = "cli")]
+fn with_tiny_ptx(container: &Container<'_>, mut summary: ContainerInfo) -> Result<ContainerInfo> {
+    for (index, (image, sizes)) in summary.images.iter_mut().zip(container.sizes()).enumerate() {
+        if matches!(image.kind, ImageKind::Ptx(..)) && sizes.uncompressed <= 4096 {
+            *image = container.open(index)?.image;
+        }
+    }
+    Ok(summary)
 }
 
 /// Names a container that only an offset identifies after its kernels, if it has any.

@@ -3,7 +3,8 @@
 use std::fs;
 
 use crate::scratch::{Scratch, container};
-use crate::{fixture, json, verdicts};
+use crate::support::Project;
+use crate::{fixture, json, nvcc, verdicts};
 
 #[test]
 fn a_gpu_that_the_files_own_arch_list_leaves_out_fails_whatever_the_flags() {
@@ -67,4 +68,26 @@ fn code_for_x86_64_draws_a_warning_for_a_gpu_that_comes_with_arm() {
     scratch.cli("verify a.so --gpu GB10").exits(0).says("warning: `a.so` is for x86-64");
     scratch.cli("verify a.so --gpu 12.0 --deny-warnings").exits(0);
     crate::run("verify --gpu GB10", &[fixture("aarch64.so")]).never_says("x86-64");
+}
+
+#[test]
+fn nvidias_ptx_without_kernels_serves_no_gpu() {
+    let project = Project::new("");
+    project.write("k.cu", "#if __CUDA_ARCH__ >= 800\n__global__ void k() {}\n#endif\n");
+    let archs = "-gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80";
+    nvcc(&project, &format!("-fatbin k.cu {archs} -gencode=arch=compute_90,code=sm_90"));
+    let (scratch, data) = (Scratch::new(), fs::read(project.dir.join("k.fatbin")).unwrap());
+    scratch.library("a.so", ".nv_fatbin", &data, "-Wl,-soname,libcutensor.so.2");
+    let outcome = scratch.cli("verify a.so --gpu 7.5,9.0,12.0 --json");
+    assert_eq!(verdicts(&outcome), ["7.5 none 209", "9.0 sass", "12.0 none 209"]);
+}
+
+#[test]
+fn nvidias_static_libraries_are_known_by_their_file_name() {
+    let scratch = Scratch::new();
+    scratch
+        .fatbin("a", &["s80 s90", "s90a"])
+        .sh("ar r libcublas_static.a a; ar r libmine_static.a a");
+    let outcome = scratch.cli("verify libcublas_static.a libmine_static.a --gpu 8.0 --json");
+    assert_eq!(verdicts(&outcome), ["8.0 sass", "8.0 partial 209"]);
 }

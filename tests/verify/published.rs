@@ -1,5 +1,5 @@
 //! Published packages, checked by the `fatbin` command of our own wheel. These tests download about
-//! 7 GB, so they run only when asked for.
+//! 9 GB, so they run only when asked for.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -185,4 +185,40 @@ fn llama_server_is_followed_to_its_cuda_library_and_its_conda_package_is_read() 
         let found = files(&fatbin("verify --follow --gpu H100 --json", &[&path]).exits(0));
         assert!(found.iter().any(|file| file.contains("lib/libggml-cuda.so")), "{found:?}");
     }
+}
+
+#[test]
+#[ignore = "downloads"]
+fn cutensors_empty_ptx_does_not_cover_volta() {
+    let outcome = fatbin("verify --gpu V100,T4 --json", &[&wheel("cutensor-cu12==2.9.0")]).exits(1);
+    let rows = rows(&outcome, "libcutensor.so.2");
+    assert_eq!([&rows[0]["verdict"], &rows[1]["verdict"]], ["none", "sass"]);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn tensorflows_pruned_link_inputs_raise_no_alarm() {
+    fatbin("verify --gpu T4,A100", &[&wheel("tensorflow==2.19.0")]).exits(0);
+}
+
+#[test]
+#[ignore = "downloads, with npm"]
+fn an_npm_package_is_read_and_each_library_of_a_plain_tar_is_judged_alone() {
+    let folder = lasting("published/npm");
+    fs::create_dir_all(&folder).unwrap();
+    let mut pack = command("npm");
+    pack.args(["pack", "--silent", "@node-llama-cpp/linux-x64-cuda@3.14.2"]).current_dir(&folder);
+    let package = folder.join(Outcome::of(&mut pack).succeeds().stdout.trim());
+    let found = files(&fatbin("verify --gpu H100 --json", &[&package]).exits(0));
+    assert!(found.iter().any(|file| file.contains("libggml-cuda.so")), "{found:?}");
+
+    let scratch = Scratch::new();
+    let names = ["libbitsandbytes_cuda118.so", "libbitsandbytes_cuda128.so"];
+    let (wheel, members) = (wheel("bitsandbytes==0.48.1"), names.join(" "));
+    scratch.sh(&format!(
+        "python3 -m zipfile -e {wheel:?} . && tar cf two.tar -C bitsandbytes {members}"
+    ));
+    let outcome =
+        fatbin("verify --gpu H100 --driver 11.8 --json", &[&scratch.at("two.tar")]).exits(1);
+    assert_eq!(names.map(|name| rows(&outcome, name)[0]["verdict"].clone()), ["sass", "none"]);
 }

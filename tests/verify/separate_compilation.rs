@@ -59,6 +59,17 @@ fn a_linked_image_that_left_an_input_out_does_not_cover() {
 }
 
 #[test]
+fn inputs_that_were_pruned_after_the_link_are_still_in_it() {
+    let project = link(CALLER, ["-arch=sm_80"; 3]);
+    nvcc(&project, "-dlink -arch=sm_80 a.o b.o -o link.o");
+    nvcc(&project, "-dc a.cu -gencode=arch=compute_90,code=compute_90");
+    nvcc(&project, "-dc b.cu -gencode=arch=compute_90,code=compute_90");
+    nvcc(&project, "-lib a.o b.o link.o -o pruned.a");
+    let outcome = project.cli("verify pruned.a --gpu 8.0,9.0 --json");
+    assert_eq!(verdicts(&outcome), ["8.0 sass", "9.0 jit-link"]);
+}
+
+#[test]
 fn ptx_that_the_device_link_compiled_is_sass() {
     assert_eq!(
         on_hopper(&link(CALLER, ["-arch=sm_80", "-arch=sm_80", "-arch=sm_90"])),
