@@ -31,6 +31,16 @@ pub(super) enum Source {
     Archive,
 }
 
+impl Input {
+    /// Whether it is in an archive that a test suite under `root` keeps. Python's own has damaged ones.
+    pub fn is_test_data(&self, root: &Path) -> bool {
+        let below = self.path.strip_prefix(&root.display().to_string()).unwrap_or_default();
+        let mut folders = below.rsplit(['/', '\\', '!']).skip(1);
+        self.source == Source::Archive
+            && folders.any(|it| ["test", "tests", "testdata"].contains(&it))
+    }
+}
+
 /// Whether a path stands for many files.
 pub(super) fn is_collection(path: &Path) -> bool {
     path.is_dir() || format(path).is_ok_and(Format::is_archive)

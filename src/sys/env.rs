@@ -64,6 +64,22 @@ impl Env {
         self
     }
 
+    /// The same variables, without the paths in them that are `unwanted`.
+    #[cfg(feature = "cli")]
+    pub fn without_paths(&self, unwanted: impl Fn(&Path) -> bool) -> Self {
+        let keep = |(name, value): (&OsString, &OsString)| {
+            let (gone, kept): (Vec<_>, Vec<_>) =
+                std::env::split_paths(value).partition(|it| unwanted(it));
+            let value = if gone.is_empty() {
+                value.clone()
+            } else {
+                std::env::join_paths(kept).ok().filter(|it| !it.is_empty())?
+            };
+            Some((name.clone(), value))
+        };
+        Env { vars: self.vars.iter().filter_map(keep).collect(), ..Env::default() }
+    }
+
     /// A variable that the result depends on. An empty one is unset.
     pub fn var(&self, name: &str) -> Option<&OsStr> {
         lock(&self.watched_vars).insert(name.to_owned());

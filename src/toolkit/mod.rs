@@ -20,7 +20,7 @@ mod watch;
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) use compiler::{COMPILER_VARIABLES, Compiler};
 pub(crate) use dry_run::DryRun;
@@ -117,7 +117,7 @@ impl Toolkit {
         let fits =
             |toolkit: &Toolkit| requirement.is_none_or(|r| r.value.matches(&toolkit.version));
         let mut passed = Toolkits::default();
-        for outcome in search(env) {
+        for outcome in search(env, |_| true) {
             match (outcome, requirement) {
                 (Ok(toolkit), _) if fits(&toolkit) => return Ok(toolkit),
                 (Ok(toolkit @ Toolkit { found: Found::Variable(name), .. }), Some(requirement)) => {
@@ -133,8 +133,13 @@ impl Toolkit {
 
     /// Every toolkit of this machine, each once.
     pub fn all(env: &Env) -> Toolkits {
+        Self::all_where(env, |_| true)
+    }
+
+    /// Those whose nvcc `may_run`.
+    pub fn all_where(env: &Env, may_run: impl Fn(&Path) -> bool) -> Toolkits {
         let mut survey = Toolkits::default();
-        for outcome in search(env) {
+        for outcome in search(env, may_run) {
             match outcome {
                 Ok(toolkit) => survey.toolkits.push(toolkit),
                 Err(broken) => survey.broken.push(broken),
@@ -156,7 +161,10 @@ impl Toolkit {
 
 /// Tries each candidate when it is asked for, so that a search reads and watches only what came
 /// before its answer.
-fn search(env: &Env) -> impl Iterator<Item = Result<Toolkit, Broken>> {
+fn search(
+    env: &Env,
+    may_run: impl Fn(&Path) -> bool,
+) -> impl Iterator<Item = Result<Toolkit, Broken>> {
     let mut seen = BTreeSet::new();
     search::candidates(env).filter_map(move |candidate| {
         let (path, found) = match candidate {
@@ -165,7 +173,7 @@ fn search(env: &Env) -> impl Iterator<Item = Result<Toolkit, Broken>> {
         };
         // Those passed over are watched too: an upgrade in place can make one the answer.
         watch::nvcc(env, &path);
-        seen.insert(nvcc::resolve(&path))
+        (may_run(&path) && seen.insert(nvcc::resolve(&path)))
             .then(|| Toolkit::at(env, &path, found).map_err(|error| Broken { path, found, error }))
     })
 }

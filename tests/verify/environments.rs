@@ -2,7 +2,7 @@
 
 use crate::json;
 use crate::scratch::{Scratch, container};
-use crate::support::{Outcome, cli};
+use crate::support::{Cuda, Outcome, cli};
 
 const SITE: &str = "env/lib/python3.12/site-packages";
 
@@ -94,4 +94,45 @@ fn a_bundled_ptxas_that_is_newer_than_the_driver_is_named_and_nothing_is_run() {
     doctor.args(["doctor", "--gpu=A100", "--driver=12.1"]).arg(scratch.at("env"));
     Outcome::of(doctor.env("PATH", scratch.at("env/bin"))).exits(0).never_says("ptxas");
     assert!(!mark.exists());
+}
+
+#[test]
+fn a_package_that_only_brings_a_ptxas_passes_with_a_driver_that_fits() {
+    let scratch = Scratch::new();
+    let banner = b"Cuda compilation tools, release 12.1, V12.1.105";
+    scratch.library("env/triton/bin/ptxas", ".rodata", banner, "");
+    scratch.cli("doctor env --gpu A100 --driver 12.4").exits(0);
+    scratch.cli("doctor env --gpu A100 --driver 11.4").exits(1).never_says("holds device code");
+}
+
+#[test]
+fn json_lists_the_toolkits_outside_an_environment_and_runs_nothing_in_it() {
+    let scratch = environment();
+    let mark = scratch.at("ran");
+    for program in ["nvcc", "python3", "c++", "gcc"] {
+        scratch
+            .write(&format!("env/bin/{program}"), format!("#!/bin/sh\n: > {}\n", mark.display()));
+    }
+    scratch.sh("chmod +x env/bin/* && mkdir links && ln -s ../env/bin/nvcc links");
+    let diagnose = |folder: &str| {
+        let mut doctor = cli();
+        doctor.args(["doctor", "--gpu=A100", "--json"]).arg(scratch.at("env"));
+        doctor.env("NVCC", &Cuda::under_test().nvcc).env("CUDA_HOME", scratch.at("env"));
+        let path = format!("{}:/usr/bin:/bin", scratch.at(folder).display());
+        json(&Outcome::of(doctor.env("PATH", path)).exits(0))
+    };
+    let (inactive, active) = (diagnose("links"), diagnose("env/bin"));
+    assert_eq!(inactive["toolkits"][0]["in_use"], true);
+    assert_eq!(inactive["toolkits"], active["toolkits"]);
+    assert!(inactive["host_compiler"].is_object() && active["host_compiler"].is_null());
+    assert!(!mark.exists());
+}
+
+#[test]
+fn a_test_suites_damaged_archive_is_a_warning() {
+    let scratch = environment();
+    scratch.write("env/lib/python3.12/test/cut.zip", b"PK\x03\x04 and no more");
+    scratch.cli("doctor env --gpu H100").exits(0).says("warning: test data").says("cut.zip");
+    scratch.cli("verify env --gpu H100 --deny-warnings").exits(1);
+    scratch.cli("verify env/lib/python3.12/test --gpu H100").exits(2);
 }

@@ -48,11 +48,14 @@ enum Rank {
 }
 
 impl Environment {
-    pub fn observe(&mut self, found: &Found) {
+    /// Says whether it is a ptxas.
+    pub fn observe(&mut self, found: &Found) -> bool {
+        let known = self.assemblers.len();
         match found {
             Found::FileList(path, bytes) => self.packages.add_list(path, bytes),
             Found::Binary(input) => self.assemblers.extend(BundledPtxas::of(input)),
         }
+        self.assemblers.len() > known
     }
 
     /// A file in an archive that no list names belongs to the archive.

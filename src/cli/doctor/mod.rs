@@ -4,7 +4,7 @@ mod advice;
 mod environment;
 mod ptxas;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use environment::{Culprit, Environment};
 use serde::Serialize;
@@ -17,7 +17,7 @@ use crate::arch::{Arch, describe_gpu, familiar_cards};
 use crate::error::{Code, Error, Origin, Printable, Result};
 use crate::gpu::library::JIT_COMPILER;
 use crate::gpu::{Gpu, Machine};
-use crate::sys::Env;
+use crate::sys::{Env, real_path};
 use crate::toolkit::{Toolkit, Toolkits};
 
 #[derive(Debug, clap::Args)]
@@ -72,11 +72,11 @@ struct ToolkitEntry {
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let machine = machine(args, env)?;
     let policy = args.policy.as_deref().map(Policy::load).transpose()?.unwrap_or_default();
-    // Finding a toolkit runs its nvcc, and an environment may hold one.
     let is_environment = args.paths.iter().any(|path| scan::is_collection(path));
-    let toolkits = (!is_environment).then(|| Toolkit::all(env));
+    let tools = (args.json || !is_environment).then(|| build_tools(&args.paths, env));
+    let (toolkits, host_compiler) = tools.transpose()?.unzip();
+    let host_compiler = host_compiler.flatten();
     let in_use = toolkits.as_ref().and_then(Toolkits::default_choice);
-    let host_compiler = in_use.map(|toolkit| trial::run(env, toolkit)).transpose()?;
     let mut findings = machine.problems.clone();
     if machine.lacks_jit_compiler {
         findings.push(format!("{JIT_COMPILER} is missing, so code that needs JIT fails with error 221; install the whole driver, or give the container all its libraries"));
@@ -133,6 +133,23 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     }
     diagnosis.report.tell_problems();
     Ok(outcome)
+}
+
+/// The toolkits and the host compiler. Finding them runs them, so those in `folders` are left out.
+fn build_tools(folders: &[PathBuf], env: &Env) -> Result<(Toolkits, Option<trial::Trial>)> {
+    let folders: Vec<PathBuf> = folders.iter().filter_map(|it| real_path(it)).collect();
+    let is_inside = |path: &Path| {
+        let mut real = path.ancestors().filter_map(real_path);
+        path.is_absolute() && real.any(|it| folders.iter().any(|folder| it.starts_with(folder)))
+    };
+    let outside = env.without_paths(is_inside);
+    let toolkits = Toolkit::all_where(&outside, |nvcc| !is_inside(nvcc));
+    // `cc` chooses and runs a compiler by this process's own variables.
+    let mut choosers = env.names().filter(|name| *name == "PATH" || name.contains("CXX"));
+    let may_try = choosers.all(|name| env.var(name) == outside.var(name));
+    let in_use = toolkits.default_choice().filter(|_| may_try);
+    let host_compiler = in_use.map(|toolkit| trial::run(&outside, toolkit)).transpose()?;
+    Ok((toolkits, host_compiler))
 }
 
 /// This machine, or the one that the options describe. That one's driver is not taken to be this one's.

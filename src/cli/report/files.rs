@@ -38,20 +38,26 @@ impl<'a> Reporter<'a> {
         Reporter { kernels, assembler, allow_partial, ..Reporter::default() }
     }
 
-    /// Holds files, archives and folders to the foreign rule. `observe` sees all that is found.
+    /// Holds files, archives and folders to the foreign rule. `observe` sees all that is found,
+    /// and says whether it has a check of its own for it.
     pub fn paths(
         mut self,
         paths: &[PathBuf],
         deployments: &[Deployment],
         mut follower: Option<Follower>,
-        observe: &mut dyn FnMut(&Found),
+        observe: &mut dyn FnMut(&Found) -> bool,
     ) -> Report {
         let (mut files, mut problems, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        let mut warnings = Vec::new();
         for path in paths {
-            let (mut found, mut loaded) = (Vec::new(), Vec::new());
+            let (mut found, mut loaded, mut is_observed) = (Vec::new(), Vec::new(), false);
             scan::each_file(path, &mut |item| {
-                observe(&item);
+                is_observed |= observe(&item);
                 let Found::Binary(mut input) = item else { return };
+                if let (Err(error), true) = (&input.binary, input.is_test_data(path)) {
+                    let (path, what) = (&input.path, error.what());
+                    return warnings.push(format!("test data in `{path}` was not checked: {what}"));
+                }
                 if let (Some(follower), Ok(binary)) = (&mut follower, &input.binary)
                     && input.source != Source::Archive
                 {
@@ -72,7 +78,7 @@ impl<'a> Reporter<'a> {
                 );
             }
             let is_loaded = |file: &FileReport| loaded.iter().any(|it| Path::new(&file.path) == it);
-            if found.is_empty() && !files.iter().any(is_loaded) {
+            if found.is_empty() && !is_observed && !files.iter().any(is_loaded) {
                 let what = format!("no file in `{}` holds device code", path.display());
                 let help =
                     "check the path; a library that is opened with `dlopen` must be named too";
@@ -80,7 +86,6 @@ impl<'a> Reporter<'a> {
             }
             files.extend(found);
         }
-        let mut warnings = Vec::new();
         if let Some(file) = &self.for_x86_64 {
             let on_arm = deployments.iter().map(|it| it.gpu).filter(|it| it.comes_with_arm());
             warnings.extend(on_arm.collect::<BTreeSet<_>>().into_iter().map(|gpu| {

@@ -119,7 +119,7 @@ fn paths(env: &Env, args: &Args, asked: Asked, reporter: Reporter<'_>) -> Result
     let policy = args.policy.as_deref().map(Policy::load).transpose()?.unwrap_or_default();
     let check = |deployments: &[Deployment]| {
         let follower = args.follow.then(|| Follower::new(env));
-        let mut report = reporter.paths(&args.paths, deployments, follower, &mut |_| {});
+        let mut report = reporter.paths(&args.paths, deployments, follower, &mut |_| false);
         report.apply(&policy);
         report
     };
