@@ -45,6 +45,8 @@ struct FileEntry {
     problem: Option<Problem>,
     containers: Vec<ContainerEntry>,
     runs_on: Vec<GpuEntry>,
+    #[serde(skip)]
+    has_code: bool,
     /// Of the images that none of the GPUs of `--gpu` would load.
     #[serde(skip_serializing_if = "Option::is_none")]
     unused_bytes: Option<u64>,
@@ -158,7 +160,8 @@ fn read(binary: &Binary, with_kernels: bool, gpus: &BTreeSet<Capability>) -> Res
         true => None,
         false => Some(unused(&found, &reach::verify(binary, &found, gpus, false)?)),
     };
-    Ok(FileEntry { containers, runs_on: runs_on.collect(), unused_bytes, ..FileEntry::default() })
+    let (runs_on, has_code) = (runs_on.collect(), verified.program.has_code());
+    Ok(FileEntry { containers, has_code, runs_on, unused_bytes, ..FileEntry::default() })
 }
 
 /// The driver reads the inputs of a device link only where it has to link them again.
@@ -272,8 +275,11 @@ impl FileEntry {
             let driver = driver.map(|driver| format!("CUDA {driver}")).unwrap_or_default();
             rows.push(vec![reach::ranges(&gpus), how.to_owned(), driver]);
         }
-        let mut text =
-            if rows.len() > 1 { table(&rows) } else { "runs on no known GPU".to_owned() };
+        let mut text = match (self.has_code, rows.len()) {
+            (false, _) => "it has no kernel to launch, so it needs no GPU".to_owned(),
+            (true, 1) => "runs on no known GPU".to_owned(),
+            (true, _) => table(&rows),
+        };
         if let Some(unused) = self.unused_bytes {
             let total = bytes(self.images().map(|image| image.size).sum());
             text += &format!("\n\nThe GPUs of --gpu never use {} of these {total}.", bytes(unused));

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::device_link::Loadable;
+use super::fault::{Cause, Fault};
+use super::program::{Choice, Run};
 use super::{ContainerInfo, Program};
-use crate::arch::{Image, ImageKind, Storage};
+use crate::arch::{Arch, Capability, Image, ImageKind, Storage};
 
 /// How much a loadable's failure says about the whole file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,10 +21,12 @@ pub(super) enum Weight {
 
 /// The libraries that NVIDIA splits by arch, without `lib`, `64` and their versions.
 #[cfg(feature = "cli")]
-const NVIDIA_LIBRARIES: &str = "checkpoint cublas cublasLt cublasmp cuda cudadebugger cudnn cudss cufft \
+const NVIDIA_LIBRARIES: &str = "\
+    checkpoint cublas cublasLt cublasmp cuda cudadebugger cudadevrt cudensitymat cudnn cudss cufft \
     cufftMp cufftw cufile cuinj cupti curand cusolver cusolverMg cusolverMp cusparse cusparseLt \
-    custatevec cutensor cutensorMg cutensornet nccl nppc nppial nppicc nppidei nppif nppig nppim nppist \
-    nppisu nppitc npps nvJitLink nvblas nvcomp nvcuda nvcuvid nvinfer nvjpeg nvjpeg2k nvoptix nvrtc";
+    custatevec cutensor cutensorMg cutensorMp cutensornet nccl nppc nppial nppicc nppidei nppif \
+    nppig nppim nppist nppisu nppitc npps nvblas nvcomp nvcuda nvcuvid nvimgcodec nvinfer \
+    nvJitLink nvjpeg nvjpeg2k nvoptix nvrtc nvtiff";
 #[cfg(feature = "cli")]
 const NVIDIA_FAMILIES: [&str; 5] = ["cudnn_", "nvidia-", "nvinfer_", "nvperf_", "nvshmem_"];
 
@@ -46,6 +50,11 @@ impl ContainerInfo {
         self.images.iter().any(|image| image.storage == Storage::Bare)
     }
 
+    fn oldest_sass(&self) -> Option<Capability> {
+        let sass = self.images.iter().filter(|image| matches!(image.kind, ImageKind::Sass(_)));
+        sass.filter_map(|image| Some(image.kind.arch()?.capability)).min()
+    }
+
     fn bare_kernels(&self) -> &[String] {
         let is_foreign = self.is_bare() && self.owner.is_none();
         self.images
@@ -66,7 +75,11 @@ impl Program {
         // What the program loads itself may be a part that it uses on some GPUs only.
         let has_registered = self.loadables.iter().any(|it| matters(it) && is_registered(it));
         let span = |it: &Loadable| {
-            if matters(it) && is_registered(it) == has_registered { self.span(it) } else { 0 }
+            if matters(it) && is_registered(it) == has_registered {
+                self.generations(it).len()
+            } else {
+                0
+            }
         };
         let spans: Vec<usize> = self.loadables.iter().map(span).collect();
         // Containers of one generation each show no list.
@@ -84,22 +97,47 @@ impl Program {
         loadable.members().map(|at| &self.containers[at])
     }
 
-    /// How many generations it has SASS or PTX for.
-    fn span(&self, loadable: &Loadable) -> usize {
-        let images = self.members(loadable).filter(|it| !it.is_stub).flat_map(|it| &it.images);
-        let images = images.filter(|image| !self.is_placeholder(image));
+    /// Those that it has SASS or PTX for.
+    fn generations(&self, loadable: &Loadable) -> BTreeSet<u32> {
+        let images = self
+            .members(loadable)
+            .filter(|it| !it.is_stub)
+            .flat_map(|it| it.images.iter().filter(|image| !self.is_detector(it, image)));
         let generations = images.filter_map(|image| match image.kind {
             ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) => Some(arch.capability.major()),
             _ => None,
         });
-        generations.collect::<BTreeSet<_>>().len()
+        generations.collect()
     }
 
-    /// NVIDIA adds PTX without kernels for an old arch, so that a library loads on GPUs that it does
-    /// not support.
-    pub(super) fn is_placeholder(&self, image: &Image) -> bool {
-        let is_empty = image.kernels.as_ref().is_some_and(Vec::is_empty);
-        self.is_nvidia && is_empty && matches!(image.kind, ImageKind::Ptx(..))
+    /// Whether it is NVIDIA's, and has code for an older and a newer generation but none for the GPU's.
+    /// cuTENSOR 1.7 has the generations between in containers of their own.
+    pub(super) fn skips(&self, loadable: &Loadable, gpu: Capability) -> bool {
+        let (own, wanted) = (self.generations(loadable), gpu.major());
+        self.is_nvidia
+            && own.first() < Some(&wanted)
+            && Some(&wanted) < own.last()
+            && !own.contains(&wanted)
+    }
+
+    /// NVIDIA's libraries launch an empty kernel to detect the GPU. Its SASS is for the GPUs that they
+    /// support, and its PTX for an older arch, so that it also runs on those that they refuse.
+    fn is_detector(&self, container: &ContainerInfo, image: &Image) -> bool {
+        let (Some(kernels), Some(idle)) = (&image.kernels, &image.idle_kernels) else {
+            return false;
+        };
+        let is_older = |arch: Arch| container.oldest_sass().is_some_and(|it| arch.capability < it);
+        self.is_nvidia
+            && matches!(image.kind, ImageKind::Ptx(arch, _) if is_older(arch))
+            && kernels.iter().all(|kernel| idle.iter().any(|(name, _)| name == kernel))
+    }
+
+    /// The fault of a container that runs on a GPU only to detect that it is too old.
+    pub(super) fn refusal(&self, run: &Run, gpu: Capability) -> Option<Fault> {
+        let &[Choice { container, image }] = &run.choices[..] else { return None };
+        let info = &self.containers[container];
+        (self.is_detector(info, &info.images[image]) && Some(gpu) < info.oldest_sass())
+            .then_some(Fault { container, cause: Cause::NoImage })
     }
 
     /// A bare image has one arch, so a program holds one for each and chooses among them itself. The
@@ -130,7 +168,7 @@ mod tests {
     #[test]
     fn nvidias_libraries_are_known_by_their_whole_name() {
         let own = "libcublasLt.so.12 cublasLt64_12.dll libcudnn_ops.so.9 cudnn64_9.dll \
-                   libcublas-1a2b3c4d.so.11 nvinfer_10.dll libnccl.so.2 libcufft_static.a";
+                   libcublas-1a2b3c4d.so.11 nvinfer_10.dll libnccl.so.2 libcufft_static.a libcusparseLt.so.0";
         let others =
             "libcublas_wrapper.so libcuda-kernels.so libtorch_cuda.so libcudf.so cuda64x.dll";
         assert!(own.split(' ').all(is_nvidia_library));

@@ -192,19 +192,27 @@ impl Program {
     }
 
     pub fn judge(&self, deployment: Deployment) -> Judgement {
-        let (mut runs, mut failures) = (Vec::new(), Vec::new());
+        let (mut runs, mut failures, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
         for (loadable, weight) in self.loadables.iter().zip(self.weights()) {
             let loadable = self.without_exempt(loadable, deployment);
             let is_ours = loadable.members().any(|at| self.containers[at].owner.is_some());
             match loadable.run(&self.containers, deployment).filter(|_| weight != Weight::Ignored) {
-                Some(Ok(run)) => match self.placeholder_in(&run) {
+                Some(Ok(run)) => match self.refusal(&run, deployment.gpu) {
                     Some(fault) => failures.push((weight, is_ours, fault)),
                     None => runs.push((weight, run)),
                 },
+                Some(Err(fault))
+                    if weight == Weight::ArchList && self.skips(&loadable, deployment.gpu) =>
+                {
+                    skipped.push((is_ours, fault))
+                }
                 Some(Err(fault)) => failures.push((weight, is_ours, fault)),
                 None => {}
             }
         }
+        let has_sass = runs.iter().any(|(_, run)| run.way == Way::Sass);
+        let weight = if has_sass { Weight::Narrow } else { Weight::ArchList };
+        failures.extend(skipped.into_iter().map(|(is_ours, fault)| (weight, is_ours, fault)));
         let running = runs.iter().flat_map(|(_, run)| &run.choices).map(|it| it.container);
         let has_stand_in = self.stand_ins(&running.collect::<Vec<_>>());
         failures.retain(|(.., fault)| !has_stand_in(fault.container));
@@ -238,14 +246,6 @@ impl Program {
             _ => Verdict::Nothing,
         };
         Judgement { deployment, verdict, run, fault: worst.map(|(_, fault)| fault), served, total }
-    }
-
-    /// A container loads from a placeholder, and then has nothing to launch.
-    fn placeholder_in(&self, run: &Run) -> Option<Fault> {
-        let &[Choice { container, image }] = &run.choices[..] else { return None };
-        let info = &self.containers[container];
-        (info.has_kernels && self.is_placeholder(&info.images[image]))
-            .then_some(Fault { container, cause: Cause::NoImage })
     }
 
     /// The members of the device links that only their kernels show to be whole.

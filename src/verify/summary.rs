@@ -54,7 +54,7 @@ pub(super) fn program(
     Ok(program)
 }
 
-/// Opens the PTX that is small enough to be a header with no code.
+/// Opens the PTX that is small enough to hold only an empty kernel.
 #[cfg(feature = "cli")]
 fn with_tiny_ptx(container: &Container<'_>, mut summary: ContainerInfo) -> Result<ContainerInfo> {
     for (index, (image, sizes)) in summary.images.iter_mut().zip(container.sizes()).enumerate() {

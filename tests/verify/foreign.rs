@@ -33,6 +33,13 @@ fn nvidias_libraries_pass_where_their_own_list_does() {
     let data = ["s80", "s90"].map(container).concat();
     scratch.library("fft.so", ".rodata", &data, "-Wl,-soname,libcufft.so.12");
     assert_eq!(verify("fft.so"), ["9.0 sass", "7.5 none 209"]);
+
+    // The list skips a generation, which only SASS of its own makes up for.
+    for (other, verdict) in [("s75", "7.5 sass"), ("p75", "7.5 none 209")] {
+        let data = ["s50 s90", other].map(container).concat();
+        scratch.library("tensor.so", ".nv_fatbin", &data, "-Wl,-soname,libcutensor.so.1");
+        assert_eq!(verify("tensor.so"), ["9.0 sass", verdict]);
+    }
 }
 
 #[test]
@@ -71,15 +78,25 @@ fn code_for_x86_64_draws_a_warning_for_a_gpu_that_comes_with_arm() {
 }
 
 #[test]
-fn nvidias_ptx_without_kernels_serves_no_gpu() {
+fn nvidias_kernel_that_detects_the_gpu_does_not_cover_an_older_one() {
     let project = Project::new("");
-    project.write("k.cu", "#if __CUDA_ARCH__ >= 800\n__global__ void k() {}\n#endif\n");
-    let archs = "-gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80";
-    nvcc(&project, &format!("-fatbin k.cu {archs} -gencode=arch=compute_90,code=sm_90"));
-    let (scratch, data) = (Scratch::new(), fs::read(project.dir.join("k.fatbin")).unwrap());
+    project.write("k.cu", "__global__ void detect() {}");
+    nvcc(&project, "-fatbin k.cu -arch=compute_75 -code=compute_75,sm_80,sm_90");
+    let data =
+        [fs::read(project.dir.join("k.fatbin")).unwrap(), container("s80"), container("s90")]
+            .concat();
+    let scratch = Scratch::new();
     scratch.library("a.so", ".nv_fatbin", &data, "-Wl,-soname,libcutensor.so.2");
-    let outcome = scratch.cli("verify a.so --gpu 7.5,9.0,12.0 --json");
-    assert_eq!(verdicts(&outcome), ["7.5 none 209", "9.0 sass", "12.0 none 209"]);
+    let outcome = scratch.cli("verify a.so --gpu 7.5,8.0,9.0 --json");
+    assert_eq!(verdicts(&outcome), ["7.5 none 209", "8.0 sass", "9.0 sass"]);
+    scratch.cli("inspect a.so").exits(0).never_says("\n7.5");
+}
+
+#[test]
+fn inspect_says_so_where_the_device_code_defines_nothing() {
+    let scratch = Scratch::new();
+    scratch.write("a.ptx", ".version 8.0\n.target sm_75\n.address_size 64\n");
+    scratch.cli("inspect a.ptx").exits(0).says("needs no GPU").never_says("no known GPU");
 }
 
 #[test]

@@ -189,10 +189,11 @@ fn llama_server_is_followed_to_its_cuda_library_and_its_conda_package_is_read() 
 
 #[test]
 #[ignore = "downloads"]
-fn cutensors_empty_ptx_does_not_cover_volta() {
-    let outcome = fatbin("verify --gpu V100,T4 --json", &[&wheel("cutensor-cu12==2.9.0")]).exits(1);
-    let rows = rows(&outcome, "libcutensor.so.2");
-    assert_eq!([&rows[0]["verdict"], &rows[1]["verdict"]], ["none", "sass"]);
+fn cutensors_detection_kernel_does_not_cover_volta() {
+    let wheel = wheel("cutensor-cu12==2.9.0");
+    let outcome = fatbin("verify --gpu V100 --json", &[&wheel]).exits(1);
+    assert_eq!(rows(&outcome, "libcutensor.so.2")[0]["verdict"], "none");
+    fatbin("verify --gpu T4,A100,L4,H100,B200,12.0", &[&wheel]).exits(0);
 }
 
 #[test]
