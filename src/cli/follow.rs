@@ -49,7 +49,7 @@ impl Follower {
             } else {
                 [&self.library_path[..], &expand(&host.runpath, origin), &self.system].concat()
             };
-            for name in host.needed.iter().filter(|name| !is_driver(name)) {
+            for name in host.needed.iter().filter(|name| !is_the_machines(name)) {
                 if !names.insert(name.clone()) {
                     continue;
                 }
@@ -70,13 +70,11 @@ impl Follower {
     }
 }
 
-/// The driver's libraries belong to the machine that will run the program. Windows's API sets are
-/// not files.
-fn is_driver(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    ["libcuda.so", "libnvidia-", "nvcuda.dll", "api-ms-"]
-        .iter()
-        .any(|start| name.starts_with(start))
+/// The driver's libraries and Windows's own belong to the machine that will run the program.
+fn is_the_machines(name: &str) -> bool {
+    const STARTS: &str = "libcuda.so libnvidia- nvcuda.dll api-ms- advapi32. bcrypt kernel32. msvcp \
+        ntdll. ole32. shell32. user32. vcruntime ws2_32.";
+    STARTS.split(' ').any(|start| name.to_ascii_lowercase().starts_with(start))
 }
 
 fn expand(list: &str, origin: &Path) -> Vec<PathBuf> {

@@ -26,7 +26,12 @@ fn fatbin(words: &str, paths: &[&Path]) -> Outcome {
 
 /// The wheel for x86-64 Linux.
 fn wheel(requirement: &str) -> PathBuf {
-    let folder = lasting("published").join(requirement);
+    let tags = ["1", "2014", "_2_24", "_2_27", "_2_28"].map(|it| format!("manylinux{it}_x86_64"));
+    wheel_for(requirement, &tags.each_ref().map(String::as_str))
+}
+
+fn wheel_for(requirement: &str, platforms: &[&str]) -> PathBuf {
+    let folder = lasting("published").join(platforms[0]).join(requirement);
     let found = || Some(fs::read_dir(&folder).ok()?.next()?.unwrap().path());
     found().unwrap_or_else(|| {
         let mut pip = command("python3");
@@ -34,8 +39,7 @@ fn wheel(requirement: &str) -> PathBuf {
             "-m pip download --quiet --no-deps --only-binary=:all: --python-version=3.10"
                 .split(' '),
         );
-        let platforms = ["1", "2014", "_2_24", "_2_27", "_2_28"];
-        pip.args(platforms.map(|it| format!("--platform=manylinux{it}_x86_64")));
+        pip.args(platforms.iter().map(|it| format!("--platform={it}")));
         Outcome::of(pip.arg("--dest").arg(&folder).arg(requirement)).succeeds();
         found().unwrap()
     })
@@ -222,4 +226,16 @@ fn an_npm_package_is_read_and_each_library_of_a_plain_tar_is_judged_alone() {
     let outcome =
         fatbin("verify --gpu H100 --driver 11.8 --json", &[&scratch.at("two.tar")]).exits(1);
     assert_eq!(names.map(|name| rows(&outcome, name)[0]["verdict"].clone()), ["sass", "none"]);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn a_dll_is_followed_to_the_dlls_that_it_imports() {
+    let (scratch, wheel) =
+        (Scratch::new(), wheel_for("nvidia-cublas-cu12==12.8.4.1", &["win_amd64"]));
+    scratch.sh(&format!("python3 -m zipfile -e {wheel:?} ."));
+    let dll = scratch.at("nvidia/cublas/bin/cublas64_12.dll");
+    fatbin("verify --follow --deny-warnings --gpu H100", &[&dll])
+        .exits(0)
+        .says("cublasLt64_12.dll");
 }
