@@ -1,7 +1,7 @@
 //! `doctor` on an environment.
 
 use crate::json;
-use crate::scratch::{Scratch, container};
+use crate::scratch::{Scratch, bare, container};
 use crate::support::{Cuda, Outcome, cli};
 
 const SITE: &str = "env/lib/python3.12/site-packages";
@@ -63,6 +63,10 @@ fn a_file_that_may_never_be_loaded_ranks_below_a_real_culprit() {
     let diagnosis = json(&scratch.cli("doctor env --gpu A100 --json").exits(1));
     let culprits = diagnosis["culprits"].as_array().unwrap().iter();
     assert_eq!(culprits.map(|it| &it["package"]).collect::<Vec<_>>(), ["z 3", "vllm 1"]);
+
+    scratch.write("jit/flash/k.ptx", bare("cuda12.9_p90a.ptx", "probe"));
+    scratch.write("jit/flash-1.dist-info/RECORD", "flash/k.ptx,,");
+    scratch.cli("doctor jit --gpu A100").exits(1).says("k.ptx of flash 1");
 }
 
 #[test]

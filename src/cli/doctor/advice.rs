@@ -20,7 +20,7 @@ pub(super) struct Advice {
     pub fix: String,
 }
 
-/// `is_optional` says that the package has other code that runs, and may never load this file.
+/// `is_optional` says that the package may never load this file.
 pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optional: bool) -> Advice {
     let (gpu, name) = (row.gpu, &package.name);
     let subject = match is_optional {

@@ -43,7 +43,7 @@ enum Rank {
     /// NVIDIA's libraries come with the package that needs them, and are replaced with it.
     Nvidia,
     Partial,
-    /// The package has other code that runs, and may never load this.
+    /// The package may never load this: it has other code that runs, or this is a file for one arch.
     Optional,
 }
 
@@ -136,7 +136,7 @@ fn rank(file: &FileReport, at: usize, package: &[&FileReport]) -> Rank {
         Rank::Nvidia
     } else if runs(&file.gpus[at]) {
         Rank::Partial
-    } else if package.iter().any(stands_in) {
+    } else if file.traits.is_bare || package.iter().any(stands_in) {
         Rank::Optional
     } else {
         Rank::Fails

@@ -188,6 +188,7 @@ impl<'a> Reporter<'a> {
                 size: found.iter().map(|container| container.bytes.len()).sum(),
                 is_nvidia: program.is_nvidia,
                 uses_runtime: found.iter().any(|container| container.registered),
+                is_bare: found.iter().all(|it| it.is_bare() && it.offset == 0),
             };
             let (path, package) = (binary.path().display().to_string(), expected.package);
             reports.push(FileReport {

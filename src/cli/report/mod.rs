@@ -60,6 +60,8 @@ pub(super) struct Traits {
     pub size: usize,
     pub is_nvidia: bool,
     pub uses_runtime: bool,
+    /// It is a cubin or a PTX file, which has one arch and is loaded only where its package chooses.
+    pub is_bare: bool,
 }
 
 #[derive(Serialize)]
