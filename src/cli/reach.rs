@@ -23,7 +23,11 @@ pub(super) fn verify(
 ) -> Result<Verified> {
     let deployments = gpus.iter().map(|&gpu| Deployment::new(gpu, None)).collect();
     let verifier = Verifier { pool: &Pool::for_reading(), opens_every_image, assemble: None };
-    verifier.verify(binary, containers, &Expectation { deployments, ..Expectation::default() })
+    verifier.verify(
+        binary,
+        containers,
+        &Expectation { deployments, is_unexplained: true, ..Expectation::default() },
+    )
 }
 
 /// Of containers whose headers list the same images, one: the smallest that is too large to be a stub,

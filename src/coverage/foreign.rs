@@ -6,7 +6,7 @@ use super::device_link::Loadable;
 use super::fault::{Cause, Fault};
 use super::program::{Choice, Run};
 use super::{ContainerInfo, Program};
-use crate::arch::{Arch, Capability, Image, ImageKind, Storage};
+use crate::arch::{Capability, Image, ImageKind, Storage};
 
 /// How much a loadable's failure says about the whole file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,8 @@ const NVIDIA_LIBRARIES: &str = "\
     nppig nppim nppist nppisu nppitc npps nvblas nvcomp nvcuda nvcuvid nvimgcodec nvinfer \
     nvJitLink nvjpeg nvjpeg2k nvoptix nvrtc nvtiff";
 #[cfg(feature = "cli")]
-const NVIDIA_FAMILIES: [&str; 5] = ["cudnn_", "nvidia-", "nvinfer_", "nvperf_", "nvshmem_"];
+const NVIDIA_FAMILIES: [&str; 6] =
+    ["cudnn_", "nvidia-", "nvinfer_", "nvperf_", "nvshmem_", "sanitizer-"];
 
 /// Whether a library's name is one of NVIDIA's, such as `libcublasLt.so.12`, `cublasLt64_12.dll`,
 /// `libcufft_static.a`, or `libcublas-1a2b3c4d.so.11` from auditwheel.
@@ -48,6 +49,11 @@ impl ContainerInfo {
     /// A cubin or PTX text with no container around it.
     pub(super) fn is_bare(&self) -> bool {
         self.images.iter().any(|image| image.storage == Storage::Bare)
+    }
+
+    /// Whether it is PTX for an older arch than any of the SASS.
+    pub fn is_older_ptx(&self, image: &Image) -> bool {
+        matches!(image.kind, ImageKind::Ptx(arch, _) if Some(arch.capability) < self.oldest_sass())
     }
 
     fn oldest_sass(&self) -> Option<Capability> {
@@ -126,9 +132,8 @@ impl Program {
         let (Some(kernels), Some(idle)) = (&image.kernels, &image.idle_kernels) else {
             return false;
         };
-        let is_older = |arch: Arch| container.oldest_sass().is_some_and(|it| arch.capability < it);
         self.is_nvidia
-            && matches!(image.kind, ImageKind::Ptx(arch, _) if is_older(arch))
+            && container.is_older_ptx(image)
             && kernels.iter().all(|kernel| idle.iter().any(|(name, _)| name == kernel))
     }
 

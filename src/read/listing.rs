@@ -10,12 +10,16 @@ use super::entry::{self, Entry, MAGIC};
 use super::limits::{CONTAINERS, FILE_IMAGES};
 use super::span::Span;
 use crate::error::Result;
+use crate::sys::Pool;
 
 /// How many bytes are searched between chances to release them.
 pub(super) const STRIDE: usize = 8 << 20;
 
 /// How many bytes are searched for one thing before the next. They stay in the processor's cache.
 const BLOCK: usize = 32 << 10;
+
+/// After this many bytes with nothing in them, more are likely, as in a library's host code.
+const LULL: usize = 1 << 20;
 
 pub(super) struct Listing<'a, 'r> {
     pub found: Vec<Container<'a>>,
@@ -53,7 +57,18 @@ impl<'a, 'r> Listing<'a, 'r> {
     /// A container that starts well and then breaks off is an error. That keeps it from being overlooked,
     /// and means that no entry is walked twice.
     pub fn scan(&mut self, mut rest: Span<'a>) -> Result<()> {
+        let mut last_hit = rest.offset;
         while !rest.is_empty() {
+            // Looking ahead no further than the lull so far bounds the work that a hit wastes.
+            let ahead = (rest.offset - last_hit).min(STRIDE);
+            // A build script keeps to Cargo's job limit, and its files are small.
+            if cfg!(feature = "cli") && ahead >= LULL && rest.len() > STRIDE {
+                let quiet = self.quiet_len(rest, ahead)?;
+                rest = rest.skip(quiet);
+                if quiet < ahead {
+                    last_hit = rest.offset;
+                }
+            }
             let found = self.finder.find(rest.take(BLOCK + MAGIC.len() - 1).bytes);
             let before = found.unwrap_or(BLOCK);
             let taken = self.bare_images(rest, before)?;
@@ -65,9 +80,25 @@ impl<'a, 'r> Listing<'a, 'r> {
                 Some(at) => rest.skip(at + MAGIC.len()),
                 None => rest.skip(BLOCK),
             };
+            if found.is_some() || taken > 0 {
+                last_hit = rest.offset;
+            }
             self.reached(rest.offset);
         }
         Ok(())
+    }
+
+    /// A length, up to `len`, in which nothing starts. Threads share the search.
+    fn quiet_len(&self, from: Span<'a>, len: usize) -> Result<usize> {
+        let finders = [&self.finder, &self.bare_finders[0], &self.bare_finders[1]];
+        let has_hit = |&at: &usize| {
+            let block = from.skip(at).take(BLOCK + MAGIC.len() - 1).bytes;
+            finders.iter().any(|finder| finder.find(block).is_some())
+        };
+        let parts = [0, 1, 2, 3].map(|part| part * len / 4..(part + 1) * len / 4);
+        let first_hit = |part: &Range<usize>| Ok(part.clone().step_by(BLOCK).find(has_hit));
+        let hits: Result<Vec<_>> = Pool::for_reading().map(&parts, first_hit);
+        Ok(hits?.into_iter().flatten().next().unwrap_or(len))
     }
 
     /// Reads those that start in the first `len` bytes, and returns where the last one ends.

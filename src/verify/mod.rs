@@ -45,6 +45,8 @@ pub(crate) struct Expectation {
     pub must_have_kernels: bool,
     /// What its device links take from other files is the toolkit's, and so has code for every GPU.
     pub has_own_inputs: bool,
+    /// No fault will be explained, so no image is opened to name its container.
+    pub is_unexplained: bool,
 }
 
 /// Assembles one PTX image of a container for a GPU, and returns ptxas's complaint if it has one.
@@ -83,7 +85,7 @@ impl Verifier<'_> {
                 program.require_kernel(&mut judgement, name);
             }
             if let Some(at) = judgement.fault.as_ref().map(|fault| fault.container)
-                && let Some(container) = containers.get(at)
+                && let Some(container) = containers.get(at).filter(|_| !expected.is_unexplained)
             {
                 summary::name_by_kernels(container, &mut program.containers[at])
                     .map_err(|error| binary.locate(error))?;

@@ -21,7 +21,7 @@ pub(super) fn program(
         let summary = summarise(container, &expected.deployments, verifier.opens_every_image);
         #[cfg(feature = "cli")]
         let summary =
-            summary.and_then(|it| if is_nvidia { with_tiny_ptx(container, it) } else { Ok(it) });
+            summary.and_then(|it| if is_nvidia { with_detector(container, it) } else { Ok(it) });
         binary.release(container);
         summary.map_err(|error| binary.locate(error))
     })?;
@@ -54,12 +54,15 @@ pub(super) fn program(
     Ok(program)
 }
 
-/// Opens the PTX that is small enough to hold only an empty kernel.
+/// Opens the PTX that may hold only the empty kernel with which NVIDIA's libraries detect the GPU.
 #[cfg(feature = "cli")]
-fn with_tiny_ptx(container: &Container<'_>, mut summary: ContainerInfo) -> Result<ContainerInfo> {
-    for (index, (image, sizes)) in summary.images.iter_mut().zip(container.sizes()).enumerate() {
-        if matches!(image.kind, ImageKind::Ptx(..)) && sizes.uncompressed <= 4096 {
-            *image = container.open(index)?.image;
+fn with_detector(container: &Container<'_>, mut summary: ContainerInfo) -> Result<ContainerInfo> {
+    for (index, sizes) in container.sizes().into_iter().enumerate() {
+        if sizes.uncompressed <= 1024
+            && !summary.is_stub
+            && summary.is_older_ptx(&summary.images[index])
+        {
+            summary.images[index] = container.open(index)?.image;
         }
     }
     Ok(summary)

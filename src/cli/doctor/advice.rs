@@ -60,7 +60,7 @@ pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optiona
         ),
     };
     let harmless =
-        "perhaps none, since the package has other code for this GPU; --policy can except it";
+        "perhaps none, since the package may not load it on this GPU; --policy can except it";
     Advice {
         reason,
         error: row.symptom(),

@@ -173,3 +173,18 @@ fn a_long_search_releases_what_it_passed_and_misses_nothing_at_the_seams() {
         assert!(matches!(&released[..], [range] if range.start == 0 && range.end >= STRIDE));
     }
 }
+
+#[test]
+fn a_search_that_threads_share_misses_nothing_at_their_seams() {
+    use crate::read::listing::STRIDE;
+    let starts = [5 << 18, 2 << 20].into_iter().flat_map(|seam| [seam - 3, seam - 1, seam]);
+    for (lead, name) in
+        starts.flat_map(|it| [(it, "cuda12.4_p75.fatbin"), (it, "cuda12.9_p90a.ptx")])
+    {
+        let data = image(name);
+        let skipped = memchr::memmem::find(&data, b".version").filter(|_| name.ends_with("ptx"));
+        let bytes = [&vec![0; lead][..], &data[skipped.unwrap_or(0)..], &vec![0; STRIDE]].concat();
+        let found = containers_releasing(&bytes, &mut |_| {}).unwrap();
+        assert_eq!(found.iter().map(|found| found.offset).collect::<Vec<_>>(), [lead], "{name}");
+    }
+}
