@@ -13,7 +13,7 @@ use crate::fuzzing::accepted;
 pub fn archive(bytes: &[u8]) {
     lists(bytes);
     let mut file = tempfile::tempfile().expect("a temporary file");
-    file.write_all(bytes).expect("room for the input");
+    file.write_all(&with_tar_checksums(bytes)).expect("room for the input");
     each_member("x.conda", &file, &mut |path, member| {
         assert!(path.starts_with("x.conda"), "{path}");
         match member {
@@ -21,6 +21,19 @@ pub fn archive(bytes: &[u8]) {
             Member::FileList(list) => Packages::default().add_list(path, &list),
         }
     });
+}
+
+/// A changed tar header fails its checksum, which would keep the fuzzer from names, links and sizes.
+fn with_tar_checksums(bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    for block in bytes.chunks_exact_mut(512) {
+        let mut header = tar::Header::from_byte_slice(block).clone();
+        if header.as_ustar().is_some() || header.as_gnu().is_some() {
+            header.set_cksum();
+            block.copy_from_slice(header.as_bytes());
+        }
+    }
+    bytes
 }
 
 /// Any text as a policy, a RECORD and a conda-meta file.
