@@ -151,6 +151,12 @@ pub(super) fn lookup(name: &str) -> Option<Capability> {
     Capability::from_number(*number)
 }
 
+/// The card that `name` stands for, if only Arm machines have it, unlike others of its capability.
+#[cfg(feature = "cli")]
+pub(crate) fn arm_card(name: &str) -> Option<&'static str> {
+    ["T4G", "GH200", "GB200", "GB300"].into_iter().find(|card| model(card) == model(name))
+}
+
 /// The best-known cards of a capability, as "H100, H200".
 pub(crate) fn familiar_cards(gpu: Capability) -> Option<&'static str> {
     let gpu = if gpu == Capability::THOR_BEFORE_13 { Capability::THOR } else { gpu };

@@ -14,7 +14,7 @@ mod version;
 pub(crate) use capability::Capability;
 pub(crate) use cards::describe_gpu;
 #[cfg(feature = "cli")]
-pub(crate) use cards::familiar_cards;
+pub(crate) use cards::{arm_card, familiar_cards};
 #[cfg(feature = "build")]
 pub(crate) use cards::{parse_gpu, parse_gpu_list};
 #[cfg(feature = "build")]

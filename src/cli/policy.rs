@@ -13,6 +13,8 @@ use crate::error::{Code, Error, Origin, Result};
 #[derive(Default)]
 pub(super) struct Policy {
     pub fleet: Vec<Deployment>,
+    /// The fleet's GPUs as they are written.
+    pub cards: Vec<String>,
     pub exceptions: Vec<Exception>,
     /// On each GPU, one of the files that each of these matches must run.
     pub any_of: Vec<Files>,
@@ -95,6 +97,7 @@ impl Policy {
                 CudaVersion::parse_driver(text.as_ref()).map_err(|error| error.at(&at(text)))
             });
             let deployment = Deployment::new(gpu(&table.gpu)?, driver.transpose()?);
+            policy.cards.push(table.gpu.as_ref().clone());
             if !policy.fleet.contains(&deployment) {
                 policy.fleet.push(deployment);
             }

@@ -73,7 +73,13 @@ fn code_for_x86_64_draws_a_warning_for_a_gpu_that_comes_with_arm() {
     let scratch = Scratch::new();
     scratch.library("a.so", ".nv_fatbin", &container("p75"), "");
     scratch.cli("verify a.so --gpu GB10").exits(0).says("warning: `a.so` is for x86-64");
-    scratch.cli("verify a.so --gpu 12.0 --deny-warnings").exits(0);
+    scratch.cli("verify a.so --gpu 12.0,H200,B200,T4 --deny-warnings").exits(0);
+    for command in ["verify a.so", "doctor ."] {
+        scratch.cli(&format!("{command} --gpu H100,gh200-480gb")).exits(0).says("GH200 is only in");
+    }
+    scratch.write("policy.toml", "[[fleet]]\ngpu = 'NVIDIA GB200'");
+    scratch.cli("verify a.so --policy policy.toml").exits(0).says("GB200 is only in Arm");
+    scratch.cli("verify a.so --policy policy.toml --gpu B200 --deny-warnings").exits(0);
     crate::run("verify --gpu GB10", &[fixture("aarch64.so")]).never_says("x86-64");
 }
 

@@ -86,7 +86,7 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
 
     let deployments = machine.deployments();
     let mut environment = Environment::default();
-    let reporter = Reporter::new(Vec::new(), None, args.allow_partial);
+    let reporter = Reporter::new(Vec::new(), None, args.allow_partial).for_cards(&args.gpus);
     let mut report =
         reporter.paths(&args.paths, &deployments, None, &mut |found| environment.observe(found));
     report.apply(&policy);

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::{Assembler, FileReport, Problem, Report, Row, Traits};
-use crate::arch::{Capability, ImageKind, describe_gpu};
+use crate::arch::{Capability, ImageKind, arm_card, describe_gpu};
 use crate::cli::demangle::demangle;
 use crate::cli::follow::Follower;
 use crate::cli::scan::{self, Found, Input, Source};
@@ -27,6 +27,7 @@ pub(in crate::cli) struct Reporter<'a> {
     allow_partial: bool,
     /// The first file with device code whose host code is for x86-64.
     for_x86_64: Option<String>,
+    arm_cards: BTreeSet<&'static str>,
 }
 
 impl<'a> Reporter<'a> {
@@ -36,6 +37,11 @@ impl<'a> Reporter<'a> {
         allow_partial: bool,
     ) -> Self {
         Reporter { kernels, assembler, allow_partial, ..Reporter::default() }
+    }
+
+    /// Takes the GPUs as the user wrote them: a card's name can say more than its capability.
+    pub fn for_cards(self, names: &[String]) -> Self {
+        Reporter { arm_cards: names.iter().filter_map(|name| arm_card(name)).collect(), ..self }
     }
 
     /// Holds files, archives and folders to the foreign rule. `observe` sees all that is found,
@@ -88,10 +94,11 @@ impl<'a> Reporter<'a> {
         }
         if let Some(file) = &self.for_x86_64 {
             let on_arm = deployments.iter().map(|it| it.gpu).filter(|it| it.comes_with_arm());
-            warnings.extend(on_arm.collect::<BTreeSet<_>>().into_iter().map(|gpu| {
-                let gpu = describe_gpu(gpu);
-                format!("`{file}` is for x86-64, and GPU {gpu} is only in Arm machines")
-            }));
+            let cards = self.arm_cards.iter().map(|&card| card.to_owned());
+            let gpus: BTreeSet<_> = on_arm.map(describe_gpu).chain(cards).collect();
+            let warn =
+                |gpu| format!("`{file}` is for x86-64, and GPU {gpu} is only in Arm machines");
+            warnings.extend(gpus.into_iter().map(warn));
         }
         for (library, user) in follower.into_iter().flat_map(|follower| follower.missing) {
             let user = user.display();

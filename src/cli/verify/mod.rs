@@ -117,6 +117,8 @@ pub(super) fn parse_driver(text: &str) -> Result<Option<CudaVersion>> {
 
 fn paths(env: &Env, args: &Args, asked: Asked, reporter: Reporter<'_>) -> Result<Report> {
     let policy = args.policy.as_deref().map(Policy::load).transpose()?.unwrap_or_default();
+    let reporter =
+        reporter.for_cards(if args.gpus.is_empty() { &policy.cards } else { &args.gpus });
     let check = |deployments: &[Deployment]| {
         let follower = args.follow.then(|| Follower::new(env));
         let mut report = reporter.paths(&args.paths, deployments, follower, &mut |_| false);
