@@ -5,15 +5,15 @@ use std::fs;
 use crate::lab::{Lab, kernel};
 use crate::support::{Outcome, Project};
 
-/// Each run of cicc waits for a second one, for a while, and notes how many there were.
+/// Until two have met, each run of cicc waits a while for a second one. It notes how many there were.
+/// Under plain nvcc the first always runs alone, to make the module id.
 const COUNT_CICC: &str = r#"if [ $tool = cicc ]; then
     touch "$lab/running.$$"
     for _ in $(seq $PATIENCE); do
-        [ "$(ls "$lab" | grep -c running)" -gt 1 ] || [ -e "$lab/met" ] && break
+        [ "$(ls "$lab" | grep -c running)" -gt 1 ] || grep -qsvx 1 "$lab/counts" && break
         sleep 0.02
     done
     ls "$lab" | grep -c running >>"$lab/counts"
-    touch "$lab/met"
     "$real" "$@"
     rm "$lab/running.$$"
     exit
@@ -32,22 +32,12 @@ fn one_sources_archs_run_at_once_within_cargos_limit_and_the_cap() {
             script.env("PATIENCE", if expected == 1 { "10" } else { "150" });
             let server = tokens.map(|count| jobserver::Client::new(count).unwrap());
             server.iter().for_each(|server| server.configure(&mut script));
-            if is_plain == "1" {
-                // nvcc's first cicc runs alone, to make the module id.
-                script.env("PATIENCE", "0");
-                lab.hook(
-                    &COUNT_CICC
-                        .replace("    ls \"$lab\" | grep", "    sleep 0.1; ls \"$lab\" | grep"),
-                );
-            }
             Outcome::of(&mut script).succeeds();
             let counts = fs::read_to_string(lab.toolkit.join("counts")).unwrap();
             let most = counts.lines().map(|count| count.parse::<usize>().unwrap()).max();
             assert_eq!(most, Some(expected), "{is_plain} {limit} {tokens:?} {cap}");
             assert_eq!(server.map(|server| server.available().unwrap()), tokens);
-            ["counts", "met"]
-                .iter()
-                .for_each(|file| fs::remove_file(lab.toolkit.join(file)).unwrap());
+            fs::remove_file(lab.toolkit.join("counts")).unwrap();
         }
     }
 }
