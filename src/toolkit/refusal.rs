@@ -61,7 +61,7 @@ pub(super) fn nothing_fits(
 
 /// Whoever builds a crate that merely depends on this one has never heard of the command.
 const GET_THE_COMMAND: &str =
-    ", which needs no root (the command comes from `cargo install fatbin --features cli`)";
+    ", which needs no root (the command comes from `cargo install fatbin --features cli --locked`)";
 
 fn how_to_meet(mut error: Error, requirement: &Requirement) -> Error {
     if requirement.pins_a_build() {
