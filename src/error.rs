@@ -1,9 +1,7 @@
 //! The one error type: what went wrong, where the value came from, and what to do next.
 
 use std::fmt;
-#[cfg(feature = "build")]
 use std::io;
-#[cfg(feature = "build")]
 use std::path::Path;
 use std::path::PathBuf;
 
@@ -28,7 +26,6 @@ struct Details {
 
 /// The stable name of a kind of failure. Each has a heading in docs/errors.md.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "one list serves every feature"))]
 pub(crate) enum Code {
     ArchInvalid,
     ArchUnsupported,
@@ -73,7 +70,6 @@ impl Code {
 
 /// Where a value came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "one list serves every feature"))]
 pub(crate) enum Origin {
     /// A place in a manifest. Lines and columns count from 1.
     Manifest {
@@ -104,13 +100,11 @@ impl fmt::Display for Origin {
 
 /// A value together with where the user wrote it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg(feature = "build")]
 pub(crate) struct Sourced<T> {
     pub value: T,
     pub origin: Origin,
 }
 
-#[cfg(feature = "build")]
 impl Origin {
     pub(crate) fn of<T>(&self, value: T) -> Sourced<T> {
         Sourced { value, origin: self.clone() }
@@ -135,7 +129,6 @@ impl Error {
     }
 
     /// A failed file operation; `action` is a verb, such as "read".
-    #[cfg(feature = "build")]
     pub(crate) fn io(action: &str, path: &Path, cause: &io::Error) -> Self {
         let help = match cause.kind() {
             io::ErrorKind::NotFound => "check the path",
@@ -148,7 +141,6 @@ impl Error {
             .help(help)
     }
 
-    #[cfg(feature = "build")]
     pub(crate) fn kind(&self) -> Code {
         self.0.code
     }
@@ -158,7 +150,6 @@ impl Error {
         &self.0.what
     }
 
-    #[cfg(feature = "build")]
     pub(crate) fn at(mut self, origin: &Origin) -> Self {
         if !self.0.origins.contains(origin) {
             self.0.origins.push(origin.clone());
@@ -167,7 +158,6 @@ impl Error {
     }
 
     /// Quotes what another program printed.
-    #[cfg(feature = "build")]
     pub(crate) fn output(mut self, text: &str) -> Self {
         self.0.output = text.trim_end().to_owned();
         self
@@ -178,25 +168,27 @@ impl Error {
         self
     }
 
+    /// Shows the command that failed, as `sys::command_line` writes it.
+    pub(crate) fn command(self, line: &str) -> Self {
+        self.note(format!("the command was {line}"))
+    }
+
     pub(crate) fn help(mut self, text: impl Into<String>) -> Self {
         self.0.help.push(text.into());
         self
     }
 
-    #[cfg(feature = "build")]
     pub(crate) fn help_first(mut self, text: impl Into<String>) -> Self {
         self.0.help.insert(0, text.into());
         self
     }
 
     /// Whether any of its help mentions one of these.
-    #[cfg(feature = "build")]
     pub(crate) fn advises(&self, words: &[&str]) -> bool {
         self.0.help.iter().any(|help| words.iter().any(|word| help.contains(word)))
     }
 
     /// The same text as one line without its code, for a failure that is only a warning.
-    #[cfg(feature = "build")]
     pub(crate) fn into_warning(self) -> String {
         let Details { what, notes, help, .. } = *self.0;
         [vec![what], notes, help].concat().join("; ")
@@ -255,8 +247,17 @@ pub(crate) fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>, last: 
     }
 }
 
+/// Joins the first `shown` items as prose, and counts the rest: "a, b and 3 more".
+pub(crate) fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>, shown: usize) -> String {
+    let mut items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.len() > shown {
+        let hidden = items.split_off(shown).len();
+        items.push(format!("{hidden} more"));
+    }
+    listed(items, "and")
+}
+
 /// The candidate that `typed` most likely meant, if any is close.
-#[cfg(feature = "build")]
 pub(crate) fn closest<'a>(
     typed: &str,
     candidates: impl IntoIterator<Item = &'a str>,
@@ -275,7 +276,6 @@ pub(crate) fn closest<'a>(
         .map(|(_, candidate)| candidate)
 }
 
-#[cfg(feature = "build")]
 fn edit_distance(a: &[char], b: &[char]) -> usize {
     let mut row: Vec<usize> = (0..=b.len()).collect();
     for (i, x) in a.iter().enumerate() {
@@ -288,7 +288,7 @@ fn edit_distance(a: &[char], b: &[char]) -> usize {
     row[b.len()]
 }
 
-#[cfg(all(test, feature = "build"))]
+#[cfg(test)]
 mod tests {
     use super::*;
 

@@ -43,11 +43,7 @@ pub fn reader(bytes: &[u8]) {
             accepted(container.glance(index));
             if let Some(contents) = accepted(container.open(index)) {
                 *image = contents.image;
-                image
-                    .kernels
-                    .iter()
-                    .flatten()
-                    .for_each(|symbol| drop(coverage::source_name(symbol)));
+                image.symbols().for_each(|symbol| drop(coverage::source_name(symbol)));
             }
         }
         let driver = CudaVersion::new(13, 0);

@@ -39,7 +39,10 @@
 //!
 //! The manual, with every manifest key, variable and error code, is in the crate's `docs` folder.
 
-#[cfg(any(feature = "build", feature = "driver"))]
+// A feature gates a module, a re-export or an optional dependency, and never a single item. So the
+// library alone leaves some items unused. Clippy with all features still finds what nothing uses.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
+
 mod arch;
 #[cfg(feature = "cli")]
 mod cli;
@@ -47,9 +50,7 @@ mod cli;
 mod compile;
 #[cfg(feature = "build")]
 mod config;
-#[cfg(any(feature = "build", feature = "driver"))]
 mod coverage;
-#[cfg(any(feature = "build", feature = "driver"))]
 mod error;
 #[cfg(all(feature = "cli", any(fuzzing, test)))]
 #[doc(hidden)]
@@ -64,7 +65,6 @@ mod link;
 mod plan;
 #[cfg(feature = "build")]
 mod read;
-#[cfg(any(feature = "build", feature = "driver"))]
 mod record;
 #[cfg(feature = "build")]
 mod script;
@@ -72,7 +72,6 @@ mod script;
 mod startup;
 #[cfg(feature = "build")]
 mod sys;
-
 #[cfg(feature = "build")]
 mod toolkit;
 #[cfg(feature = "build")]

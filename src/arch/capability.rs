@@ -11,7 +11,6 @@ pub(crate) struct Capability(u16);
 
 /// The capabilities of GPUs that exist. Newer ones work too; they are only missing from reports
 /// and from the search for holes.
-#[cfg(feature = "build")]
 const KNOWN: [u16; 23] = [
     35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 107, 110, 120,
     121,
@@ -39,7 +38,6 @@ impl Capability {
     }
 
     /// Every known capability, in ascending order.
-    #[cfg(feature = "build")]
     pub fn known() -> impl Iterator<Item = Capability> {
         KNOWN.into_iter().map(Capability)
     }
@@ -61,7 +59,6 @@ impl Capability {
     }
 
     /// Whether every machine with this GPU has an Arm processor.
-    #[cfg(feature = "cli")]
     pub fn comes_with_arm(self) -> bool {
         self.is_jetson() || self.0 == 121
     }

@@ -1,12 +1,9 @@
 //! The names that GPUs are sold under.
 
-#[cfg(feature = "build")]
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use super::Capability;
-#[cfg(feature = "build")]
 use super::spelling;
-#[cfg(feature = "build")]
 use crate::error::{Code, Error, Result};
 
 /// Names by capability. Those before a `|` are the familiar ones that reports show.
@@ -64,15 +61,12 @@ const CARDS: [(u32, &str); 21] = [
 ];
 
 /// Words of a name that may be left out.
-#[cfg(feature = "build")]
 const BRANDS: [&str; 6] = ["grid", "drive", "nvidia", "geforce", "tesla", "jetson"];
 
 /// Words that name a version of a card with the same capability.
-#[cfg(feature = "build")]
 const EDITIONS: &str = "ti super d laptop mobile gpu max q design with sff pcie nvl oem generation blackwell server \
                         workstation edition nvgpu 3e ls embedded active ac pc dgxs fhhl cnx developer kit v2 ceo lhr";
 
-#[cfg(feature = "build")]
 fn names() -> impl Iterator<Item = (&'static str, u32)> {
     CARDS.into_iter().flat_map(|(number, names)| {
         names
@@ -84,7 +78,6 @@ fn names() -> impl Iterator<Item = (&'static str, u32)> {
 }
 
 /// A name reduced to the part that decides the capability: "NVIDIA A100-SXM4-80GB" is "a100".
-#[cfg(feature = "build")]
 fn model(name: &str) -> String {
     let is_edition = |word: &str| {
         let is_memory = word
@@ -119,7 +112,6 @@ fn model(name: &str) -> String {
 /// The card that a mistyped name stands for. A name that is close to another's is no evidence, since a
 /// T1000 and a P1000 are different generations: the model's number must be the same but for its zeros, and be one
 /// capability's alone.
-#[cfg(feature = "build")]
 fn likely_card(text: &str) -> Option<&'static str> {
     let numbers = |name: &str| -> Vec<String> {
         let words =
@@ -133,7 +125,6 @@ fn likely_card(text: &str) -> Option<&'static str> {
     same.first().filter(|_| is_one_capability).map(|(name, _)| *name)
 }
 
-#[cfg(feature = "build")]
 pub(super) fn lookup(name: &str) -> Option<Capability> {
     static BY_MODEL: LazyLock<BTreeMap<String, u32>> =
         LazyLock::new(|| names().map(|(name, number)| (model(name), number)).collect());
@@ -152,7 +143,6 @@ pub(super) fn lookup(name: &str) -> Option<Capability> {
 }
 
 /// The card that `name` stands for, if only Arm machines have it, unlike others of its capability.
-#[cfg(feature = "cli")]
 pub(crate) fn arm_card(name: &str) -> Option<&'static str> {
     ["T4G", "GH200", "GB200", "GB300"].into_iter().find(|card| model(card) == model(name))
 }
@@ -170,7 +160,6 @@ pub(crate) fn describe_gpu(gpu: Capability) -> String {
 }
 
 /// Reads a GPU given by capability (`9.0`, `90`, `sm_90`) or by name (`H100`).
-#[cfg(feature = "build")]
 pub(crate) fn parse_gpu(text: &str) -> Result<Capability> {
     if let Some(capability) = lookup(text) {
         return Ok(capability);
@@ -203,7 +192,6 @@ pub(crate) fn parse_gpu(text: &str) -> Result<Capability> {
 }
 
 /// Reads GPUs separated by commas, semicolons, lines or spaces. Each comes with its spelling.
-#[cfg(feature = "build")]
 pub(crate) fn parse_gpu_list(list: &str) -> Result<Vec<(&str, Capability)>> {
     let spelled = |text| parse_gpu(text).map(|gpu| (text, gpu));
     let mut gpus = Vec::new();
@@ -217,7 +205,7 @@ pub(crate) fn parse_gpu_list(list: &str) -> Result<Vec<(&str, Capability)>> {
     Ok(gpus)
 }
 
-#[cfg(all(test, feature = "build"))]
+#[cfg(test)]
 mod tests {
     use super::*;
 

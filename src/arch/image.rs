@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Arch, CudaVersion, PtxIsa};
+use super::{Arch, CudaVersion, Kernel, PtxIsa};
 
 /// An image that a plan intends, or that was found in a file.
 ///
@@ -17,11 +17,8 @@ pub(crate) struct Image {
     pub grouped: bool,
     /// For SASS, the release that wrote it, where known. Only the major version need be exact.
     pub toolkit: Option<CudaVersion>,
-    /// The (mangled) kernel names, sorted, once they have been read.
-    pub kernels: Option<Vec<String>>,
-    /// The kernels that may do no work, sorted by symbol. Only PTX shows this, so it is `None` for SASS
-    /// unless the build saw the PTX that it was made from.
-    pub idle_kernels: Option<Vec<(String, Idleness)>>,
+    /// Sorted by symbol. `None` until the image has been opened.
+    pub kernels: Option<Vec<Kernel>>,
     /// For PTX whose `.target` is not the arch in its header. The driver chooses by the header.
     pub text_target: Option<Arch>,
     /// ptxas was run on this PTX and refused it.
@@ -34,20 +31,9 @@ pub(crate) enum ImageKind {
     Ptx(Arch, PtxIsa),
     Lto(Arch),
     /// Tile IR, which need not name a target.
-    #[cfg_attr(not(feature = "build"), expect(dead_code, reason = "only the reader makes one"))]
     Tile(Option<Arch>),
     /// An entry that we cannot read, with its kind number.
     Unknown(u16),
-}
-
-/// How sure it is that a kernel's body does no work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(not(feature = "build"), expect(dead_code, reason = "only the reader makes one"))]
-pub(crate) enum Idleness {
-    /// It writes no memory. It may be meant to do no more than it does.
-    Possible,
-    /// It always traps, or it has parameters and does nothing at all.
-    Certain,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +41,6 @@ pub(crate) enum Storage {
     /// A `.cubin` or `.ptx` file with no container around it.
     Bare,
     Plain,
-    #[cfg_attr(not(feature = "build"), expect(dead_code, reason = "only the reader makes one"))]
     Lz4,
     Zstd,
 }
@@ -69,10 +54,23 @@ impl Image {
             grouped: false,
             toolkit: None,
             kernels: None,
-            idle_kernels: None,
             text_target: None,
             rejected_by_ptxas: false,
         }
+    }
+
+    /// There are none until the image has been opened.
+    pub fn kernels(&self) -> &[Kernel] {
+        self.kernels.as_deref().unwrap_or_default()
+    }
+
+    pub fn symbols(&self) -> impl Iterator<Item = &str> {
+        self.kernels().iter().map(|kernel| kernel.symbol.as_str())
+    }
+
+    pub fn kernel(&self, symbol: &str) -> Option<&Kernel> {
+        let found = self.kernels().binary_search_by(|kernel| (*kernel.symbol).cmp(symbol));
+        found.ok().map(|at| &self.kernels()[at])
     }
 
     /// SASS as `toolkit` writes it by default.
@@ -81,7 +79,6 @@ impl Image {
     }
 
     /// PTX as `toolkit` writes it.
-    #[cfg(any(feature = "build", test))]
     pub fn ptx(arch: Arch, toolkit: CudaVersion) -> Self {
         Image::new(ImageKind::Ptx(arch, toolkit.ptx_isa()))
     }

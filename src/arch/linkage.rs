@@ -18,7 +18,6 @@ pub(crate) struct DeviceLink {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "build"), expect(dead_code, reason = "only the reader makes some"))]
 pub(crate) enum LinkInputs {
     /// These and no others.
     All(Vec<usize>),

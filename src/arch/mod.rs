@@ -3,29 +3,19 @@
 mod capability;
 mod cards;
 mod image;
+mod kernel;
 mod linkage;
-#[cfg(feature = "build")]
 mod platform;
-#[cfg(feature = "build")]
 mod spelling;
 mod target;
 mod version;
 
 pub(crate) use capability::Capability;
-pub(crate) use cards::describe_gpu;
-#[cfg(feature = "cli")]
-pub(crate) use cards::{arm_card, familiar_cards};
-#[cfg(feature = "build")]
-pub(crate) use cards::{parse_gpu, parse_gpu_list};
-#[cfg(feature = "build")]
-pub(crate) use image::Idleness;
+pub(crate) use cards::{arm_card, describe_gpu, familiar_cards, parse_gpu, parse_gpu_list};
 pub(crate) use image::{Image, ImageKind, Storage};
+pub(crate) use kernel::{Body, FileFacts, Kernel};
 pub(crate) use linkage::{DeviceLink, LinkInputs, Linkage};
-#[cfg(feature = "build")]
 pub(crate) use platform::Platform;
-#[cfg(feature = "build")]
 pub(crate) use spelling::{ArchEntry, Form, Selection, split_list};
-pub(crate) use target::Arch;
-#[cfg(feature = "build")]
-pub(crate) use target::Variant;
+pub(crate) use target::{Arch, Variant};
 pub(crate) use version::{CudaVersion, PtxIsa};

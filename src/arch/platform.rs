@@ -15,7 +15,6 @@ fn processor(name: &str) -> &str {
 
 impl Platform {
     /// This machine, building for `target` or for itself.
-    #[cfg(any(feature = "cli", test))]
     pub fn from_here(target: Option<&str>) -> Self {
         let system = if cfg!(windows) { "pc-windows-msvc" } else { "unknown-linux-gnu" };
         let host = format!("{}-{system}", std::env::consts::ARCH);

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use super::Capability;
-#[cfg(feature = "build")]
 use super::CudaVersion;
 use super::capability::digits;
 
@@ -44,7 +43,6 @@ impl Variant {
 }
 
 impl Arch {
-    #[cfg(feature = "build")]
     pub fn plain(capability: Capability) -> Self {
         Arch { capability, variant: Variant::Plain }
     }
@@ -55,7 +53,6 @@ impl Arch {
         Some(Arch { capability: Capability::from_number(digits(number)?)?, variant })
     }
 
-    #[cfg(feature = "build")]
     pub fn is_plain(self) -> bool {
         self.variant == Variant::Plain
     }
@@ -79,7 +76,6 @@ impl Arch {
 
     /// The first release that compiles for this target, if we know of one. For messages only:
     /// nvcc is asked what it supports.
-    #[cfg(feature = "build")]
     pub fn first_toolkit(self) -> Option<CudaVersion> {
         let (major, minor) = match (self.capability.number(), self.variant) {
             (80, _) => (11, 0),
@@ -97,7 +93,6 @@ impl Arch {
     }
 
     /// The last release that compiles for this target, if it has been dropped. For messages only.
-    #[cfg(feature = "build")]
     pub fn last_toolkit(self) -> Option<CudaVersion> {
         match self.capability.number() {
             30 | 32 => Some(CudaVersion::new(10, 2)),
@@ -108,7 +103,6 @@ impl Arch {
     }
 
     /// `9.0a`, as PyTorch writes it.
-    #[cfg(feature = "build")]
     pub fn dotted(self) -> String {
         format!("{}{}", self.capability, self.variant.suffix())
     }

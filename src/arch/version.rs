@@ -35,7 +35,6 @@ impl CudaVersion {
 
     /// Like [`CudaVersion::parse`], but also takes the driver's own number, such as `550.54`, for the
     /// branches of NVIDIA's Linux driver for desktops and servers. Jetsons number theirs differently.
-    #[cfg(feature = "build")]
     pub fn parse_driver(text: &str) -> Result<Self> {
         const BRANCHES: &str = "410=10.0 418=10.1 440=10.2 450=11.0 455=11.1 460=11.2 465=11.3 470=11.4 \
             495=11.5 510=11.6 515=11.7 520=11.8 525=12.0 530=12.1 535=12.2 545=12.3 550=12.4 555=12.5 \
@@ -49,7 +48,6 @@ impl CudaVersion {
     }
 
     /// The PTX version that this release writes, and the newest that its driver reads.
-    #[cfg(any(feature = "build", test))]
     pub fn ptx_isa(self) -> PtxIsa {
         match (self.major, self.minor) {
             (12, minor @ 6..) => PtxIsa { major: 8, minor: minor - 1 },
@@ -117,7 +115,6 @@ mod tests {
     }
 
     #[test]
-    #[cfg(feature = "build")]
     fn a_known_desktop_branch_stands_for_its_cuda_version() {
         let read = |text| CudaVersion::parse_driver(text).ok().map(|version| version.to_string());
         let versions = ["550.54", "535.104.05", "580", "12.4", "540.4", "550.x"].map(read);

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use super::installed::Packages;
+use super::installed::InstalledPackages;
 use super::policy::Policy;
 use super::unpack::{Member, each_member};
 use crate::fuzzing::accepted;
@@ -18,7 +18,7 @@ pub fn archive(bytes: &[u8]) {
         assert!(path.starts_with("x.conda"), "{path}");
         match member {
             Member::Binary(binary) => drop(accepted(binary)),
-            Member::FileList(list) => Packages::default().add_list(path, &list),
+            Member::FileList(list) => InstalledPackages::default().add_list(path, &list),
         }
     });
 }
@@ -45,7 +45,7 @@ fn lists(bytes: &[u8]) {
             files.matches("dist/x.whl!lib/a.so");
         }
     }
-    let mut packages = Packages::default();
+    let mut packages = InstalledPackages::default();
     packages.add_list("x.whl!x-1.dist-info/RECORD", bytes);
     packages.add_list("env/conda-meta/x.json", bytes);
 }

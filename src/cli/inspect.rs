@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::demangle::demangle;
 use super::output::{bytes, count, print, print_json, table, tell};
 use super::report::{OPENED_UNASKED, Problem, as_keyword, as_text, maybe_as_text};
-use super::scan::{self, Found, Source};
+use super::scan::{self, ScannedFile, Source};
 use super::{Outcome, reach, verify};
 use crate::arch::{Capability, CudaVersion, Image, ImageKind, Linkage, Storage};
 use crate::coverage::{Deployment, Verdict, Way, load};
@@ -101,7 +101,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     for path in &args.paths {
         let mut found = Vec::new();
         scan::each_file(path, &mut |item| {
-            let Found::Binary(input) = item else { return };
+            let ScannedFile::Binary(input) = item else { return };
             let file = match input.binary.and_then(|binary| read(&binary, args.kernels, &gpus)) {
                 Ok(file) if file.containers.is_empty() && input.source != Source::Named => return,
                 Ok(file) => file,
@@ -227,7 +227,9 @@ impl ImageEntry {
             grouped: image.grouped,
             size: sizes.stored,
             uncompressed_size: sizes.uncompressed,
-            kernels: image.kernels.map(|symbols| symbols.into_iter().map(kernel).collect()),
+            kernels: image
+                .kernels
+                .map(|kernels| kernels.into_iter().map(|it| kernel(it.symbol)).collect()),
         }
     }
 }

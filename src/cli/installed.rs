@@ -16,7 +16,7 @@ pub(super) struct Package {
 }
 
 #[derive(Default)]
-pub(super) struct Packages {
+pub(super) struct InstalledPackages {
     owners: HashMap<PathBuf, Rc<Package>>,
     searched: HashSet<PathBuf>,
 }
@@ -34,7 +34,7 @@ pub(super) fn is_file_list(path: &str) -> bool {
     path.ends_with(".dist-info/RECORD") || (folder == Some("conda-meta") && path.ends_with(".json"))
 }
 
-impl Packages {
+impl InstalledPackages {
     /// A list that cannot be read is left out: its files are still judged, under their own names.
     pub fn add_list(&mut self, path: &str, bytes: &[u8]) {
         let path = key(path);

@@ -22,7 +22,7 @@ impl Packages {
         let failed = |command: &Command, output: &str| {
             Error::new(Code::ConfigInvalid, "Cargo cannot list the package's dependencies")
                 .output(output)
-                .note(format!("the command was {}", command_line(command)))
+                .command(&command_line(command))
                 .help("correct what it reports, and check that `cargo fetch` works")
         };
         let finished =

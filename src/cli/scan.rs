@@ -11,7 +11,7 @@ use super::unpack::{self, Format, Member};
 use crate::error::{Error, Printable, Result};
 use crate::read::{Binary, SNIFF_LEN};
 
-pub(super) enum Found {
+pub(super) enum ScannedFile {
     Binary(Input),
     /// The path and the bytes of a package's list of files, from an archive.
     FileList(String, Vec<u8>),
@@ -48,7 +48,7 @@ pub(super) fn is_collection(path: &Path) -> bool {
 
 /// Visits `path`, or every binary in it: those of a folder in the order of their names, and those of
 /// an archive in its own order.
-pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(Found)) {
+pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(ScannedFile)) {
     let progress = Progress::new();
     let (files, source) = if path.is_dir() {
         progress.show("searching", path);
@@ -70,14 +70,16 @@ pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(Found)) {
                     progress.show(&action, Path::new(path));
                     let (path, source) = (path.to_owned(), Source::Archive);
                     visit(match member {
-                        Member::Binary(binary) => Found::Binary(Input { path, source, binary }),
-                        Member::FileList(bytes) => Found::FileList(path, bytes),
+                        Member::Binary(binary) => {
+                            ScannedFile::Binary(Input { path, source, binary })
+                        }
+                        Member::FileList(bytes) => ScannedFile::FileList(path, bytes),
                     });
                 });
                 continue;
             }
         };
-        visit(Found::Binary(Input { path, source, binary }));
+        visit(ScannedFile::Binary(Input { path, source, binary }));
     }
 }
 

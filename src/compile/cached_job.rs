@@ -4,12 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::cache::{Cache, CacheEntry};
-use super::idle_kernels::IdleKernels;
 use super::inputs::{InputChecker, Inputs};
-use super::job::{Job, Product};
+use super::job::{Job, OutputKind};
 use super::paths::PathMap;
 use super::timings::Timing;
 use super::toolchain::{Route, Toolchain};
+use crate::arch::FileFacts;
 use crate::error::Result;
 use crate::hash::Key;
 use crate::sys::files;
@@ -25,13 +25,15 @@ pub(super) struct CachedJob<'a> {
 /// A job whose output has been written.
 #[derive(Default)]
 pub(super) struct Done {
+    /// The source and the headers that were read.
+    pub read: Vec<String>,
     /// What its tools printed, which the cache keeps.
     pub messages: String,
     /// Ours, about this run alone.
     pub warnings: Vec<String>,
     /// The cache keys of the output and of its steps.
     pub keys: Vec<u128>,
-    pub idle_kernels: IdleKernels,
+    pub facts: FileFacts,
     pub timings: Vec<Timing>,
 }
 
@@ -71,9 +73,9 @@ impl<'a> CachedJob<'a> {
         let Some(CacheEntry { inputs: Some(inputs), messages, files }) = self.cache.get(key) else {
             return Ok(None);
         };
-        let [output, step_keys, idle_kernels] = &files[..] else { return Ok(None) };
-        let idle_kernels = IdleKernels::parse(&String::from_utf8_lossy(idle_kernels));
-        let Some(idle_kernels) = idle_kernels.filter(|_| self.confirm(&inputs).is_some()) else {
+        let [output, step_keys, facts] = &files[..] else { return Ok(None) };
+        let facts = FileFacts::parse(&String::from_utf8_lossy(facts));
+        let (Some(facts), Some(read)) = (facts, self.confirm(&inputs)) else {
             return Ok(None);
         };
         files::write(&self.job.output, output)?;
@@ -85,9 +87,10 @@ impl<'a> CachedJob<'a> {
             .chain([key])
             .collect();
         Ok(Some(Done {
+            read,
             messages: self.paths.local(&messages),
             keys,
-            idle_kernels,
+            facts,
             ..Done::default()
         }))
     }
@@ -101,13 +104,13 @@ impl<'a> CachedJob<'a> {
             let files = vec![
                 files::read(&self.job.output)?,
                 step_keys,
-                done.idle_kernels.to_string().into_bytes(),
+                done.facts.to_string().into_bytes(),
             ];
             let messages = self.paths.portable_text(&done.messages);
             self.cache.put(key, &CacheEntry { inputs, messages, files });
             done.keys.push(key);
         }
-        Ok(done)
+        Ok(Done { read: read.to_vec(), ..done })
     }
 
     /// See [`InputChecker::confirm`].
@@ -122,7 +125,7 @@ impl<'a> CachedJob<'a> {
 
     /// Whether the job's host code, made from the files `read`, may have the assembler read others.
     pub fn has_assembler_input(&self, read: &[String]) -> bool {
-        self.job.product != Product::Fatbin
+        self.job.output_kind != OutputKind::Fatbin
             && self.checker.has_assembler_input(read, &self.toolchain.search)
     }
 

@@ -36,9 +36,8 @@ mod tests {
 
     #[test]
     fn nvccs_paths_keep_their_spaces_and_drive_letters() {
-        let rule =
-            "output : é\\ x/k.cu \\\r\n    C:/Program\\ Files/a.h \\\r\n    /usr/include/b.h\r\n";
-        assert_eq!(from_nvcc(rule), ["é x/k.cu", "C:/Program Files/a.h", "/usr/include/b.h"]);
+        let rule = "output : é\\ x/k.cu \\\r\n    C:/Executable\\ Files/a.h \\\r\n    /usr/include/b.h\r\n";
+        assert_eq!(from_nvcc(rule), ["é x/k.cu", "C:/Executable Files/a.h", "/usr/include/b.h"]);
     }
 
     #[test]

@@ -159,7 +159,7 @@ impl DeviceCode<'_> {
             )
             .help("correct what nvcc reports, in the file or in `flags`")
         };
-        error.output(&quote(output)).note(format!("the command was {}", command_line(command)))
+        error.output(&quote(output)).command(&command_line(command))
     }
 
     fn invalid(&self, fault: &str, line: Option<usize>) -> Error {

@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::paths::{self, PathMap};
-use crate::arch::Arch;
 use crate::config::{Options, UnitConfig, UnitKind};
 use crate::hash::fingerprint;
 use crate::plan::Targets;
@@ -21,28 +20,28 @@ pub(crate) struct Job {
     pub out_dir: PathBuf,
     /// Keeps its anonymous and static symbols apart from those of every other source in a program.
     pub module_id: String,
-    pub product: Product,
+    pub output_kind: OutputKind,
     pub targets: Targets,
-    /// Plain archs of one generation take their SASS from the PTX of the lowest.
-    pub shares_ptx: bool,
+    /// The output is shipped prebuilt, so it must name no folder of this machine.
+    pub is_shipped: bool,
     /// The package's and the unit's flags, include folders and defines.
     pub args: Vec<OsString>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Product {
+pub(crate) enum OutputKind {
     Object,
     /// An object whose device code still needs a device link.
     Relocatable,
     Fatbin,
 }
 
-impl Product {
+impl OutputKind {
     pub fn of(unit: &UnitConfig) -> Self {
         match (unit.kind, unit.rdc) {
-            (UnitKind::Module, _) => Product::Fatbin,
-            (UnitKind::Lib, true) => Product::Relocatable,
-            (UnitKind::Lib, false) => Product::Object,
+            (UnitKind::Module, _) => OutputKind::Fatbin,
+            (UnitKind::Lib, true) => OutputKind::Relocatable,
+            (UnitKind::Lib, false) => OutputKind::Object,
         }
     }
 }
@@ -55,9 +54,10 @@ pub(crate) struct JobTemplate<'a> {
     pub out_dir: &'a Path,
     pub work_dir: &'a Path,
     pub unit: &'a str,
-    pub product: Product,
+    pub output_kind: OutputKind,
     pub targets: &'a Targets,
-    pub shares_ptx: bool,
+    /// The output is shipped prebuilt, so it must name no folder of this machine.
+    pub is_shipped: bool,
     /// The package's and the unit's.
     pub options: Options,
 }
@@ -80,9 +80,9 @@ impl JobTemplate<'_> {
             out_dir: self.out_dir.to_owned(),
             module_id: self.module_id(&source),
             source,
-            product: self.product,
+            output_kind: self.output_kind,
             targets: self.targets.clone(),
-            shares_ptx: self.shares_ptx,
+            is_shipped: self.is_shipped,
             args: args.clone(),
         };
         sources.iter().map(|source| job(spelled(source))).collect()
@@ -97,7 +97,7 @@ impl JobTemplate<'_> {
         let stem: String =
             source.file_stem().unwrap_or_default().to_string_lossy().chars().take(100).collect();
         let stem = stem.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-        let extension = if self.product == Product::Fatbin { "fatbin" } else { "o" };
+        let extension = if self.output_kind == OutputKind::Fatbin { "fatbin" } else { "o" };
         format!("{stem}-{:012x}.{extension}", fingerprint(self.portable(source).as_bytes()) >> 80)
     }
 
@@ -118,34 +118,16 @@ impl JobTemplate<'_> {
 }
 
 impl Job {
-    /// The arguments that make this product, up to but without the output and the source.
+    /// The arguments that make this output_kind, up to but without the output and the source.
     pub fn nvcc_args(&self) -> Vec<OsString> {
-        let phase: &[&str] = match self.product {
-            Product::Object => &["-c"],
-            Product::Relocatable => &["-dc"],
-            Product::Fatbin if self.is_cuda_file() => &["-fatbin"],
-            Product::Fatbin => &["-fatbin", "-x", "cu"],
+        let phase: &[&str] = match self.output_kind {
+            OutputKind::Object => &["-c"],
+            OutputKind::Relocatable => &["-dc"],
+            OutputKind::Fatbin if self.is_cuda_file() => &["-fatbin"],
+            OutputKind::Fatbin => &["-fatbin", "-x", "cu"],
         };
-        let targets = self.gencode_flags().into_iter().map(OsString::from);
+        let targets = self.targets.gencode_flags().into_iter().map(OsString::from);
         phase.iter().map(OsString::from).chain(targets).chain(self.args.iter().cloned()).collect()
-    }
-
-    fn gencode_flags(&self) -> Vec<String> {
-        if !self.shares_ptx {
-            return self.targets.gencode_flags();
-        }
-        let Targets { sass, ptx } = &self.targets;
-        let from_lowest = |arch: &Arch| {
-            let is_same_generation = |other: &&Arch| {
-                arch.is_plain()
-                    && other.is_plain()
-                    && other.capability.major() == arch.capability.major()
-            };
-            let lowest = sass.iter().find(is_same_generation).unwrap_or(arch);
-            format!("-gencode=arch=compute_{lowest},code=sm_{arch}")
-        };
-        let ptx_only = Targets { ptx: ptx.clone(), ..Targets::default() };
-        sass.iter().map(from_lowest).chain(ptx_only.gencode_flags()).collect()
     }
 
     /// The source as an argument, which must not look like an option.

@@ -34,7 +34,7 @@ pub(super) fn with_markers(host_code: &[u8]) -> Vec<u8> {
 }
 
 /// The names of the kernel templates whose markers are in an object.
-pub(crate) fn marked_launches(object: &[u8]) -> BTreeSet<String> {
+pub(super) fn marked_launches(object: &[u8]) -> BTreeSet<String> {
     let names = crate::read::section_of(object, ".fatbin.launches").split(|&byte| byte == 0);
     names
         .filter_map(|text| Some(str::from_utf8(text).ok()?.strip_prefix(MARKER)?.to_owned()))

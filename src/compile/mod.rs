@@ -8,7 +8,6 @@ mod cached_job;
 mod depfile;
 mod device_code;
 mod diagnose;
-mod idle_kernels;
 mod inputs;
 mod job;
 mod launches;
@@ -29,14 +28,14 @@ use cached_job::{CachedJob, Done};
 pub(crate) use device_code::DeviceCode;
 use diagnose::Stopped;
 pub(crate) use diagnose::{SHRINK, advise, quote};
-pub(crate) use idle_kernels::IdleKernels;
 use inputs::InputChecker;
-pub(crate) use job::{Job, JobTemplate, Product, folder_option};
-pub(crate) use launches::marked_launches;
+pub(crate) use inputs::scan;
+pub(crate) use job::{Job, JobTemplate, OutputKind, folder_option};
 pub(crate) use status::Status;
 use toolchain::Toolchain;
 pub(crate) use toolchain::programs::digest as program_digest;
 
+use crate::arch::FileFacts;
 use crate::config::Settings;
 use crate::error::Result;
 use crate::sys::Pool;
@@ -47,8 +46,6 @@ pub(crate) struct Compiled {
     pub warnings: Vec<String>,
     /// The files and folders that the outputs depend on.
     pub inputs: BTreeSet<PathBuf>,
-    /// The sources and headers that were read, apart from the toolkit's and the system's.
-    pub own_files: BTreeSet<PathBuf>,
     /// By each job's output.
     pub jobs: BTreeMap<PathBuf, CompiledJob>,
 }
@@ -57,7 +54,11 @@ pub(crate) struct Compiled {
 pub(crate) struct CompiledJob {
     /// The cache keys of the output and of the steps that led to it, to be forgotten if it is bad.
     pub keys: Vec<u128>,
-    pub idle_kernels: IdleKernels,
+    /// The source and the headers that were read, as the compiler named them, apart from the
+    /// toolkit's and the system's.
+    pub own_files: Vec<String>,
+    pub system_headers: Vec<String>,
+    pub facts: FileFacts,
 }
 
 /// Writes every job's output.
@@ -98,29 +99,32 @@ pub(crate) fn compile(
     }
 
     let (mut compiled, mut times) = (Compiled::default(), Vec::new());
-    for (job, done) in jobs.iter().zip(done) {
-        let Done { messages, warnings, keys, idle_kernels, timings } = done.unwrap_or_default();
+    for (cached, done) in cached.iter().zip(done) {
+        let Done { read, messages, warnings, keys, facts, timings } = done.unwrap_or_default();
         // The compilers repeat a warning for each arch, with blank lines between.
         let paragraphs =
             messages.split("\n\n").map(|text| text.trim_start_matches('\n').trim_end());
         compiled.warnings.extend(warnings.into_iter().chain(paragraphs.map(str::to_owned)));
-        compiled.jobs.insert(job.output.clone(), CompiledJob { keys, idle_kernels });
+        let (system_headers, own_files) =
+            read.into_iter().partition(|file| cached.toolchain.search.is_system(file));
+        compiled.jobs.insert(
+            cached.job.output.clone(),
+            CompiledJob { keys, own_files, system_headers, facts },
+        );
         times.extend(timings);
     }
     if settings.shows_timings {
         let unchanged = jobs.len() - changed.len();
         compiled.warnings.push(timings::report(times, jobs.len(), unchanged, start.elapsed()));
     }
-    if settings.shares_ptx {
-        compiled.warnings.push("FATBIN_SHARE_PTX is deprecated: it can lose code, and what is safe to share is shared without it".to_owned());
-    }
     compiled.warnings.extend(cache.warning());
-    (compiled.inputs, compiled.own_files) = checker.into_files();
+    drop(cached);
+    compiled.inputs = checker.into_watched();
     Ok(compiled)
 }
 
 /// Runs every parser of a compiler's output on `text`, and says whether it is a list of steps.
-#[cfg(all(feature = "cli", any(fuzzing, test)))]
+#[cfg(any(fuzzing, test))]
 pub(crate) fn parse_compiler_output(text: &str) -> bool {
     depfile::from_nvcc(text);
     depfile::from_host_compiler(text);

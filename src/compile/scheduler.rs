@@ -205,13 +205,13 @@ impl<'a> Scheduler<'a> {
         // Another step of this source may have failed since this one was queued.
         let Some(Progress { steps, ran, .. }) = &state.open[index] else { return };
         let (steps, tool) = (Arc::clone(steps), steps.graph.steps[number].tool);
-        let prepared = steps.prepare(number, ran);
+        let read_before = steps.read_before(number, ran);
         // Cores are idle only if nothing waits for one. Those that are running share them.
         let is_idle = state.ready.is_empty() && state.unopened.is_empty() && !alone;
         let share = (self.pool.limit() / state.admission.running()).clamp(1, MOST_THREADS);
         drop(state);
         let spare = self.pool.spare(if is_idle && steps.can_split(number) { share - 1 } else { 0 });
-        let result = steps.perform(number, &prepared, spare.count() + 1);
+        let result = steps.perform(number, &read_before, spare.count() + 1);
         drop(spare);
 
         let mut state = lock(&self.state);

@@ -37,7 +37,6 @@ pub(super) fn is_offline(env: &Env) -> bool {
 }
 
 /// `env` as a build script would see it: with the `[env]` of a Cargo that runs in `folder`.
-#[cfg(feature = "cli")]
 pub(crate) fn with_cargo_variables(mut env: Env, folder: &Path) -> Env {
     let mut seen = std::collections::BTreeSet::new();
     for (path, root) in files(&env, folder) {

@@ -135,7 +135,7 @@ impl Commit {
             Err(self
                 .refuse("git fails")
                 .output(&finished.stderr)
-                .note(format!("the command was {}", command_line(&command)))
+                .command(&command_line(&command))
                 .help("check the network, and that the repository has that commit"))
         };
         let format: &[&str] = if self.id.len() == 64 { &["--object-format=sha256"] } else { &[] };

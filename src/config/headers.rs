@@ -22,7 +22,6 @@ pub(crate) struct Headers {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fetch {
     IfMissing,
-    #[cfg(feature = "cli")]
     Never,
 }
 

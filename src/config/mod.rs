@@ -18,12 +18,10 @@ mod unit;
 use std::path::{Path, PathBuf};
 
 pub(crate) use allow::Allowance;
-#[cfg(feature = "cli")]
 pub(crate) use cargo_config::with_cargo_variables;
 use document::{Node, Value, invalid};
 pub(crate) use given::Given;
 pub(crate) use headers::Fetch;
-#[cfg(feature = "cli")]
 pub(crate) use lists::parse_archs;
 use manifest::Table;
 pub(crate) use options::{Options, from_code};
@@ -89,7 +87,6 @@ pub(crate) enum Cudart {
 
 impl Config {
     /// Reads the manifest at an absolute path.
-    #[cfg(any(feature = "cli", test))]
     pub fn load(env: &Env, manifest: &Path) -> Result<Self> {
         Self::load_with(env, manifest, &Given::default())
     }

@@ -15,7 +15,6 @@ pub(crate) struct Settings {
     /// One nvcc call a source.
     pub is_plain: bool,
     pub shows_timings: bool,
-    pub shares_ptx: bool,
     /// `None` leaves it to whether anyone is watching.
     pub shows_progress: Option<bool>,
     /// A program and its first arguments, or nothing.
@@ -41,7 +40,6 @@ impl Settings {
             jobs: jobs.transpose()?,
             is_plain: env.switch("FATBIN_PLAIN")?.unwrap_or(false),
             shows_timings: env.switch("FATBIN_TIMINGS")?.unwrap_or(false),
-            shares_ptx: env.switch("FATBIN_SHARE_PTX")?.unwrap_or(false),
             shows_progress: env.unwatched_switch("FATBIN_PROGRESS")?,
             launcher: launcher(env)?,
             cache_dir: cache_dir(env, default_cache_dir)?,

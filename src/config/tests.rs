@@ -1,7 +1,7 @@
 use std::fs;
 
 use super::*;
-use crate::plan::{Limit, PtxPolicy};
+use crate::plan::{ArchLimit, PtxPolicy};
 
 const HEADER: &str = "[package]\nname = \"app\"\n[package.metadata.cuda]\n";
 
@@ -189,7 +189,7 @@ fn a_floor_may_be_a_capability_a_card_or_a_generation() {
     for floor in ["80", "8.0", "'sm_80'", "'A100'", "'ampere'"] {
         let config = load(&format!("archs = 80\nlibs.k.min-arch = {floor}")).unwrap();
         assert!(
-            matches!(&config.units[0].request.limit, Limit::MinArch(floor) if floor.value.number() == 80)
+            matches!(&config.units[0].request.limit, ArchLimit::MinArch(floor) if floor.value.number() == 80)
         );
     }
 }

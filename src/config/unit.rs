@@ -7,7 +7,7 @@ use super::document::{Node, invalid};
 use super::{Given, Options, lists};
 use crate::arch::Form;
 use crate::error::{Result, Sourced, closest};
-use crate::plan::{Limit, RequiredKernel, UnitRequest};
+use crate::plan::{ArchLimit, RequiredKernel, UnitRequest};
 use crate::toolkit::Requirement;
 
 pub(super) const KEYS: [&str; 15] = [
@@ -67,7 +67,7 @@ impl UnitConfig {
             kind,
             request: UnitRequest {
                 name,
-                limit: Limit::None,
+                limit: ArchLimit::None,
                 optional: false,
                 required_kernels: Vec::new(),
             },
@@ -124,7 +124,7 @@ impl UnitConfig {
         self.is_enabled &= more.is_enabled;
         for node in &given.0 {
             if matches!(&*node.key.value, "min-arch" | "only") {
-                self.request.limit = Limit::None;
+                self.request.limit = ArchLimit::None;
             }
             self.read_key(node)?;
         }
@@ -174,17 +174,17 @@ impl UnitConfig {
                 self.required_features
                     .extend(names.iter().map(|it| it.origin.of(it.value.to_owned())));
             }
-            "min-arch" | "only" if !matches!(self.request.limit, Limit::None) => {
+            "min-arch" | "only" if !matches!(self.request.limit, ArchLimit::None) => {
                 return Err(invalid(
                     "`min-arch` and `only` cannot be used together",
                     &node.key.origin,
                 )
                 .help("keep `only`, which exempts every other GPU already"));
             }
-            "min-arch" => self.request.limit = Limit::MinArch(lists::floor(node)?),
+            "min-arch" => self.request.limit = ArchLimit::MinArch(lists::floor(node)?),
             "only" => {
                 self.request.limit =
-                    Limit::Only(lists::explicit_archs(node, &[Form::Default, Form::SassOnly])?)
+                    ArchLimit::Only(lists::explicit_archs(node, &[Form::Default, Form::SassOnly])?)
             }
             "toolkit" => self.toolkit = Some(super::toolkit_requirement(node)?),
             "optional" => self.request.optional = node.flag()?,

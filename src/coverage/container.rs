@@ -53,7 +53,6 @@ pub(crate) enum Doubt {
 }
 
 impl Load {
-    #[cfg(any(feature = "build", test))]
     pub fn runs(self) -> bool {
         matches!(self, Load::Runs { .. })
     }
@@ -171,7 +170,6 @@ fn load_chosen(images: &[Image], index: usize, deployment: Deployment) -> Load {
 
 /// Whether an image is PTX that may never have been assembled. nvcc embeds PTX without checking it,
 /// unless it also makes SASS from it.
-#[cfg(feature = "build")]
 pub(crate) fn is_unproven_ptx(images: &[Image], index: usize) -> bool {
     let ImageKind::Ptx(arch, _) = images[index].kind else { return false };
     images.iter().all(|image| image.kind != ImageKind::Sass(arch))

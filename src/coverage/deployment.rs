@@ -45,7 +45,6 @@ impl Deployment {
 
     /// The GPU with the oldest driver that `min-driver` asks it to work on. Nobody has a driver that
     /// does not operate their GPU, so a list with 120 in it can still promise 12.4 for the rest.
-    #[cfg(feature = "build")]
     pub fn promised(gpu: Capability, min_driver: Option<CudaVersion>) -> Self {
         let usable = |driver: CudaVersion| {
             driver

@@ -49,7 +49,6 @@ impl Loadable {
     }
 
     /// The foreign inputs that cannot have given one of the linked images, with the links if there are any.
-    #[cfg(feature = "build")]
     pub fn members_in_doubt(&self, all: &[ContainerInfo]) -> Vec<usize> {
         let linked = || self.links.iter().flat_map(|&at| &all[at].images);
         let is_in_doubt = |at: &usize| {
@@ -133,10 +132,9 @@ fn run_one(all: &[ContainerInfo], container: usize, deployment: Deployment) -> R
 fn is_in_link(all: &[ContainerInfo], input: usize, linked: &Run) -> bool {
     let input = &all[input];
     let images = || linked.choices.iter().map(|it| &all[it.container].images[it.image]);
-    let is_linked =
-        |kernel: &String| images().any(|it| it.kernels.iter().flatten().any(|it| it == kernel));
+    let is_linked = |symbol: &str| images().any(|image| image.kernel(symbol).is_some());
     let was_pruned = || {
-        let is_kept = |it: &Image| it.kernels.as_ref().is_some_and(|it| it.iter().all(is_linked));
+        let is_kept = |image: &Image| image.kernels.is_some() && image.symbols().all(is_linked);
         input.owner.is_none() && !input.images.is_empty() && input.images.iter().all(is_kept)
     };
     input.is_stub || images().all(|linked| can_give(input, linked)) || was_pruned()

@@ -38,13 +38,10 @@ pub(crate) enum Cause {
     /// The GPU has only SASS, and CUDA_FORCE_PTX_JIT is set.
     JitForced,
     /// With the kernel's name. It loads, but an `#if` has left its body empty, or only a trap.
-    #[cfg(feature = "build")]
     KernelEmpty(String),
     /// With the kernel's name.
-    #[cfg(feature = "build")]
     KernelMissing(String),
     /// The chosen image has the kernel, but the driver might take this other image, which lacks it.
-    #[cfg(feature = "build")]
     KernelInDoubt(String, ImageKind),
     Doubt(Doubt, ImageKind),
     /// No linked image fits, and the inputs of the device link are in other files.
@@ -83,16 +80,13 @@ impl Cause {
             Cause::PtxInvalid(_) => 218,
             Cause::CannotRelink { others_fit: true } => 300,
             Cause::CannotRelink { others_fit: false } | Cause::NotLinked => 500,
-            #[cfg(feature = "build")]
             Cause::KernelMissing(_) => 500,
-            #[cfg(feature = "build")]
             Cause::KernelInDoubt(..) | Cause::KernelEmpty(_) => return None,
             Cause::Doubt(..) | Cause::InputsElsewhere => return None,
         })
     }
 
     /// The image that needs a newer driver, and that driver, if this is the cause.
-    #[cfg(feature = "build")]
     pub fn newer_driver(&self) -> Option<(ImageKind, CudaVersion)> {
         match *self {
             Cause::DriverTooOld { image, needs, .. } | Cause::RuntimeTooNew { image, needs } => {

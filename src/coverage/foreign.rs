@@ -6,11 +6,11 @@ use super::device_link::Loadable;
 use super::fault::{Cause, Fault};
 use super::program::{Choice, Run};
 use super::{ContainerInfo, Program};
-use crate::arch::{Capability, Image, ImageKind, Storage};
+use crate::arch::{Capability, Image, ImageKind, Kernel, Storage};
 
 /// How much a loadable's failure says about the whole file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Weight {
+pub(super) enum Role {
     /// It has no kernel to launch, and the file has others.
     Ignored,
     /// It may be meant for some GPUs only.
@@ -20,20 +20,17 @@ pub(super) enum Weight {
 }
 
 /// The libraries that NVIDIA splits by arch, without `lib`, `64` and their versions.
-#[cfg(feature = "cli")]
 const NVIDIA_LIBRARIES: &str = "\
     checkpoint cublas cublasLt cublasmp cuda cudadebugger cudadevrt cudensitymat cudnn cudss cufft \
     cufftMp cufftw cufile cuinj cupti curand cusolver cusolverMg cusolverMp cusparse cusparseLt \
     custatevec cutensor cutensorMg cutensorMp cutensornet nccl nppc nppial nppicc nppidei nppif \
     nppig nppim nppist nppisu nppitc npps nvblas nvcomp nvcuda nvcuvid nvimgcodec nvinfer \
     nvJitLink nvjpeg nvjpeg2k nvoptix nvrtc nvtiff";
-#[cfg(feature = "cli")]
 const NVIDIA_FAMILIES: [&str; 6] =
     ["cudnn_", "nvidia-", "nvinfer_", "nvperf_", "nvshmem_", "sanitizer-"];
 
 /// Whether a library's name is one of NVIDIA's, such as `libcublasLt.so.12`, `cublasLt64_12.dll`,
 /// `libcufft_static.a`, or `libcublas-1a2b3c4d.so.11` from auditwheel.
-#[cfg(feature = "cli")]
 pub(crate) fn is_nvidia_library(name: &str) -> bool {
     let name = name.strip_prefix("lib").unwrap_or(name);
     let is_version = |rest: &str| match rest.as_bytes() {
@@ -61,19 +58,17 @@ impl ContainerInfo {
         sass.filter_map(|image| Some(image.kind.arch()?.capability)).min()
     }
 
-    fn bare_kernels(&self) -> &[String] {
-        let is_foreign = self.is_bare() && self.owner.is_none();
-        self.images
-            .first()
-            .filter(|_| is_foreign)
-            .and_then(|it| it.kernels.as_deref())
-            .unwrap_or(&[])
+    fn bare_kernels(&self) -> &[Kernel] {
+        match self.images.first() {
+            Some(image) if self.is_bare() && self.owner.is_none() => image.kernels(),
+            _ => &[],
+        }
     }
 }
 
 impl Program {
     /// For each loadable.
-    pub(super) fn weights(&self) -> Vec<Weight> {
+    pub(super) fn roles(&self) -> Vec<Role> {
         let matters = |loadable: &Loadable| {
             self.members(loadable).any(|it| !it.is_stub && (it.has_kernels || it.owner.is_some()))
         };
@@ -91,12 +86,12 @@ impl Program {
         // Containers of one generation each show no list.
         let widest = spans.iter().copied().max().filter(|&widest| widest > 1);
         let any_matters = self.loadables.iter().any(matters);
-        let weight = |(loadable, span)| match () {
-            () if any_matters && !matters(loadable) => Weight::Ignored,
-            () if Some(span) == widest => Weight::ArchList,
-            () => Weight::Narrow,
+        let role = |(loadable, span)| match () {
+            () if any_matters && !matters(loadable) => Role::Ignored,
+            () if Some(span) == widest => Role::ArchList,
+            () => Role::Narrow,
         };
-        self.loadables.iter().zip(spans).map(weight).collect()
+        self.loadables.iter().zip(spans).map(role).collect()
     }
 
     fn members(&self, loadable: &Loadable) -> impl Iterator<Item = &ContainerInfo> {
@@ -129,12 +124,9 @@ impl Program {
     /// NVIDIA's libraries launch an empty kernel to detect the GPU. Its SASS is for the GPUs that they
     /// support, and its PTX for an older arch, so that it also runs on those that they refuse.
     fn is_detector(&self, container: &ContainerInfo, image: &Image) -> bool {
-        let (Some(kernels), Some(idle)) = (&image.kernels, &image.idle_kernels) else {
-            return false;
-        };
         self.is_nvidia
             && container.is_older_ptx(image)
-            && kernels.iter().all(|kernel| idle.iter().any(|(name, _)| name == kernel))
+            && image.kernels.as_ref().is_some_and(|kernels| kernels.iter().all(Kernel::is_idle))
     }
 
     /// The fault of a container that runs on a GPU only to detect that it is too old.
@@ -149,11 +141,15 @@ impl Program {
     /// result says whether the bare images that are `running` stand in for a container: each of its
     /// kernels is among theirs, or has a name that says which arch it is for.
     pub(super) fn stand_ins(&self, running: &[usize]) -> impl Fn(usize) -> bool + use<'_> {
-        let kernels: BTreeSet<&String> =
-            running.iter().flat_map(|&at| self.containers[at].bare_kernels()).collect();
+        let kernels: BTreeSet<&String> = running
+            .iter()
+            .flat_map(|&at| self.containers[at].bare_kernels())
+            .map(|kernel| &kernel.symbol)
+            .collect();
         move |at| {
             let own = self.containers[at].bare_kernels();
-            let is_replaced = |it: &String| kernels.contains(it) || names_an_arch(it);
+            let is_replaced =
+                |Kernel { symbol, .. }: &Kernel| kernels.contains(symbol) || names_an_arch(symbol);
             !kernels.is_empty() && !own.is_empty() && own.iter().all(is_replaced)
         }
     }
@@ -166,7 +162,7 @@ fn names_an_arch(kernel: &str) -> bool {
     kernel.split("_sm").skip(1).any(|rest| (2..=3).contains(&number(rest)))
 }
 
-#[cfg(all(test, feature = "cli"))]
+#[cfg(test)]
 mod tests {
     use super::is_nvidia_library;
 

@@ -6,48 +6,35 @@ use super::container::{crosses_to_jetson, load};
 use super::device_link::Loadable;
 use super::symbol::{is_called, source_name};
 use super::{Cause, Choice, ContainerInfo, Deployment, Fault, Judgement, Program, Verdict};
-use crate::arch::{Capability, Idleness, Image, ImageKind};
-
-fn symbols(image: &Image) -> impl Iterator<Item = &str> {
-    image.kernels.iter().flatten().map(String::as_str)
-}
-
-fn has(image: &Image, symbol: &str) -> bool {
-    image.kernels.as_ref().is_some_and(|all| all.binary_search_by(|it| (**it).cmp(symbol)).is_ok())
-}
+use crate::arch::{Body, Capability, Image, ImageKind};
 
 impl ContainerInfo {
     /// The symbols of the kernels in any of its images.
     pub fn symbols(&self) -> impl Iterator<Item = &str> {
-        self.images.iter().flat_map(symbols)
-    }
-
-    /// SASS is taken to be made from the container's PTX for the same arch, where nothing else is known.
-    fn idle_kernels<'a>(&'a self, image: &'a Image) -> Option<&'a [(String, Idleness)]> {
-        let same_arch = self.images.iter().filter(|other| other.kind.arch() == image.kind.arch());
-        [image].into_iter().chain(same_arch).find_map(|image| image.idle_kernels.as_deref())
+        self.images.iter().flat_map(Image::symbols)
     }
 
     /// Whether some image is known to have a body for this kernel that does work.
     fn works_somewhere(&self, symbol: &str) -> bool {
-        let lacks = |idle: &[(String, Idleness)]| {
-            idle.binary_search_by(|(it, _)| (**it).cmp(symbol)).is_err()
-        };
-        self.images
-            .iter()
-            .any(|image| has(image, symbol) && self.idle_kernels(image).is_some_and(lacks))
+        let mut kernels = self.images.iter().filter_map(|image| image.kernel(symbol));
+        kernels.any(|kernel| kernel.body == Body::Works)
     }
 
     /// The kernels whose bodies are empty or only trap for this deployment, each with the image that it
     /// gets. A device link takes the same image of its input as the driver would.
     fn empty_kernels(&self, deployment: Deployment) -> impl Iterator<Item = (&str, ImageKind)> {
         let image = load(&self.images, deployment).image().map(|index| &self.images[index]);
-        let idle = image.and_then(|image| self.idle_kernels(image)).unwrap_or_default().iter();
-        let empty = idle.filter(|(symbol, idleness)| {
-            *idleness == Idleness::Certain || self.works_somewhere(symbol)
+        let empty = image.into_iter().flat_map(Image::kernels).filter(|kernel| match kernel.body {
+            Body::Empty => true,
+            Body::WritesNothing => self.works_somewhere(&kernel.symbol),
+            Body::Works | Body::Unknown => false,
         });
-        empty.filter_map(move |(symbol, _)| Some((symbol.as_str(), image?.kind)))
+        empty.filter_map(move |kernel| Some((kernel.symbol.as_str(), image?.kind)))
     }
+}
+
+fn has(image: &Image, symbol: &str) -> bool {
+    image.kernel(symbol).is_some()
 }
 
 impl Judgement {
@@ -128,11 +115,10 @@ impl Program {
 
     fn kernels_of(&self, choice: Choice, gpu: Capability) -> impl Iterator<Item = &str> {
         let rivals: Vec<&Image> = self.rivals(choice, gpu).collect();
-        symbols(self.image(choice)).filter(move |it| rivals.iter().all(|rival| has(rival, it)))
+        self.image(choice).symbols().filter(move |it| rivals.iter().all(|rival| has(rival, it)))
     }
 
     /// The symbols that an `#if` has left out of the chosen images, and that other archs have.
-    #[cfg(feature = "cli")]
     pub fn kernels_of_other_archs(&self, judgement: &Judgement) -> BTreeSet<&str> {
         let absent = |&choice: &Choice| {
             let all = self.containers[choice.container].symbols();

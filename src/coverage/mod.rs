@@ -17,16 +17,10 @@ mod symbol;
 #[cfg(test)]
 mod tests;
 
-#[cfg(feature = "build")]
 pub(crate) use container::{BLIND_TO_GROUPS, Doubt, Failure, Load, is_unproven_ptx, load};
 pub(crate) use deployment::{Deployment, JitSettings, Scope};
-pub(crate) use fault::Cause;
-#[cfg(feature = "build")]
-pub(crate) use fault::Fault;
-#[cfg(feature = "cli")]
+pub(crate) use fault::{Cause, Fault};
 pub(crate) use foreign::is_nvidia_library;
-#[cfg(feature = "build")]
-pub(crate) use program::{Choice, Verdict, Way};
-pub(crate) use program::{ContainerInfo, Judgement, Owner, Program};
+pub(crate) use program::{Choice, ContainerInfo, Judgement, Owner, Program, Verdict, Way};
 #[cfg(feature = "build")]
 pub(crate) use symbol::source_name;

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use super::container::load;
 use super::device_link::Loadable;
 use super::fault::{Cause, Fault};
-use super::foreign::Weight;
+use super::foreign::Role;
 use super::{Deployment, Scope};
 use crate::arch::{CudaVersion, DeviceLink, Image, ImageKind, Linkage};
 
@@ -17,7 +17,6 @@ use crate::arch::{CudaVersion, DeviceLink, Image, ImageKind, Linkage};
 #[derive(Clone, Debug)]
 pub(crate) struct ContainerInfo {
     /// How messages name it.
-    #[cfg_attr(not(feature = "build"), expect(dead_code, reason = "start-up names no container"))]
     pub name: String,
     pub linkage: Linkage,
     pub images: Vec<Image>,
@@ -34,9 +33,7 @@ pub(crate) struct ContainerInfo {
 /// The package that built a container with fatbin.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Owner {
-    #[cfg_attr(not(feature = "build"), expect(dead_code, reason = "start-up names no package"))]
     pub package: String,
-    #[cfg_attr(not(feature = "cli"), expect(dead_code, reason = "only reports name it"))]
     pub unit: String,
     /// One for each unit that has this container. A GPU that none includes is exempt.
     pub scopes: Vec<Scope>,
@@ -91,7 +88,6 @@ pub(crate) struct Run {
 
 /// A verdict with its grounds.
 #[derive(Clone, Debug)]
-#[cfg_attr(not(feature = "build"), expect(dead_code, reason = "start-up shows no counts"))]
 pub(crate) struct Judgement {
     pub deployment: Deployment,
     pub verdict: Verdict,
@@ -138,7 +134,6 @@ impl Owner {
 }
 
 impl Verdict {
-    #[cfg(feature = "build")]
     pub fn is_covered(self) -> bool {
         matches!(self, Verdict::Runs(_) | Verdict::Exempt)
     }
@@ -174,7 +169,6 @@ impl Program {
 
     /// NVIDIA's libraries hold bare images as patches and probes for single GPUs, and containers of
     /// tables. Neither shows which GPUs a library supports.
-    #[cfg(feature = "cli")]
     pub fn made_by_nvidia(mut self) -> Self {
         for container in self.containers.iter_mut().filter(|it| it.linkage == Linkage::Whole) {
             container.is_stub |= container.is_bare() || !container.has_kernels;
@@ -186,41 +180,40 @@ impl Program {
         self.containers.iter().any(|container| !container.is_stub)
     }
 
-    #[cfg(feature = "build")]
     pub fn image(&self, choice: Choice) -> &Image {
         &self.containers[choice.container].images[choice.image]
     }
 
     pub fn judge(&self, deployment: Deployment) -> Judgement {
         let (mut runs, mut failures, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
-        for (loadable, weight) in self.loadables.iter().zip(self.weights()) {
+        for (loadable, role) in self.loadables.iter().zip(self.roles()) {
             let loadable = self.without_exempt(loadable, deployment);
             let is_ours = loadable.members().any(|at| self.containers[at].owner.is_some());
-            match loadable.run(&self.containers, deployment).filter(|_| weight != Weight::Ignored) {
+            match loadable.run(&self.containers, deployment).filter(|_| role != Role::Ignored) {
                 Some(Ok(run)) => match self.refusal(&run, deployment.gpu) {
-                    Some(fault) => failures.push((weight, is_ours, fault)),
-                    None => runs.push((weight, run)),
+                    Some(fault) => failures.push((role, is_ours, fault)),
+                    None => runs.push((role, run)),
                 },
                 Some(Err(fault))
-                    if weight == Weight::ArchList && self.skips(&loadable, deployment.gpu) =>
+                    if role == Role::ArchList && self.skips(&loadable, deployment.gpu) =>
                 {
                     skipped.push((is_ours, fault))
                 }
-                Some(Err(fault)) => failures.push((weight, is_ours, fault)),
+                Some(Err(fault)) => failures.push((role, is_ours, fault)),
                 None => {}
             }
         }
         let has_sass = runs.iter().any(|(_, run)| run.way == Way::Sass);
-        let weight = if has_sass { Weight::Narrow } else { Weight::ArchList };
-        failures.extend(skipped.into_iter().map(|(is_ours, fault)| (weight, is_ours, fault)));
+        let role = if has_sass { Role::Narrow } else { Role::ArchList };
+        failures.extend(skipped.into_iter().map(|(is_ours, fault)| (role, is_ours, fault)));
         let running = runs.iter().flat_map(|(_, run)| &run.choices).map(|it| it.container);
         let has_stand_in = self.stand_ins(&running.collect::<Vec<_>>());
         failures.retain(|(.., fault)| !has_stand_in(fault.container));
         let (mut served, total) = (runs.len(), runs.len() + failures.len());
         let mut faults = Vec::new();
-        for (weight, is_ours, fault) in failures {
+        for (role, is_ours, fault) in failures {
             // Where nothing runs, no container says more than another.
-            let is_left_out = weight == Weight::ArchList && served > 0;
+            let is_left_out = role == Role::ArchList && served > 0;
             let severity = Severity::of(&fault.cause, is_ours || is_left_out);
             if severity.is_fatal || served == 0 || !self.is_nvidia {
                 faults.push((severity, fault));
@@ -249,14 +242,13 @@ impl Program {
     }
 
     /// The members of the device links that only their kernels show to be whole.
-    #[cfg(feature = "build")]
     pub fn links_in_doubt(&self) -> Vec<usize> {
         self.loadables.iter().flat_map(|it| it.members_in_doubt(&self.containers)).collect()
     }
 
     /// One of NVIDIA's libraries runs as its arch list does, or else as its best containers do.
-    fn together(&self, mut runs: Vec<(Weight, Run)>) -> Option<Run> {
-        let rank = |(weight, run): &(Weight, Run)| (*weight != Weight::ArchList).then_some(run.way);
+    fn together(&self, mut runs: Vec<(Role, Run)>) -> Option<Run> {
+        let rank = |(role, run): &(Role, Run)| (*role != Role::ArchList).then_some(run.way);
         let best = runs.iter().map(rank).min()?;
         let others: Vec<_> = runs.extract_if(.., |it| self.is_nvidia && rank(it) != best).collect();
         let mut whole = runs.into_iter().map(|(_, run)| run).reduce(Run::and)?;

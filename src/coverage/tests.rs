@@ -97,9 +97,10 @@ fn with_kernel(images: &[Image], gpu: u32, kernel: &str) -> Verdict {
 #[test]
 #[cfg(feature = "build")]
 fn a_kernel_must_be_in_every_image_that_the_driver_might_choose() {
+    let kernel = |symbol| crate::arch::Kernel::new(symbol, crate::arch::Body::Unknown);
     let mut both = images("s80 s87", CUDA_12_9);
-    both[0].kernels = Some(vec!["old".into(), "shared".into()]);
-    both[1].kernels = Some(vec!["new".into(), "shared".into()]);
+    both[0].kernels = Some(vec![kernel("old"), kernel("shared")]);
+    both[1].kernels = Some(vec![kernel("new"), kernel("shared")]);
     assert_eq!(with_kernel(&both, 89, "old"), Verdict::Unknown);
     assert_eq!(with_kernel(&both, 89, "new"), Verdict::Nothing);
     assert_eq!(with_kernel(&both, 89, "shared"), Verdict::Runs(Way::Sass));

@@ -29,7 +29,6 @@ pub(crate) struct DriverError(pub c_int);
 
 impl DriverError {
     /// The library is the stand-in that toolkits ship for linking.
-    #[cfg(feature = "build")]
     pub const STUB: DriverError = DriverError(34);
     pub const NO_DEVICE: DriverError = DriverError(100);
     const UNKNOWN: DriverError = DriverError(999);
@@ -139,7 +138,6 @@ impl Driver {
 
 /// Whether the driver's PTX compiler is known to be missing, as in a container that was given only
 /// libcuda. Windows and WSL keep it where only the driver can find it.
-#[cfg(feature = "build")]
 pub(super) fn lacks_jit_compiler() -> bool {
     // SAFETY: as for the driver library, which loads this one itself.
     cfg!(target_os = "linux")
@@ -147,7 +145,6 @@ pub(super) fn lacks_jit_compiler() -> bool {
         && unsafe { Library::new(JIT_COMPILER) }.is_err()
 }
 
-#[cfg(feature = "build")]
 pub(crate) const JIT_COMPILER: &str = "libnvidia-ptxjitcompiler.so.1";
 
 /// Calls a function that answers through a pointer.

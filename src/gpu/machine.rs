@@ -21,7 +21,6 @@ pub(crate) struct Machine {
     /// Why the driver library cannot start, with the fix. nvidia-smi may list GPUs all the same, but no
     /// program can use them.
     pub start_failure: Option<String>,
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub lacks_jit_compiler: bool,
     pub jit: JitSettings,
     /// Set when FATBIN_GPUS replaced detection.
@@ -43,7 +42,6 @@ impl Machine {
     }
 
     /// Each of its GPUs once, with its driver and its JIT variables.
-    #[cfg(feature = "cli")]
     pub fn deployments(&self) -> Vec<crate::coverage::Deployment> {
         let mut all = Vec::new();
         for gpu in &self.gpus {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{device_link, libraries};
 use crate::arch::Platform;
-use crate::compile::{Job, Product};
+use crate::compile::{Job, OutputKind};
 use crate::error::{Code, Error, Result};
 use crate::sys::files;
 use crate::toolkit::{Compiler, quiet_cc, watch_tool_variables};
@@ -23,7 +23,7 @@ pub(crate) fn archive(
 ) -> Result<(Vec<u8>, String)> {
     let mut warnings = String::new();
     let mut objects: Vec<PathBuf> = jobs.iter().map(|job| job.output.clone()).collect();
-    if let Some(job) = jobs.first().filter(|job| job.product == Product::Relocatable) {
+    if let Some(job) = jobs.first().filter(|job| job.output_kind == OutputKind::Relocatable) {
         warnings = device_link::run(compiler, job, &objects, &dir.join(DEVICE_LINK))?;
         objects.push(dir.join(DEVICE_LINK));
     }

@@ -89,7 +89,7 @@ fn link(
     } else {
         return Ok(printed);
     };
-    Err(error.output(&quote(&printed)).note(format!("the command was {}", command_line(&command))))
+    Err(error.output(&quote(&printed)).command(&command_line(&command)))
 }
 
 /// With `-x cu`, nvcc would compile the objects as if they were sources.

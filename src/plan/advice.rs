@@ -168,7 +168,7 @@ impl PackagePlan {
             },
         );
         if unit.scope == Scope::Every
-            && self.apply(&PtxPolicy::Auto, &self.wishes).cover(capability, release)
+            && self.apply(&PtxPolicy::Auto, &self.requested).cover(capability, release)
         {
             fixes.push("set `ptx = \"auto\"`, the default, which covers it through JIT".to_owned());
         }

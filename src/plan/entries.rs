@@ -8,11 +8,11 @@ use crate::arch::{Arch, ArchEntry, Form, Selection, Variant};
 use crate::error::{Code, Error, Origin, Result, Sourced, listed};
 use crate::plan::{PtxPolicy, Request, WantedGpu, named_archs};
 
-pub(super) type Wishes = BTreeMap<Arch, Wish>;
+pub(super) type RequestedTargets = BTreeMap<Arch, RequestedTarget>;
 
 /// All that the lists say about one target.
 #[derive(Clone, Debug)]
-pub(super) struct Wish {
+pub(super) struct RequestedTarget {
     pub sass: bool,
     pub ptx: bool,
     /// The policy may add PTX: not every entry for it is `-real`.
@@ -22,7 +22,7 @@ pub(super) struct Wish {
 
 #[derive(Default)]
 pub(super) struct Expanded {
-    pub wishes: Wishes,
+    pub requested: RequestedTargets,
     pub required: Vec<WantedGpu>,
     pub warnings: Vec<String>,
 }
@@ -52,14 +52,17 @@ pub(super) fn expand(
             Selection::Native => list.add_native(entry, toolkit, native)?,
         }
     }
-    if list.wishes.is_empty() {
+    if list.requested.is_empty() {
         return Err(nothing_left(request, toolkit));
     }
     if let PtxPolicy::List(entries) = &request.ptx {
         list.add_ptx_list(entries, toolkit)?;
     }
     refuse_clash(
-        list.wishes.iter().filter(|(_, wish)| wish.sass).map(|(arch, wish)| (*arch, &wish.origin)),
+        list.requested
+            .iter()
+            .filter(|(_, target)| target.sass)
+            .map(|(arch, target)| (*arch, &target.origin)),
     )?;
     Ok(list)
 }
@@ -86,16 +89,21 @@ impl Expanded {
         }
     }
 
-    fn wish(&mut self, arch: Arch, form: Form, origin: &Origin) {
-        let blank = || Wish { sass: false, ptx: false, open_to_ptx: false, origin: origin.clone() };
-        let wish = self.wishes.entry(arch).or_insert_with(blank);
-        wish.sass |= form != Form::PtxOnly;
-        wish.ptx |= matches!(form, Form::PtxOnly | Form::SassAndPtx);
-        wish.open_to_ptx |= form != Form::SassOnly;
+    fn target(&mut self, arch: Arch, form: Form, origin: &Origin) {
+        let blank = || RequestedTarget {
+            sass: false,
+            ptx: false,
+            open_to_ptx: false,
+            origin: origin.clone(),
+        };
+        let target = self.requested.entry(arch).or_insert_with(blank);
+        target.sass |= form != Form::PtxOnly;
+        target.ptx |= matches!(form, Form::PtxOnly | Form::SassAndPtx);
+        target.open_to_ptx |= form != Form::SassOnly;
     }
 
     fn require(&mut self, arch: Arch, form: Form, origin: &Origin) {
-        self.wish(arch, form, origin);
+        self.target(arch, form, origin);
         self.required.push(WantedGpu {
             capability: arch.capability,
             name: None,
@@ -131,7 +139,7 @@ impl Expanded {
                 };
                 self.warnings.push(format!("{cannot}, so it gets {instead}"));
             }
-            self.wish(arch, if has_sass { Form::Default } else { Form::PtxOnly }, &entry.origin);
+            self.target(arch, if has_sass { Form::Default } else { Form::PtxOnly }, &entry.origin);
             self.required.push(WantedGpu { origin: Some(entry.origin.clone()), ..gpu.clone() });
         }
         Ok(())
@@ -139,7 +147,7 @@ impl Expanded {
 
     fn add_ptx_list(&mut self, entries: &[Sourced<ArchEntry>], toolkit: &Abilities) -> Result<()> {
         for (arch, entry) in named_archs(entries) {
-            if let Some(real) = self.wishes.get(&arch).filter(|wish| !wish.open_to_ptx) {
+            if let Some(real) = self.requested.get(&arch).filter(|target| !target.open_to_ptx) {
                 return Err(Error::new(
                     Code::ConfigInvalid,
                     format!("`ptx` lists {arch}, but `{arch}-real` never gets PTX"),
@@ -149,7 +157,7 @@ impl Expanded {
                 .help("remove the `-real`, or the entry in `ptx`"));
             }
             if self.can_build(arch, entry, "`ptx`", toolkit)? {
-                self.wish(arch, Form::PtxOnly, &entry.origin);
+                self.target(arch, Form::PtxOnly, &entry.origin);
             }
         }
         Ok(())

@@ -17,10 +17,10 @@ mod unsupported;
 use std::collections::BTreeSet;
 
 pub(crate) use check::Local;
-use entries::Wishes;
+use entries::RequestedTargets;
 pub(crate) use entries::refuse_clash;
 pub(crate) use request::{
-    Limit, LocalGpu, PtxPolicy, Request, RequiredKernel, UnitRequest, WantedGpu, named_archs,
+    ArchLimit, LocalGpu, PtxPolicy, Request, RequiredKernel, UnitRequest, WantedGpu, named_archs,
 };
 pub(crate) use targets::Targets;
 pub(crate) use unit::UnitPlan;
@@ -61,7 +61,7 @@ pub(crate) struct PackagePlan {
     pub warnings: Vec<String>,
     /// Set where `prefer-native` has narrowed the plan to this machine's GPUs.
     pub replaced: Option<narrow::Replaced>,
-    wishes: Wishes,
+    requested: RequestedTargets,
 }
 
 impl PackagePlan {
@@ -73,7 +73,7 @@ impl PackagePlan {
         native: &[WantedGpu],
         jetson: bool,
     ) -> Result<PackagePlan> {
-        let entries::Expanded { wishes, mut required, mut warnings } =
+        let entries::Expanded { requested, mut required, mut warnings } =
             entries::expand(request, toolkit, native)?;
         // nvcc 12 still compiles for Jetsons whose drivers ended with CUDA 10. Lists name them for their
         // features, or through `all`, so only `gpus` makes a promise of one.
@@ -110,9 +110,9 @@ impl PackagePlan {
             known,
             warnings,
             replaced: None,
-            wishes,
+            requested,
         };
-        plan.targets = plan.apply_policy(&plan.wishes);
+        plan.targets = plan.apply_policy(&plan.requested);
         Ok(plan)
     }
 

@@ -1,23 +1,30 @@
 //! Which targets get PTX.
 
-use super::entries::Wishes;
+use super::entries::RequestedTargets;
 use super::{PackagePlan, Targets};
 use crate::arch::Arch;
 use crate::plan::PtxPolicy;
 
 impl PackagePlan {
-    /// The images for `wishes`: those spelt out, and the PTX that the request's policy adds.
-    pub(super) fn apply_policy(&self, wishes: &Wishes) -> Targets {
-        self.apply(&self.request.ptx, wishes)
+    /// The images for `requested`: those spelt out, and the PTX that the request's policy adds.
+    pub(super) fn apply_policy(&self, requested: &RequestedTargets) -> Targets {
+        self.apply(&self.request.ptx, requested)
     }
 
-    pub(super) fn apply(&self, policy: &PtxPolicy, wishes: &Wishes) -> Targets {
+    pub(super) fn apply(&self, policy: &PtxPolicy, requested: &RequestedTargets) -> Targets {
         let mut targets = Targets {
-            sass: wishes.iter().filter(|(_, wish)| wish.sass).map(|(arch, _)| *arch).collect(),
-            ptx: wishes.iter().filter(|(_, wish)| wish.ptx).map(|(arch, _)| *arch).collect(),
+            sass: requested
+                .iter()
+                .filter(|(_, target)| target.sass)
+                .map(|(arch, _)| *arch)
+                .collect(),
+            ptx: requested.iter().filter(|(_, target)| target.ptx).map(|(arch, _)| *arch).collect(),
         };
-        let open: Vec<Arch> =
-            wishes.iter().filter(|(_, wish)| wish.open_to_ptx).map(|(arch, _)| *arch).collect();
+        let open: Vec<Arch> = requested
+            .iter()
+            .filter(|(_, target)| target.open_to_ptx)
+            .map(|(arch, _)| *arch)
+            .collect();
         // Only plain PTX reaches later generations, which is what a fallback is for.
         let plain = || open.iter().copied().filter(|arch| arch.is_plain());
         match policy {

@@ -53,13 +53,13 @@ pub(crate) enum LocalGpu {
 #[derive(Clone, Debug)]
 pub(crate) struct UnitRequest {
     pub name: Sourced<String>,
-    pub limit: Limit,
+    pub limit: ArchLimit,
     pub optional: bool,
     pub required_kernels: Vec<Sourced<RequiredKernel>>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) enum Limit {
+pub(crate) enum ArchLimit {
     #[default]
     None,
     MinArch(Sourced<Capability>),

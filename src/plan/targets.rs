@@ -54,7 +54,6 @@ impl Targets {
     }
 
     /// The PTX-only target, if there is one, whose added SASS in `torch_list` would clash with an `f` one.
-    #[cfg(feature = "cli")]
     pub fn torch_clash(&self) -> Option<Arch> {
         let twins = |a: &Arch, b: &Arch| {
             a != b
@@ -68,7 +67,6 @@ impl Targets {
     }
 
     /// The targets that PyTorch's own list of supported ones lacks.
-    #[cfg(feature = "cli")]
     pub fn unknown_to_torch(&self) -> Vec<Arch> {
         const KNOWN: &str = "35 37 50 52 53 60 61 62 70 72 75 80 86 87 89 90 90a 100 100a 101 101a 103 103a 110 110a 120 120a 121 121a";
         self.archs()

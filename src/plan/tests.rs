@@ -2,7 +2,7 @@ use super::*;
 use crate::arch::{ArchEntry, parse_gpu, split_list};
 use crate::coverage::Scope;
 use crate::error::Sourced;
-use crate::plan::{Limit, LocalGpu, PtxPolicy, UnitRequest};
+use crate::plan::{ArchLimit, LocalGpu, PtxPolicy, UnitRequest};
 
 fn toolkit(release: &str) -> Abilities {
     let targets = match release {
@@ -61,7 +61,7 @@ fn local(request: &Request, release: &str, cards: &str, driver: &str) -> Result<
 fn unit(
     request: &Request,
     release: &str,
-    limit: Limit,
+    limit: ArchLimit,
     optional: bool,
 ) -> Result<Option<UnitPlan>> {
     plan(request, release)?.unit(&UnitRequest {
@@ -72,8 +72,8 @@ fn unit(
     })
 }
 
-fn floor(number: u32) -> Limit {
-    Limit::MinArch(here(Capability::of(number)))
+fn floor(number: u32) -> ArchLimit {
+    ArchLimit::MinArch(here(Capability::of(number)))
 }
 
 #[track_caller]
@@ -262,7 +262,7 @@ fn a_gpu_that_every_unit_exempts_is_pointed_out_and_is_not_a_covered_one() {
     let request = request("75 90a");
     let (plan, units) = (
         plan(&request, "13.0").unwrap(),
-        [unit(&request, "13.0", Limit::Only(entries("90a")), false).unwrap().unwrap()],
+        [unit(&request, "13.0", ArchLimit::Only(entries("90a")), false).unwrap().unwrap()],
     );
     assert!(plan.exemptions(&units).collect::<String>().contains("7.5"));
 
@@ -295,7 +295,7 @@ fn ptx_at_the_floor_replaces_the_archs_below_it() {
 #[test]
 fn only_builds_what_the_list_can_use_and_exempts_the_rest() {
     let only = |archs, release, optional| {
-        unit(&request(archs), release, Limit::Only(entries("90a 100a")), optional)
+        unit(&request(archs), release, ArchLimit::Only(entries("90a 100a")), optional)
     };
     let hopper = only("80 90 120", "13.0", false).unwrap().unwrap();
     assert_eq!(
@@ -306,7 +306,7 @@ fn only_builds_what_the_list_can_use_and_exempts_the_rest() {
     assert_eq!(only("80", "13.0", true).unwrap(), None);
     let with_b200 = Request { gpus: gpus("B200"), ..request("90") };
     assert_refused(
-        unit(&with_b200, "12.4", Limit::Only(entries("100a")), false),
+        unit(&with_b200, "12.4", ArchLimit::Only(entries("100a")), false),
         &["[arch-unsupported]"],
     );
 }
@@ -339,7 +339,8 @@ fn a_plan_always_covers_what_was_asked() {
 
         // Every entry is covered, and so is every GPU from the lowest entry that can have plain PTX.
         assert!(plan.check_required(&[plan.whole("k")]).is_ok(), "{list:?}");
-        let lowest = plan.wishes.iter().find(|(arch, wish)| arch.is_plain() && wish.open_to_ptx);
+        let lowest =
+            plan.requested.iter().find(|(arch, target)| arch.is_plain() && target.open_to_ptx);
         let above = plan
             .known
             .iter()
@@ -358,7 +359,7 @@ fn a_plan_always_covers_what_was_asked() {
         let floor = all[below(all.len())].capability;
         let limited = UnitRequest {
             name: here("k".into()),
-            limit: Limit::MinArch(here(floor)),
+            limit: ArchLimit::MinArch(here(floor)),
             optional: false,
             required_kernels: vec![],
         };

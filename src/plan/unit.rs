@@ -5,7 +5,7 @@ use super::{PackagePlan, Targets, refuse_clash};
 use crate::arch::{Arch, ArchEntry, Capability};
 use crate::coverage::Scope;
 use crate::error::{Result, Sourced};
-use crate::plan::{Limit, UnitRequest, named_archs};
+use crate::plan::{ArchLimit, UnitRequest, named_archs};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UnitPlan {
@@ -30,11 +30,11 @@ impl PackagePlan {
     /// `None` for an optional unit that the list or the toolkit rules out.
     pub fn unit(&self, unit: &UnitRequest) -> Result<Option<UnitPlan>> {
         let limited = match &unit.limit {
-            Limit::None => return Ok(Some(self.whole(&unit.name.value))),
-            Limit::MinArch(floor) => {
+            ArchLimit::None => return Ok(Some(self.whole(&unit.name.value))),
+            ArchLimit::MinArch(floor) => {
                 self.above(floor, unit.optional)?.map(|targets| (Scope::From(floor.value), targets))
             }
-            Limit::Only(list) => self
+            ArchLimit::Only(list) => self
                 .only(list, unit.optional)?
                 .map(|targets| (Scope::Only(targets.archs().collect()), targets)),
         };
@@ -50,9 +50,9 @@ impl PackagePlan {
         if optional && !self.required.iter().any(|gpu| gpu.capability >= floor.value) {
             return Ok(None);
         }
-        let mut wishes = self.wishes.clone();
-        wishes.retain(|arch, _| arch.capability >= floor.value);
-        let mut targets = self.apply_policy(&wishes);
+        let mut requested = self.requested.clone();
+        requested.retain(|arch, _| arch.capability >= floor.value);
+        let mut targets = self.apply_policy(&requested);
 
         let release = self.toolkit.release;
         let is_lost =

@@ -41,18 +41,15 @@ impl Binary {
     }
 
     /// A member of an archive, which has been copied to `file`. Errors name `path`.
-    #[cfg(feature = "cli")]
     pub fn of_file(path: PathBuf, file: &File) -> Result<Self> {
         let bytes = bytes_of(file).map_err(|cause| Error::io("read", &path, &cause))?;
         Ok(Binary { path, files: vec![(None, bytes)] })
     }
 
-    #[cfg(feature = "cli")]
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    #[cfg(feature = "cli")]
     pub fn host(&self) -> Result<super::HostInfo> {
         match &self.files[..] {
             [(None, bytes)] => super::HostInfo::of(bytes).map_err(|error| self.locate(error)),
@@ -61,7 +58,6 @@ impl Binary {
     }
 
     /// The SONAME or the export name. A static library has only the name of its file.
-    #[cfg(feature = "cli")]
     pub fn library_name(&self) -> String {
         let path = self.path().to_string_lossy();
         match path.rsplit(['/', '\\', '!']).next().filter(|name| name.ends_with(".a")) {

@@ -7,7 +7,7 @@ use super::cubin::{self, Cubin};
 use super::entry::Entry;
 use super::ptx;
 use super::span::{Span, damaged, until_nul};
-use crate::arch::{CudaVersion, Idleness, Image, ImageKind, Linkage, Storage};
+use crate::arch::{CudaVersion, Image, ImageKind, Kernel, Linkage, Storage};
 use crate::error::{Error, Result};
 
 /// Stubs take a few kilobytes, even with `-G`.
@@ -68,7 +68,6 @@ impl Contents {
 
 /// In bytes, without the image's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg(any(feature = "cli", test))]
 pub(crate) struct Sizes {
     /// In the file. Members of a group share its bytes in proportion to their size.
     pub stored: u64,
@@ -78,9 +77,7 @@ pub(crate) struct Sizes {
 /// What a cubin or a PTX text defines.
 #[derive(Default)]
 pub(super) struct Definitions {
-    pub kernels: Vec<String>,
-    /// Only for PTX.
-    pub idle_kernels: Vec<(String, Idleness)>,
+    pub kernels: Vec<Kernel>,
     pub has_variables: bool,
 }
 
@@ -104,7 +101,6 @@ impl<'a> Container<'a> {
     }
 
     /// The sizes of each of [`Container::images`], as the headers state them.
-    #[cfg(any(feature = "cli", test))]
     pub fn sizes(&self) -> Vec<Sizes> {
         let sizes = |entry: &Entry| Sizes { stored: entry.stored_size, uncompressed: entry.size() };
         self.entries.iter().map(sizes).collect()
@@ -144,18 +140,16 @@ impl<'a> Container<'a> {
             }
             ImageKind::Ptx(stated, isa) => {
                 let bytes = self.decompress(entry, usize::MAX)?;
-                let mut ptx = ptx::parse(Span::new(&bytes)).map_err(inside)?;
+                let ptx = ptx::parse(Span::new(&bytes)).map_err(inside)?;
                 // The driver must accept both the header's version and the text's.
                 image.kind = ImageKind::Ptx(stated, ptx.isa.max(isa));
                 image.text_target = Some(ptx.arch).filter(|target| *target != stated);
-                ptx.definitions.idle_kernels.sort_unstable();
-                image.idle_kernels = Some(std::mem::take(&mut ptx.definitions.idle_kernels));
                 ptx.definitions
             }
             _ => return Ok(Contents { image, has_variables: false }),
         };
         definitions.kernels.sort_unstable();
-        definitions.kernels.dedup();
+        definitions.kernels.dedup_by(|one, other| one.symbol == other.symbol);
         image.kernels = Some(definitions.kernels);
         Ok(Contents { image, has_variables: definitions.has_variables })
     }
@@ -202,7 +196,7 @@ impl<'a> Container<'a> {
         };
         let kind = match ptx::header_in_start(&self.decompress(entry, START)?) {
             Some((arch, own)) if arch == stated => ImageKind::Ptx(arch, own.max(isa)),
-            _ => return Ok(Image { kernels: None, idle_kernels: None, ..self.open(index)?.image }),
+            _ => return Ok(Image { kernels: None, ..self.open(index)?.image }),
         };
         Ok(Image { kind, ..entry.image() })
     }

@@ -8,7 +8,7 @@ use super::container::Definitions;
 use super::elf::{Elf, MAGIC};
 use super::limits::KERNEL_NAME_BYTES;
 use super::span::{Span, damaged, short_name, until_nul};
-use crate::arch::{Arch, Capability, CudaVersion, Variant};
+use crate::arch::{Arch, Body, Capability, CudaVersion, Kernel, Variant};
 use crate::error::Result;
 
 /// The ELF ABI version that toolkits up to 12.9 write below sm_100.
@@ -107,7 +107,7 @@ impl<'a> Cubin<'a> {
                 let name = until_nul(names.bytes.get(at as usize..).ok_or_else(nameless)?);
                 name_bytes += name.len() as u64;
                 KERNEL_NAME_BYTES.check(name_bytes, names.offset)?;
-                found.kernels.push(String::from_utf8_lossy(name).into_owned());
+                found.kernels.push(Kernel::new(String::from_utf8_lossy(name), Body::Unknown));
             } else if !found.has_variables {
                 let name = short_name(names.bytes, at).ok_or_else(nameless)?;
                 found.has_variables = !BOOKKEEPING.iter().any(|prefix| name.starts_with(prefix));

@@ -14,7 +14,6 @@ use crate::arch::ImageKind;
 use crate::error::Result;
 
 /// How much of a file [`looks_like_binary`] needs. PTX can start with a long licence.
-#[cfg(any(feature = "cli", test))]
 pub(crate) const SNIFF_LEN: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -40,7 +39,6 @@ fn format(bytes: &[u8]) -> Option<Format> {
 }
 
 /// Whether a file whose first [`SNIFF_LEN`] bytes are `prefix` is of a kind that holds device code.
-#[cfg(any(feature = "cli", test))]
 pub(crate) fn looks_like_binary(prefix: &[u8]) -> bool {
     format(prefix).is_some()
 }
@@ -48,7 +46,7 @@ pub(crate) fn looks_like_binary(prefix: &[u8]) -> bool {
 /// Every container in a file of any kind, in file order. Nothing is decompressed.
 ///
 /// A thin archive is refused: ask [`archive::thin_members`] first.
-#[cfg(any(test, all(fuzzing, feature = "cli")))]
+#[cfg(any(fuzzing, test))]
 pub(crate) fn containers(bytes: &[u8]) -> Result<Vec<Container<'_>>> {
     containers_releasing(bytes, &mut |_| {})
 }

@@ -38,7 +38,7 @@ pub(super) fn flavour(bytes: &[u8]) -> Option<Flavour> {
 
 pub(super) fn parse<'a>(file: Span<'a>, flavour: Flavour) -> Result<Box<dyn HostFile<'a> + 'a>> {
     Ok(match flavour {
-        Flavour::Image => Box::new(Image::parse(file)?),
+        Flavour::Image => Box::new(PeImage::parse(file)?),
         Flavour::Object => Box::new(Object::<ImageFileHeader>::parse(file)?),
         Flavour::BigObject => Box::new(Object::<AnonObjectHeaderBigobj>::parse(file)?),
     })
@@ -91,12 +91,12 @@ impl<'a> Sections<'a> {
     }
 }
 
-struct Image<'a> {
+struct PeImage<'a> {
     sections: Sections<'a>,
     base: u64,
 }
 
-impl<'a> Image<'a> {
+impl<'a> PeImage<'a> {
     fn parse(file: Span<'a>) -> Result<Self> {
         let start = file.u32(PE_HEADER_POINTER)?;
         // `object`'s own PE reader would cost every user's build a second, for this one header.
@@ -110,11 +110,11 @@ impl<'a> Image<'a> {
             .ok_or_else(bad_header)?;
         let table = u64::from(start) + (size_of_val(header) + directories) as u64;
         let sections = Sections::parse(file, &header.file_header, table)?;
-        Ok(Image { sections, base: optional.image_base.get(Le) })
+        Ok(PeImage { sections, base: optional.image_base.get(Le) })
     }
 }
 
-impl<'a> HostFile<'a> for Image<'a> {
+impl<'a> HostFile<'a> for PeImage<'a> {
     fn sections(&self) -> Result<Vec<Section<'a>>> {
         let mut sections = self.sections.list()?;
         for (section, header) in sections.iter_mut().zip(self.sections.headers) {

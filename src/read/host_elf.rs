@@ -88,12 +88,10 @@ impl<'a> HostElf<'a> {
     }
 
     /// The bytes from an address to the end of its segment.
-    #[cfg(feature = "cli")]
     pub fn at(&self, address: u64) -> Option<Span<'a>> {
         self.loaded.at(address)
     }
 
-    #[cfg(feature = "cli")]
     pub fn machine(&self) -> u16 {
         self.elf.header.e_machine.get(Le).0
     }

@@ -19,7 +19,6 @@ mod file;
 mod host;
 mod host_coff;
 mod host_elf;
-#[cfg(feature = "cli")]
 mod host_info;
 mod host_symbols;
 mod limits;
@@ -33,11 +32,9 @@ pub(crate) use binary::Binary;
 pub(crate) use container::{Container, Definition};
 pub(crate) use host_symbols::{Function, HostObject, section_of};
 pub(crate) use link::device_links;
-#[cfg(any(test, all(fuzzing, feature = "cli")))]
+#[cfg(any(fuzzing, test))]
 pub(crate) use {archive::thin_members, file::containers};
-#[cfg(feature = "cli")]
 pub(crate) use {container::LARGEST_STUB, host_info::HostInfo};
-#[cfg(any(feature = "cli", test))]
 pub(crate) use {
     container::Sizes,
     file::{SNIFF_LEN, looks_like_binary},

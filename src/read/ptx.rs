@@ -3,7 +3,7 @@
 use super::container::Definitions;
 use super::ptx_body;
 use super::span::{Span, damaged, until_nul};
-use crate::arch::{Arch, PtxIsa};
+use crate::arch::{Arch, Kernel, PtxIsa};
 use crate::error::Result;
 
 /// How nvcc starts a `.ptx` file.
@@ -74,7 +74,9 @@ pub(super) fn module_at(data: &[u8]) -> Option<(usize, Arch, PtxIsa)> {
         }
     }
     // A template has `%s`, `{}` or `${name}` for a name.
-    let is_name = |name: &String| name != "$" && name.bytes().all(|it| is_word(it) && it != b'%');
+    let is_name = |Kernel { symbol: name, .. }: &Kernel| {
+        name != "$" && name.bytes().all(|it| is_word(it) && it != b'%')
+    };
     let is_module = !found.kernels.is_empty() && found.kernels.iter().all(is_name);
     (is_module && parse(Span::new(&text[..len])).is_ok()).then_some((len, arch, isa))
 }
@@ -130,10 +132,8 @@ fn statement<'a>(first: &'a [u8], tokens: &mut Tokens<'a>, found: &mut Definitio
                 let start = tokens.at;
                 tokens.close_block()?;
                 if let Some(name) = kernel.map(|name| String::from_utf8_lossy(name).into_owned()) {
-                    let idleness =
-                        ptx_body::idleness(&tokens.text[start..tokens.at], has_parameters);
-                    found.idle_kernels.extend(idleness.map(|idleness| (name.clone(), idleness)));
-                    found.kernels.push(name);
+                    let body = ptx_body::classify(&tokens.text[start..tokens.at], has_parameters);
+                    found.kernels.push(Kernel::new(name, body));
                 }
                 found.has_variables |= function;
                 return Some(());

@@ -3,13 +3,13 @@
 use memchr::memmem;
 
 use super::ptx::Tokens;
-use crate::arch::Idleness;
+use crate::arch::Body;
 
-/// `None` if the kernel writes memory, or hands its parameters to a function.
-pub(super) fn idleness(body: &[u8], has_parameters: bool) -> Option<Idleness> {
+/// A kernel works if it writes memory, or hands its parameters to a function.
+pub(super) fn classify(body: &[u8], has_parameters: bool) -> Body {
     // Nearly every kernel has both, near its end and its start, and so needs no further reading.
     if memmem::rfind(body, b"\tst.global").is_some() && memmem::find(body, b" bra").is_some() {
-        return None;
+        return Body::Works;
     }
     let (mut writes, mut calls, mut prints, mut loads, mut branches) =
         (false, false, false, false, false);
@@ -39,14 +39,14 @@ pub(super) fn idleness(body: &[u8], has_parameters: bool) -> Option<Idleness> {
             _ => loads |= memmem::find(token, b"_param_").is_some() && token != b"temp_param_reg",
         }
         if traps && !branches {
-            return Some(Idleness::Certain);
+            return Body::Empty;
         }
     }
     if writes || (calls && loads) {
-        None
+        Body::Works
     } else if has_parameters && !loads && !calls && !prints {
-        Some(Idleness::Certain)
+        Body::Empty
     } else {
-        Some(Idleness::Possible)
+        Body::WritesNothing
     }
 }

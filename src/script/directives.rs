@@ -63,7 +63,6 @@ fn takes_two_colons() -> bool {
 static USES_STANDARD_ERROR: AtomicBool = AtomicBool::new(false);
 
 /// From now on, warnings go to standard error, and nothing else is printed.
-#[cfg(feature = "cli")]
 pub(super) fn use_standard_error() {
     USES_STANDARD_ERROR.store(true, Ordering::Relaxed);
 }

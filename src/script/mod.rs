@@ -23,7 +23,6 @@ mod unit_sources;
 pub use builder::Build;
 pub use built::Built;
 pub use plan::Plan;
-#[cfg(feature = "cli")]
 pub(crate) use planner::Planner;
 pub use unit::Unit;
 

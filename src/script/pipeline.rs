@@ -59,7 +59,7 @@ pub(super) fn run(
             }
         })?);
     }
-    check_host_code(&units, &passed, &planned.deployments, &config.allow)?;
+    check_host_code(&units, &passed, &compiled, &planned.deployments, &config.allow)?;
     tools.cache.trim();
 
     passed.extend(prebuilt.units.into_iter().filter_map(|(_, unit)| unit));

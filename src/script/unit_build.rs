@@ -7,7 +7,7 @@ use super::outputs::PassedUnit;
 use super::tools::Tools;
 use super::unit_sources::{Chosen, watch_folder};
 use super::{device_code, directives};
-use crate::compile::{Compiled, Job, JobTemplate, Product};
+use crate::compile::{Compiled, Job, JobTemplate, OutputKind};
 use crate::config::{Allowance, Config, Fetch, UnitKind, is_device_code};
 use crate::coverage::Deployment;
 use crate::error::{Code, Error, Result};
@@ -52,9 +52,9 @@ impl<'a> UnitBuild<'a> {
             out_dir: &cargo.out_dir,
             work_dir: &work_dir,
             unit: &plan.name,
-            product: Product::of(chosen.config),
+            output_kind: OutputKind::of(chosen.config),
             targets: &plan.targets,
-            shares_ptx: tools.settings.shares_ptx,
+            is_shipped: false,
             options,
         };
         let to_compile = chosen.sources.iter().filter(|source| !is_device_code(source));
@@ -155,7 +155,7 @@ impl<'a> UnitBuild<'a> {
             match job {
                 Some(job) => ContainerSource {
                     name: job.name(),
-                    idle_kernels: compiled.jobs[&job.output].idle_kernels.clone(),
+                    facts: compiled.jobs[&job.output].facts.clone(),
                 },
                 None => ContainerSource {
                     name: link::DEVICE_LINK.to_owned(),
@@ -166,7 +166,8 @@ impl<'a> UnitBuild<'a> {
         let sources: Vec<ContainerSource> = containers.iter().map(source_of).collect();
         // Even a source without kernels gives a container, so one that gives none has lost its code.
         let found: BTreeSet<&String> = sources.iter().map(|source| &source.name).collect();
-        let has_device_code = |job: &&Job| job.is_cuda_file() || job.product == Product::Fatbin;
+        let has_device_code =
+            |job: &&Job| job.is_cuda_file() || job.output_kind == OutputKind::Fatbin;
         match self
             .jobs
             .iter()
@@ -189,6 +190,7 @@ impl<'a> UnitBuild<'a> {
 pub(super) fn check_host_code(
     units: &[UnitBuild<'_>],
     passed: &[PassedUnit],
+    compiled: &Compiled,
     deployments: &[Deployment],
     allowed: &[Allowance],
 ) -> Result<()> {
@@ -196,7 +198,8 @@ pub(super) fn check_host_code(
     for (unit, PassedUnit { record, binary, .. }) in units.iter().zip(passed) {
         if unit.chosen.config.kind == UnitKind::Lib {
             for job in &unit.jobs {
-                let error = verify::unregistered_launches(&job.name(), &files::read(&job.output)?);
+                let error =
+                    verify::unregistered_launches(&job.name(), &compiled.jobs[&job.output].facts);
                 directives::refuse_unless_allowed(error, Allowance::UnregisteredLaunch, allowed)?;
                 sources.insert((job.unit.clone(), member_name(job)), job.name());
             }

@@ -52,20 +52,17 @@ impl Env {
 }
 
 impl Env {
-    #[cfg(any(feature = "cli", test))]
     pub fn with_var(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.vars.insert(key(name.as_ref()), value.as_ref().to_owned());
         self
     }
 
-    #[cfg(feature = "cli")]
     pub fn without(mut self, names: &[impl AsRef<OsStr>]) -> Self {
         self.vars.retain(|name, _| names.iter().all(|removed| key(removed.as_ref()) != *name));
         self
     }
 
     /// The same variables, without the paths in them that are `unwanted`.
-    #[cfg(feature = "cli")]
     pub fn without_paths(&self, unwanted: impl Fn(&Path) -> bool) -> Self {
         let keep = |(name, value): (&OsString, &OsString)| {
             let (gone, kept): (Vec<_>, Vec<_>) =

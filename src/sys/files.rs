@@ -1,10 +1,10 @@
 //! File operations that name the file when they fail, and never leave half of one.
 
 use std::fs;
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::UNIX_EPOCH;
+use std::time::Duration;
 
 use crate::error::{Error, Result};
 
@@ -37,15 +37,12 @@ pub(crate) fn remove(path: &Path) -> Result<()> {
 /// Replaces a file atomically and keeps its permissions. A file that already holds these bytes is
 /// left alone, so that its time of modification does not change.
 pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    static WRITES: AtomicUsize = AtomicUsize::new(0);
     if fs::read(path).is_ok_and(|old| old == bytes) {
         return Ok(());
     }
     path.parent().map_or(Ok(()), create_dir)?;
-    // Containers that share a folder can have the same process id, so the name has the time too.
-    let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-    let (process, count) = (std::process::id(), WRITES.fetch_add(1, Ordering::Relaxed));
-    let partial = path.with_file_name(format!("{process}-{time:x}-{count}{PARTIAL}"));
+    // Containers that share a folder can have the same process id, so the name is random.
+    let partial = path.with_file_name(format!("{}{PARTIAL}", random_name()));
     let replace = || -> io::Result<()> {
         fs::write(&partial, bytes)?;
         if let Ok(old) = fs::metadata(path) {
@@ -59,6 +56,11 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     })
 }
 
+/// A name for a temporary file, which no other thread or process chooses.
+pub(crate) fn random_name() -> String {
+    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+}
+
 /// Fails if the disk that holds `path` is full. ptxas exits 0 when it has written half of a file.
 pub(crate) fn check_room(path: &Path) -> Result<()> {
     let probe = path.with_extension("room");
@@ -70,6 +72,16 @@ pub(crate) fn check_room(path: &Path) -> Result<()> {
 /// The paths in a folder, in no order. A folder that cannot be read has none.
 pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// Removes the [`PARTIAL`] files and folders that killed processes left in a folder.
+pub(crate) fn remove_abandoned(folder: &Path, older_than: Duration) {
+    for path in list(folder).iter().filter(|path| path.to_string_lossy().ends_with(PARTIAL)) {
+        let modified = path.metadata().and_then(|metadata| metadata.modified());
+        if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > older_than)) {
+            let _ = remove(path);
+        }
+    }
 }
 
 /// The path without `..` or symlinks, if it exists.

@@ -50,7 +50,6 @@ impl Env {
     }
 
     /// Runs a command with all that it prints going to standard error, as progress.
-    #[cfg(feature = "cli")]
     pub fn run_aloud(&self, command: &mut Command) -> io::Result<ExitStatus> {
         command.stdin(Stdio::null()).stdout(io::stderr()).stderr(io::stderr()).status()
     }

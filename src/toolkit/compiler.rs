@@ -91,7 +91,7 @@ impl Compiler {
                 Code::CompileFailed,
                 format!("cannot run `{}`: {cause}", command.get_program().display()),
             )
-            .note(format!("the command was {}", command_line(command)))
+            .command(&command_line(command))
             .help("check the installation with `cargo fatbin doctor`")
         })?;
         if cfg!(windows) {

@@ -86,7 +86,6 @@ impl HostCompiler {
     }
 
     /// The compiler, unless the choice is left to nvcc.
-    #[cfg(feature = "cli")]
     pub fn program(&self) -> Option<&OsStr> {
         self.args.iter().skip_while(|arg| *arg != "-ccbin").nth(1).map(OsString::as_os_str)
     }

@@ -36,7 +36,7 @@ impl Toolkit {
         let in_context = |error: Error| {
             let set = FLAG_VARIABLES.into_iter().filter(|name| env.var(name).is_some());
             set.fold(error, |error, name| error.at(&Origin::Variable(name.to_owned())))
-                .note(format!("the command was {}", command_line(&command)))
+                .command(&command_line(&command))
         };
         match outcome {
             Ok(finished) if finished.status.success() => {

@@ -26,12 +26,10 @@ pub(crate) use compiler::{COMPILER_VARIABLES, Compiler};
 pub(crate) use dry_run::DryRun;
 pub(crate) use host_compiler::{HostCompiler, names_host_compiler, quiet_cc, watch_tool_variables};
 pub(crate) use layout::Layout;
-#[cfg(feature = "cli")]
 pub(crate) use products::Wheel;
 pub(crate) use products::{DRIVER, PRODUCTS, Product};
 pub(crate) use releases::{DEFAULT_RELEASE, INSTALLABLE};
 pub(crate) use requirement::Requirement;
-#[cfg(feature = "cli")]
 pub(crate) use search::nvcc_under;
 pub(crate) use store::Store;
 
@@ -82,7 +80,6 @@ impl fmt::Display for Found {
 #[derive(Clone, Debug)]
 pub(crate) struct Broken {
     /// The nvcc that does not work, or the value of a variable that leads to none.
-    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
     pub path: PathBuf,
     pub found: Found,
     pub error: Error,
@@ -95,7 +92,6 @@ pub(crate) struct Toolkits {
     pub broken: Vec<Broken>,
 }
 
-#[cfg(any(feature = "cli", test))]
 impl Toolkits {
     /// What [`Toolkit::find`] picks without a requirement: nothing while the first variable that is
     /// set is wrong.

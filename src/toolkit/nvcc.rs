@@ -66,7 +66,7 @@ impl NvccProbe<'_> {
             Ok(finished) => (finished.status.to_string(), finished.text()),
             Err(cause) => (cause.to_string(), String::new()),
         };
-        Err(self.refuse(&why, &output).note(format!("the command was {}", command_line(&command))))
+        Err(self.refuse(&why, &output).command(&command_line(&command)))
     }
 
     fn refuse(&self, why: &str, output: &str) -> Error {

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::arch::{Capability, describe_gpu};
-use crate::compile::marked_launches;
+use crate::arch::{Capability, FileFacts, describe_gpu};
 use crate::coverage::{Deployment, Scope, source_name};
 use crate::error::{Code, Error, Result, listed};
 use crate::read::{Binary, Function, HostObject};
@@ -35,13 +34,7 @@ impl Library<'_> {
         for container in self.binary.containers()? {
             for image in 0..container.images().len() {
                 kernels.extend(
-                    container
-                        .open(image)?
-                        .image
-                        .kernels
-                        .into_iter()
-                        .flatten()
-                        .map(String::into_bytes),
+                    container.open(image)?.image.symbols().map(|symbol| symbol.as_bytes().to_vec()),
                 );
             }
         }
@@ -106,8 +99,8 @@ pub(crate) fn shared_launcher(
 }
 
 /// The error for an object that launches an instance of a kernel template which was never registered.
-pub(crate) fn unregistered_launches(source: &str, object: &[u8]) -> Option<Error> {
-    let kernels = marked_launches(object);
+pub(crate) fn unregistered_launches(source: &str, facts: &FileFacts) -> Option<Error> {
+    let kernels = &facts.unregistered_launches;
     (!kernels.is_empty()).then(|| {
         let kernels = listed(kernels.iter().map(|name| format!("`{name}`")), "and");
         Error::new(Code::KernelMissing, format!("`{source}` launches an instance of {kernels} that is never registered"))

@@ -16,14 +16,13 @@ pub(crate) use ptxas::Ptxas;
 pub(crate) use records::RecordFile;
 pub(crate) use required_kernels::{check_required_kernels, empty_kernels};
 pub(crate) use unit::{ContainerSource, UnitVerifier};
-#[cfg(feature = "cli")]
 pub(crate) use {
     explain::explain,
     records::{Loss, Promise, Tracker},
 };
 
+use crate::arch::FileFacts;
 use crate::arch::{Capability, ImageKind};
-use crate::compile::IdleKernels;
 use crate::coverage::{Cause, Choice, Deployment, Judgement, Owner, Program};
 use crate::error::Result;
 use crate::read::{Binary, Container};
@@ -40,7 +39,7 @@ pub(crate) struct Expectation {
     /// Kernels that every deployment must get, if the file has them for any arch.
     pub kernels: Vec<glob::Pattern>,
     /// For each container, by position: what the build saw in the PTX that its SASS was made from.
-    pub idle_kernels: Vec<IdleKernels>,
+    pub facts: Vec<FileFacts>,
     /// The file must have each of `kernels`.
     pub must_have_kernels: bool,
     /// What its device links take from other files is the toolkit's, and so has code for every GPU.

@@ -1,7 +1,6 @@
 //! Running ptxas on a PTX image, as the driver will have to.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::arch::{Arch, Linkage};
 use crate::compile::{Cache, CacheEntry};
@@ -36,7 +35,6 @@ impl Ptxas<'_> {
         image: usize,
         arch: Arch,
     ) -> Result<Option<Rejection>> {
-        static RUNS: AtomicUsize = AtomicUsize::new(0);
         let mut args = vec![format!("-arch=sm_{arch}")];
         if container.linkage == Linkage::Relocatable {
             args.push("--compile-only".to_owned());
@@ -63,7 +61,7 @@ impl Ptxas<'_> {
         if cached.is_some_and(|(cache, key)| cache.get(key).is_some()) {
             return Ok(None);
         }
-        let ptx = self.scratch.join(format!("{}.ptx", RUNS.fetch_add(1, Ordering::Relaxed)));
+        let ptx = self.scratch.join(format!("{}.ptx", files::random_name()));
         let cubin = ptx.with_extension("cubin");
         files::write(&ptx, &text)?;
         let mut command = self.env.command(&self.program);

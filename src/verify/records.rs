@@ -149,7 +149,6 @@ impl<'a> Tracker<'a> {
     }
 
     /// For each file so far, the units that are in it, as an index into the records and one into its units.
-    #[cfg(feature = "cli")]
     pub fn linked_together(&self) -> Vec<std::collections::BTreeSet<(usize, usize)>> {
         let units = self.records.iter().enumerate().flat_map(|(file, it)| {
             it.record.units.iter().enumerate().map(move |(at, unit)| ((file, at), unit))

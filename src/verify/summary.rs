@@ -15,13 +15,12 @@ pub(super) fn program(
     containers: &[Container<'_>],
     expected: &Expectation,
 ) -> Result<Program> {
-    #[cfg(feature = "cli")]
     let is_nvidia = crate::coverage::is_nvidia_library(&binary.library_name());
     let mut summaries = verifier.pool.map(containers, |container| {
-        let summary = summarise(container, &expected.deployments, verifier.opens_every_image);
-        #[cfg(feature = "cli")]
-        let summary =
-            summary.and_then(|it| if is_nvidia { with_detector(container, it) } else { Ok(it) });
+        let mut summary = summarise(container, &expected.deployments, verifier.opens_every_image);
+        if is_nvidia {
+            summary = summary.and_then(|summary| with_detector(container, summary));
+        }
         binary.release(container);
         summary.map_err(|error| binary.locate(error))
     })?;
@@ -30,9 +29,19 @@ pub(super) fn program(
             (summary.name, summary.owner) = (name.clone(), Some(owner.clone()));
         }
     }
-    for (summary, idle) in summaries.iter_mut().zip(&expected.idle_kernels) {
-        for image in summary.images.iter_mut().filter(|image| image.idle_kernels.is_none()) {
-            image.idle_kernels = image.kind.arch().and_then(|arch| idle.of(arch));
+    for (index, summary) in summaries.iter_mut().enumerate() {
+        let mut facts = expected.facts.get(index).cloned().unwrap_or_default();
+        // Where nothing else is known, SASS is taken to be made from the PTX for the same arch.
+        for ptx in summary.images.iter().filter(|image| image.kernels.is_some()) {
+            match ptx.kind {
+                ImageKind::Ptx(arch, _) if !facts.idle_kernels.contains_key(&arch) => {
+                    facts.note_bodies(arch, ptx)
+                }
+                _ => {}
+            }
+        }
+        for image in &mut summary.images {
+            facts.complete(image);
         }
     }
     let mut links = device_links(containers);
@@ -47,7 +56,6 @@ pub(super) fn program(
             *image = containers[at].open(index).map_err(|error| binary.locate(error))?.image;
         }
     }
-    #[cfg(feature = "cli")]
     if is_nvidia {
         return Ok(program.made_by_nvidia());
     }
@@ -55,7 +63,6 @@ pub(super) fn program(
 }
 
 /// Opens the PTX that may hold only the empty kernel with which NVIDIA's libraries detect the GPU.
-#[cfg(feature = "cli")]
 fn with_detector(container: &Container<'_>, mut summary: ContainerInfo) -> Result<ContainerInfo> {
     for (index, sizes) in container.sizes().into_iter().enumerate() {
         if sizes.uncompressed <= 1024
@@ -76,8 +83,7 @@ pub(super) fn name_by_kernels(
     if summary.name != name_by_offset(container) || summary.images.is_empty() {
         return Ok(());
     }
-    let kernels = container.open(0)?.image.kernels.unwrap_or_default();
-    let names: BTreeSet<String> = kernels.iter().map(|symbol| source_name(symbol)).collect();
+    let names: BTreeSet<String> = container.open(0)?.image.symbols().map(source_name).collect();
     let Some(first) = names.iter().min_by_key(|name| name.len()) else { return Ok(()) };
     summary.name = match names.len() {
         1 => format!("the container of `{first}`"),

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::explain::reason;
 use super::{Expectation, Ptxas, Verifier};
-use crate::arch::{Image, ImageKind, Linkage, describe_gpu};
-use crate::compile::{self, Cache, IdleKernels, SHRINK};
+use crate::arch::{FileFacts, Image, ImageKind, Linkage, describe_gpu};
+use crate::compile::{self, Cache, SHRINK};
 use crate::coverage::{
     ContainerInfo, Deployment, Judgement, Owner, Program, is_unproven_ptx, load,
 };
@@ -36,7 +36,7 @@ pub(crate) struct UnitVerifier<'a> {
 #[derive(Default)]
 pub(crate) struct ContainerSource {
     pub name: String,
-    pub idle_kernels: IdleKernels,
+    pub facts: FileFacts,
 }
 
 pub(crate) struct VerifiedUnit {
@@ -62,7 +62,7 @@ impl UnitVerifier<'_> {
                 .iter()
                 .map(|it| Some((format!("`{}`", it.name), owner.clone())))
                 .collect(),
-            idle_kernels: sources.iter().map(|it| it.idle_kernels.clone()).collect(),
+            facts: sources.iter().map(|it| it.facts.clone()).collect(),
             has_own_inputs: true,
             ..Expectation::default()
         };
@@ -126,7 +126,7 @@ impl UnitVerifier<'_> {
             let error = Error::new(Code::PtxInvalid, what)
                 .output(&compile::quote(&rejection.output))
                 .note("nvcc embeds such PTX without a word, and the driver then refuses it with error 218")
-                .note(format!("the command was {}", rejection.command));
+                .command(&rejection.command);
             Err(compile::advise(error, &unit.name, &[arch], &[], &rejection.output))
         })?;
         files::remove(scratch)

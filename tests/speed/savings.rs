@@ -3,29 +3,7 @@
 use std::fs;
 
 use crate::lab::{Lab, kernel};
-use crate::support::{Cuda, Project, cuobjdump_images};
-
-#[test]
-fn shared_ptx_runs_cicc_once_a_generation_and_a_kernel_that_it_loses_is_caught() {
-    let lab = Lab::new("archs = ['80', '86', '89', '90']");
-    let source = format!("{}#if __CUDA_ARCH__ >= 890\n{}#endif", kernel("first"), kernel("fp8"));
-    lab.write("cuda/k.cu", &source);
-    let lab = lab.var("FATBIN_SHARE_PTX", "1");
-    let build = lab.build();
-    assert_eq!(build.runs("cicc"), ["k 80", "k 90"]);
-    assert_eq!(build.runs("ptxas"), ["k 80", "k 86", "k 89", "k 90"]);
-    build.outcome.says("FATBIN_SHARE_PTX is deprecated");
-    let images = cuobjdump_images(&lab.project.out_dir.join("ops/k.fatbin"));
-    assert_eq!(images, ["compute_90", "sm_80", "sm_86", "sm_89", "sm_90"]);
-
-    lab.project.edit(
-        "Cargo.toml",
-        "modules.",
-        "modules.ops.require-kernels = { fp8 = '8.9' }\nmodules.",
-    );
-    lab.project.script().fails("kernel-missing");
-    lab.var("FATBIN_SHARE_PTX", "").build();
-}
+use crate::support::{Cuda, Project};
 
 #[test]
 fn fast_compilation_and_compression_are_scheduled_and_change_the_output() {

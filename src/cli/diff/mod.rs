@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use compare::{Build, Difference, File, Support};
 
 use super::output::{print, print_json};
-use super::scan::{self, Found, Input};
+use super::scan::{self, Input, ScannedFile};
 use super::{Outcome, reach};
 use crate::arch::Capability;
 use crate::coverage::{ContainerInfo, Verdict, source_name};
@@ -50,7 +50,7 @@ fn read(path: &Path, gpus: &BTreeSet<Capability>) -> Result<Build> {
     let mut build = Build { path: path.display().to_string(), ..Build::default() };
     let mut result = Ok(());
     scan::each_file(path, &mut |found| {
-        if let (Found::Binary(input), Ok(())) = (found, &result) {
+        if let (ScannedFile::Binary(input), Ok(())) = (found, &result) {
             result = add(&mut build, input, gpus);
         }
     });

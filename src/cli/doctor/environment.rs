@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::advice::{Advice, advise};
 use super::ptxas::BundledPtxas;
-use crate::cli::installed::{Package, Packages};
+use crate::cli::installed::{InstalledPackages, Package};
 use crate::cli::output::{count, some_of};
 use crate::cli::report::{FileReport, Report, Row};
-use crate::cli::scan::Found;
+use crate::cli::scan::ScannedFile;
 use crate::cli::unpack::base_name;
 use crate::coverage::{Deployment, Verdict};
 use crate::error::Printable;
@@ -22,7 +22,7 @@ const NAMED: usize = 8;
 /// What is seen in an environment beside device code.
 #[derive(Default)]
 pub(super) struct Environment {
-    packages: Packages,
+    packages: InstalledPackages,
     assemblers: Vec<BundledPtxas>,
 }
 
@@ -49,11 +49,11 @@ enum Rank {
 
 impl Environment {
     /// Says whether it is a ptxas.
-    pub fn observe(&mut self, found: &Found) -> bool {
+    pub fn observe(&mut self, found: &ScannedFile) -> bool {
         let known = self.assemblers.len();
         match found {
-            Found::FileList(path, bytes) => self.packages.add_list(path, bytes),
-            Found::Binary(input) => self.assemblers.extend(BundledPtxas::of(input)),
+            ScannedFile::FileList(path, bytes) => self.packages.add_list(path, bytes),
+            ScannedFile::Binary(input) => self.assemblers.extend(BundledPtxas::of(input)),
         }
         self.assemblers.len() > known
     }
@@ -103,7 +103,7 @@ impl Environment {
             for at in 0..files[0].gpus.len() {
                 let failing = files.iter().filter(|file| !report.accepts(&file.gpus[at]));
                 let mut failing: Vec<_> = failing.map(|&it| (rank(it, at, files), it)).collect();
-                failing.sort_by_key(|(rank, file)| (*rank, Reverse(file.traits.size)));
+                failing.sort_by_key(|(rank, file)| (*rank, Reverse(file.profile.size)));
                 for alike in failing.chunk_by(|one, other| one.0 == other.0) {
                     let (rank, main) = alike[0];
                     let culprit = Culprit {
@@ -112,7 +112,7 @@ impl Environment {
                         files: alike.iter().map(|(_, file)| file.path.clone()).collect(),
                         advice: advise(package, main, &main.gpus[at], rank == Rank::Optional),
                     };
-                    found.push((Reverse(main.traits.size), culprit));
+                    found.push((Reverse(main.profile.size), culprit));
                 }
             }
         }
@@ -129,14 +129,14 @@ fn rank(file: &FileReport, at: usize, package: &[&FileReport]) -> Rank {
     let runs = |row: &Row| matches!(row.verdict, Verdict::Runs(_) | Verdict::Partial);
     // A build of the same library for another CUDA, or the main library beside a narrower one.
     let stands_in = |other: &&FileReport| {
-        let is_main = other.traits.uses_runtime && other.generations() > file.generations();
-        runs(&other.gpus[at]) && !other.traits.is_nvidia && (is_main || stem(other) == stem(file))
+        let is_main = other.profile.uses_runtime && other.generations() > file.generations();
+        runs(&other.gpus[at]) && !other.profile.is_nvidia && (is_main || stem(other) == stem(file))
     };
-    if file.traits.is_nvidia {
+    if file.profile.is_nvidia {
         Rank::Nvidia
     } else if runs(&file.gpus[at]) {
         Rank::Partial
-    } else if file.traits.is_bare || package.iter().any(stands_in) {
+    } else if file.profile.is_bare || package.iter().any(stands_in) {
         Rank::Optional
     } else {
         Rank::Fails

@@ -10,7 +10,7 @@ use crate::cli::output::warn;
 use crate::config::{Config, Fetch, Options, Sources, UnitConfig, UnitKind, is_device_code};
 use crate::error::{Error, Result};
 use crate::link;
-use crate::plan::{Limit, named_archs};
+use crate::plan::{ArchLimit, named_archs};
 use crate::script::Planner;
 use crate::sys::Env;
 use crate::toolkit::Compiler;
@@ -72,9 +72,9 @@ fn language(source: &Path, unit: &UnitConfig, planner: &Planner) -> Vec<String> 
 fn lowest_arch(unit: &UnitConfig, planner: &Planner) -> Arch {
     let listed = planner.plan.targets.archs().next().expect("a plan has a target");
     match &unit.request.limit {
-        Limit::None => listed,
-        Limit::MinArch(floor) => listed.max(Arch::plain(floor.value)),
-        Limit::Only(list) => named_archs(list).map(|(arch, _)| arch).min().unwrap_or(listed),
+        ArchLimit::None => listed,
+        ArchLimit::MinArch(floor) => listed.max(Arch::plain(floor.value)),
+        ArchLimit::Only(list) => named_archs(list).map(|(arch, _)| arch).min().unwrap_or(listed),
     }
 }
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Assembler, FileReport, Problem, Report, Row, Traits};
+use super::{Assembler, FileProfile, FileReport, Problem, Report, Row};
 use crate::arch::{Capability, ImageKind, arm_card, describe_gpu};
 use crate::cli::demangle::demangle;
 use crate::cli::follow::Follower;
-use crate::cli::scan::{self, Found, Input, Source};
+use crate::cli::scan::{self, Input, ScannedFile, Source};
 use crate::coverage::{Cause, Deployment, Judgement, Program, Verdict};
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, Container};
@@ -51,7 +51,7 @@ impl<'a> Reporter<'a> {
         paths: &[PathBuf],
         deployments: &[Deployment],
         mut follower: Option<Follower>,
-        observe: &mut dyn FnMut(&Found) -> bool,
+        observe: &mut dyn FnMut(&ScannedFile) -> bool,
     ) -> Report {
         let (mut files, mut problems, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         let mut warnings = Vec::new();
@@ -59,7 +59,7 @@ impl<'a> Reporter<'a> {
             let (mut found, mut loaded, mut is_observed) = (Vec::new(), Vec::new(), false);
             scan::each_file(path, &mut |item| {
                 is_observed |= observe(&item);
-                let Found::Binary(mut input) = item else { return };
+                let ScannedFile::Binary(mut input) = item else { return };
                 if let (Err(error), true) = (&input.binary, input.is_test_data(path)) {
                     let (path, what) = (&input.path, error.what());
                     return warnings.push(format!("test data in `{path}` was not checked: {what}"));
@@ -191,7 +191,7 @@ impl<'a> Reporter<'a> {
             }
             let with_code = program.containers.iter().filter(|container| !container.is_stub);
             let images = with_code.flat_map(|it| &it.images).map(|image| image.kind).collect();
-            let traits = Traits {
+            let profile = FileProfile {
                 size: found.iter().map(|container| container.bytes.len()).sum(),
                 is_nvidia: program.is_nvidia,
                 uses_runtime: found.iter().any(|container| container.registered),
@@ -205,7 +205,7 @@ impl<'a> Reporter<'a> {
                 images,
                 gpus,
                 has_code,
-                traits,
+                profile,
             });
         }
         Ok(reports)

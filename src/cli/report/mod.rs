@@ -2,7 +2,7 @@
 
 mod assemble;
 mod cells;
-mod excuses;
+mod exceptions;
 mod files;
 mod markdown;
 mod text;
@@ -50,12 +50,12 @@ pub(super) struct FileReport {
     #[serde(skip)]
     pub has_code: bool,
     #[serde(skip)]
-    pub traits: Traits,
+    pub profile: FileProfile,
 }
 
 /// What tells a package's main library from its other files.
 #[derive(Default)]
-pub(super) struct Traits {
+pub(super) struct FileProfile {
     /// Of its device code, as it is stored.
     pub size: usize,
     pub is_nvidia: bool,

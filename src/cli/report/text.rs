@@ -81,7 +81,7 @@ impl Report {
     fn errors_in_grid(&self, name: impl Fn(&FileReport) -> String) -> Vec<String> {
         let mut seen = HashSet::new();
         let mut failing: Vec<_> = rows(&self.files).filter(|(_, row)| !self.accepts(row)).collect();
-        failing.sort_by_key(|(file, _)| std::cmp::Reverse(file.traits.size));
+        failing.sort_by_key(|(file, _)| std::cmp::Reverse(file.profile.size));
         let examples =
             failing.into_iter().filter(|(_, it)| seen.insert((it.error, it.is_partial())));
         let label = |(file, row)| (format!("{} on {}", name(file), file.label(row)), row);

@@ -72,7 +72,7 @@ fn drops(release: CudaVersion, machine: &Machine) -> Option<(Arch, CudaVersion)>
 }
 
 /// Why what `release` builds may not run on this machine. It may be meant for another.
-pub(super) fn misgivings(release: CudaVersion, machine: &Machine) -> Vec<String> {
+pub(super) fn machine_warnings(release: CudaVersion, machine: &Machine) -> Vec<String> {
     let about_driver = machine.driver.and_then(|driver| {
         let limit = if driver.major < release.major {
             "nothing built with"
@@ -140,8 +140,9 @@ mod tests {
 
     #[test]
     fn a_release_that_this_machine_cannot_run_is_warned_of() {
-        let said =
-            |gpus, driver| misgivings(CudaVersion::new(13, 2), &machine(gpus, driver)).concat();
+        let said = |gpus, driver| {
+            machine_warnings(CudaVersion::new(13, 2), &machine(gpus, driver)).concat()
+        };
         assert!(said("9.0", "12.4").contains("runs nothing built with 13.2"));
         assert!(said("9.0", "13.0").contains("not the PTX"));
         assert!(said("7.0", "13.2").contains("12.9 is the last"));

@@ -37,8 +37,8 @@ pub(super) fn run(env: &Env, wish: Option<&str>, with: &[String]) -> Result<()> 
         .note("before CUDA 13, code from the toolkit for Arm servers does not run on a Jetson")
         .help("install JetPack's own toolkit: `sudo apt install nvidia-cuda-dev`"));
     }
-    for misgiving in choice::misgivings(release, &machine) {
-        tell(&format!("warning: {misgiving}"));
+    for warning in choice::machine_warnings(release, &machine) {
+        tell(&format!("warning: {warning}"));
     }
 
     staging::sweep(&store, None);
@@ -106,11 +106,9 @@ fn fetch(env: &Env, installer: &Installer, stage: &Stage, release: CudaVersion) 
         Err(cause) => cause.to_string(),
     };
     let what = format!("cannot fetch CUDA {release} from {} ({why})", installer.source());
-    let error = Error::new(Code::InstallFailed, what)
-        .note(format!("the command was {}", command_line(&command)))
-        .help(
-            "its own message is above; check the network and the disk's free space, and try again",
-        );
+    let error = Error::new(Code::InstallFailed, what).command(&command_line(&command)).help(
+        "its own message is above; check the network and the disk's free space, and try again",
+    );
     Err(if INSTALLABLE.contains(&release) {
         error
     } else {

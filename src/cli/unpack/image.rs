@@ -13,7 +13,7 @@ use crate::error::Result;
 /// Docker allows 127 layers in an image.
 const MOST_LAYERS: usize = 4096;
 
-pub(super) struct Image<L> {
+pub(super) struct ContainerImage<L> {
     pub name: String,
     /// The lowest first.
     pub layers: Vec<L>,
@@ -63,7 +63,7 @@ pub(super) fn images<'a>(
     path: &str,
     parts: &mut Parts<'a>,
     links: &[(String, String)],
-) -> Result<Vec<Image<Window<'a>>>> {
+) -> Result<Vec<ContainerImage<Window<'a>>>> {
     let named = match json::<Vec<DockerManifest>>(path, parts, "manifest.json") {
         Some(Ok(manifests)) if !manifests.is_empty() => {
             manifests.into_iter().enumerate().map(docker).collect()
@@ -77,7 +77,7 @@ pub(super) fn images<'a>(
     }
     let mut used = Vec::new();
     let mut images = Vec::new();
-    for Image { name, layers } in named {
+    for ContainerImage { name, layers } in named {
         let window = |layer: String| {
             let layer = links.iter().find(|link| link.0 == layer).map_or(layer, |it| it.1.clone());
             let missing = || unreadable(path, &format_args!("the layer `{layer}` is missing"));
@@ -85,7 +85,10 @@ pub(super) fn images<'a>(
             used.push(layer);
             window
         };
-        images.push(Image { name, layers: layers.into_iter().map(window).collect::<Result<_>>()? });
+        images.push(ContainerImage {
+            name,
+            layers: layers.into_iter().map(window).collect::<Result<_>>()?,
+        });
     }
     for layer in used {
         parts.remove(&layer);
@@ -93,14 +96,14 @@ pub(super) fn images<'a>(
     Ok(images)
 }
 
-fn docker((index, manifest): (usize, DockerManifest)) -> Image<String> {
+fn docker((index, manifest): (usize, DockerManifest)) -> ContainerImage<String> {
     let tag = manifest.repo_tags.into_iter().flatten().next();
     let layers = manifest.layers.iter().map(|layer| normal(layer)).collect();
-    Image { name: tag.unwrap_or_else(|| index.to_string()), layers }
+    ContainerImage { name: tag.unwrap_or_else(|| index.to_string()), layers }
 }
 
 /// An index lists every platform, but an archive need hold only some.
-fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<Image<String>>> {
+fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<ContainerImage<String>>> {
     let (mut images, mut seen) = (Vec::new(), BTreeSet::new());
     let mut pending = vec!["index.json".to_owned()];
     while let Some(name) = pending.pop() {
@@ -111,7 +114,10 @@ fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<Image<String>>> {
         let files = manifest.layers.iter().filter(|layer| !layer.media_type.ends_with("json"));
         let layers: Vec<String> = files.map(Descriptor::blob).collect();
         if !layers.is_empty() {
-            images.push(Image { name: super::base_name(&name).chars().take(12).collect(), layers });
+            images.push(ContainerImage {
+                name: super::base_name(&name).chars().take(12).collect(),
+                layers,
+            });
         }
     }
     if images.is_empty() {

@@ -209,7 +209,7 @@ fn lost_kernels(loss: &Loss<'_>) -> Result<String> {
             let id = fingerprint(container.bytes);
             if loss.dropped.iter().any(|dropped| dropped.id == id) {
                 for image in 0..container.images().len() {
-                    names.extend(container.open(image)?.image.kernels.into_iter().flatten());
+                    names.extend(container.open(image)?.image.symbols().map(str::to_owned));
                 }
             }
         }

@@ -4,7 +4,7 @@ use crate::compile::inputs::Inputs;
 use crate::hash::{Key, digest};
 
 /// Raise the number whenever the layout changes, or what a key stands for.
-const HEADER: &[u8] = b"fatbin-cache 2\n";
+const HEADER: &[u8] = b"fatbin-cache 3\n";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CacheEntry {

@@ -2,7 +2,7 @@
 
 use super::Failed;
 use crate::arch::Arch;
-use crate::compile::job::{Job, Product};
+use crate::compile::job::{Job, OutputKind};
 use crate::error::{Code, Error, Result, listed};
 use crate::plan::Targets;
 use crate::sys::Pool;
@@ -17,7 +17,7 @@ pub(super) fn blame(
     pool: &Pool,
 ) -> (Error, String) {
     let source = job.source.display();
-    let has_device_code = job.is_cuda_file() || job.product == Product::Fatbin;
+    let has_device_code = job.is_cuda_file() || job.output_kind == OutputKind::Fatbin;
     let archs: Vec<Arch> = job.targets.archs().filter(|_| has_device_code).collect();
     let outcomes = pool
         .map(&archs, |&arch| Ok::<_, Error>((arch, try_alone(compiler, job, arch)?)))
@@ -70,14 +70,14 @@ pub(super) fn blame(
 /// What the compiler says against one arch, if anything.
 fn try_alone(compiler: &Compiler, job: &Job, arch: Arch) -> Result<Option<String>> {
     let alone = Job {
-        product: Product::Fatbin,
+        output_kind: OutputKind::Fatbin,
         targets: Targets { sass: [arch].into(), ..Targets::default() },
         ..job.clone()
     };
     let mut command = compiler.nvcc();
     command
         .args(alone.nvcc_args())
-        .args((job.product == Product::Relocatable).then_some("-rdc=true"));
+        .args((job.output_kind == OutputKind::Relocatable).then_some("-rdc=true"));
     command
         .arg("-o")
         .arg(job.output.with_extension(format!("{arch}.fatbin")))

@@ -69,10 +69,7 @@ pub(super) fn explain(job: &Job, failed: &Failed, compiler: &Compiler, pool: &Po
             Some(error) => (error, failed.output.clone()),
             None => archs::blame(job, failed, compiler, pool),
         };
-    error
-        .at(&Origin::File(job.source.clone()))
-        .output(&quote(&output))
-        .note(format!("the command was {}", failed.command))
+    error.at(&Origin::File(job.source.clone())).output(&quote(&output)).command(&failed.command)
 }
 
 /// A compiler's output, cut to a length that an error can show.

@@ -19,6 +19,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use memo::Memo;
+pub(crate) use scan::scan;
 pub(super) use search::Search;
 use snapshot::{Header, Snapshot, folder_of};
 pub(super) use stamp::{Stamp, as_debuggers_see};
@@ -66,11 +67,10 @@ pub(super) struct InputChecker {
     snapshots: Memo<Option<Arc<Snapshot>>>,
     trees: Memo<Option<Arc<Tree>>>,
     watched: Mutex<BTreeSet<PathBuf>>,
-    own_files: Mutex<BTreeSet<PathBuf>>,
 }
 
 /// All that is known now of the files that a compiler read.
-struct Evidence {
+struct InputState {
     /// `None` if nothing can show that the compiler would read the same again.
     state: Option<u128>,
     snapshots: [Arc<Snapshot>; 2],
@@ -92,7 +92,6 @@ impl InputChecker {
             snapshots: Memo::new(),
             trees: Memo::new(),
             watched: Mutex::default(),
-            own_files: Mutex::default(),
         })
     }
 
@@ -132,10 +131,10 @@ impl InputChecker {
         paths: &PathMap,
     ) -> Option<Vec<String>> {
         let files: Vec<String> = inputs.files.lines().map(|file| paths.local(file)).collect();
-        let evidence = self
-            .evidence(&files, job, search, paths)
+        let input_state = self
+            .input_state(&files, job, search, paths)
             .filter(|now| now.state == Some(inputs.state))?;
-        self.watch(&evidence);
+        self.watch(&input_state);
         Some(files)
     }
 
@@ -148,30 +147,31 @@ impl InputChecker {
         search: &Search,
         paths: &PathMap,
     ) -> Option<Inputs> {
-        let Some(evidence) = self.evidence(files, job, search, paths) else {
+        let Some(input_state) = self.input_state(files, job, search, paths) else {
             lock(&self.watched).extend(files.iter().map(|file| self.package_dir.join(file)));
             return None;
         };
-        self.watch(&evidence);
-        let state = evidence.state.filter(|_| !files.is_empty() && self.is_settled(&evidence))?;
+        self.watch(&input_state);
+        let state =
+            input_state.state.filter(|_| !files.is_empty() && self.is_settled(&input_state))?;
         let portable: Vec<String> = files.iter().map(|file| paths.portable(file)).collect();
         Some(Inputs { state, files: portable.join("\n") })
     }
 
-    /// The files that were read, and the user's folders in which a new header would matter; then the
-    /// user's own among the files, as the compiler named them.
-    pub fn into_files(self) -> (BTreeSet<PathBuf>, BTreeSet<PathBuf>) {
-        (std::mem::take(&mut lock(&self.watched)), std::mem::take(&mut lock(&self.own_files)))
+    /// The files that were read, and the user's folders in which a new header would matter.
+    pub fn into_watched(self) -> BTreeSet<PathBuf> {
+        std::mem::take(&mut lock(&self.watched))
     }
 
-    fn watch(&self, evidence: &Evidence) {
+    fn watch(&self, input_state: &InputState) {
         let is_new = |snapshot: &&Arc<Snapshot>| !snapshot.is_watched.swap(true, Ordering::Relaxed);
-        let files = evidence.snapshots.iter().filter(is_new).flat_map(|snapshot| &snapshot.files);
-        lock(&self.watched).extend(files.chain(&evidence.folders).cloned());
+        let files =
+            input_state.snapshots.iter().filter(is_new).flat_map(|snapshot| &snapshot.files);
+        lock(&self.watched).extend(files.chain(&input_state.folders).cloned());
     }
 
-    /// Whether all that the evidence rests on is as it was when the build began.
-    fn is_settled(&self, evidence: &Evidence) -> bool {
+    /// Whether all that the input_state rests on is as it was when the build began.
+    fn is_settled(&self, input_state: &InputState) -> bool {
         let is_old = |stamp: Option<Stamp>| {
             stamp.zip(self.start).is_some_and(|(it, start)| it.precedes(&start))
         };
@@ -184,13 +184,16 @@ impl InputChecker {
                 || is_old_entry(step)
                 || step.parent().is_some_and(|it| is_old(Stamp::of(it)))
         };
-        let snapshots = || evidence.snapshots.iter();
-        let folders = evidence
+        let snapshots = || input_state.snapshots.iter();
+        let folders = input_state
             .trees
             .iter()
             .flat_map(|tree| &tree.folders)
             .filter(|it| !self.out_dir.starts_with(it));
-        snapshots().flat_map(|it| &it.witnesses).chain(folders).all(|path| is_old(Stamp::of(path)))
+        snapshots()
+            .flat_map(|it| &it.checked_paths)
+            .chain(folders)
+            .all(|path| is_old(Stamp::of(path)))
             && snapshots().flat_map(|it| it.route()).all(stays)
     }
 
@@ -199,17 +202,16 @@ impl InputChecker {
     }
 
     /// `None` if one of the files cannot be read.
-    fn evidence(
+    fn input_state(
         &self,
         files: &[String],
         job: &Job,
         search: &Search,
         paths: &PathMap,
-    ) -> Option<Evidence> {
+    ) -> Option<InputState> {
         // Most sources include the same few hundred system headers, which therefore share a snapshot.
         let (system, own): (Vec<&str>, Vec<&str>) =
             files.iter().map(String::as_str).partition(|file| search.is_system(file));
-        lock(&self.own_files).extend(own.iter().map(PathBuf::from));
         let snapshots =
             [self.snapshot(&own, search, paths)?, self.snapshot(&system, search, paths)?];
         let mut state = Key::new("inputs");
@@ -246,7 +248,7 @@ impl InputChecker {
         folders.extend(self.package_dir.join(&job.source).parent().map(Path::to_owned));
         folders.extend(search.own.iter().map(|folder| self.package_dir.join(folder)));
         folders.retain(|folder| folder.is_dir() && !files::holds(folder, &self.out_dir));
-        Some(Evidence { state: can_vouch.then(|| state.finish()), snapshots, trees, folders })
+        Some(InputState { state: can_vouch.then(|| state.finish()), snapshots, trees, folders })
     }
 
     fn snapshot(&self, files: &[&str], search: &Search, paths: &PathMap) -> Option<Arc<Snapshot>> {

@@ -6,11 +6,13 @@
 const LONGEST_NAME: usize = 4096;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct Scan {
+pub(crate) struct Scan {
     /// The literal operands of `#include` and `__has_include`.
     pub names: Vec<Name>,
     /// It may ask for a file whose name is not among `names`.
     pub is_computed: bool,
+    /// It may do so in `__has_include`.
+    pub has_computed_test: bool,
     /// A macro or a condition has text that could name a file outside the search folders.
     pub has_outside_path: bool,
     pub reads_clock: bool,
@@ -21,15 +23,17 @@ pub(super) struct Scan {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Name {
+pub(crate) struct Name {
     pub text: String,
     /// It is looked for beside this file, before the search path.
     pub is_local: bool,
+    /// It is the operand of `__has_include`, so the result can depend on a file that is never read.
+    pub is_tested: bool,
 }
 
 /// Every byte of every header passes through this loop, which is kept plain because build scripts
 /// run it unoptimised.
-pub(super) fn scan(text: &[u8]) -> Scan {
+pub(crate) fn scan(text: &[u8]) -> Scan {
     let mut rest = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     let mut scan = Scan::default();
     // The name of the directive on this line, and whether one could start here.
@@ -96,7 +100,7 @@ fn literal(text: &[u8]) -> Option<Name> {
         .take(LONGEST_NAME)
         .position(|&byte| byte == close || byte == b'\n' || byte == b'<')?;
     let text = str::from_utf8(&rest[..len]).ok().filter(|_| rest[len] == close)?;
-    Some(Name { text: text.to_owned(), is_local: close == b'"' })
+    Some(Name { text: text.to_owned(), is_local: close == b'"', is_tested: false })
 }
 
 impl Scan {
@@ -123,13 +127,18 @@ impl Scan {
         if !matches!(name, b"include" | b"include_next" | b"embed") {
             return;
         }
-        match after {
+        let is_computed = match after {
             // In a macro, even a literal may hold a parameter, and is looked for beside the macro's user.
-            _ if directive == b"define" => self.is_computed = true,
-            [b'(', operand @ ..] => self.operand(without_blanks(operand)),
-            [b'\\' | b'/', ..] => self.is_computed |= matches!(directive, b"if" | b"elif"),
-            _ => {}
-        }
+            _ if directive == b"define" => true,
+            [b'(', operand @ ..] => match literal(without_blanks(operand)) {
+                Some(name) => return self.names.push(Name { is_tested: true, ..name }),
+                None => true,
+            },
+            [b'\\' | b'/', ..] => matches!(directive, b"if" | b"elif"),
+            _ => false,
+        };
+        self.has_computed_test |= is_computed;
+        self.is_computed |= is_computed;
     }
 
     fn operand(&mut self, text: &[u8]) {

@@ -35,7 +35,7 @@ impl Search {
         &self.own
     }
 
-    pub(super) fn is_system(&self, file: &str) -> bool {
+    pub fn is_system(&self, file: &str) -> bool {
         let is_under =
             |folders: &[String]| folders.iter().any(|folder| inside(file, folder).is_some());
         is_under(&self.system) && !is_under(&self.own)

@@ -38,7 +38,7 @@ pub(super) struct Snapshot {
     pub is_computed: bool,
     pub reads_clock: bool,
     /// Files and folders that must not have changed while the compiler ran.
-    pub witnesses: BTreeSet<PathBuf>,
+    pub checked_paths: BTreeSet<PathBuf>,
     route: OnceLock<BTreeSet<PathBuf>>,
     /// The files for Cargo to watch.
     pub files: Vec<PathBuf>,
@@ -75,7 +75,7 @@ impl Snapshot {
                 // It may have been there when the compiler looked.
                 let is_users =
                     !search.is_system(&candidate) && !checker.out_dir.starts_with(path.parent()?);
-                snapshot.witnesses.extend(
+                snapshot.checked_paths.extend(
                     path.parent().filter(|folder| is_users && folder.is_dir()).map(Path::to_owned),
                 );
                 continue;
@@ -93,19 +93,19 @@ impl Snapshot {
                     snapshot.files.push(path.clone());
                 }
             }
-            snapshot.witnesses.insert(path);
+            snapshot.checked_paths.insert(path);
         }
-        snapshot.witnesses.extend(snapshot.files.iter().cloned());
+        snapshot.checked_paths.extend(snapshot.files.iter().cloned());
 
         snapshot.state = state.finish();
         Some(snapshot)
     }
 
-    /// The folders and symlinks on the way to the witnesses, which must not have been replaced.
+    /// The folders and symlinks on the way to the checked_paths, which must not have been replaced.
     pub fn route(&self) -> &BTreeSet<PathBuf> {
         self.route.get_or_init(|| {
             let mut route = BTreeSet::new();
-            self.witnesses.iter().for_each(|witness| add_route(witness, &mut route));
+            self.checked_paths.iter().for_each(|path| add_route(path, &mut route));
             route
         })
     }

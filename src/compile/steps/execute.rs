@@ -7,15 +7,14 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use super::graph::{Graph, OUTPUT, Step, Tool, WORK, dry_run};
-use super::{sharing, split};
-use crate::arch::Arch;
+use super::split;
+use crate::arch::{Arch, FileFacts, ImageKind};
 use crate::compile::cache::CacheEntry;
 use crate::compile::cached_job::{CachedJob, Done};
 use crate::compile::diagnose::{Failed, Stopped};
-use crate::compile::idle_kernels::IdleKernels;
 use crate::compile::inputs::{UNKNOWN_INPUT, as_debuggers_see};
 use crate::compile::timings::Timing;
-use crate::compile::toolchain::Program;
+use crate::compile::toolchain::Executable;
 use crate::compile::{depfile, launches};
 use crate::error::{Code, Error, Result};
 use crate::hash::{Key, digest};
@@ -32,12 +31,6 @@ pub(in crate::compile) struct JobSteps<'a> {
     dir: PathBuf,
 }
 
-pub(in crate::compile) struct Prepared {
-    /// The sources and headers that the earlier steps read, for the host compiler's step.
-    read_so_far: Vec<String>,
-    twin: Option<usize>,
-}
-
 /// A step that has succeeded.
 #[derive(Default)]
 pub(in crate::compile) struct Ran {
@@ -48,10 +41,8 @@ pub(in crate::compile) struct Ran {
     pub time: Option<Duration>,
     /// Its cache key, if it has one.
     pub key: Option<u128>,
-    /// Of the PTX that it wrote.
-    idle_kernels: IdleKernels,
-    /// Of the text that a preprocessor wrote, where another arch may have the same.
-    input_id: Option<u128>,
+    /// What the PTX that it wrote shows.
+    facts: FileFacts,
 }
 
 impl<'a> JobSteps<'a> {
@@ -87,7 +78,7 @@ impl<'a> JobSteps<'a> {
         let (mut read, mut has_compiled) = (BTreeSet::new(), false);
         // For each step, the time from the start of its longest chain to its end.
         let mut ends: Vec<Duration> = Vec::new();
-        let mut idle_kernels: Vec<IdleKernels> = Vec::new();
+        let mut facts: Vec<FileFacts> = Vec::new();
         for (step, ran) in self.graph.steps.iter().zip(ran) {
             let start = step.needs.iter().map(|need| ends[*need]).max().unwrap_or_default();
             ends.push(start + ran.time.unwrap_or_default());
@@ -101,14 +92,15 @@ impl<'a> JobSteps<'a> {
             if let Some(arch) =
                 step.arch.as_deref().and_then(Arch::from_name).filter(|_| step.tool == Tool::Ptxas)
             {
-                let of_ptx = step.needs.iter().flat_map(|need| idle_kernels[*need].0.values());
-                done.idle_kernels.0.extend(of_ptx.map(|kernels| (arch, kernels.clone())));
+                let of_ptx = step.needs.iter().flat_map(|need| facts[*need].idle_kernels.values());
+                done.facts.idle_kernels.extend(of_ptx.map(|kernels| (arch, kernels.clone())));
             }
-            idle_kernels.push(ran.idle_kernels);
+            facts.push(ran.facts);
         }
         if let Some(time) = ends.into_iter().max().filter(|_| has_compiled) {
             self.cached.remember_time(time);
         }
+        done.facts.unregistered_launches = launches::marked_launches(&files::read(&job.output)?);
         self.cached.save(&Vec::from_iter(read), done)
     }
 
@@ -121,37 +113,14 @@ impl<'a> JobSteps<'a> {
 
     /// Whether a step can start, given the results of all the steps so far.
     pub fn is_ready(&self, index: usize, ran: &[Option<Ran>]) -> bool {
-        let has_input =
-            |index: usize| self.graph.steps[index].needs.iter().all(|need| ran[*need].is_some());
-        has_input(index)
-            && self.sharers(index).all(has_input)
-            && self.twin(index, ran).is_none_or(|twin| ran[twin].is_some())
+        self.graph.steps[index].needs.iter().all(|need| ran[*need].is_some())
     }
 
-    /// The steps that run cicc for a lower arch of this step's group.
-    fn sharers(&self, index: usize) -> impl Iterator<Item = usize> {
-        let (steps, release) = (&self.graph.steps, self.compiler.toolkit.release());
-        let arch = move |at: usize| steps[at].arch.as_deref().and_then(Arch::from_name);
-        (0..steps.len()).filter(move |&at| {
-            sharing::may_share(&steps[at], &steps[index], release) && arch(at) < arch(index)
-        })
-    }
-
-    /// One of those that has the same input, so that its output can serve this step too.
-    fn twin(&self, index: usize, ran: &[Option<Ran>]) -> Option<usize> {
-        let input_id = |at: usize| {
-            self.graph.steps[at].needs.iter().find_map(|need| ran[*need].as_ref()?.input_id)
-        };
-        self.sharers(index).find(|&at| input_id(at).is_some() && input_id(at) == input_id(index))
-    }
-
-    /// What [`JobSteps::perform`] needs of the results so far.
-    pub fn prepare(&self, index: usize, ran: &[Option<Ran>]) -> Prepared {
-        let earlier =
-            ran.iter().flatten().filter(|_| self.graph.steps[index].tool == Tool::HostCompiler);
-        Prepared {
-            read_so_far: earlier.flat_map(|ran| ran.read.clone()).collect(),
-            twin: self.twin(index, ran),
+    /// The sources and headers that the earlier steps read, if this is the host compiler's step.
+    pub fn read_before(&self, index: usize, ran: &[Option<Ran>]) -> Vec<String> {
+        match self.graph.steps[index].tool {
+            Tool::HostCompiler => ran.iter().flatten().flat_map(|ran| ran.read.clone()).collect(),
+            _ => Vec::new(),
         }
     }
 
@@ -164,11 +133,11 @@ impl<'a> JobSteps<'a> {
         )
     }
 
-    /// Restores a step, copies its twin's output, or runs it with up to `threads` threads.
+    /// Restores a step, or runs it with up to `threads` threads.
     pub fn perform(
         &self,
         index: usize,
-        prepared: &Prepared,
+        read_before: &[String],
         threads: usize,
     ) -> Result<Ran, Stopped> {
         let step = &self.graph.steps[index];
@@ -178,38 +147,11 @@ impl<'a> JobSteps<'a> {
         {
             return Ok(Ran { key, ..ran });
         }
-        let ran = match prepared
-            .twin
-            .map(|twin| self.copy(&self.graph.steps[twin], step))
-            .transpose()?
-            .flatten()
-        {
-            Some(ran) => ran,
-            None => self.execute(index, &prepared.read_so_far, threads)?,
-        };
+        let ran = self.execute(index, read_before, threads)?;
         if let Some(key) = key {
             self.save(step, key, &ran)?;
         }
         Ok(Ran { key, ..ran })
-    }
-
-    /// Writes the files of one cicc step from those of its twin. Its warnings are the twin's too.
-    fn copy(&self, twin: &Step, step: &Step) -> Result<Option<Ran>> {
-        let (from, to) =
-            (twin.arch.as_deref().unwrap_or_default(), step.arch.as_deref().unwrap_or_default());
-        for (source, file) in twin.writes.iter().zip(&step.writes) {
-            let bytes = files::read(&self.dir.join(source))?;
-            let bytes = if file.ends_with(".ptx") {
-                sharing::retargeted(&bytes, from, to)
-            } else {
-                Some(bytes)
-            };
-            let Some(bytes) = bytes.filter(|_| twin.writes.len() == step.writes.len()) else {
-                return Ok(None);
-            };
-            files::write(&self.dir.join(file), &bytes)?;
-        }
-        Ok(Some(Ran { idle_kernels: self.read_outputs(step)?, ..Ran::default() }))
     }
 
     /// `None` for the preprocessor, whose input is not known beforehand, and for fatbinary, which is
@@ -251,11 +193,10 @@ impl<'a> JobSteps<'a> {
 
     fn restore(&self, step: &Step, entry: CacheEntry) -> Result<Option<Ran>> {
         let paths = &self.cached.paths;
-        let idle_kernels =
-            entry.files.last().and_then(|text| IdleKernels::parse(str::from_utf8(text).ok()?));
-        let Some(idle_kernels) = idle_kernels else { return Ok(None) };
-        let mut ran =
-            Ran { messages: paths.local(&entry.messages), idle_kernels, ..Ran::default() };
+        let facts =
+            entry.files.last().and_then(|text| FileFacts::parse(str::from_utf8(text).ok()?));
+        let Some(facts) = facts else { return Ok(None) };
+        let mut ran = Ran { messages: paths.local(&entry.messages), facts, ..Ran::default() };
         if let Some(inputs) = &entry.inputs {
             let Some(read) = self.cached.confirm(inputs) else {
                 return Ok(None);
@@ -279,7 +220,7 @@ impl<'a> JobSteps<'a> {
             for file in &step.writes {
                 entry.files.push(files::read(&self.dir.join(file))?);
             }
-            entry.files.push(ran.idle_kernels.to_string().into_bytes());
+            entry.files.push(ran.facts.to_string().into_bytes());
             self.cached.cache.put(key, &entry);
         }
         Ok(())
@@ -311,7 +252,7 @@ impl<'a> JobSteps<'a> {
         if let Some(failed) = Failed::of(&command, &finished) {
             return Err(Stopped::Compiler(Failed { output: local(&failed.output), ..failed }));
         }
-        let idle_kernels = self.read_outputs(step).map_err(|error| {
+        let facts = self.read_outputs(step).map_err(|error| {
             let output = format!("its output is damaged: {}", error.what());
             Stopped::Compiler(Failed {
                 command: command_line(&command),
@@ -338,36 +279,13 @@ impl<'a> JobSteps<'a> {
             }
             _ => {}
         }
-        Ok(Ran {
-            messages: local(&finished.text()),
-            read,
-            time,
-            key: None,
-            idle_kernels,
-            input_id: self.input_id(index)?,
-        })
-    }
-
-    fn input_id(&self, index: usize) -> Result<Option<u128>> {
-        let (steps, release) = (&self.graph.steps, self.compiler.toolkit.release());
-        let reader = steps.iter().find(|step| step.needs.contains(&index));
-        let is_in_group = |reader: &Step| {
-            steps.iter().any(|other| {
-                other.arch != reader.arch && sharing::may_share(reader, other, release)
-            })
-        };
-        match &steps[index].writes[..] {
-            [file] if reader.is_some_and(is_in_group) => {
-                Ok(sharing::input_id(&files::read(&self.dir.join(file))?))
-            }
-            _ => Ok(None),
-        }
+        Ok(Ran { messages: local(&finished.text()), read, time, key: None, facts })
     }
 
     /// Checks the PTX and the cubins that a step wrote, before they are cached. The other files are
     /// checked by the steps that read them.
-    fn read_outputs(&self, step: &Step) -> Result<IdleKernels> {
-        let mut idle_kernels = IdleKernels::default();
+    fn read_outputs(&self, step: &Step) -> Result<FileFacts> {
+        let mut facts = FileFacts::default();
         for file in
             step.writes.iter().filter(|file| file.ends_with(".ptx") || file.ends_with(".cubin"))
         {
@@ -376,9 +294,11 @@ impl<'a> JobSteps<'a> {
                 return Err(Error::new(Code::BinaryInvalid, format!("`{file}` holds no image")));
             };
             let image = container.open(0)?.image;
-            idle_kernels.0.extend(image.kind.arch().zip(image.idle_kernels));
+            if let ImageKind::Ptx(arch, _) = image.kind {
+                facts.note_bodies(arch, &image);
+            }
         }
-        Ok(idle_kernels)
+        Ok(facts)
     }
 
     /// With the source's name as the output should have it.
@@ -398,7 +318,7 @@ impl<'a> JobSteps<'a> {
         args
     }
 
-    fn program(&self, step: &Step) -> &Program {
+    fn program(&self, step: &Step) -> &Executable {
         self.cached.toolchain.program(&step.program).expect("`open` has found every program")
     }
 

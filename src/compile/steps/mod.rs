@@ -5,7 +5,6 @@
 
 mod execute;
 mod graph;
-mod sharing;
 mod split;
 
 pub(super) use execute::{JobSteps, Ran};

@@ -29,7 +29,7 @@ pub(super) struct Toolchain {
     pub launcher: Vec<OsString>,
     /// `None` if nothing may be cached.
     pub identity: Option<Identity>,
-    programs: Vec<Program>,
+    programs: Vec<Executable>,
     pub search: Search,
     /// The output holds the paths of its sources, for a debugger or a profiler.
     pub records_paths: bool,
@@ -59,7 +59,7 @@ pub(super) struct Identity {
 }
 
 #[derive(Debug)]
-pub(super) struct Program {
+pub(super) struct Executable {
     /// As nvcc calls it.
     name: String,
     pub path: PathBuf,
@@ -89,11 +89,11 @@ impl Toolchain {
         let find = |name: &str| {
             find_program(name.as_ref(), path, &compiler.package_dir).into_iter().next()
         };
-        let mut found: Vec<Program> = Vec::new();
+        let mut found: Vec<Executable> = Vec::new();
         for line in &dry_run.commands {
             let name = line.words.first().cloned().unwrap_or_default();
             if name != "rm" && found.iter().all(|program| program.name != name) {
-                found.extend(find(&name).map(|path| Program { name, path, digest: None }));
+                found.extend(find(&name).map(|path| Executable { name, path, digest: None }));
             }
         }
 
@@ -104,7 +104,7 @@ impl Toolchain {
             _ => (None, &[][..]),
         };
         let info = match host_program {
-            Some(Program { path: program, .. }) if cfg!(unix) => {
+            Some(Executable { path: program, .. }) if cfg!(unix) => {
                 HostCompilerInfo::of(compiler, &dry_run, program, host_args, &source)?
             }
             _ => find("cl.exe").map(|cl| HostCompilerInfo::of_msvc(&cl)).unwrap_or_default(),
@@ -168,7 +168,7 @@ impl Toolchain {
         })
     }
 
-    pub fn program(&self, name: &str) -> Option<&Program> {
+    pub fn program(&self, name: &str) -> Option<&Executable> {
         self.programs.iter().find(|program| program.name == name)
     }
 

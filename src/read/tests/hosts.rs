@@ -10,7 +10,8 @@ const WRAPPER_OF_LINK: &[u8] = b"\xb1\x43\x62\x46\x02\0\0\0";
 /// Each link's images, then the kernels of each of its inputs.
 fn links(bytes: &[u8]) -> Vec<String> {
     let found = containers(bytes).unwrap();
-    let kernels = |&input: &usize| found[input].open(0).unwrap().image.kernels.unwrap().concat();
+    let kernels =
+        |&input: &usize| found[input].open(0).unwrap().image.symbols().collect::<String>();
     let describe = |link: DeviceLink| {
         let LinkInputs::All(inputs) = link.inputs else { panic!("{link:?}") };
         let inputs = inputs.iter().map(kernels).collect::<Vec<_>>();
@@ -61,7 +62,7 @@ fn a_linked_cubin_need_not_repeat_its_suffix() {
     let bytes = fixture("links.a");
     let contents = containers(&bytes).unwrap()[5].open(0).unwrap();
     assert_eq!(contents.image.kind.to_string(), "sm_90a");
-    assert_eq!(contents.image.kernels.unwrap(), ["kernel_90a"]);
+    assert_eq!(Vec::from_iter(contents.image.symbols()), ["kernel_90a"]);
 }
 
 #[test]

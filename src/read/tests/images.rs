@@ -76,7 +76,7 @@ fn members_of_groups_are_images_of_their_own() {
         for index in 0..6 {
             let image = container.open(index).unwrap().image;
             assert_eq!((image.grouped, image.storage), (true, storage));
-            assert_eq!(image.kernels.unwrap(), ["probe"]);
+            assert_eq!(Vec::from_iter(image.symbols()), ["probe"]);
             assert_eq!(container.toolkit(index).unwrap(), image.toolkit);
         }
         assert_eq!(container.ptxas_options(1).as_deref(), Some("-O2"));

@@ -22,7 +22,7 @@ fn kernels_are_the_entries_that_have_a_body() {
     let contents = only(&bytes).open(0).unwrap();
     assert_eq!(contents.image.kind.to_string(), "compute_80");
     assert!(!contents.has_variables);
-    assert_eq!(contents.image.kernels.unwrap(), ["a", "z$1"]);
+    assert_eq!(Vec::from_iter(contents.image.symbols()), ["a", "z$1"]);
 }
 
 #[test]

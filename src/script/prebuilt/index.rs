@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::arch::Arch;
-use crate::compile::IdleKernels;
+use crate::arch::FileFacts;
 use crate::config::Options;
 use crate::hash::fingerprint;
 use crate::plan::Targets;
@@ -30,7 +30,7 @@ pub(crate) struct Index {
 pub(crate) struct IndexedFile {
     pub name: String,
     pub hash: u128,
-    pub idle_kernels: IdleKernels,
+    pub facts: FileFacts,
 }
 
 /// The same whether lines end in LF or CRLF.
@@ -95,11 +95,9 @@ impl Index {
             "file" => {
                 let (hash, name) = hashed()
                     .filter(|(_, name)| name.ends_with(".fatbin") && !name.contains(['/', '\\']))?;
-                self.files.push(IndexedFile { name, hash, idle_kernels: IdleKernels::default() });
+                self.files.push(IndexedFile { name, hash, facts: FileFacts::default() });
             }
-            "idle" => {
-                self.files.last_mut()?.idle_kernels.0.append(&mut IdleKernels::parse(rest)?.0)
-            }
+            "idle" => self.files.last_mut()?.facts.read_line(line)?,
             _ if word.starts_with('+') => {}
             _ => return None,
         }
@@ -107,7 +105,6 @@ impl Index {
     }
 }
 
-#[cfg(any(feature = "cli", test))]
 impl std::fmt::Display for Index {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         writeln!(f, "{HEADER}\ntoolkit {}", self.toolkit)?;
@@ -126,9 +123,9 @@ impl std::fmt::Display for Index {
         for (word, files) in [("source", &self.sources), ("header", &self.headers)] {
             files.iter().try_for_each(|(hash, path)| writeln!(f, "{word} {hash:032x} {path}"))?;
         }
-        for IndexedFile { name, hash, idle_kernels } in &self.files {
+        for IndexedFile { name, hash, facts } in &self.files {
             writeln!(f, "file {hash:032x} {name}")?;
-            idle_kernels.to_string().lines().try_for_each(|line| writeln!(f, "idle {line}"))?;
+            write!(f, "{facts}")?;
         }
         writeln!(f, "end")
     }

@@ -18,10 +18,9 @@ use crate::script::unit_sources::UnitSources;
 use crate::sys::{Env, files};
 
 /// These would change the code, and no index would show it.
-const IGNORED_VARIABLES: [&str; 7] = [
+const IGNORED_VARIABLES: [&str; 6] = [
     "FATBIN_ARCHS",
     "FATBIN_NATIVE",
-    "FATBIN_SHARE_PTX",
     "FATBIN_PLAIN",
     "FATBIN_LAUNCHER",
     "NVCC_PREPEND_FLAGS",
@@ -104,12 +103,11 @@ pub(crate) fn make(env: Env, manifest: &Path, scratch: &Path) -> Result<Vec<Fold
             sources.outputs.iter().zip(&passed.sources).zip(passed.binary.contents())
         {
             let job = build.jobs.iter().find(|job| job.name() == *source);
-            let idle_kernels =
-                job.map(|job| compiled.jobs[&job.output].idle_kernels.clone()).unwrap_or_default();
+            let facts = job.map(|job| compiled.jobs[&job.output].facts.clone()).unwrap_or_default();
             files.push(IndexedFile {
                 name: output.rsplit('/').next().unwrap_or(output).to_owned(),
                 hash: fingerprint(bytes),
-                idle_kernels,
+                facts,
             });
         }
         // The commit of a git include is among the options.
@@ -118,8 +116,12 @@ pub(crate) fn make(env: Env, manifest: &Path, scratch: &Path) -> Result<Vec<Fold
         // On Windows, nvcc lists a source by its full path too.
         let full = |path: &Path| config.package_dir.join(path);
         let is_source = |path: &Path| sources.sources.iter().any(|it| full(it) == full(path));
-        let headers =
-            compiled.own_files.iter().filter(|path| !is_source(path) && !is_fetched(path));
+        let headers = compiled
+            .jobs
+            .values()
+            .flat_map(|job| &job.own_files)
+            .map(Path::new)
+            .filter(|path| !is_source(path) && !is_fetched(path));
         let index = Index {
             toolkit: planner.toolkit.version.clone(),
             supported: planner.toolkit.targets.clone(),

@@ -157,7 +157,7 @@ fn load_unit(
         };
         binaries.push((
             Binary::in_memory(path, vec![(None, bytes)]),
-            ContainerSource { name, idle_kernels: listed.idle_kernels.clone() },
+            ContainerSource { name, facts: listed.facts.clone() },
         ));
     }
     let verifier = UnitVerifier {
