@@ -7,10 +7,14 @@ use std::path::PathBuf;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// This many failures of one build are explained in full, and the others get one line each.
+const MOST_SHOWN: usize = 10;
+
 /// Why a build or a check was refused.
 ///
 /// It prints as `error[CODE]: what`, then where the value came from, then the fix. `Debug` prints
-/// the same text as `Display`, so `?` and `unwrap` in a build script stay readable.
+/// the same text as `Display`, so `?` and `unwrap` in a build script stay readable. Where a build
+/// has several faults, it prints them all, and has the code of the first.
 #[derive(Clone)]
 pub struct Error(Box<Details>);
 
@@ -22,6 +26,8 @@ struct Details {
     output: String,
     notes: Vec<String>,
     help: Vec<String>,
+    /// Further failures of the same build.
+    others: Vec<Error>,
 }
 
 /// The stable name of a kind of failure. Each has a heading in docs/errors.md.
@@ -125,7 +131,15 @@ impl Error {
             output: String::new(),
             notes: Vec::new(),
             help: Vec::new(),
+            others: Vec::new(),
         }))
+    }
+
+    /// One error that reports all of `errors`, and has the code of the first.
+    pub(crate) fn all(mut errors: Vec<Error>) -> Option<Self> {
+        let mut first = (!errors.is_empty()).then(|| errors.remove(0))?;
+        first.0.others.append(&mut errors);
+        Some(first)
     }
 
     /// A failed file operation; `action` is a verb, such as "read".
@@ -210,6 +224,12 @@ impl fmt::Display for Error {
         }
         for help in &details.help {
             write!(f, "\n  help: {}", Printable(help))?;
+        }
+        for other in details.others.iter().take(MOST_SHOWN - 1) {
+            write!(f, "\n{other}")?;
+        }
+        for other in details.others.iter().skip(MOST_SHOWN - 1) {
+            write!(f, "\nerror[{}]: {}", other.code(), Printable(other.what()))?;
         }
         Ok(())
     }

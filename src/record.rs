@@ -19,9 +19,8 @@ const HEADERS: [&str; 2] = ["fatbin-record 1", "fatbin-record 2"];
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Record {
     pub package: String,
-    /// The GPUs of `archs` and `gpus`.
-    pub gpus: Vec<Capability>,
-    pub min_driver: Option<CudaVersion>,
+    /// From `archs`, `gpus` and `min-driver`.
+    pub list: GpuList,
     /// The GPUs that `prefer-native` built for in their place, if it did.
     pub native: Vec<Capability>,
     /// Nothing was compiled: the files are placeholders.
@@ -37,10 +36,19 @@ pub(crate) struct Record {
 pub(crate) struct UnitRecord {
     pub name: String,
     pub scope: Scope,
+    /// Set where one script has made builds for different lists.
+    pub own_list: Option<GpuList>,
     /// Absolute, or relative to the record's folder.
     pub files: Vec<String>,
     /// Without stubs, except for a device link.
     pub containers: Vec<ContainerRecord>,
+}
+
+/// The GPUs that a build is for, and the oldest driver on which they must work.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct GpuList {
+    pub gpus: Vec<Capability>,
+    pub min_driver: Option<CudaVersion>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,7 +69,45 @@ impl Record {
 
     /// The GPUs that it was in fact built for.
     pub fn own_gpus(&self) -> &[Capability] {
-        if self.is_narrowed() { &self.native } else { &self.gpus }
+        if self.is_narrowed() { &self.native } else { &self.list.gpus }
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        self.units.iter().flat_map(|unit| &unit.containers).flat_map(|container| &container.images)
+    }
+
+    /// Adds a later build of the same script. A unit that was built again is replaced, and every unit
+    /// keeps the list that it was built for.
+    pub fn merge(&mut self, mut later: Record) {
+        self.units.retain(|old| later.units.iter().all(|new| new.files != old.files));
+        if self.units.is_empty() {
+            (self.list, self.native) = (later.list, later.native);
+        } else if !later.units.is_empty() {
+            let has_own_lists = self.units.iter().any(|unit| unit.own_list.is_some());
+            if has_own_lists || self.list != later.list {
+                for Record { list, units, .. } in [&mut *self, &mut later] {
+                    for unit in units {
+                        unit.own_list.get_or_insert_with(|| list.clone());
+                    }
+                }
+                // A reader that skips the units' own lists holds every unit to all of them.
+                self.list.gpus.append(&mut later.list.gpus);
+                self.list.gpus.sort_unstable();
+                self.list.gpus.dedup();
+                self.list.min_driver = self.list.min_driver.max(later.list.min_driver);
+            }
+            if !self.is_narrowed() {
+                self.native = later.native;
+            }
+        }
+        self.placeholders |= later.placeholders;
+        self.units.append(&mut later.units);
+        for (all, new) in [(&mut self.allowed, later.allowed), (&mut self.warnings, later.warnings)]
+        {
+            all.extend(new);
+            all.sort();
+            all.dedup();
+        }
     }
 }
 
@@ -105,8 +151,8 @@ impl fmt::Display for Record {
 impl Record {
     fn write_lines(&self, f: &mut String) -> fmt::Result {
         writeln!(f, "package {}", Printable(&self.package))?;
-        self.gpus.iter().try_for_each(|gpu| writeln!(f, "gpu {gpu}"))?;
-        self.min_driver.iter().try_for_each(|driver| writeln!(f, "min-driver {driver}"))?;
+        self.list.gpus.iter().try_for_each(|gpu| writeln!(f, "gpu {gpu}"))?;
+        self.list.min_driver.iter().try_for_each(|driver| writeln!(f, "min-driver {driver}"))?;
         if self.placeholders {
             writeln!(f, "placeholders")?;
         }
@@ -121,6 +167,10 @@ impl Record {
                 Scope::Only(targets) => {
                     targets.iter().try_for_each(|target| writeln!(f, "only {target}"))?
                 }
+            }
+            if let Some(GpuList { gpus, min_driver }) = &unit.own_list {
+                gpus.iter().try_for_each(|gpu| writeln!(f, "+gpu {gpu}"))?;
+                min_driver.iter().try_for_each(|driver| writeln!(f, "+min-driver {driver}"))?;
             }
             unit.files.iter().try_for_each(|file| writeln!(f, "file {}", Printable(file)))?;
             let has_device_link = unit.has_device_link();
@@ -188,8 +238,8 @@ impl Record {
         let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
         match (word, self.units.last_mut()) {
             ("package", _) => self.package = rest.to_owned(),
-            ("gpu", _) => self.gpus.push(Capability::from_dotted(rest)?),
-            ("min-driver", _) => self.min_driver = Some(CudaVersion::parse(rest).ok()?),
+            ("gpu", _) => self.list.gpus.push(Capability::from_dotted(rest)?),
+            ("min-driver", _) => self.list.min_driver = Some(CudaVersion::parse(rest).ok()?),
             ("placeholders", _) => self.placeholders = true,
             ("unit", _) => {
                 self.units.push(UnitRecord { name: rest.to_owned(), ..UnitRecord::default() })
@@ -212,6 +262,12 @@ impl Record {
             ("+native", _) => self.native.push(Capability::from_dotted(rest)?),
             ("+allow", _) => self.allowed.push(rest.to_owned()),
             ("+warning", _) => self.warnings.push(rest.to_owned()),
+            ("+gpu", Some(unit)) => {
+                unit.own_list.get_or_insert_default().gpus.push(Capability::from_dotted(rest)?)
+            }
+            ("+min-driver", Some(unit)) => {
+                unit.own_list.as_mut()?.min_driver = Some(CudaVersion::parse(rest).ok()?)
+            }
             ("+whole", Some(unit)) => unit.containers.last_mut()?.linkage = Linkage::Whole,
             _ if word.starts_with('+') => {}
             _ => return None,
@@ -268,6 +324,26 @@ mod tests {
         let later = VERSION_2.replace("\nunit ", "\n+a later fact\nunit ");
         assert_eq!(Record::parse(&later).unwrap(), record);
         assert!(Record::parse(&later.replace("+a later", "a later")).is_err());
+    }
+
+    #[test]
+    fn builds_for_different_lists_each_keep_their_own() {
+        let build = |name: &str, gpus: &[u32]| Record {
+            list: GpuList {
+                gpus: gpus.iter().map(|&gpu| Capability::of(gpu)).collect(),
+                min_driver: Some(CudaVersion::new(12, 4)),
+            },
+            units: vec![UnitRecord { files: vec![name.to_owned()], ..UnitRecord::default() }],
+            ..Record::default()
+        };
+        let mut record = build("a", &[90]);
+        record.merge(build("a", &[80]));
+        assert_eq!(record, build("a", &[80]));
+        record.merge(build("b", &[90]));
+        record.merge(build("c", &[80, 90]));
+        let lists = Vec::from_iter(record.units.iter().map(|unit| unit.own_list.clone().unwrap()));
+        assert_eq!(lists, [&[80][..], &[90], &[80, 90]].map(|gpus| build("", gpus).list));
+        assert_eq!(Record::parse(&record.to_string()).unwrap(), record);
     }
 
     #[test]

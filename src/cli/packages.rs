@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::Command;
 
 use cargo_metadata::{Dependency, DependencyKind, Metadata, MetadataCommand, Package, PackageId};
@@ -152,9 +153,20 @@ fn always_builds_cuda(package: &Package) -> bool {
     !is_gated && package.dependencies.iter().any(|it| is_fatbin(it) && !it.optional)
 }
 
+/// The feature that turns CUDA on, if there is one.
+pub(super) fn cuda_feature(env: &Env, args: &[OsString]) -> Option<String> {
+    let all = Packages::ask(env, &[args, &["--all-features".into()]].concat()).ok()?;
+    all.cuda_features().into_iter().next()
+}
+
 /// The advice for a build in which nothing has CUDA, if a feature would change that.
 pub(super) fn suggest_feature(env: &Env, args: &[OsString]) -> Option<String> {
-    let all = Packages::ask(env, &[args, &["--all-features".into()]].concat()).ok()?;
-    let feature = all.cuda_features().into_iter().next()?;
+    let feature = cuda_feature(env, args)?;
     Some(format!("the feature `{feature}` turns CUDA on: add `--features {feature}`"))
+}
+
+/// The name of the package that a manifest describes.
+pub(super) fn name_in(manifest: &Path) -> Option<String> {
+    let document: toml_edit::DocumentMut = std::fs::read_to_string(manifest).ok()?.parse().ok()?;
+    Some(document.get("package")?.get("name")?.as_str()?.to_owned())
 }

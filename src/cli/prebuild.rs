@@ -1,15 +1,19 @@
-//! `cargo fatbin prebuild`: writing the folders of prebuilt modules, or checking them.
+//! `cargo fatbin prebuild`: running the package's build script, and then copying what it made into the
+//! prebuilt folders, or comparing it with them.
 
+use std::ffi::OsString;
 use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use walkdir::WalkDir;
+use cargo_metadata::Message;
 
 use super::output::{count, print, tell, warn};
+use super::verify::cargo::run_build;
 use super::{Outcome, manifest, packages};
-use crate::error::{Code, Error, Result, listed};
-use crate::script::prebuilt::{self, Folder, INDEX, Index};
+use crate::error::{Code, Error, Origin, Result, listed};
+use crate::hash::fingerprint;
+use crate::script::prebuilt::{INDEX, Index, Request};
 use crate::sys::{Env, files};
 
 /// What crates.io accepts unless it is asked for more.
@@ -17,24 +21,51 @@ const PACKAGE_LIMIT: u64 = 10 << 20;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// Write nothing, and exit 1 unless the folders hold exactly what the sources give
+    /// Leave the folders alone, and exit 1 unless they hold exactly what the sources give
     #[arg(long)]
     check: bool,
     /// The package's Cargo.toml [default: the nearest one]
     #[arg(long, value_name = "PATH")]
     manifest_path: Option<PathBuf>,
+    /// Run the build script with these Cargo features on
+    #[arg(long, short = 'F', value_name = "LIST")]
+    features: Vec<String>,
+    /// Run the build script with the default features off
+    #[arg(long)]
+    no_default_features: bool,
+}
+
+/// What one module's folder should hold.
+struct Folder {
+    /// From the package.
+    path: PathBuf,
+    index: Index,
+    /// Those of `index.files`.
+    contents: Vec<Vec<u8>>,
+    /// Why a build cannot use what the folder holds now. It is empty if a build can.
+    staleness: String,
 }
 
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let manifest = manifest::locate(args.manifest_path.as_deref())?;
     let package = manifest.parent().unwrap_or(Path::new(""));
-    let scratch = super::scratch()?;
-    // A proof may not rest on a cache.
-    let build_env =
-        Env::current().without(if args.check { &["FATBIN_CACHE_DIR"][..] } else { &[] });
-    let folders = prebuilt::make(build_env, &manifest, scratch.path())?;
+    let mut folders = run_script(env, args, &manifest, &args.features)?;
+    if folders.is_empty() && args.features.is_empty() {
+        // The script may call fatbin only with a feature.
+        let location: [OsString; 2] = ["--manifest-path".into(), manifest.clone().into()];
+        if let Some(feature) = packages::cuda_feature(env, &location) {
+            folders = run_script(env, args, &manifest, &[feature])?;
+        }
+    }
+    if folders.is_empty() {
+        return Err(Error::new(Code::ConfigInvalid, "the build script built no module that has `prebuilt`")
+            .at(&Origin::File(manifest))
+            .help("add `prebuilt = \"prebuilt/NAME\"` under `[package.metadata.cuda.modules.NAME]`")
+            .help("check that build.rs calls this release of fatbin, and give `--features` if it does so only with some"));
+    }
     let mut outcome = Outcome::Fine;
     for folder in &folders {
+        let (dir, shown) = (package.join(&folder.path), folder.path.display());
         let size = folder.contents.iter().map(Vec::len).sum::<usize>() as f64 / 1e6;
         let summary = format!(
             "{}, {size:.1} MB, {}",
@@ -42,13 +73,13 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
             folder.index.targets
         );
         if !args.check {
-            replace(&package.join(&folder.path), folder)?;
-            print(&format!("wrote {}: {summary}", folder.path.display()))?;
-        } else if let Some(error) = difference(package, folder) {
+            replace(&dir, folder)?;
+            print(&format!("wrote {shown}: {summary}"))?;
+        } else if let Some(error) = difference(&dir, folder) {
             tell(&error.to_string());
             outcome = Outcome::NotCovered;
         } else {
-            print(&format!("{} is what the sources give: {summary}", folder.path.display()))?;
+            print(&format!("{shown} is what the sources give: {summary}"))?;
         }
     }
     if !args.check {
@@ -57,108 +88,132 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     Ok(outcome)
 }
 
-fn difference(package: &Path, new: &Folder) -> Option<Error> {
-    let dir = package.join(&new.path);
-    let stale =
-        |what: String| Error::new(Code::PrebuiltStale, format!("`{}` {what}", new.path.display()));
-    let again = "run `cargo fatbin prebuild`";
-    let old = match Index::read(&dir.join(INDEX)) {
-        Ok(old) => old,
-        Err(why) => return Some(stale(format!("has an index that {why}")).help(again)),
+/// Cargo runs a build script only on the way to its crate. The crate itself need not compile.
+fn run_script(env: &Env, args: &Args, manifest: &Path, features: &[String]) -> Result<Vec<Folder>> {
+    let (scratch, variable) = (super::scratch()?, Request::variable_for(manifest));
+    if args.check {
+        files::write(&scratch.path().join(Request::CHECK), &[])?;
+    }
+    let mut cargo = packages::cargo(env);
+    cargo.args(["check", "--keep-going", "--message-format=json", "--manifest-path"]).arg(manifest);
+    // In the root of a workspace, Cargo would otherwise take the default members.
+    cargo.args(packages::name_in(manifest).map(|name| format!("--package={name}")));
+    cargo.args(features.iter().map(|list| format!("--features={list}")));
+    cargo.args(args.no_default_features.then_some("--no-default-features"));
+    cargo.env(&variable, scratch.path());
+    let (finished, refusal) = run_build(env, cargo)?;
+    let (mut has_answered, mut rustc_errors) = (false, String::new());
+    for message in Message::parse_stream(finished.stdout.as_bytes()).flatten() {
+        match message {
+            Message::BuildScriptExecuted(script) => {
+                has_answered |= script.env.iter().any(|(name, _)| *name == variable)
+            }
+            Message::CompilerMessage(rustc)
+                if rustc.message.level == cargo_metadata::diagnostic::DiagnosticLevel::Error =>
+            {
+                rustc_errors.extend(rustc.message.rendered)
+            }
+            _ => {}
+        }
+    }
+    let failure = fs::read_to_string(scratch.path().join(Request::FAILURE));
+    if failure.is_ok() || (!has_answered && !finished.status.success()) {
+        // Cargo has shown the error, unless the script went on after it.
+        let unseen = if has_answered { failure.unwrap_or_default() } else { rustc_errors };
+        return Err(Error::new(
+            refusal.unwrap_or(Code::CompileFailed),
+            "the build script failed, so nothing was prebuilt",
+        )
+        .output(&unseen)
+        .help("correct what is reported above"));
+    }
+    let mut modules = files::list(&scratch.path().join(Request::MODULES));
+    modules.sort();
+    modules.iter().map(|dir| read_folder(dir)).collect()
+}
+
+fn read_folder(dir: &Path) -> Result<Folder> {
+    let text = |name| {
+        files::read(&dir.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
     };
-    let inputs = |index: &Index| [&index.sources[..], &index.headers].concat();
-    let (old_inputs, new_inputs) = (inputs(&old), inputs(&new.index));
-    let changed = old_inputs
-        .iter()
-        .chain(&new_inputs)
-        .find(|it| !old_inputs.contains(it) || !new_inputs.contains(it));
-    if let Some((_, path)) = changed {
-        return Some(stale(format!("was not made from `{path}` as it is now")).help(again));
-    }
-    let holds = |name: &str, hash: u128| {
-        fs::read(dir.join(name)).is_ok_and(|bytes| crate::hash::fingerprint(&bytes) == hash)
-    };
-    let is_whole = old.files.iter().all(|file| holds(&file.name, file.hash));
-    if old.toolkit != new.index.toolkit && old.options == new.index.options && is_whole {
-        let what = format!(
-            "has the same sources and flags, and only the toolkit differs: it was made with nvcc {}, and this is {}",
-            old.toolkit, new.index.toolkit
-        );
-        return Some(
-            stale(what).help(format!("to compare the bytes, set NVCC to nvcc {}", old.toolkit)),
-        );
-    }
-    if (old.options, &old.targets) != (new.index.options, &new.index.targets) {
-        return Some(
-            stale("was made with other flags or targets than Cargo.toml has".to_owned())
-                .help(again),
-        );
-    }
-    let built = new.index.files.iter().zip(&new.contents);
-    let differing = built
-        .filter(|(file, bytes)| !fs::read(dir.join(&file.name)).is_ok_and(|old| old == **bytes));
-    let mut names: Vec<String> = differing.map(|(file, _)| format!("`{}`", file.name)).collect();
-    names.extend((names.is_empty() && old != new.index).then(|| format!("`{INDEX}`")));
-    (!names.is_empty()).then(|| {
-        stale(format!("differs from what the sources give, in {}", listed(names, "and")))
-            .help(again)
+    let index = Index::read(&dir.join(INDEX)).map_err(|why| {
+        Error::new(Code::ConfigInvalid, format!("the index that the build script wrote {why}"))
+            .help("update `cargo fatbin` to the release that the build script uses")
+    })?;
+    let contents =
+        index.files.iter().map(|file| files::read(&dir.join(&file.name))).collect::<Result<_>>()?;
+    Ok(Folder {
+        path: text(Request::FOLDER)?.into(),
+        index,
+        contents,
+        staleness: text(Request::STALENESS)?,
     })
 }
 
-/// Builds the new folder beside the old, with every file that the old index does not list, and then
-/// puts it in the old one's place.
-fn replace(dir: &Path, new: &Folder) -> Result<()> {
-    let dir = &crate::sys::real_path(dir).unwrap_or_else(|| dir.to_owned());
-    let parent = dir.parent().unwrap_or(dir);
-    files::create_dir(parent)?;
-    let failed = |cause: io::Error| Error::io("replace", dir, &cause);
-    let holder =
-        tempfile::Builder::new().prefix(".fatbin-prebuild-").tempdir_in(parent).map_err(failed)?;
-    let staged = holder.path().join("new");
-    let old = Index::read(&dir.join(INDEX)).map(|index| index.files).unwrap_or_default();
-    files::create_dir(&staged)?;
-    for entry in WalkDir::new(dir).min_depth(1).into_iter().filter(|_| dir.exists()) {
-        let entry = entry.map_err(|cause| failed(cause.into()))?;
-        let name = entry.path().strip_prefix(dir).unwrap_or(entry.path());
-        if name == Path::new(INDEX) || old.iter().any(|file| name == Path::new(&file.name)) {
-            continue;
-        }
-        if new.index.files.iter().any(|file| name == Path::new(&file.name)) {
-            return Err(Error::new(
-                Code::ConfigInvalid,
-                format!(
-                    "`{}` is in the way, and no index says that `prebuild` wrote it",
-                    entry.path().display()
-                ),
-            )
-            .help("remove it, or give `prebuilt` another folder"));
-        }
-        let kept = if entry.file_type().is_dir() {
-            fs::create_dir(staged.join(name))
-        } else {
-            fs::hard_link(entry.path(), staged.join(name))
-        };
-        kept.map_err(failed)?;
+fn difference(dir: &Path, new: &Folder) -> Option<Error> {
+    let stale =
+        |what: String| Error::new(Code::PrebuiltStale, format!("`{}` {what}", new.path.display()));
+    let again = "run `cargo fatbin prebuild`";
+    let old = Index::read(&dir.join(INDEX)).ok();
+    if let Some(Index { toolkit, .. }) =
+        old.as_ref().filter(|old| old.toolkit != new.index.toolkit && new.staleness.is_empty())
+    {
+        let what = format!(
+            "has the same sources and flags, and only the toolkit differs: it was made with nvcc {toolkit}, and this is {}",
+            new.index.toolkit
+        );
+        return Some(stale(what).help(format!("to compare the bytes, set NVCC to nvcc {toolkit}")));
     }
+    let mut differing = Vec::new();
     for (file, bytes) in new.index.files.iter().zip(&new.contents) {
-        files::write(&staged.join(&file.name), bytes)?;
+        if !fs::read(dir.join(&file.name)).is_ok_and(|old| old == *bytes) {
+            differing.push(format!("`{}`", file.name));
+        }
     }
-    files::write(&staged.join(INDEX), new.index.to_string().as_bytes())?;
-    if dir.exists() { exchange(&staged, dir) } else { fs::rename(&staged, dir) }.map_err(failed)
+    // The names of the system's headers differ between machines, and an index of version 1 has fewer facts.
+    let agrees = |old: &Index| {
+        old.version < new.index.version
+            || (&old.files, &old.inputs.headers) == (&new.index.files, &new.index.inputs.headers)
+    };
+    if differing.is_empty() && (!new.staleness.is_empty() || !old.is_some_and(|old| agrees(&old))) {
+        differing.push(format!("`{INDEX}`"));
+    }
+    if differing.is_empty() {
+        return None;
+    }
+    let error =
+        stale(format!("differs from what the sources give, in {}", listed(differing, "and")));
+    Some(if new.staleness.is_empty() { error } else { error.note(&new.staleness) }.help(again))
 }
 
-/// Swaps two folders: in one step where the system can, and otherwise in three.
-fn exchange(one: &Path, other: &Path) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    {
-        use rustix::fs::{CWD, RenameFlags, renameat_with};
-        if renameat_with(CWD, one, CWD, other, RenameFlags::EXCHANGE).is_ok() {
-            return Ok(());
+/// Touches only the index and the files that an index lists, and replaces each in one step. The index
+/// goes first, so that wherever the command is killed, every file that it wrote is known to be its
+/// own. A build refuses a folder that is half written, because the hashes do not match.
+fn replace(dir: &Path, new: &Folder) -> Result<()> {
+    let old = Index::listed_files(&dir.join(INDEX));
+    for file in &new.index.files {
+        let path = dir.join(&file.name);
+        if path.symlink_metadata().is_ok() && old.iter().all(|old| old.name != file.name) {
+            let what = format!(
+                "`{}` is in the way, and no index says that `prebuild` wrote it",
+                path.display()
+            );
+            return Err(Error::new(Code::ConfigInvalid, what)
+                .help("remove it, or give `prebuilt` another folder"));
         }
     }
-    let aside = one.with_extension("old");
-    fs::rename(other, &aside)?;
-    fs::rename(one, other).inspect_err(|_| _ = fs::rename(&aside, other))
+    for file in old.iter().filter(|old| new.index.files.iter().all(|new| new.name != old.name)) {
+        let path = dir.join(&file.name);
+        if fs::read(&path).is_ok_and(|bytes| fingerprint(&bytes) == file.hash) {
+            files::remove(&path)?;
+        }
+    }
+    files::write(&dir.join(INDEX), new.index.to_string().as_bytes())?;
+    for (file, bytes) in new.index.files.iter().zip(&new.contents) {
+        files::write(&dir.join(&file.name), bytes)?;
+    }
+    files::remove_abandoned(dir, Duration::from_secs(60));
+    Ok(())
 }
 
 fn warn_about_packaging(env: &Env, manifest: &Path, folders: &[Folder]) {
@@ -178,8 +233,8 @@ fn warn_about_packaging(env: &Env, manifest: &Path, folders: &[Folder]) {
             .map(|file| file.name.as_str())
             .chain([INDEX])
             .map(|name| path.join(name));
-        let mut needed =
-            own.chain(index.sources.iter().chain(&index.headers).map(|(_, path)| path.into()));
+        let inputs = index.inputs.sources.iter().chain(&index.inputs.headers).map(|(_, name)| name);
+        let mut needed = own.chain(inputs.filter(|name| !name.starts_with('$')).map(PathBuf::from));
         if let Some(file) = needed.find(|file| !packaged.contains(&file.as_path())) {
             warn(&format!(
                 "`cargo package` would leave out `{}`; check `include`, `exclude` and .gitignore",

@@ -26,7 +26,7 @@ pub(super) fn verify(
     verifier.verify(
         binary,
         containers,
-        &Expectation { deployments, is_unexplained: true, ..Expectation::default() },
+        &Expectation { deployments, skips_container_names: true, ..Expectation::default() },
     )
 }
 

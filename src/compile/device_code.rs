@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{Cache, CacheEntry, program_digest, quote};
-use crate::arch::{Arch, ImageKind};
+use crate::arch::{Arch, FileFacts, ImageKind};
 use crate::error::{Code, Error, Origin, Result};
 use crate::hash::{Key, digest};
 use crate::plan::Targets;
@@ -32,28 +32,25 @@ pub(crate) struct DeviceCode<'a> {
     pub keeps_ptx: bool,
 }
 
-impl DeviceCode<'_> {
-    pub fn to_fatbin(&self) -> Result<Vec<u8>> {
-        let bytes = files::read(&self.compiler.package_dir.join(self.source))?;
-        if self.source.extension().is_some_and(|extension| extension == "ptx") {
-            return self.assemble(&bytes);
-        }
-        let binary = Binary::in_memory(self.source.to_owned(), vec![(None, bytes.clone())]);
-        let containers = binary.containers()?;
-        let whole = containers.first().filter(|it| containers.len() == 1 && it.offset == 0);
-        match whole.and_then(|container| Some(container.images().first()?.kind)) {
-            Some(_) if bytes.starts_with(&FATBIN_MAGIC) => Ok(bytes),
-            Some(ImageKind::Sass(arch)) => self.wrap(&bytes, arch),
-            _ => Err(Error::new(
-                Code::BinaryInvalid,
-                format!("`{}` is not one cubin or one fatbin", self.source.display()),
-            )
-            .help("make it with `nvcc -cubin` or `nvcc -fatbin`; PTX needs the extension `.ptx`")),
-        }
+/// The arch of a `.cubin` source, or `None` for a `.fatbin` source, which needs no tool.
+pub(crate) fn cubin_arch(source: &Path, bytes: &[u8]) -> Result<Option<Arch>> {
+    let binary = Binary::in_memory(source.to_owned(), vec![(None, bytes.to_vec())]);
+    let containers = binary.containers()?;
+    let whole = containers.first().filter(|it| containers.len() == 1 && it.offset == 0);
+    match whole.and_then(|container| Some(container.images().first()?.kind)) {
+        Some(_) if bytes.starts_with(&FATBIN_MAGIC) => Ok(None),
+        Some(ImageKind::Sass(arch)) => Ok(Some(arch)),
+        _ => Err(Error::new(
+            Code::BinaryInvalid,
+            format!("`{}` is not one cubin or one fatbin", source.display()),
+        )
+        .help("make it with `nvcc -cubin` or `nvcc -fatbin`; PTX needs the extension `.ptx`")),
     }
+}
 
+impl DeviceCode<'_> {
     /// A bare cubin could not be told from other data in the linked program.
-    fn wrap(&self, cubin: &[u8], arch: Arch) -> Result<Vec<u8>> {
+    pub fn wrap(&self, cubin: &[u8], arch: Arch) -> Result<Vec<u8>> {
         let name = format!("fatbinary{}", std::env::consts::EXE_SUFFIX);
         let mut command = self.compiler.tool(self.compiler.layout.ptxas.with_file_name(name));
         command.args([
@@ -71,10 +68,29 @@ impl DeviceCode<'_> {
         })
     }
 
-    fn assemble(&self, ptx: &[u8]) -> Result<Vec<u8>> {
+    /// The fatbin, and the bodies that the PTX shows for the SASS of every arch.
+    pub fn assemble(&self, ptx: &[u8]) -> Result<(Vec<u8>, FileFacts)> {
+        let targets = self.targets_of(ptx)?;
+        let fatbin = self.run_nvcc(ptx, &targets)?;
+        let (source, mut facts) = (
+            Binary::in_memory(self.source.to_owned(), vec![(None, ptx.to_vec())]),
+            FileFacts::default(),
+        );
+        // ptxas has accepted the text. Where we cannot read it, the bodies stay unknown, and the build says so.
+        if let Some(Ok(contents)) =
+            source.containers().unwrap_or_default().first().map(|it| it.open(0))
+        {
+            for arch in targets.archs() {
+                facts.note_bodies(arch, &contents.image);
+            }
+        }
+        Ok((fatbin, facts))
+    }
+
+    fn run_nvcc(&self, ptx: &[u8], targets: &Targets) -> Result<Vec<u8>> {
         let mut command = self.compiler.nvcc();
         command.args(["-fatbin", "-Wno-deprecated-gpu-targets", "-o", OUTPUT, PTX]);
-        command.args(self.targets_of(ptx)?.gencode_flags()).args(self.flags);
+        command.args(targets.gencode_flags()).args(self.flags);
         let key = program_digest(self.cache, &self.compiler.layout.ptxas).map(|ptxas| {
             let mut key = Key::new("ptx source");
             key.number(ptxas).number(digest(ptx)).text(&command_line(&command));

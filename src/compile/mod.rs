@@ -25,7 +25,7 @@ use std::time::Instant;
 
 pub(crate) use cache::{Cache, CacheEntry};
 use cached_job::{CachedJob, Done};
-pub(crate) use device_code::DeviceCode;
+pub(crate) use device_code::{DeviceCode, cubin_arch};
 use diagnose::Stopped;
 pub(crate) use diagnose::{SHRINK, advise, quote};
 use inputs::InputChecker;

@@ -1,6 +1,6 @@
 //! A TOML file as values that know their line and column.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -21,6 +21,8 @@ pub(super) enum Value {
     /// As written, because `12.10` and `12.1` are different versions.
     Number(String),
     Bool(bool),
+    /// Only a build script gives one. It need not be Unicode.
+    Path(PathBuf),
     List(Vec<Node>),
     /// In the order of the file.
     Table(Vec<Node>),
@@ -105,6 +107,7 @@ impl Node {
             Value::Text(text) => format!("the string \"{text}\""),
             Value::Number(number) => format!("the number {number}"),
             Value::Bool(value) => format!("`{value}`"),
+            Value::Path(_) => "a path".to_owned(),
             Value::List(_) => "a list".to_owned(),
             Value::Table(_) => "a table".to_owned(),
             Value::Date => "a date".to_owned(),
@@ -143,6 +146,14 @@ impl Node {
             Value::Text(_) | Value::Number(_) => Ok(vec![self.text(example)?]),
             _ => Err(self.expected("a list", example)),
         }
+    }
+
+    /// Like [`Node::texts`], for a key that takes paths.
+    pub fn paths(&self, example: &str) -> Result<Vec<Sourced<PathBuf>>> {
+        if let Value::Path(path) = &self.value {
+            return Ok(vec![self.origin.of(path.clone())]);
+        }
+        Ok(self.texts(example)?.iter().map(|text| text.origin.of(text.value.into())).collect())
     }
 
     /// One of a fixed set of words, in any letter case.

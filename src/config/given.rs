@@ -1,8 +1,9 @@
 //! Keys that a build script gives. They are read by the code that reads the manifest's, so that both
 //! have one meaning and one set of errors.
 
+use std::path::Path;
+
 use super::document::{Node, Value};
-use super::from_code;
 use crate::error::{Origin, Sourced};
 
 /// Keys with their values, in the order given.
@@ -10,7 +11,7 @@ use crate::error::{Origin, Sourced};
 pub(crate) struct Given(pub(super) Vec<Node>);
 
 fn node(key: &str, value: Value) -> Node {
-    Node { key: from_code(key.to_owned()), origin: Origin::BuildScript, value }
+    Node { key: Origin::BuildScript.of(key.to_owned()), origin: Origin::BuildScript, value }
 }
 
 fn text(key: &str, value: &str) -> Node {
@@ -34,6 +35,12 @@ impl Given {
     pub fn list(&mut self, key: &str, items: impl IntoIterator<Item = impl AsRef<str>>) {
         let items = items.into_iter().map(|item| text(key, item.as_ref()));
         self.0.push(node(key, Value::List(items.collect())));
+    }
+
+    pub fn paths(&mut self, key: &str, paths: impl IntoIterator<Item = impl AsRef<Path>>) {
+        for path in paths {
+            self.0.push(node(key, Value::Path(path.as_ref().to_owned())));
+        }
     }
 
     pub fn table(&mut self, key: &str, entries: &[(&str, &str)]) {

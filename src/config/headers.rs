@@ -12,9 +12,9 @@ const KEYS: [&str; 4] = ["env", "git", "rev", "subdir"];
 /// Header folders outside the package. At least one of `variable` and `commit` is set.
 #[derive(Clone, Debug)]
 pub(crate) struct Headers {
-    variable: Option<String>,
+    pub variable: Option<String>,
     commit: Option<Commit>,
-    subdir: PathBuf,
+    pub subdir: PathBuf,
     origin: Origin,
 }
 
@@ -61,27 +61,15 @@ impl Headers {
         Ok(Headers { variable, commit, subdir, origin: origin.clone() })
     }
 
-    /// The variable's value or else the commit, and the subfolder.
-    pub(super) fn identity(&self, env: &Env) -> String {
-        let named = self
-            .variable
-            .as_ref()
-            .and_then(|name| env.var(name))
-            .map(|value| value.to_string_lossy());
-        let root = named.as_deref().or(self.commit.as_ref().map(|commit| commit.id.as_str()));
-        format!("{} {}", root.unwrap_or_default(), self.subdir.display())
+    pub fn commit_id(&self) -> Option<&str> {
+        self.commit.as_ref().map(|commit| commit.id.as_str())
     }
 
-    /// The folder. The variable wins over the commit.
-    pub(super) fn locate(
-        &self,
-        env: &Env,
-        package_dir: &Path,
-        fetch: Fetch,
-    ) -> Result<Sourced<PathBuf>> {
+    /// The folder that holds `subdir`. The variable wins over the commit.
+    pub fn root(&self, env: &Env, package_dir: &Path, fetch: Fetch) -> Result<PathBuf> {
         let name = self.variable.as_deref().unwrap_or_default();
         let named = self.variable.as_ref().and_then(|name| env.var(name));
-        let root = match (named, &self.commit) {
+        Ok(match (named, &self.commit) {
             (Some(folder), _) => package_dir.join(folder),
             (None, Some(commit)) => commit
                 .checkout(env, package_dir, fetch, self.variable.as_deref())
@@ -96,16 +84,20 @@ impl Headers {
                     format!("set {name} to the folder's absolute path")
                 }));
             }
-        };
-        let folder: PathBuf = root.join(&self.subdir).components().collect();
+        })
+    }
+
+    pub fn locate(&self, env: &Env, package_dir: &Path, fetch: Fetch) -> Result<Sourced<PathBuf>> {
+        let folder: PathBuf =
+            self.root(env, package_dir, fetch)?.join(&self.subdir).components().collect();
         if folder.is_dir() {
             return Ok(self.origin.of(folder));
         }
         let error =
             invalid(format!("there is no header folder `{}`", folder.display()), &self.origin);
-        if named.is_none() {
+        let Some(name) = self.variable.as_deref().filter(|name| env.var(name).is_some()) else {
             return Err(error.help("correct `subdir`: the commit has no such folder"));
-        }
+        };
         let holds = match self.subdir.to_string_lossy() {
             subdir if subdir.is_empty() => "the headers".to_owned(),
             subdir => format!("`{subdir}`"),

@@ -21,18 +21,18 @@ pub(crate) use allow::Allowance;
 pub(crate) use cargo_config::with_cargo_variables;
 use document::{Node, Value, invalid};
 pub(crate) use given::Given;
-pub(crate) use headers::Fetch;
+pub(crate) use headers::{Fetch, Headers};
 pub(crate) use lists::parse_archs;
 use manifest::Table;
-pub(crate) use options::{Options, from_code};
+pub(crate) use options::Options;
 pub(crate) use settings::Settings;
-pub(crate) use sources::{Sources, is_device_code};
+pub(crate) use sources::{Sources, is_built_already, is_device_code};
 pub(crate) use unit::{UnitConfig, UnitKind};
 
 use crate::arch::CudaVersion;
 use crate::error::{Origin, Result, Sourced};
 use crate::plan::{LocalGpu, Request};
-use crate::sys::Env;
+use crate::sys::{Env, is_off};
 use crate::toolkit::{Requirement, names_host_compiler};
 
 const KEYS: [&str; 17] = [
@@ -302,9 +302,6 @@ pub(crate) fn is_dev_build(env: &Env) -> bool {
 /// The variable that asks for placeholders in place of a build, if one is set. `own` are the author's.
 pub(crate) fn skip_requested(env: &Env, own: &[String]) -> Result<Option<Origin>> {
     for name in ["FATBIN_SKIP", "DOCS_RS"].into_iter().chain(own.iter().map(String::as_str)) {
-        let is_off = |text: &str| {
-            ["0", "false", "no", "off"].iter().any(|word| text.eq_ignore_ascii_case(word))
-        };
         if let Some(set) = env.text(name)?.filter(|set| !is_off(set.value)) {
             return Ok(Some(set.origin));
         }

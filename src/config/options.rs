@@ -5,9 +5,8 @@
 use std::path::{Path, PathBuf};
 
 use super::document::{Node, Value, invalid};
-use super::given;
 use super::headers::{Fetch, Headers};
-use crate::error::{Error, Origin, Result, Sourced};
+use crate::error::{Error, Result, Sourced};
 use crate::sys::Env;
 use crate::toolkit::shell::{self, check_path, is_special_in_quotes};
 
@@ -18,7 +17,7 @@ pub(crate) struct Options {
     /// Absolute, or relative to the package.
     pub include: Vec<Sourced<PathBuf>>,
     /// The tables of `include`, each with the number of folders that come before it.
-    headers: Vec<(usize, Result<Headers>)>,
+    pub headers: Vec<(usize, Headers)>,
     /// `NAME` or `NAME=VALUE`.
     pub defines: Vec<Sourced<String>>,
 }
@@ -81,25 +80,13 @@ impl Options {
 
     fn read_folder(&mut self, item: &Node, base: &Path) -> Result<()> {
         if let Value::Table(_) = item.value {
-            self.headers.push((self.include.len(), Ok(Headers::read(item)?)));
+            self.headers.push((self.include.len(), Headers::read(item)?));
         } else {
-            let folder = item.text("[\"cuda/include\"]")?;
-            self.include.push(folder.origin.of(base.join(folder.value)));
+            for folder in item.paths("[\"cuda/include\"]")? {
+                self.include.push(folder.origin.of(base.join(folder.value)));
+            }
         }
         Ok(())
-    }
-
-    pub fn add_flag(&mut self, flag: &str) {
-        self.flags.push(from_code(flag.to_owned()));
-    }
-
-    pub fn add_include(&mut self, folder: &Path) {
-        self.include.push(from_code(folder.to_owned()));
-    }
-
-    /// Adds a table of `include`. If it is wrong, `check` says so.
-    pub fn add_headers(&mut self, table: &[(&str, &str)]) {
-        self.headers.push((self.include.len(), Headers::read(&given::table("include", table))));
     }
 
     /// Puts the folders that the tables stand for in their places in `include`. `on_missing` decides
@@ -112,18 +99,12 @@ impl Options {
         on_missing: impl Fn(Error) -> Result<()>,
     ) -> Result<()> {
         while let Some((position, headers)) = self.headers.pop() {
-            match headers?.locate(env, package_dir, fetch) {
+            match headers.locate(env, package_dir, fetch) {
                 Ok(folder) => self.include.insert(position, folder),
                 Err(error) => on_missing(error)?,
             }
         }
         self.check(package_dir)
-    }
-
-    pub fn add_define(&mut self, name: &str, value: Option<&str>) {
-        self.defines.push(from_code(
-            value.map_or_else(|| name.to_owned(), |value| format!("{name}={value}")),
-        ));
     }
 
     pub fn extend(&mut self, more: &Options) {
@@ -158,18 +139,9 @@ impl Options {
         false
     }
 
-    /// All that they say, in a text that is the same on every machine. Prebuilt folders hold its hash, so
-    /// its form must never change.
-    pub fn identity(&self, env: &Env) -> String {
-        let flags = self.flags.iter().map(|flag| format!("flag {}\n", flag.value));
-        let defines = self.defines.iter().map(|define| format!("define {}\n", define.value));
-        let folders = self.include.iter().map(|folder| {
-            format!("include {}\n", folder.value.to_string_lossy().replace('\\', "/"))
-        });
-        let tables = self.headers.iter().filter_map(|(at, headers)| {
-            Some(format!("table {at} {}\n", headers.as_ref().ok()?.identity(env)))
-        });
-        flags.chain(defines).chain(folders).chain(tables).collect()
+    /// Whether the flags let device code call functions that the program links in at run time.
+    pub fn leaves_functions_undefined(&self) -> bool {
+        self.flags.iter().any(|flag| matches!(&*flag.value, "-ewp" | "--extensible-whole-program"))
     }
 
     /// Refuses what nvcc would misread, and what belongs in another key.
@@ -181,7 +153,6 @@ impl Options {
             previous = if forwards(previous) { "" } else { &flag.value };
         }
         self.defines.iter().try_for_each(check_define)?;
-        self.headers.iter().try_for_each(|(_, headers)| headers.clone().map(drop))?;
         for Sourced { value: folder, origin } in &self.include {
             check_path(folder).map_err(|error| error.at(origin))?;
             if folder.to_string_lossy().contains('\'') {
@@ -266,9 +237,4 @@ fn check_define(Sourced { value: define, origin }: &Sourced<String>) -> Result<(
             .help("define this macro in a header")),
         None => Ok(()),
     }
-}
-
-/// Marks a value as given in the build script.
-pub(crate) fn from_code<T>(value: T) -> Sourced<T> {
-    Origin::BuildScript.of(value)
 }

@@ -183,6 +183,11 @@ pub(crate) fn is_device_code(file: &Path) -> bool {
     has_extension(file, &["ptx", "cubin", "fatbin"])
 }
 
+/// Device code that no tool has to compile or assemble.
+pub(crate) fn is_built_already(file: &Path) -> bool {
+    has_extension(file, &["cubin", "fatbin"])
+}
+
 fn has_extension(file: &Path, known: &[&str]) -> bool {
     file.extension().is_some_and(|extension| known.iter().any(|known| extension == *known))
 }

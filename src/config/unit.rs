@@ -99,7 +99,7 @@ impl UnitConfig {
         }
         let mut unit = UnitConfig::new(kind, table.key.clone());
         for node in table.table("{ sources = [\"cuda/*.cu\"] }")? {
-            if !unit.options.read(node, Path::new(""))? && !unit.read_key(node)? {
+            if !unit.read_key(node)? {
                 return Err(if super::KEYS.contains(&node.key.value.as_str()) {
                     invalid(
                         format!("`{}` is a key of the package, not of a {kind}", node.key.value),
@@ -114,14 +114,8 @@ impl UnitConfig {
         Ok(unit)
     }
 
-    /// Takes what a build script says of the same unit: `more` for paths and options, and `given`
-    /// for the other keys.
-    pub fn add(&mut self, more: &UnitConfig, given: &Given) -> Result<()> {
-        self.sources.extend_from_slice(&more.sources);
-        self.exclude.extend_from_slice(&more.exclude);
-        self.fallback_sources.extend_from_slice(&more.fallback_sources);
-        self.options.extend(&more.options);
-        self.is_enabled &= more.is_enabled;
+    /// Takes what a build script says of the same unit.
+    pub fn add(&mut self, given: &Given) -> Result<()> {
         for node in &given.0 {
             if matches!(&*node.key.value, "min-arch" | "only") {
                 self.request.limit = ArchLimit::None;
@@ -153,17 +147,11 @@ impl UnitConfig {
     }
 
     fn read_key(&mut self, node: &Node) -> Result<bool> {
-        let paths = || -> Result<_> {
-            Ok(node
-                .texts("[\"cuda/*.cu\"]")?
-                .iter()
-                .map(|path| path.origin.of(path.value.into()))
-                .collect())
-        };
+        let paths = || node.paths("[\"cuda/*.cu\"]");
         match node.key.value.as_str() {
-            "sources" => self.sources = paths()?,
-            "exclude" => self.exclude = paths()?,
-            "fallback-sources" => self.fallback_sources = paths()?,
+            "sources" => self.sources.extend(paths()?),
+            "exclude" => self.exclude.extend(paths()?),
+            "fallback-sources" => self.fallback_sources.extend(paths()?),
             "cfg" => {
                 for name in node.texts("\"has_marlin\"")? {
                     self.cfgs.push(cfg_name(name)?);
@@ -224,7 +212,7 @@ impl UnitConfig {
                     .help("remove it, or move the unit under `libs`"));
                 }
             }
-            _ => return Ok(false),
+            _ => return self.options.read(node, Path::new("")),
         }
         Ok(true)
     }

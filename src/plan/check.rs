@@ -18,6 +18,24 @@ pub(crate) struct Local {
     pub has_required_gpus: bool,
 }
 
+/// The GPUs and drivers that the plan serves, and that the built code must therefore serve too.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Deployments {
+    /// From `archs`, `gpus` and `min-driver`.
+    pub required: Vec<Deployment>,
+    /// This machine's, which count as `local-gpu` says.
+    pub local: Vec<Deployment>,
+}
+
+impl LocalGpu {
+    /// Says that an error is about this machine's GPU, and how to build for another machine.
+    pub fn explain(error: Error) -> Error {
+        error.note("this is the check of the machine that builds").help(
+            "if the program will run elsewhere, set FATBIN_GPUS=none, or `local-gpu = \"warn\"` in the manifest",
+        )
+    }
+}
+
 impl PackagePlan {
     /// Checks the GPUs of `archs` and `gpus`, with `min-driver`.
     pub fn check_required(&self, units: &[UnitPlan]) -> Result<Vec<Deployment>> {
@@ -81,9 +99,7 @@ impl PackagePlan {
         refused.append(&mut exempt);
         let is_fatal = policy == LocalGpu::All || (policy == LocalGpu::Any && served.is_empty());
         if is_fatal && !refused.is_empty() {
-            return Err(refused.swap_remove(0).note("this is the check of the machine that builds").help(
-                "if the program will run elsewhere, set FATBIN_GPUS=none, or `local-gpu = \"warn\"` in the manifest",
-            ));
+            return Err(LocalGpu::explain(refused.swap_remove(0)));
         }
         warnings.extend(refused.into_iter().map(Error::into_warning));
         let release = self.toolkit.release;
@@ -104,6 +120,10 @@ impl PackagePlan {
         deployment: Deployment,
     ) -> Result<(), (Error, Option<CudaVersion>)> {
         for unit in units.iter().filter(|unit| unit.scope.includes(gpu.capability)) {
+            // Code that is already built has no planned images, and is judged by those that it holds.
+            if unit.targets.is_empty() {
+                continue;
+            }
             let images = unit.targets.images(self.toolkit.release);
             let (error, needs) = match (load(&images, deployment), deployment.newest_driver()) {
                 (Load::Runs { .. }, _) => continue,

@@ -16,7 +16,7 @@ mod unsupported;
 
 use std::collections::BTreeSet;
 
-pub(crate) use check::Local;
+pub(crate) use check::{Deployments, Local};
 use entries::RequestedTargets;
 pub(crate) use entries::refuse_clash;
 pub(crate) use request::{

@@ -43,6 +43,9 @@ pub(crate) struct Contents {
     pub image: Image,
     /// Defines device variables or functions, beyond those that the toolchain adds to everything.
     pub has_variables: bool,
+    /// The symbols of the functions and variables that a SASS image needs and does not define, apart
+    /// from those that the driver supplies. Only an image that awaits a device link has any.
+    pub undefined_functions: Vec<String>,
 }
 
 /// The most that an image or a container defines.
@@ -79,6 +82,7 @@ pub(crate) struct Sizes {
 pub(super) struct Definitions {
     pub kernels: Vec<Kernel>,
     pub has_variables: bool,
+    pub undefined_functions: Vec<String>,
 }
 
 impl<'a> Container<'a> {
@@ -128,7 +132,7 @@ impl<'a> Container<'a> {
         let entry = self.entry(index)?;
         let mut image = entry.image();
         let inside = |cause: Error| self.inside(entry, &cause);
-        let mut definitions = match entry.kind {
+        let Definitions { mut kernels, has_variables, undefined_functions } = match entry.kind {
             ImageKind::Sass(stated) => {
                 let bytes = self.decompress(entry, usize::MAX)?;
                 let cubin = Cubin::parse(Span::new(&bytes)).map_err(inside)?;
@@ -146,12 +150,18 @@ impl<'a> Container<'a> {
                 image.text_target = Some(ptx.arch).filter(|target| *target != stated);
                 ptx.definitions
             }
-            _ => return Ok(Contents { image, has_variables: false }),
+            _ => {
+                return Ok(Contents {
+                    image,
+                    has_variables: false,
+                    undefined_functions: Vec::new(),
+                });
+            }
         };
-        definitions.kernels.sort_unstable();
-        definitions.kernels.dedup_by(|one, other| one.symbol == other.symbol);
-        image.kernels = Some(definitions.kernels);
-        Ok(Contents { image, has_variables: definitions.has_variables })
+        kernels.sort_unstable();
+        kernels.dedup_by(|one, other| one.symbol == other.symbol);
+        image.kernels = Some(kernels);
+        Ok(Contents { image, has_variables, undefined_functions })
     }
 
     /// An image that is far larger than any stub counts as kernels without being opened. A device link

@@ -17,10 +17,16 @@ const NEW_ABI: u8 = 8;
 
 /// In `st_other`.
 const IS_KERNEL: u8 = 0x10;
+const MEMORY_SPACE: u8 = 0xe0;
+const SHARED_MEMORY: u8 = 0x40;
 /// The type and the owner of a note in `.note.nv.tkinfo`.
 const TOOLKIT_NOTE: &[u8] = b"\xd0\x07\0\0NVIDIA Corp\0";
 /// Symbols that ptxas and nvlink add whatever the source holds.
 const BOOKKEEPING: [&[u8]; 4] = [b".nv.", b"__nv_reservedSMEM", b"__UDT", b"__UFT"];
+/// The functions that the driver supplies, as nvlink 13.5 lists them: whole names, then prefixes.
+const DRIVER_FUNCTIONS: &str = "vprintf vfprintf malloc free __assertfail __profile";
+const DRIVER_PREFIXES: &str = "__cuda_syscall cnp cudaGraph cudaFabric cudaSubgrid \
+    cudaDeviceMemcpy cudaResizeSharedMemory";
 
 pub(super) struct Cubin<'a> {
     elf: Elf<'a>,
@@ -101,13 +107,24 @@ impl<'a> Cubin<'a> {
         let nameless = || damaged("symbol without a name", names.offset);
         let mut found = Definitions::default();
         let mut name_bytes = 0;
-        for symbol in elf.symbols(table)?.iter().filter(|symbol| is_definition(symbol)) {
+        let mut whole_name = |at: u32| {
+            let name = until_nul(names.bytes.get(at as usize..).ok_or_else(nameless)?);
+            name_bytes += name.len() as u64;
+            KERNEL_NAME_BYTES.check(name_bytes, names.offset).map(|_| String::from_utf8_lossy(name))
+        };
+        // ptxas and nvlink refuse to write an executable that needs more than the driver supplies.
+        let is_linked = elf.header.e_type.get(Le) == elf::ET_EXEC;
+        for symbol in elf.symbols(table)? {
             let at = symbol.st_name.get(Le);
-            if symbol.st_type() == elf::STT_FUNC && symbol.st_other.0 & IS_KERNEL != 0 {
-                let name = until_nul(names.bytes.get(at as usize..).ok_or_else(nameless)?);
-                name_bytes += name.len() as u64;
-                KERNEL_NAME_BYTES.check(name_bytes, names.offset)?;
-                found.kernels.push(Kernel::new(String::from_utf8_lossy(name), Body::Unknown));
+            if !is_definition(symbol) {
+                if !is_linked && is_needed(symbol) {
+                    let name = whole_name(at)?;
+                    if !is_from_driver(&name) {
+                        found.undefined_functions.push(name.into_owned());
+                    }
+                }
+            } else if symbol.st_type() == elf::STT_FUNC && symbol.st_other.0 & IS_KERNEL != 0 {
+                found.kernels.push(Kernel::new(whole_name(at)?, Body::Unknown));
             } else if !found.has_variables {
                 let name = short_name(names.bytes, at).ok_or_else(nameless)?;
                 found.has_variables = !BOOKKEEPING.iter().any(|prefix| name.starts_with(prefix));
@@ -121,6 +138,19 @@ impl<'a> Cubin<'a> {
 fn is_definition(symbol: &Sym64<Le>) -> bool {
     symbol.st_shndx.get(Le) != elf::SHN_UNDEF
         && !matches!(symbol.st_type(), elf::STT_NOTYPE | elf::STT_SECTION | elf::STT_FILE)
+}
+
+/// The toolchain's own undefined symbols are weak or local. An `extern __shared__` array of no size is
+/// the dynamic shared memory of a launch.
+fn is_needed(symbol: &Sym64<Le>) -> bool {
+    let is_dynamic =
+        symbol.st_other.0 & MEMORY_SPACE == SHARED_MEMORY && symbol.st_size.get(Le) == 0;
+    symbol.st_shndx.get(Le) == elf::SHN_UNDEF && symbol.st_bind() == elf::STB_GLOBAL && !is_dynamic
+}
+
+fn is_from_driver(name: &str) -> bool {
+    DRIVER_FUNCTIONS.split(' ').any(|function| name == function)
+        || DRIVER_PREFIXES.split(' ').any(|prefix| name.starts_with(prefix))
 }
 
 /// The toolkit, if the start of a cubin shows it. The section headers are at the far end, so the

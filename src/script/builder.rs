@@ -1,22 +1,26 @@
 //! The builder: the manifest, and what only code can say.
 
-use std::sync::{Arc, OnceLock};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
 
-use super::cargo::{Cargo, has_feature};
-use super::planner::{Planned, Planner};
-use super::prebuilt::Prebuilt;
+use super::cargo::{Cargo, has_feature, takes_two_colons};
+use super::context::Context;
+use super::output::Output;
+use super::planner::Planner;
+use super::session::Session;
 use super::tools::Tools;
-use super::unit_sources::UnitSources;
-use super::{Built, Plan, Unit, dependencies, directives, outputs, pipeline, placeholders};
-use crate::config::{Config, Given, Options, UnitKind, skip_requested};
-use crate::error::{Code, Error, Origin, Result};
+use super::{Plan, Unit, dependencies, directives, pipeline, prebuilt};
+use crate::config::{Config, Given, UnitKind, skip_requested};
+use crate::error::{Code, Error, Result};
 use crate::record::Record;
-use crate::sys::Env;
+use crate::sys::{Env, lock};
+use crate::toolkit::Toolkit;
 
 /// A build that starts from `[package.metadata.cuda]` and takes more in code.
 ///
-/// Each key of the manifest has a method, which takes the same words. Paths, flags, defines and
-/// [`link`](Self::link) add to the table's, and the others replace them. With [`archs`](Self::archs),
+/// Each key of the manifest but `workspace` has a method, which takes the same words. Paths, flags,
+/// defines, `link`, `cfg`, `required-features` and `require-kernels` add to the table's, and the
+/// others replace them. With [`archs`](Self::archs),
 /// the manifest needs no table. A wrong value is reported by the method that plans or compiles.
 ///
 /// ```no_run
@@ -33,13 +37,34 @@ use crate::sys::Env;
 #[derive(Clone, Debug)]
 pub struct Build {
     env: Arc<Env>,
-    pub(super) options: Options,
-    given: Given,
+    session: Arc<Mutex<Session>>,
+    pub(super) given: Given,
     skip_variables: Vec<String>,
     cudart_variable: Option<String>,
     units: Vec<Unit>,
-    /// The toolkit and the GPUs are looked for once, however often they are asked about.
-    planner: OnceLock<Arc<Planner>>,
+    local: Arc<OnceLock<(Arc<Planner>, Toolkit)>>,
+}
+
+/// What [`Build::try_build`] made.
+#[derive(Debug)]
+pub struct Built {
+    /// Each unit that was itself built, with its files.
+    units: Vec<(String, Vec<PathBuf>)>,
+    plan: Option<Plan>,
+}
+
+impl Built {
+    /// The files of a unit: a library's archive, or a module's fatbins. `None` for one that was
+    /// switched off or skipped, even if its `fallback-sources` took its place.
+    pub fn files(&self, unit: &str) -> Option<&[PathBuf]> {
+        self.units.iter().find(|(name, _)| name == unit).map(|(_, files)| files.as_slice())
+    }
+
+    /// The toolkit and the GPUs that it was built with and for. `None` if nothing was compiled,
+    /// because skipping was asked for or every unit is switched off or prebuilt.
+    pub fn plan(&self) -> Option<&Plan> {
+        self.plan.as_ref()
+    }
 }
 
 impl Default for Build {
@@ -51,20 +76,24 @@ impl Default for Build {
 impl Build {
     /// Starts from the manifest of the package whose build script is running.
     pub fn new() -> Self {
+        Build::in_session(Env::current(), Session::of_this_script())
+    }
+
+    pub(super) fn in_session(env: Env, session: Arc<Mutex<Session>>) -> Self {
         Build {
-            env: Arc::new(Env::current()),
-            options: Options::default(),
+            env: Arc::new(env),
+            session,
             given: Given::default(),
             skip_variables: Vec::new(),
             cudart_variable: None,
             units: Vec::new(),
-            planner: OnceLock::new(),
+            local: Arc::default(),
         }
     }
 
-    /// The package's keys, to add one. It may change the plan, so that is made anew.
-    pub(super) fn given(&mut self) -> &mut Given {
-        self.planner.take();
+    /// The package's keys, to add one that may change the plan. The plan is then made anew.
+    pub(super) fn plan_keys(&mut self) -> &mut Given {
+        self.local = Arc::default();
         &mut self.given
     }
 
@@ -110,21 +139,30 @@ impl Build {
     ///
     /// If the manifest is wrong, no toolkit fits, or a GPU that was asked for would not be covered.
     pub fn plan(&self) -> Result<Option<Plan>, Error> {
-        self.watching(|cargo, config| {
-            if skip_requested(&self.env, &self.skip_variables)?.is_some() {
-                return placeholders::write_record(cargo).map(|()| None);
+        let (cargo, mut output) = (Cargo::read(&self.env)?, Output::default());
+        let result = self.context(&cargo, false).and_then(|context| {
+            if skip_requested(&context.env, &self.skip_variables)?.is_some() {
+                output.set_record(&context, Record { placeholders: true, ..Record::default() });
+                return Ok(None);
             }
-            let (planner, _) = self.plan_units(cargo, config)?;
-            let tools = Tools::new(&self.env, cargo, config, &planner.toolkit)?;
-            Ok(Some(Plan::new(cargo.clone(), Arc::clone(planner), tools, config)))
-        })
+            let (planner, toolkit) = context.local()?;
+            let mut plans = Vec::new();
+            for unit in &context.config.units {
+                plans.extend(planner.unit(unit)?);
+            }
+            context.check_plans(planner, plans, &mut output.findings)?;
+            let tools = Tools::new(&context, toolkit)?;
+            context.check_dependencies(planner, Some(&tools), &mut output)?;
+            Ok(Some(Plan::new(&context, Arc::clone(planner), tools)))
+        });
+        self.publish(&cargo, output, result)
     }
 
     /// Like [`try_compile`](Self::try_compile), but an error is handed to Cargo, which prints it and
     /// fails the build, and the script ends here.
     pub fn compile(&self) {
         if let Err(error) = self.try_compile() {
-            directives::fail(&error);
+            directives::fail(takes_two_colons(&self.env), &error);
         }
     }
 
@@ -147,120 +185,81 @@ impl Build {
     ///
     /// As for [`try_compile`](Self::try_compile).
     pub fn try_build(&self) -> Result<Built, Error> {
-        let mut units = Vec::new();
-        let result = self.watching(|cargo, config| {
-            units.clone_from(&config.units);
-            self.compile_units(cargo, config).inspect_err(|error| {
-                // A compiler that failed has not said which headers it read. Watching a file that
-                // is not there makes Cargo try again on every build, until it works.
-                if matches!(
-                    error.kind(),
-                    Code::CompileFailed | Code::PtxInvalid | Code::HostCompiler | Code::IoFailed
-                ) {
-                    self.env.watch(&cargo.manifest.join("retry"));
-                }
-            })
-        });
-        if let (Err(_), Ok(cargo)) = (&result, Cargo::read(&self.env)) {
-            // The first error is the one to report.
-            let _ = placeholders::write_nothing(&cargo, &units);
-        }
-        result
-    }
-
-    fn compile_units(&self, cargo: &Cargo, config: &Config) -> Result<Built> {
-        directives::declare(&config.units);
-        let find = |unit| UnitSources::find(&self.env, cargo, config, unit);
-        let sources: Vec<UnitSources> = config.units.iter().map(find).collect::<Result<_>>()?;
-        if !sources.is_empty() && config.units.iter().all(|unit| !unit.is_enabled) {
-            return self.without_units(cargo, config).map(|()| Built::new(cargo, Vec::new(), None));
-        }
-        if let Some(asked_by) = skip_requested(&self.env, &self.skip_variables)? {
-            let placeholders = placeholders::write(cargo, &config.units, &sources, &asked_by)?;
-            return Ok(Built::new(cargo, placeholders, None));
-        }
-        let mut prebuilt = Prebuilt::load(&self.env, cargo, config, &sources)?;
-        let needs_toolkit = !config.link.is_empty()
-            || config.units.iter().any(|unit| unit.is_enabled && !prebuilt.has(unit.name()));
-        if let Some(planner) = prebuilt.planner.take().filter(|_| !needs_toolkit) {
-            let min_driver = config.request.min_driver.as_ref().map(|driver| driver.value);
-            dependencies::check(&self.env, config, &planner.plan.gpus(), min_driver)?;
-            let passed = prebuilt.units.into_iter().filter_map(|(_, unit)| unit).collect();
-            return Ok(Built::new(
-                cargo,
-                pipeline::publish(cargo, config, &planner, passed, Vec::new())?,
-                None,
-            ));
-        }
-        let (planner, planned) =
-            self.plan_units(cargo, config).map_err(|error| prebuilt.explain(error))?;
-        if let Some(refusal) =
-            prebuilt.refusal.as_ref().filter(|error| error.kind() == Code::PrebuiltStale)
-        {
-            directives::suspect([format!(
-                "compiling from source, because {}",
-                refusal.clone().into_warning()
-            )]);
-        }
-        if sources.is_empty() && config.link.is_empty() && !dependencies::exist(&self.env) {
-            return Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")
-                .at(&Origin::File("Cargo.toml".into()))
-                .help(
-                    "add `[package.metadata.cuda.libs.kernels]` with `sources = [\"cuda/*.cu\"]`",
-                ));
-        }
-        let tools = Tools::new(&self.env, cargo, config, &planner.toolkit)?;
-        let passed = pipeline::run(cargo, config, &sources, planner, &planned, &tools, prebuilt)?;
-        Ok(Built::new(
-            cargo,
-            passed,
-            Some(Plan::new(cargo.clone(), Arc::clone(planner), tools, config)),
-        ))
-    }
-
-    /// With every unit switched off, as without a `cuda` feature, a build needs no toolkit.
-    fn without_units(&self, cargo: &Cargo, config: &Config) -> Result<()> {
-        let gpus = config.request.named_gpus();
-        let min_driver = config.request.min_driver.as_ref().map(|driver| driver.value);
-        // Which GPUs `prefer-native` would choose cannot be told without a toolkit.
-        if config.request.prefer_native.is_none() {
-            dependencies::check(&self.env, config, &gpus, min_driver)?;
-        }
-        outputs::write_units(cargo, &config.units, &[], None)?;
-        let package = cargo.package.clone();
-        outputs::write_record(cargo, Record { package, gpus, min_driver, ..Record::default() })
-    }
-
-    /// Runs a step on the whole configuration. What it read is watched even if it fails, since the
-    /// script may go on, and should try again once the cause is gone.
-    fn watching<T>(&self, step: impl FnOnce(&Cargo, &Config) -> Result<T>) -> Result<T> {
         let cargo = Cargo::read(&self.env)?;
-        let result = self.config(&cargo).and_then(|config| step(&cargo, &config));
-        directives::watch(&self.env, &cargo.out_dir);
-        result.map_err(|error| dependencies::address_user(error, &cargo))
-    }
-
-    /// The manifest, with what was given here.
-    fn config(&self, cargo: &Cargo) -> Result<Config> {
-        let mut given = self.given.clone();
-        if let Some(name) = &self.cudart_variable {
-            self.env.text(name)?.into_iter().for_each(|value| given.variable("cudart", value));
+        let (output, result) = self.decide(&cargo);
+        let mut units = Vec::new();
+        for unit in output.units.iter().flatten() {
+            if !unit.files.is_empty() && !unit.is_fallback {
+                let files = unit.files.iter().map(|file| cargo.out_dir.join(&file.path));
+                units.push((unit.name.clone(), files.collect()));
+            }
         }
-        let mut config = Config::load_with(&self.env, &cargo.manifest, &given)?;
-        config.options.extend(&self.options);
-        self.units.iter().try_for_each(|unit| unit.add_to(&mut config))?;
-        config.keep_to_features(|feature| has_feature(&self.env, feature));
-        config.finish()
+        self.publish(&cargo, output, result).map(|plan| Built { units, plan })
     }
 
-    fn plan_units(&self, cargo: &Cargo, config: &Config) -> Result<(&Arc<Planner>, Planned)> {
-        let planner = match self.planner.get() {
-            Some(planner) => planner,
-            None => Planner::new(&self.env, config, &cargo.platform)
-                .map(|new| self.planner.get_or_init(|| Arc::new(new)))?,
+    /// The whole build but its publication.
+    pub(super) fn decide(&self, cargo: &Cargo) -> (Output, Result<Option<Plan>>) {
+        let (mut output, mut units) = (Output::default(), Vec::new());
+        let result = self.context(cargo, false).and_then(|context| {
+            units.clone_from(&context.config.units);
+            if cargo.is_being_packaged() {
+                prebuilt::check_for_packaging(&self.context(cargo, true)?)?;
+            }
+            pipeline::run(&context, &mut output)
+        });
+        if let Err(error) = &result {
+            output.abandon(&units);
+            // A compiler that failed has not said which headers it read.
+            if matches!(
+                error.kind(),
+                Code::CompileFailed | Code::PtxInvalid | Code::HostCompiler | Code::IoFailed
+            ) {
+                self.env.rerun_always(&cargo.manifest);
+            }
+        }
+        if let Some(request) = prebuilt::Request::read(&self.env, cargo) {
+            request.answer(result.as_ref().err(), &mut output);
+        }
+        (output, result)
+    }
+
+    /// What was read is watched even after a failure, since the script may go on, and should try
+    /// again once the cause is gone.
+    fn publish<T>(&self, cargo: &Cargo, output: Output, result: Result<T>) -> Result<T> {
+        let published = lock(&self.session).publish(cargo, &self.env, output);
+        let value = result.map_err(|error| dependencies::advise_dependents(error, cargo))?;
+        published.map(|()| value)
+    }
+
+    /// The manifest, with what was given here. `as_shipped` asks for what `cargo fatbin prebuild`
+    /// sees: the author's whole list, whatever this machine's variables and the features say.
+    fn context(&self, cargo: &Cargo, as_shipped: bool) -> Result<Context> {
+        let mut given = self.given.clone();
+        if let Some(name) = &self.cudart_variable
+            && let Some(value) = self.env.text(name)?
+        {
+            given.variable("cudart", value);
+        }
+        let load = |env: &Env| {
+            let mut config = Config::load_with(env, &cargo.manifest, &given)?;
+            for unit in &self.units {
+                unit.add_to(&mut config)?;
+            }
+            config.finish()
         };
-        let planned = planner.plan_units(&self.env, cargo, config)?;
-        directives::warn_all(&planned.warnings);
-        Ok((planner, planned))
+        let mut context = Context {
+            config: load(&self.env)?,
+            env: Arc::clone(&self.env),
+            cargo: cargo.clone(),
+            session: Arc::clone(&self.session),
+            skip_variables: self.skip_variables.clone(),
+            prebuild: prebuilt::Request::read(&self.env, cargo),
+            local: Arc::clone(&self.local),
+        };
+        if as_shipped || context.prebuild.is_some() {
+            context = prebuilt::as_shipped(context, load)?;
+        }
+        context.config.keep_to_features(|feature| has_feature(&self.env, feature));
+        Ok(context)
     }
 }

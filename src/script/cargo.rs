@@ -1,6 +1,6 @@
 //! What Cargo tells a build script.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::arch::Platform;
 use crate::error::{Code, Error, Result};
@@ -15,6 +15,7 @@ pub(super) struct Cargo {
     pub platform: Platform,
     /// The package has a `links` key, so it can export to its dependents.
     pub has_links: bool,
+    pub takes_two_colons: bool,
 }
 
 impl Cargo {
@@ -36,6 +37,7 @@ impl Cargo {
             package: text("CARGO_PKG_NAME"),
             version: text("CARGO_PKG_VERSION"),
             has_links: env.unwatched_var("CARGO_MANIFEST_LINKS").is_some(),
+            takes_two_colons: takes_two_colons(env),
             platform: Platform {
                 host: need("HOST").map(|_| text("HOST"))?,
                 target: need("TARGET").map(|_| text("TARGET"))?,
@@ -51,6 +53,21 @@ impl Cargo {
     pub fn is_dependency(&self) -> bool {
         let has = |name: &str| self.manifest.ancestors().skip(1).any(|at| at.join(name).exists());
         has(".cargo-ok") || has(".cargo-checksum.json") || !has("Cargo.lock")
+    }
+
+    /// Whether `cargo package` or `cargo publish` is trying out the crate that it has just packed. Cargo
+    /// does not say, but it unpacks that crate into `package/NAME-VERSION`, and does not mark it as a download.
+    pub fn is_being_packaged(&self) -> bool {
+        let has = |name: &str| self.manifest.with_file_name(name).exists();
+        self.manifest.ends_with(format!("package/{}-{}/Cargo.toml", self.package, self.version))
+            && has("Cargo.toml.orig")
+            && !has(".cargo-ok")
+            && !has(".cargo-checksum.json")
+    }
+
+    /// A source as messages and the build record name it.
+    pub fn source_name(&self, source: &Path) -> String {
+        source.strip_prefix(&self.out_dir).unwrap_or(source).display().to_string()
     }
 
     /// Where a unit's intermediate files go. No unit's name starts with a dot.
@@ -84,6 +101,13 @@ impl Cargo {
         let target = if is_triple { found.and_then(|folder| folder.parent()) } else { found };
         target.map_or_else(|| self.work_dir(".cache"), |target| target.join("fatbin-cache"))
     }
+}
+
+/// Cargo refuses `cargo::` from a package whose `rust-version` is below 1.77.
+pub(super) fn takes_two_colons(env: &Env) -> bool {
+    let version = env.unwatched_var("CARGO_PKG_RUST_VERSION").unwrap_or_default().to_string_lossy();
+    let mut numbers = version.split('.').map_while(|number| number.parse::<u32>().ok());
+    numbers.next().is_none_or(|major| (major, numbers.next().unwrap_or(0)) >= (1, 77))
 }
 
 pub(super) fn has_feature(env: &Env, feature: &str) -> bool {

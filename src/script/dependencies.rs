@@ -3,29 +3,23 @@
 use std::path::Path;
 
 use super::cargo::Cargo;
-use super::directives::{self, Directive};
-use crate::arch::{Capability, CudaVersion, describe_gpu};
-use crate::config::{Allowance, Config};
+use super::context::Context;
+use super::directives::Directive;
+use super::output::Output;
+use crate::arch::{Capability, describe_gpu};
+use crate::config::Allowance;
 use crate::coverage::{Deployment, Scope, Verdict};
 use crate::error::{Code, Error, Result, listed};
 use crate::record::{self, Record};
 use crate::sys::Env;
-use crate::verify::RecordFile;
+use crate::verify::{Findings, RecordFile};
 
 /// Cargo gives each to direct dependents as `DEP_<LINKS>_<KEY>`.
 const RECORD_KEY: &str = "FATBIN_RECORD";
 const NVCC_KEY: &str = "FATBIN_NVCC";
 
-pub(super) fn export_record(cargo: &Cargo, record: &Path) {
-    export(cargo, RECORD_KEY, record);
-}
-
-pub(super) fn export_nvcc(cargo: &Cargo, nvcc: &Path) {
-    export(cargo, NVCC_KEY, nvcc);
-}
-
-fn export(cargo: &Cargo, key: &'static str, path: &Path) {
-    directives::emit(cargo.has_links.then(|| Directive::Export(key, path.to_owned())));
+pub(super) fn export_record(cargo: &Cargo, record: &Path) -> Option<Directive> {
+    cargo.has_links.then(|| Directive::Export(RECORD_KEY, record.to_owned()))
 }
 
 /// What direct dependencies export under `key`. Cargo runs the script again when one of them is rebuilt.
@@ -34,13 +28,18 @@ fn imports<'a>(env: &'a Env, key: &'a str) -> impl Iterator<Item = &'a Path> {
     env.names().filter(is_import).filter_map(|name| env.unwatched_var(name)).map(Path::new)
 }
 
-pub(super) fn exist(env: &Env) -> bool {
-    imports(env, RECORD_KEY).next().is_some()
+/// The records of the direct dependencies that have `links`.
+pub(super) fn records(env: &Env) -> Result<Vec<Record>> {
+    imports(env, RECORD_KEY).map(|path| Ok(RecordFile::read(path)?.record)).collect()
 }
 
-pub(super) fn warn_of_other_toolkits(env: &Env, nvcc: &Path) {
-    for other in imports(env, NVCC_KEY).filter(|other| *other != nvcc) {
-        directives::warn(&format!(
+/// Tells dependents which nvcc this package uses, and warns if a dependency used another.
+pub(super) fn share_nvcc(context: &Context, nvcc: &Path, output: &mut Output) {
+    if context.cargo.has_links {
+        output.directives.push(Directive::Export(NVCC_KEY, nvcc.to_owned()));
+    }
+    for other in imports(&context.env, NVCC_KEY).filter(|other| *other != nvcc) {
+        output.findings.notices.push(format!(
             "a dependency was built with `{}` and this package with `{}`, and a program links one CUDA runtime; set NVCC, so that both use the same",
             other.display(),
             nvcc.display()
@@ -48,15 +47,16 @@ pub(super) fn warn_of_other_toolkits(env: &Env, nvcc: &Path) {
     }
 }
 
-/// Fails if a direct dependency with `links` surely has no code for one of `gpus`.
+/// Fails if a dependency surely has no code for one of the GPUs that this package is built for.
 pub(super) fn check(
-    env: &Env,
-    config: &Config,
-    gpus: &[Capability],
-    min_driver: Option<CudaVersion>,
+    dependencies: &[Record],
+    own: &Record,
+    allowed: &[Allowance],
+    findings: &mut Findings,
 ) -> Result<()> {
-    for path in imports(env, RECORD_KEY) {
-        let record = RecordFile::read(path)?.record;
+    let (gpus, min_driver) =
+        (own.own_gpus(), if own.is_narrowed() { None } else { own.list.min_driver });
+    for record in dependencies {
         let program = record::program(record.units.iter().map(|it| (&*it.containers, &it.scope)));
         if program.containers.is_empty() {
             continue;
@@ -66,9 +66,9 @@ pub(super) fn check(
             let (judgement, gpu) = (program.judge(deployment), describe_gpu(deployment.gpu));
             let Some(fault) = &judgement.fault else {
                 if judgement.verdict == Verdict::Exempt {
-                    directives::suspect([format!(
+                    findings.warnings.push(format!(
                         "the dependency `{package}` has no kernel for GPU {gpu}: every unit exempts it"
-                    )]);
+                    ));
                 }
                 continue;
             };
@@ -87,19 +87,15 @@ pub(super) fn check(
                 )
                 .note(format!("its `{source}` is built for {}", listed(record.own_gpus(), "and"))),
             };
-            let error = advise(error, &record, gpus);
+            let error = advise(error, record, gpus);
             if judgement.verdict == Verdict::Unknown {
-                directives::suspect([error.into_warning()]);
+                findings.warnings.push(error.into_warning());
             } else {
-                directives::refuse_unless_allowed(
-                    Some(error),
-                    Allowance::DependencyGap,
-                    &config.allow,
-                )?;
+                findings.refuse_unless_allowed(error, Allowance::DependencyGap, allowed);
             }
         }
     }
-    Ok(())
+    findings.stop_on_errors()
 }
 
 fn advise(mut error: Error, dependency: &Record, gpus: &[Capability]) -> Error {
@@ -129,8 +125,8 @@ fn advise(mut error: Error, dependency: &Record, gpus: &[Capability]) -> Error {
     ))
 }
 
-/// Where the fix is in a manifest that is not the reader's, puts first what they can do themselves.
-pub(super) fn address_user(error: Error, cargo: &Cargo) -> Error {
+/// The user of a dependency cannot edit its manifest, so for a dependency the first advice is FATBIN_ARCHS.
+pub(super) fn advise_dependents(error: Error, cargo: &Cargo) -> Error {
     let is_about_list = matches!(
         error.kind(),
         Code::GpuUncovered | Code::DriverTooOld | Code::ArchUnsupported | Code::KernelMissing

@@ -5,11 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::outputs::{PassedUnit, constant_name};
 use crate::arch::{Capability, CudaVersion, ImageKind};
 use crate::config::{UnitConfig, UnitKind};
 use crate::coverage::{Deployment, Scope, Way, source_name};
 use crate::record::{self, ContainerRecord};
+use crate::verify::UnitFile;
 
 /// The types that the generated values have.
 const TYPES: &str = include_str!("../../templates/generated.rs.in");
@@ -30,16 +30,22 @@ pub(super) fn rust<'a>(modules: impl Iterator<Item = &'a str>) -> String {
     )
 }
 
-/// A unit runs nowhere unless it has `passed`. `missing` says why the files are placeholders, if they are.
+/// The name of the static for a module's file.
+pub(super) fn constant_name(stem: &str) -> String {
+    let name = stem.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("FILE_{name}") }
+}
+
+/// A unit without containers runs nowhere. `missing` says why the files are placeholders, if they are.
 ///
 /// Names and paths go through `{:?}`, which writes a Rust string whatever they hold.
 pub(super) fn module(
     unit: &UnitConfig,
-    passed: Option<&PassedUnit>,
+    files: &[UnitFile],
+    all: &[ContainerRecord],
     missing: Option<&str>,
 ) -> String {
     let mut lists = KernelLists::default();
-    let all = passed.map_or(&[][..], |unit| &unit.record.containers);
     let mut items = format!(
         "    /// The GPUs that the whole unit runs on, and the kernels that each gets.\n    \
          pub fn coverage() -> &'static Coverage {{\n        static COVERAGE: Coverage = {};\n        &COVERAGE\n    }}\n",
@@ -49,11 +55,11 @@ pub(super) fn module(
         let mut statics = Vec::new();
         // A module's containers are in the order of its files, and a stub has none.
         let mut rest = all;
-        for (path, source) in
-            passed.into_iter().flat_map(|unit| unit.record.files.iter().zip(&unit.sources))
-        {
-            let count = rest.iter().take_while(|container| container.source == *source).count();
-            let containers = rest.split_off(..count).unwrap_or_default();
+        for UnitFile { path, sources, .. } in files {
+            let is_its =
+                |container: &&ContainerRecord| sources.iter().any(|it| it.name == container.source);
+            let containers =
+                rest.split_off(..rest.iter().take_while(is_its).count()).unwrap_or_default();
             let stem = path
                 .rsplit('/')
                 .next()

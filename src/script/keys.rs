@@ -7,80 +7,80 @@ use super::{Build, Unit};
 impl Build {
     /// What to compile, such as `["80", "90a", "120?"]`. `FATBIN_ARCHS` still replaces it.
     pub fn archs(&mut self, archs: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
-        self.given().list("archs", archs);
+        self.plan_keys().list("archs", archs);
         self
     }
 
     /// Other tools' variables that may replace the archs, such as `["CUDA_COMPUTE_CAP"]`.
     pub fn archs_env(&mut self, variables: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
-        self.given().list("archs-env", variables);
+        self.plan_keys().list("archs-env", variables);
         self
     }
 
     /// With `true`, a machine that has GPUs builds for those alone. `FATBIN_NATIVE` overrides it.
     pub fn prefer_native(&mut self, always: bool) -> &mut Self {
-        self.given().flag("prefer-native", always);
+        self.plan_keys().flag("prefer-native", always);
         self
     }
 
     /// Like [`prefer_native`](Self::prefer_native), in dev builds only.
     pub fn prefer_native_in_dev(&mut self) -> &mut Self {
-        self.given().text("prefer-native", "dev");
+        self.plan_keys().text("prefer-native", "dev");
         self
     }
 
     /// Which targets get PTX: `"auto"`, `"highest"`, `"all"`, `"none"`, or a list such as `"75,90"`.
     pub fn ptx(&mut self, policy: &str) -> &mut Self {
-        self.given().text("ptx", policy);
+        self.plan_keys().text("ptx", policy);
         self
     }
 
     /// More GPUs that must be covered, such as `["T4", "12.1"]`.
     pub fn gpus(&mut self, gpus: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
-        self.given().list("gpus", gpus);
+        self.plan_keys().list("gpus", gpus);
         self
     }
 
     /// The oldest driver on which the GPUs must work, such as `"12.4"`.
     pub fn min_driver(&mut self, version: &str) -> &mut Self {
-        self.given().text("min-driver", version);
+        self.plan_keys().text("min-driver", version);
         self
     }
 
     /// A requirement on nvcc, such as `">=12.4"`, which also chooses among installed toolkits.
     pub fn toolkit(&mut self, requirement: &str) -> &mut Self {
-        self.given().text("toolkit", requirement);
+        self.plan_keys().text("toolkit", requirement);
         self
     }
 
     /// How many of this machine's GPUs must be covered: `"any"`, `"all"`, `"warn"` or `"ignore"`.
     pub fn local_gpu(&mut self, policy: &str) -> &mut Self {
-        self.given().text("local-gpu", policy);
+        self.plan_keys().text("local-gpu", policy);
         self
     }
 
     /// How libraries link the CUDA runtime: `"static"`, `"shared"` or `"none"`.
     pub fn cudart(&mut self, linkage: &str) -> &mut Self {
-        self.given().text("cudart", linkage);
+        self.plan_keys().text("cudart", linkage);
         self
     }
 
     /// Adds libraries to link, such as `["cublas", "cuda"]`.
     pub fn link(&mut self, libraries: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
-        self.given().list("link", libraries);
+        self.plan_keys().list("link", libraries);
         self
     }
 
     /// Errors that are only warnings for this package, such as `["dependency-gap"]`.
     pub fn allow(&mut self, checks: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
-        self.given().list("allow", checks);
+        self.plan_keys().list("allow", checks);
         self
     }
 }
 
-/// `flags`, `include` and `defines`, kept in the field `$options`.
+/// `flags`, `include` and `defines`. They do not change the plan.
 macro_rules! option_methods {
-    ($type:ty, $($options:ident).+) => {
+    ($type:ty) => {
         impl $type {
             /// Adds a folder in which to look for headers.
             pub fn include(&mut self, folder: impl AsRef<Path>) -> &mut Self {
@@ -88,15 +88,18 @@ macro_rules! option_methods {
             }
 
             /// Adds folders in which to look for headers.
-            pub fn includes(&mut self, folders: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
-                folders.into_iter().for_each(|folder| self.$($options).+.add_include(folder.as_ref()));
+            pub fn includes(
+                &mut self,
+                folders: impl IntoIterator<Item = impl AsRef<Path>>,
+            ) -> &mut Self {
+                self.given.paths("include", folders);
                 self
             }
 
             /// Adds the header folder that a variable names, such as `DEP_SPPARK_ROOT`, or its
             /// `subdir` if that is not empty.
             pub fn include_env(&mut self, variable: &str, subdir: &str) -> &mut Self {
-                self.$($options).+.add_headers(&[("env", variable), ("subdir", subdir)]);
+                self.given.table("include", &[("env", variable), ("subdir", subdir)]);
                 self
             }
 
@@ -111,19 +114,27 @@ macro_rules! option_methods {
             ) -> &mut Self {
                 let mut table = vec![("git", url), ("rev", rev), ("subdir", subdir)];
                 table.extend(variable.into().map(|name| ("env", name)));
-                self.$($options).+.add_headers(&table);
+                self.given.table("include", &table);
                 self
             }
 
             /// Defines a macro, with a value or with `None`.
-            pub fn define<'a>(&mut self, name: &str, value: impl Into<Option<&'a str>>) -> &mut Self {
-                self.$($options).+.add_define(name, value.into());
-                self
+            pub fn define<'a>(
+                &mut self,
+                name: &str,
+                value: impl Into<Option<&'a str>>,
+            ) -> &mut Self {
+                self.defines([value
+                    .into()
+                    .map_or(name.to_owned(), |value| format!("{name}={value}"))])
             }
 
             /// Defines macros, each written as `NAME` or `NAME=VALUE`.
-            pub fn defines(&mut self, defines: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
-                defines.into_iter().for_each(|it| self.$($options).+.add_define(it.as_ref(), None));
+            pub fn defines(
+                &mut self,
+                defines: impl IntoIterator<Item = impl AsRef<str>>,
+            ) -> &mut Self {
+                self.given.list("defines", defines);
                 self
             }
 
@@ -134,12 +145,12 @@ macro_rules! option_methods {
 
             /// Adds arguments for nvcc, one a string.
             pub fn flags(&mut self, flags: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
-                flags.into_iter().for_each(|flag| self.$($options).+.add_flag(flag.as_ref()));
+                self.given.list("flags", flags);
                 self
             }
         }
     };
 }
 
-option_methods!(Build, options);
-option_methods!(Unit, additions.options);
+option_methods!(Build);
+option_methods!(Unit);

@@ -1,27 +1,27 @@
 //! What runs in a build script: the public API, the pipeline, and all that is said to Cargo.
 
 mod builder;
-mod built;
 mod cargo;
+mod context;
 mod dependencies;
-mod device_code;
 mod directives;
 mod generate;
 mod keys;
-mod outputs;
+mod obtain;
+mod output;
 mod pipeline;
-mod placeholders;
 mod plan;
 mod planner;
 pub(crate) mod prebuilt;
 mod progress;
+mod session;
+#[cfg(all(test, unix))]
+mod tests;
 mod tools;
 mod unit;
-mod unit_build;
 mod unit_sources;
 
-pub use builder::Build;
-pub use built::Built;
+pub use builder::{Build, Built};
 pub use plan::Plan;
 pub(crate) use planner::Planner;
 pub use unit::Unit;

@@ -3,18 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::cargo::Cargo;
-use super::directives::{self, Directive};
-use super::outputs;
+use super::context::Context;
+use super::directives::Directive;
+use super::output::Output;
 use super::planner::Planner;
 use super::tools::Tools;
-use crate::arch::{Arch, Capability};
-use crate::config::{Config, Cudart};
-use crate::error::{Error, Origin, Result, Sourced, listed};
-use crate::plan::Targets;
-use crate::read::{Binary, Container};
-use crate::record::UnitRecord;
-use crate::verify::{ContainerSource, empty_kernels};
+use crate::arch::Capability;
+use crate::error::{Error, Origin, Result};
+use crate::read::Binary;
+use crate::sys::lock;
+use crate::verify::{Provenance, Source, UnitFile, UnitFiles};
 
 /// The images that the package's `archs` come to with this machine's toolkit, from
 /// [`Build::plan`](super::Build::plan).
@@ -31,16 +29,14 @@ use crate::verify::{ContainerSource, empty_kernels};
 /// ```
 #[derive(Debug)]
 pub struct Plan {
-    cargo: Cargo,
+    context: Context,
     planner: Arc<Planner>,
     tools: Tools,
-    cudart: Cudart,
-    link: Vec<Sourced<String>>,
 }
 
 impl Plan {
-    pub(super) fn new(cargo: Cargo, planner: Arc<Planner>, tools: Tools, config: &Config) -> Self {
-        Plan { cargo, planner, tools, cudart: config.cudart, link: config.link.clone() }
+    pub(super) fn new(context: &Context, planner: Arc<Planner>, tools: Tools) -> Self {
+        Plan { context: context.clone(), planner, tools }
     }
 
     /// nvcc's arguments, one for each image: `-gencode=arch=compute_80,code=sm_80`.
@@ -100,11 +96,16 @@ impl Plan {
         let has_device_runtime = compiler.layout.library_dirs.iter().any(|folder| {
             ["libcudadevrt.a", "cudadevrt.lib"].iter().any(|name| folder.join(name).is_file())
         });
-        let lines = self.tools.vendor(&self.cargo, &self.link).and_then(|vendor| {
-            Ok([vendor, self.tools.runtime(&self.cargo, self.cudart, has_device_runtime)?].concat())
-        });
-        directives::watch(&compiler.env, &self.cargo.out_dir);
-        lines.map(|lines| directives::emit(lines.into_iter().map(Directive::Link)))
+        self.publishing(|output| {
+            let mut lines = self.tools.vendor(&self.context, &mut output.findings)?;
+            lines.extend(self.tools.runtime(
+                &self.context,
+                has_device_runtime,
+                &mut output.findings,
+            )?);
+            output.directives.extend(lines.into_iter().map(Directive::Link));
+            Ok(())
+        })
     }
 
     /// Holds a file that another tool built to this plan, as if it were one of the package's units:
@@ -115,58 +116,39 @@ impl Plan {
     /// If any source in it lacks a planned image, its PTX is invalid, or it holds no device code.
     pub fn verify(&self, file: impl AsRef<Path>) -> Result<(), Error> {
         let path = self.tools.compiler.package_dir.join(file);
-        self.verify_file(&path).map_err(|error| error.at(&Origin::File(path.clone())))
+        self.publishing(|output| {
+            self.verify_file(&path, output).map_err(|error| error.at(&Origin::File(path.clone())))
+        })
     }
 
-    fn verify_file(&self, path: &Path) -> Result<()> {
-        let Plan { cargo, planner, tools, .. } = self;
+    fn verify_file(&self, path: &Path, output: &mut Output) -> Result<()> {
+        let Plan { context, planner, tools } = self;
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let unit = planner.plan.whole(&name);
-        let (deployments, warnings) =
-            planner.check(&tools.compiler.env, std::slice::from_ref(&unit))?;
-        directives::warn_all(&warnings);
-
+        let plan = planner.plan.whole(&name);
+        let deployments = context.check_plans(planner, vec![plan.clone()], &mut output.findings)?;
         let binary = Binary::open(path)?;
-        let containers = binary.containers()?;
-        let source = |member: &Option<String>| ContainerSource {
-            name: member.as_ref().unwrap_or(&name).clone(),
-            ..ContainerSource::default()
-        };
-        let sources: Vec<ContainerSource> =
-            containers.iter().map(|it| source(&it.member)).collect();
-        let rewritten = rewritten(&unit.targets, &containers, &planner.plan.list_name());
-        let usual = "give `Plan::gencode_flags` or `Plan::cmake_architectures` to every compilation, and to any device link";
-        let (fix, scratch) = (rewritten.as_deref().unwrap_or(usual), cargo.work_dir(".ptx"));
-        let verified = tools.verifier(&scratch, &deployments, fix).verify(
-            &unit,
-            &binary,
-            &containers,
-            &sources,
-        )?;
-        directives::suspect(verified.warnings);
-        directives::suspect(empty_kernels(&planner.plan, &unit, &verified.program));
+        let mut sources = Vec::new();
+        for member in binary.containers()?.into_iter().map(|container| container.member) {
+            sources.push(Source {
+                name: member.clone().unwrap_or(name.clone()),
+                member,
+                ..Source::default()
+            });
+        }
+        let path = context.cargo.source_name(path);
+        let file = UnitFile { path, binary, sources, provenance: Provenance::OtherTool };
+        let is_linked_at_run_time = context.config.options.leaves_functions_undefined();
+        let unit = UnitFiles { is_linked_at_run_time, ..UnitFiles::new(plan, vec![file]) };
+        let records =
+            context.verify(planner, &deployments, Some(tools), &[unit], &mut output.findings)?;
         tools.cache.trim();
-
-        let files =
-            vec![path.strip_prefix(&cargo.out_dir).unwrap_or(path).to_string_lossy().into_owned()];
-        let unit = UnitRecord { name, scope: unit.scope, files, containers: verified.containers };
-        outputs::write_record(cargo, planner.record(cargo, vec![unit]))
+        output.set_record(context, planner.record(records));
+        Ok(())
     }
-}
 
-/// The fix for a tool that was given the plan, and built `120a` or `120f` where it has `120`.
-fn rewritten(planned: &Targets, containers: &[Container<'_>], list: &str) -> Option<String> {
-    containers.iter().find_map(|container| {
-        let built: Vec<Arch> = container.images().iter().filter_map(|it| it.kind.arch()).collect();
-        let lacking = planned.archs().filter(|arch| arch.is_plain() && !built.contains(arch));
-        let swapped = lacking.filter_map(|plain| {
-            let other = built.iter().find(|other| other.capability == plain.capability)?;
-            Some(format!("`{other}` in place of `{plain}`"))
-        });
-        let swapped = Some(listed(swapped, "and")).filter(|text| !text.is_empty())?;
-        Some(format!(
-            "the other tool built {swapped}, as ggml's CMake does: write the same in {list}, so that \
-             the plan counts only on the GPUs that such code runs on"
-        ))
-    })
+    fn publishing(&self, step: impl FnOnce(&mut Output) -> Result<()>) -> Result<()> {
+        let (Context { session, cargo, env, .. }, mut output) = (&self.context, Output::default());
+        let result = step(&mut output);
+        result.and(lock(session).publish(cargo, env, output))
+    }
 }

@@ -1,142 +1,173 @@
 //! Gathering the toolkit and the machine, and planning for them. `cargo fatbin plan` does the same.
 
+use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use super::cargo::Cargo;
-use super::dependencies;
-use crate::arch::{Platform, Selection};
+use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, Platform, Selection, Variant};
 use crate::config::{Config, UnitConfig, is_dev_build};
-use crate::coverage::Deployment;
 use crate::error::{Code, Error, Origin, Result, listed};
 use crate::gpu::Machine;
-use crate::plan::{Abilities, Local, PackagePlan, UnitPlan};
-use crate::plan::{LocalGpu, WantedGpu};
-use crate::record::{Record, UnitRecord};
+use crate::plan::{
+    Abilities, Deployments, Local, LocalGpu, PackagePlan, UnitPlan, WantedGpu, named_archs,
+};
+use crate::record::{GpuList, Record, UnitRecord};
 use crate::sys::Env;
-use crate::toolkit::{INSTALLABLE, Toolkit};
+use crate::toolkit::{DEFAULT_RELEASE, INSTALLABLE, Toolkit};
 
 #[derive(Debug)]
 pub(crate) struct Planner {
-    pub toolkit: Toolkit,
     pub plan: PackagePlan,
+    /// Of the nvcc that the plan is for.
+    version: semver::Version,
     is_cross: bool,
     /// Probed late and once: a broken driver can take seconds, and a bad list should not wait for it.
     machine: OnceLock<Machine>,
 }
 
-/// What a build is to make.
-pub(super) struct Planned {
-    /// For each unit of the configuration; `None` where it is skipped.
-    pub units: Vec<Option<UnitPlan>>,
-    /// What their code must serve.
-    pub deployments: Vec<Deployment>,
-    pub warnings: Vec<String>,
-}
-
 impl Planner {
-    pub fn new(env: &Env, config: &Config, platform: &Platform) -> Result<Self> {
-        Planner::with_toolkit(env, config, platform, None)
+    /// Plans for this machine's toolkit.
+    pub fn find(env: &Env, config: &Config, platform: &Platform) -> Result<(Self, Toolkit)> {
+        Machine::from_variables(env)?;
+        let toolkit = Toolkit::find(env, config.toolkit.as_ref())?;
+        let machine = native_machine(env, config, platform)?;
+        let plan_for = |toolkit: &Toolkit| {
+            let (version, targets) = (toolkit.version.clone(), toolkit.targets.clone());
+            Planner::on_machine(
+                config,
+                platform,
+                machine.clone(),
+                version,
+                targets,
+                toolkit.describe(),
+            )
+        };
+        match plan_for(&toolkit) {
+            Ok(planner) => Ok((planner, toolkit)),
+            Err(error) if error.kind() == Code::ArchUnsupported => {
+                let is_allowed = |other: &Toolkit| {
+                    config.toolkit.iter().all(|wanted| wanted.value.matches(&other.version))
+                };
+                let mut others = Toolkit::all(env).toolkits.into_iter();
+                Err(match others.find(|other| is_allowed(other) && plan_for(other).is_ok()) {
+                    Some(other) => error.help(format!(
+                        "this machine has nvcc {}, which can: set NVCC={}",
+                        other.release(),
+                        other.nvcc.display()
+                    )),
+                    None => error,
+                })
+            }
+            Err(error) => Err(error),
+        }
     }
 
-    /// With `None`, the toolkit is looked for.
-    pub(super) fn with_toolkit(
+    /// Plans for the nvcc that made some files, which need not be on this machine.
+    pub(super) fn for_other_toolkit(
         env: &Env,
         config: &Config,
         platform: &Platform,
-        toolkit: Option<Toolkit>,
+        version: semver::Version,
+        targets: BTreeSet<Arch>,
     ) -> Result<Self> {
-        let from_variables = Machine::from_variables(env)?;
-        let toolkit = toolkit.map_or_else(|| Toolkit::find(env, config.toolkit.as_ref()), Ok)?;
-        let machine = OnceLock::new();
-        let (mut native, mut preferred) = (Vec::new(), Vec::new());
-        let entry =
-            config.request.archs.iter().find(|entry| entry.value.selection == Selection::Native);
-        let prefers_native = config.request.prefer_native.as_ref().filter(|_| !platform.is_cross());
-        if entry.is_some() || prefers_native.is_some() {
-            env.var("CUDA_VISIBLE_DEVICES");
-            let found =
-                if platform.is_cross() { from_variables } else { Machine::detect_patiently(env)? };
-            native = local(&found).gpus;
-            if let Some(entry) = entry.filter(|_| native.is_empty()) {
-                return Err(no_native_gpu(&found, platform, &entry.origin));
-            }
-            // To build for the known ones alone would leave the others out.
-            if !found.gpus_unknown {
-                preferred.clone_from(&native);
-            }
-            machine.get_or_init(|| found);
-        }
-        let resolve = |toolkit: &Toolkit| {
-            let (request, toolkit, jetson) =
-                (&config.request, &abilities(toolkit), platform.has_jetsons());
-            let narrow = |origin| {
-                PackagePlan::narrow(request, toolkit, &preferred, origin, jetson).transpose()
-            };
-            prefers_native
-                .and_then(narrow)
-                .unwrap_or_else(|| PackagePlan::resolve(request, toolkit, &native, jetson))
-        };
-        let plan = resolve(&toolkit).map_err(|error| {
-            if error.kind() != Code::ArchUnsupported {
-                return error;
-            }
-            let is_allowed = |other: &Toolkit| {
-                config.toolkit.iter().all(|wanted| wanted.value.matches(&other.version))
-            };
-            match Toolkit::all(env)
-                .toolkits
-                .into_iter()
-                .find(|other| is_allowed(other) && resolve(other).is_ok())
-            {
-                Some(other) => error.help(format!(
-                    "this machine has nvcc {}, which can: set NVCC={}",
-                    other.release(),
-                    other.nvcc.display()
-                )),
-                None => error,
-            }
-        })?;
-        Ok(Planner { toolkit, plan, is_cross: platform.is_cross(), machine })
+        let identity = format!("nvcc {version}, which made the files");
+        Planner::on_machine(
+            config,
+            platform,
+            native_machine(env, config, platform)?,
+            version,
+            targets,
+            identity,
+        )
     }
 
-    /// Plans every unit, and refuses a plan that leaves a GPU out.
-    pub(super) fn plan_units(&self, env: &Env, cargo: &Cargo, config: &Config) -> Result<Planned> {
-        let units: Vec<Option<UnitPlan>> =
-            config.units.iter().map(|unit| self.unit(unit)).collect::<Result<_>>()?;
-        let mut active: Vec<UnitPlan> = units.iter().flatten().cloned().collect();
-        if config.units.is_empty() {
-            active.push(self.plan.whole(&cargo.package));
+    /// Plans where nothing is compiled. The newest toolkit that made these images says what the list's
+    /// keywords stand for, and no arch that the list spells out is refused.
+    pub fn for_built_code<'a>(
+        env: &Env,
+        config: &Config,
+        platform: &Platform,
+        images: impl IntoIterator<Item = &'a Image>,
+    ) -> Result<Self> {
+        let made_by = |image: &Image| match image.kind {
+            ImageKind::Ptx(_, isa) => Some(isa.first_driver()),
+            _ => image.toolkit,
+        };
+        let release = images.into_iter().filter_map(made_by).max().unwrap_or(DEFAULT_RELEASE);
+        let mut targets = BTreeSet::new();
+        for capability in Capability::known() {
+            for (variant, from) in
+                [(Variant::Plain, 0), (Variant::Specific, 9), (Variant::Family, 10)]
+            {
+                let arch = Arch { capability, variant };
+                let is_dropped = arch.last_toolkit().is_some_and(|last| last < release);
+                if capability.major() >= from
+                    && arch.first_toolkit() <= Some(release)
+                    && !is_dropped
+                {
+                    targets.insert(arch);
+                }
+            }
         }
-        let (deployments, warnings) = self.check(env, &active)?;
-        let (gpus, min_driver) = (self.plan.gpus(), self.plan.request.min_driver.as_ref());
-        dependencies::check(env, config, &gpus, min_driver.map(|driver| driver.value))?;
-        dependencies::warn_of_other_toolkits(env, &self.toolkit.nvcc);
-        dependencies::export_nvcc(cargo, &self.toolkit.nvcc);
-        Ok(Planned { units, deployments, warnings })
+        let named = named_archs(&config.request.archs).filter(|(_, entry)| !entry.value.optional);
+        targets.extend(named.map(|(arch, _)| arch));
+        let version = semver::Version::new(release.major.into(), release.minor.into(), 0);
+        Planner::for_other_toolkit(env, config, platform, version, targets)
+    }
+
+    /// `machine` is from [`native_machine`].
+    fn on_machine(
+        config: &Config,
+        platform: &Platform,
+        machine: Option<Machine>,
+        version: semver::Version,
+        targets: BTreeSet<Arch>,
+        identity: String,
+    ) -> Result<Self> {
+        let part = |number| u32::try_from(number).unwrap_or(u32::MAX);
+        let release = CudaVersion::new(part(version.major), part(version.minor));
+        let toolkit = Abilities { release, targets, identity, installable: INSTALLABLE };
+        let (request, jetson, is_cross) =
+            (&config.request, platform.has_jetsons(), platform.is_cross());
+        let gpus = machine.as_ref().map(|machine| local(machine).gpus).unwrap_or_default();
+        // To build for the known GPUs alone would leave the others out.
+        let can_narrow = !is_cross && machine.as_ref().is_some_and(|machine| !machine.gpus_unknown);
+        let narrowed = match &request.prefer_native {
+            Some(origin) if can_narrow => {
+                PackagePlan::narrow(request, &toolkit, &gpus, origin, jetson)?
+            }
+            _ => None,
+        };
+        let plan =
+            narrowed.map_or_else(|| PackagePlan::resolve(request, &toolkit, &gpus, jetson), Ok)?;
+        Ok(Planner {
+            plan,
+            version,
+            is_cross,
+            machine: machine.map(OnceLock::from).unwrap_or_default(),
+        })
+    }
+
+    /// The GPUs and the oldest driver that the list asks for, even if the plan was narrowed.
+    pub fn list(&self) -> GpuList {
+        let (gpus, min_driver) = self.plan.listed();
+        GpuList { gpus, min_driver }
     }
 
     /// The build record of these units.
-    pub(super) fn record(&self, cargo: &Cargo, units: Vec<UnitRecord>) -> Record {
-        let (gpus, min_driver) = self.plan.listed();
-        Record {
-            package: cargo.package.clone(),
-            gpus,
-            min_driver,
-            native: self.plan.replaced.as_ref().map(|_| self.plan.gpus()).unwrap_or_default(),
-            units,
-            ..Record::default()
-        }
+    pub(super) fn record(&self, units: Vec<UnitRecord>) -> Record {
+        let native = if self.plan.replaced.is_some() { self.plan.gpus() } else { Vec::new() };
+        Record { list: self.list(), native, units, ..Record::default() }
     }
 
     /// `None` for a unit that is switched off, or is optional and skipped.
     pub fn unit(&self, unit: &UnitConfig) -> Result<Option<UnitPlan>> {
-        match unit.toolkit.as_ref().filter(|wanted| !wanted.value.matches(&self.toolkit.version)) {
+        match unit.toolkit.as_ref().filter(|wanted| !wanted.value.matches(&self.version)) {
             _ if !unit.is_enabled => Ok(None),
-None => self.plan.unit(&unit.request),
+            None => self.plan.unit(&unit.request),
             Some(_) if unit.request.optional => Ok(None),
             Some(wanted) => Err(Error::new(Code::ToolkitNotFound, format!("{unit} needs a toolkit `{}`", wanted.value))
                 .at(&wanted.origin)
-                .note(format!("this is {}", self.toolkit.describe()))
+                .note(format!("this is {}", self.plan.toolkit.identity))
                 .help("set NVCC to such a toolkit; `cargo fatbin toolkit list` shows those on this machine")
                 .help("or set `optional = true`, so that the unit is skipped with this one")),
         }
@@ -144,8 +175,9 @@ None => self.plan.unit(&unit.request),
 
     /// Checks the units against the required GPUs, then against this machine. Returns what the built
     /// code must be held to, and warnings.
-    pub fn check(&self, env: &Env, units: &[UnitPlan]) -> Result<(Vec<Deployment>, Vec<String>)> {
-        let mut deployments = self.plan.check_required(units)?;
+    pub fn check(&self, env: &Env, units: &[UnitPlan]) -> Result<(Deployments, Vec<String>)> {
+        let mut deployments =
+            Deployments { required: self.plan.check_required(units)?, local: Vec::new() };
         let mut warnings = self.plan.warnings.clone();
         warnings.extend(self.plan.exemptions(units));
         if self.plan.replaced.is_some() && !is_dev_build(env) {
@@ -154,15 +186,13 @@ None => self.plan.unit(&unit.request),
                 listed(self.plan.gpus(), "and")
             ));
         }
-        let policy = self.plan.request.local_gpu;
-        if !self.is_cross && policy != LocalGpu::Ignore {
+        if !self.is_cross && self.plan.request.local_gpu != LocalGpu::Ignore {
             let machine = match self.machine.get() {
                 Some(machine) => machine,
                 None => Machine::detect(env).map(|found| self.machine.get_or_init(|| found))?,
             };
             let (served, more) = self.plan.check_local(units, &local(machine))?;
-            // Under "warn", not even the built code may fail for this machine's sake.
-            deployments.extend(served.into_iter().filter(|_| policy != LocalGpu::Warn));
+            deployments.local = served;
             warnings.extend(more);
             warnings.extend(
                 machine
@@ -186,12 +216,22 @@ None => self.plan.unit(&unit.request),
     }
 }
 
-fn abilities(toolkit: &Toolkit) -> Abilities {
-    Abilities {
-        release: toolkit.release(),
-        targets: toolkit.targets.clone(),
-        identity: toolkit.describe(),
-        installable: INSTALLABLE,
+/// This machine, if `native` or `prefer-native` makes the plan depend on its GPUs.
+fn native_machine(env: &Env, config: &Config, platform: &Platform) -> Result<Option<Machine>> {
+    let from_variables = Machine::from_variables(env)?;
+    let entry =
+        config.request.archs.iter().find(|entry| entry.value.selection == Selection::Native);
+    if entry.is_none() && (config.request.prefer_native.is_none() || platform.is_cross()) {
+        return Ok(None);
+    }
+    env.var("CUDA_VISIBLE_DEVICES");
+    let machine =
+        if platform.is_cross() { from_variables } else { Machine::detect_patiently(env)? };
+    match entry {
+        Some(entry) if machine.gpus.is_empty() => {
+            Err(no_native_gpu(&machine, platform, &entry.origin))
+        }
+        _ => Ok(Some(machine)),
     }
 }
 

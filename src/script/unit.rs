@@ -1,45 +1,40 @@
 //! A library or module, as a build script adds to it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::config::{Config, Given, UnitConfig, UnitKind, from_code};
-use crate::error::{Result, Sourced};
+use crate::config::{Config, Given, UnitConfig, UnitKind};
+use crate::error::{Origin, Result};
 
 /// One library or module, from [`Build::lib`](super::Build::lib) or
 /// [`Build::module`](super::Build::module). What is given here is added to the manifest's table of
 /// the same name, if there is one.
 #[derive(Clone, Debug)]
 pub struct Unit {
-    pub(super) additions: UnitConfig,
-    given: Given,
-}
-
-fn paths(
-    paths: impl IntoIterator<Item = impl AsRef<Path>>,
-) -> impl Iterator<Item = Sourced<PathBuf>> {
-    paths.into_iter().map(|path| from_code(path.as_ref().to_owned()))
+    kind: UnitKind,
+    name: String,
+    pub(super) given: Given,
+    is_enabled: bool,
 }
 
 impl Unit {
     pub(super) fn new(kind: UnitKind, name: &str) -> Self {
-        Unit {
-            additions: UnitConfig::new(kind, from_code(name.to_owned())),
-            given: Given::default(),
-        }
+        Unit { kind, name: name.to_owned(), given: Given::default(), is_enabled: true }
     }
 
     pub(super) fn is(&self, kind: UnitKind, name: &str) -> bool {
-        self.additions.kind == kind && self.additions.name() == name
+        self.kind == kind && self.name == name
     }
 
     pub(super) fn add_to(&self, config: &mut Config) -> Result<()> {
-        let Unit { additions, given } = self;
         let index = config.units.iter().position(|unit| self.is(unit.kind, unit.name()));
         let index = index.unwrap_or_else(|| {
-            config.units.push(UnitConfig::new(additions.kind, additions.request.name.clone()));
+            config
+                .units
+                .push(UnitConfig::new(self.kind, Origin::BuildScript.of(self.name.clone())));
             config.units.len() - 1
         });
-        config.units[index].add(additions, given)
+        config.units[index].is_enabled = self.is_enabled;
+        config.units[index].add(&self.given)
     }
 
     /// Adds a source, or a glob. A relative path starts from the folder of Cargo.toml.
@@ -49,13 +44,13 @@ impl Unit {
 
     /// Adds sources, or globs.
     pub fn sources(&mut self, list: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
-        self.additions.sources.extend(paths(list));
+        self.given.paths("sources", list);
         self
     }
 
     /// Leaves these paths or globs out of the sources.
     pub fn exclude(&mut self, list: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
-        self.additions.exclude.extend(paths(list));
+        self.given.paths("exclude", list);
         self
     }
 
@@ -64,7 +59,7 @@ impl Unit {
         &mut self,
         list: impl IntoIterator<Item = impl AsRef<Path>>,
     ) -> &mut Self {
-        self.additions.fallback_sources.extend(paths(list));
+        self.given.paths("fallback-sources", list);
         self
     }
 
@@ -119,9 +114,15 @@ impl Unit {
         self
     }
 
+    /// The folder of the package in which a module ships compiled. `cargo fatbin prebuild` fills it.
+    pub fn prebuilt(&mut self, folder: &str) -> &mut Self {
+        self.given.text("prebuilt", folder);
+        self
+    }
+
     /// With `false`, leaves the unit out and its cfgs unset.
     pub fn enabled(&mut self, enabled: bool) -> &mut Self {
-        self.additions.is_enabled = enabled;
+        self.is_enabled = enabled;
         self
     }
 }

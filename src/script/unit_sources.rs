@@ -1,15 +1,17 @@
-//! A unit's source files, and which of them are to be built.
+//! A unit's source files, the names of its outputs, and which of the sources are to be built.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::cargo::Cargo;
-use super::{directives, outputs};
-use crate::config::{Config, Sources, UnitConfig};
-use crate::error::Result;
-use crate::plan::{PackagePlan, UnitPlan};
-use crate::sys::{Env, files};
+use super::context::Context;
+use super::generate::constant_name;
+use super::planner::Planner;
+use crate::config::{Sources, UnitConfig, UnitKind, is_built_already};
+use crate::error::{Code, Error, Result};
+use crate::plan::{Targets, UnitPlan};
+use crate::verify::{Findings, UnitFile, UnitFiles};
 
-/// A unit with its files found. One that is switched off has none.
+/// A unit that is switched on, with its files found.
 pub(super) struct UnitSources<'a> {
     pub config: &'a UnitConfig,
     pub sources: Vec<PathBuf>,
@@ -29,66 +31,95 @@ pub(super) struct Chosen<'a> {
 }
 
 impl<'a> UnitSources<'a> {
-    pub fn find(env: &Env, cargo: &Cargo, config: &Config, unit: &'a UnitConfig) -> Result<Self> {
-        if !unit.is_enabled {
-            return Ok(UnitSources {
-                config: unit,
-                sources: Vec::new(),
-                fallback: Vec::new(),
-                outputs: Vec::new(),
-            });
-        }
+    pub fn find(context: &Context, unit: &'a UnitConfig, findings: &mut Findings) -> Result<Self> {
+        let package_dir = &context.config.package_dir;
         let Sources { files: sources, fallback, folders, warnings } =
-            Sources::find(unit, &config.package_dir)?;
-        directives::suspect(warnings);
+            Sources::find(unit, package_dir)?;
+        findings.warnings.extend(warnings);
         for source in sources.iter().chain(&fallback) {
-            env.watch(&config.package_dir.join(source));
+            context.env.watch(&package_dir.join(source));
         }
         for folder in &folders {
-            if !watch_folder(env, cargo, &config.package_dir.join(folder)) {
-                directives::warn(&format!(
+            if !context.watch_folder(folder) {
+                findings.notices.push(format!(
                     "a new source for {unit} will go unnoticed until something else changes, because Cargo cannot \
                      watch a folder that holds the target folder; move the sources into a folder of their own"
                 ));
             }
         }
-        Ok(UnitSources {
-            config: unit,
-            outputs: outputs::names(unit, &sources)?,
-            sources,
-            fallback,
-        })
+        Ok(UnitSources { config: unit, outputs: output_names(unit, &sources)?, sources, fallback })
     }
 
-    /// The sources as messages and the build record name them.
-    pub fn names(&self, cargo: &Cargo) -> Vec<String> {
-        self.sources
-            .iter()
-            .map(|source| {
-                source.strip_prefix(&cargo.out_dir).unwrap_or(source).display().to_string()
-            })
-            .collect()
+    pub fn needs_compiler(&self) -> bool {
+        !self.sources.iter().chain(&self.fallback).all(|source| is_built_already(source))
     }
 
-    /// The unit itself if it has a plan, else its fallback if it has one.
-    pub fn choose(
-        &self,
-        plan: Option<&UnitPlan>,
-        package: &PackagePlan,
-    ) -> Result<Option<Chosen<'_>>> {
-        let (config, is_fallback) = (self.config, plan.is_none());
+    /// The unit itself if the list and the toolkit allow it, else its fallback if it has one.
+    pub fn choose(&self, planner: &Planner) -> Result<Option<Chosen<'_>>> {
+        let (config, plan) = (self.config, planner.unit(self.config)?);
+        let is_fallback = plan.is_none();
         let sources = if is_fallback { &self.fallback } else { &self.sources };
-        let plan = plan.cloned().unwrap_or_else(|| package.whole(config.name()));
-        let outputs = outputs::names(config, sources)?;
+        let mut plan = plan.unwrap_or_else(|| planner.plan.whole(config.name()));
+        if sources.iter().all(|source| is_built_already(source)) {
+            plan.targets = Targets::default();
+        }
+        let outputs = output_names(config, sources)?;
         Ok((!sources.is_empty()).then_some(Chosen { config, plan, sources, outputs, is_fallback }))
     }
 }
 
-/// Says whether the folder could be watched.
-pub(super) fn watch_folder(env: &Env, cargo: &Cargo, folder: &Path) -> bool {
-    let holds_output = files::holds(folder, &cargo.out_dir);
-    if !holds_output {
-        env.watch(folder);
+impl Chosen<'_> {
+    /// The unit as the verification takes it.
+    pub fn with_files(&self, context: &Context, files: Vec<UnitFile>) -> UnitFiles {
+        let config = &context.config;
+        let has_kernel = |source: &PathBuf| declares_kernel(&config.package_dir.join(source));
+        UnitFiles {
+            required_kernels: if self.is_fallback {
+                Vec::new()
+            } else {
+                self.config.request.required_kernels.clone()
+            },
+            is_fallback: self.is_fallback,
+            is_host_only: self.config.kind == UnitKind::Lib && !self.sources.iter().any(has_kernel),
+            is_linked_at_run_time: config.options_of(self.config).leaves_functions_undefined(),
+            ..UnitFiles::new(self.plan.clone(), files)
+        }
     }
-    !holds_output
+}
+
+/// Whether `__global__` stands outside a comment. If such a source gives no kernel, then an `#if` has
+/// hidden it or a template was never instantiated.
+fn declares_kernel(source: &Path) -> bool {
+    let bytes = std::fs::read(source).unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    text.match_indices("__global__").any(|(at, _)| {
+        let before = &text[..at];
+        let line = before.rsplit('\n').next().unwrap_or_default();
+        !line.contains("//") && before.rfind("/*") <= before.rfind("*/")
+    })
+}
+
+/// One archive, or one fatbin for each source.
+fn output_names(unit: &UnitConfig, sources: &[PathBuf]) -> Result<Vec<String>> {
+    let name = unit.name();
+    if unit.kind == UnitKind::Lib {
+        return Ok(vec![format!("lib{name}.a")]);
+    }
+    let mut taken: BTreeMap<String, &Path> = BTreeMap::new();
+    let mut files = Vec::new();
+    for source in sources {
+        let stem = source.file_stem().unwrap_or_default().to_string_lossy();
+        if let Some(other) = taken.insert(constant_name(&stem), source) {
+            let what = format!(
+                "`{}` and `{}` would have one name in {unit}",
+                other.display(),
+                source.display()
+            );
+            return Err(Error::new(Code::ConfigInvalid, what)
+                .at(&unit.request.name.origin)
+                .help("rename one of them, or give it a module of its own"));
+        }
+        files.push(format!("{name}/{stem}.fatbin"));
+    }
+    Ok(files)
 }

@@ -75,7 +75,8 @@ fn one_gpu(
 ) -> Result<(), GpuError> {
     let (name, capability) = (name(gpu), gpu.capability);
     let here = judge(record, Deployment { gpu: capability, driver: Some(driver), jit });
-    if here.runs().is_some() {
+    // A library of host code alone has no container, and runs on any GPU.
+    if here.runs().is_some() || record.images().next().is_none() {
         return Ok(());
     }
     let unset = |variable| format!("because {variable} is set. Unset it");

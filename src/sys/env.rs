@@ -28,6 +28,11 @@ pub(crate) fn find_program(name: &OsStr, path: Option<&OsStr>, folder: &Path) ->
     which::which_in_all(name, path, folder).map(Iterator::collect).unwrap_or_default()
 }
 
+/// Whether a variable's value is a word for "off".
+pub(crate) fn is_off(value: &str) -> bool {
+    ["0", "false", "no", "off"].iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
 /// Windows ignores the letter case of variable names.
 fn key(name: &OsStr) -> OsString {
     if cfg!(windows) { name.to_ascii_uppercase() } else { name.to_owned() }
@@ -57,9 +62,13 @@ impl Env {
         self
     }
 
-    pub fn without(mut self, names: &[impl AsRef<OsStr>]) -> Self {
-        self.vars.retain(|name, _| names.iter().all(|removed| key(removed.as_ref()) != *name));
-        self
+    /// The same variables without some. Nothing is watched yet.
+    pub fn without(&self, names: &[impl AsRef<OsStr>]) -> Self {
+        let mut vars = self.vars.clone();
+        for name in names {
+            vars.remove(&key(name.as_ref()));
+        }
+        Env { vars, ..Env::default() }
     }
 
     /// The same variables, without the paths in them that are `unwanted`.
@@ -116,7 +125,7 @@ impl Env {
         let Some(Sourced { value, origin }) = self.text(name)? else { return Ok(None) };
         match value.to_ascii_lowercase().as_str() {
             "1" | "true" | "yes" | "on" => Ok(Some(true)),
-            "0" | "false" | "no" | "off" => Ok(Some(false)),
+            word if is_off(word) => Ok(Some(false)),
             _ => Err(Error::new(Code::ConfigInvalid, format!("{name} cannot be `{value}`"))
                 .at(&origin)
                 .help("set it to 1 or 0, or unset it")),
@@ -162,6 +171,11 @@ impl Env {
     /// that does not exist, so watch only what does.
     pub fn watch(&self, path: &Path) {
         lock(&self.watched_paths).insert(path.to_owned());
+    }
+
+    /// Makes Cargo run the script again on every build, by watching a path below a file, which cannot exist.
+    pub fn rerun_always(&self, file: &Path) {
+        self.watch(&file.join("retry"));
     }
 
     pub fn watched_vars(&self) -> BTreeSet<String> {

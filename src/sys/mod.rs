@@ -14,7 +14,7 @@ pub(crate) mod windows;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use env::{Env, find_program};
+pub(crate) use env::{Env, find_program, is_off};
 pub(crate) use files::real_path;
 #[cfg(unix)]
 pub(crate) use guard::{Guard, close_all_but};

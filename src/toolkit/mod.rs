@@ -58,15 +58,12 @@ pub(crate) enum Found {
     Pip,
     UsualFolder,
     Installed,
-    /// It is not on this machine: the index of a prebuilt folder describes it.
-    Prebuilt,
 }
 
 impl fmt::Display for Found {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Found::Variable(name) => write!(f, "from {name}"),
-            Found::Prebuilt => f.write_str("which made the prebuilt files"),
             Found::Path => f.write_str("on PATH"),
             Found::Conda => f.write_str("in the active conda environment"),
             Found::Pip => f.write_str("among Python's packages"),

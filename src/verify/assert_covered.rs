@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::Verifier;
 use super::explain::explain;
-use super::records::{Promise, RecordFile, Tracker};
+use super::records::{PackageGpus, RecordFile, Tracker};
 use crate::arch::describe_gpu;
 use crate::coverage::Verdict;
 use crate::error::{Code, Error, Origin, Result};
@@ -60,9 +60,15 @@ fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
         binaries.push(binary);
     }
 
-    let load = |path: &Path| RecordFile::load(path).map(RecordFile::held_to_own_gpus);
+    let load = |path: &Path| {
+        let mut file = RecordFile::load(path)?;
+        if file.record.is_narrowed() {
+            file.replace_list(&file.record.native.clone(), Some(None));
+        }
+        Ok::<_, Error>(file)
+    };
     let mut records = Vec::from_iter(record.map(load).transpose()?);
-    let root = records.first().map(RecordFile::promise);
+    let root = records.first().map(RecordFile::gpus);
     // The folder also has the records of old builds and of unrelated packages.
     for other in records_near(record.unwrap_or(&this)).iter().filter_map(|at| load(at).ok()) {
         let is_known =
@@ -86,13 +92,13 @@ fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
                 }
             })?;
     }
-    for loss in tracker.losses().iter().filter(|loss| loss.is_total()) {
-        if loss.is_shared_library() {
-            for file in loss.files() {
+    for dropped in tracker.dropped_code().iter().filter(|dropped| dropped.is_total()) {
+        if dropped.is_shared_library() {
+            for file in dropped.files() {
                 has_code |= check_file(&mut tracker, &Binary::open(&file)?, root.as_ref())?;
             }
-        } else if root.is_some() && std::ptr::eq(loss.file, &records[0]) {
-            return Err(loss.error().help("give `assert_covered!` the executable that uses it"));
+        } else if root.is_some() && std::ptr::eq(dropped.file, &records[0]) {
+            return Err(dropped.error().help("give `assert_covered!` the executable that uses it"));
         }
     }
     if has_code {
@@ -104,7 +110,11 @@ fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
 }
 
 /// Fails on the first GPU that a file leaves out. Says whether there was anything to judge.
-fn check_file(tracker: &mut Tracker<'_>, binary: &Binary, root: Option<&Promise>) -> Result<bool> {
+fn check_file(
+    tracker: &mut Tracker<'_>,
+    binary: &Binary,
+    root: Option<&PackageGpus>,
+) -> Result<bool> {
     let found = binary.containers()?;
     let verifier =
         Verifier { pool: &Pool::for_reading(), opens_every_image: false, assemble: None };

@@ -2,7 +2,9 @@
 //! [`Verifier::verify`], and differ only in what they expect and in how they report.
 
 mod assert_covered;
+mod checks;
 mod explain;
+mod findings;
 mod host_code;
 mod ptxas;
 mod records;
@@ -11,18 +13,14 @@ mod summary;
 mod unit;
 
 pub use assert_covered::assert_covered;
-pub(crate) use host_code::{Library, duplicate_symbols, shared_launcher, unregistered_launches};
+pub(crate) use explain::explain;
+pub(crate) use findings::Findings;
+pub(crate) use host_code::{Library, shared_launcher};
 pub(crate) use ptxas::Ptxas;
-pub(crate) use records::RecordFile;
-pub(crate) use required_kernels::{check_required_kernels, empty_kernels};
-pub(crate) use unit::{ContainerSource, UnitVerifier};
-pub(crate) use {
-    explain::explain,
-    records::{Loss, Promise, Tracker},
-};
+pub(crate) use records::{DroppedCode, PackageGpus, RecordFile, Tracker};
+pub(crate) use unit::{Provenance, Source, UnitFile, UnitFiles, UnitVerifier};
 
-use crate::arch::FileFacts;
-use crate::arch::{Capability, ImageKind};
+use crate::arch::{Capability, FileFacts, ImageKind};
 use crate::coverage::{Cause, Choice, Deployment, Judgement, Owner, Program};
 use crate::error::Result;
 use crate::read::{Binary, Container};
@@ -45,7 +43,7 @@ pub(crate) struct Expectation {
     /// What its device links take from other files is the toolkit's, and so has code for every GPU.
     pub has_own_inputs: bool,
     /// No fault will be explained, so no image is opened to name its container.
-    pub is_unexplained: bool,
+    pub skips_container_names: bool,
 }
 
 /// Assembles one PTX image of a container for a GPU, and returns ptxas's complaint if it has one.
@@ -84,7 +82,8 @@ impl Verifier<'_> {
                 program.require_kernel(&mut judgement, name);
             }
             if let Some(at) = judgement.fault.as_ref().map(|fault| fault.container)
-                && let Some(container) = containers.get(at).filter(|_| !expected.is_unexplained)
+                && let Some(container) =
+                    containers.get(at).filter(|_| !expected.skips_container_names)
             {
                 summary::name_by_kernels(container, &mut program.containers[at])
                     .map_err(|error| binary.locate(error))?;

@@ -1,6 +1,6 @@
 //! Following recorded containers into the files that the linker made.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,37 +10,34 @@ use crate::coverage::{Deployment, Owner};
 use crate::error::{Code, Error, Origin, Result};
 use crate::hash::fingerprint;
 use crate::read::Container;
-use crate::record::{ContainerRecord, Record, UnitRecord};
+use crate::record::{ContainerRecord, GpuList, Record, UnitRecord};
 
 /// A build record, and where it was read.
 #[derive(Clone, Debug)]
 pub(crate) struct RecordFile {
     pub record: Record,
     path: PathBuf,
-    /// See [`Promise::is_driver_exact`].
-    pub is_driver_exact: bool,
 }
 
-/// The GPUs and the oldest driver that a package is meant for.
+/// The GPUs that a package is meant for, or that the user has named in their place.
 #[derive(Clone, Debug)]
-pub(crate) struct Promise {
+pub(crate) struct PackageGpus {
     pub package: String,
-    pub gpus: Vec<Capability>,
-    pub min_driver: Option<CudaVersion>,
-    /// The user named both the GPUs and the driver, so the driver is not moved to one that fits each GPU.
-    pub is_driver_exact: bool,
+    pub list: GpuList,
 }
 
-/// Containers of a unit that are in none of the files.
-pub(crate) struct Loss<'a> {
+/// The containers of a unit that the linker left out of every file.
+pub(crate) struct DroppedCode<'a> {
     pub file: &'a RecordFile,
     pub unit: &'a UnitRecord,
-    pub dropped: Vec<&'a ContainerRecord>,
+    pub containers: Vec<&'a ContainerRecord>,
 }
 
 /// Remembers which recorded containers have been found in a file.
 pub(crate) struct Tracker<'a> {
     records: &'a [RecordFile],
+    /// The user named both the GPUs and the driver, so the driver is not moved to one that fits each GPU.
+    pub is_driver_exact: bool,
     /// For each file so far, the ids of its containers.
     seen: Vec<HashSet<u128>>,
 }
@@ -49,7 +46,7 @@ impl RecordFile {
     pub fn read(path: &Path) -> Result<Self> {
         let text = fs::read_to_string(path).map_err(|cause| Error::io("read", path, &cause))?;
         let record = Record::parse(&text).map_err(|error| error.at(&Origin::File(path.into())))?;
-        Ok(RecordFile { record, path: path.to_owned(), is_driver_exact: false })
+        Ok(RecordFile { record, path: path.to_owned() })
     }
 
     /// Refuses the record of a build that compiled nothing.
@@ -57,28 +54,26 @@ impl RecordFile {
         let file = Self::read(path)?;
         if file.record.placeholders {
             let what = format!("the CUDA code of `{}` was not compiled", file.record.package);
-            return Err(Error::new(Code::CoverageGap, what)
-                .help("unset FATBIN_SKIP and DOCS_RS, or mend the error that its build script passed over"));
+            return Err(Error::new(Code::CoverageGap, what).help(
+                "unset FATBIN_SKIP and DOCS_RS, or fix the error that its build script ignored",
+            ));
         }
         Ok(file)
     }
 
-    /// Holds a narrowed build to its own GPUs, and not to the list.
-    pub(super) fn held_to_own_gpus(mut self) -> Self {
-        if self.record.is_narrowed() {
-            (self.record.gpus, self.record.min_driver) = (self.record.native.clone(), None);
+    /// Holds every unit to the GPUs and the driver that are given, in place of its own.
+    pub fn replace_list(&mut self, gpus: &[Capability], driver: Option<Option<CudaVersion>>) {
+        let own_lists = self.record.units.iter_mut().flat_map(|unit| &mut unit.own_list);
+        for list in own_lists.chain([&mut self.record.list]) {
+            if !gpus.is_empty() {
+                list.gpus = gpus.to_vec();
+            }
+            list.min_driver = driver.unwrap_or(list.min_driver);
         }
-        self
     }
 
-    pub fn promise(&self) -> Promise {
-        let Record { package, gpus, min_driver, .. } = &self.record;
-        Promise {
-            package: package.clone(),
-            gpus: gpus.clone(),
-            min_driver: *min_driver,
-            is_driver_exact: self.is_driver_exact,
-        }
+    pub fn gpus(&self) -> PackageGpus {
+        PackageGpus { package: self.record.package.clone(), list: self.record.list.clone() }
     }
 
     pub fn files_of(&self, unit: &UnitRecord) -> Vec<PathBuf> {
@@ -91,31 +86,42 @@ impl RecordFile {
     }
 }
 
-impl Promise {
-    fn deployments(&self) -> Vec<Deployment> {
-        let mut gpus = self.gpus.clone();
-        gpus.sort_unstable();
-        gpus.dedup();
-        let deployment = if self.is_driver_exact { Deployment::new } else { Deployment::promised };
-        gpus.into_iter().map(|gpu| deployment(gpu, self.min_driver)).collect()
-    }
-}
-
 impl<'a> Tracker<'a> {
     pub fn new(records: &'a [RecordFile]) -> Self {
-        Tracker { records, seen: Vec::new() }
+        Tracker { records, is_driver_exact: false, seen: Vec::new() }
     }
 
-    /// Notes a file's containers as seen, and says what the file is held to. That is `root`, or without
-    /// one, each package's promise for its own code and for the foreign code.
+    /// Notes a file's containers as seen, and returns what to check the file against. With a `root`,
+    /// that is the root's GPUs. Without one, the file is checked once for each package that has code in it.
     pub fn expectations(
         &mut self,
         found: &[Container<'_>],
-        root: Option<&Promise>,
+        root: Option<&PackageGpus>,
     ) -> Vec<Expectation> {
         let ids: Vec<u128> = found.iter().map(|container| fingerprint(container.bytes)).collect();
         self.seen.push(ids.iter().copied().collect());
-        let expect = |promise: &Promise, only: Option<&RecordFile>| {
+        if let Some(root) = root {
+            return self.for_package(&ids, root, true);
+        }
+        let is_here = |file: &RecordFile| file.containers().any(|(_, it)| ids.contains(&it.id));
+        let is_all_foreign = !self.records.iter().any(is_here);
+        let present = self.records.iter().filter(|file| is_all_foreign || is_here(file));
+        present.flat_map(|file| self.for_package(&ids, &file.gpus(), false)).collect()
+    }
+
+    /// One expectation for each list that the package's units in the file were built for. Other
+    /// packages' units must serve those lists too if this package is the root.
+    fn for_package(&self, ids: &[u128], package: &PackageGpus, is_root: bool) -> Vec<Expectation> {
+        let is_own = |file: &RecordFile| {
+            file.record.package == package.package && file.record.list == package.list
+        };
+        let own = self.records.iter().filter(|file| is_own(file)).flat_map(RecordFile::containers);
+        let here = own.filter(|(_, container)| ids.contains(&container.id));
+        let mut lists: BTreeSet<&GpuList> = here.flat_map(|(unit, _)| &unit.own_list).collect();
+        if lists.is_empty() {
+            lists.insert(&package.list);
+        }
+        let expectation = |list: &GpuList| {
             let mut owners: HashMap<u128, (String, Owner)> = HashMap::new();
             for file in self.records {
                 for (unit, ContainerRecord { id, source, .. }) in file.containers() {
@@ -127,29 +133,28 @@ impl<'a> Tracker<'a> {
                         };
                         (format!("`{source}` of `{}`", unit.name), owner)
                     });
-                    if only.is_none_or(|only| only.path == file.path) {
+                    let has_this_list = unit.own_list.as_ref().is_none_or(|own| own == list);
+                    let must_serve = if is_own(file) { has_this_list } else { is_root };
+                    if must_serve {
                         owner.scopes.push(unit.scope.clone());
                     }
                 }
             }
+            let deployment =
+                if self.is_driver_exact { Deployment::new } else { Deployment::promised };
+            let gpus = BTreeSet::from_iter(list.gpus.iter().copied());
             Expectation {
-                package: Some(promise.package.clone()),
-                deployments: promise.deployments(),
+                package: Some(package.package.clone()),
+                deployments: gpus.into_iter().map(|gpu| deployment(gpu, list.min_driver)).collect(),
                 owners: ids.iter().map(|id| owners.get(id).cloned()).collect(),
                 ..Expectation::default()
             }
         };
-        if let Some(root) = root {
-            return vec![expect(root, None)];
-        }
-        let is_here = |file: &RecordFile| file.containers().any(|(_, it)| ids.contains(&it.id));
-        let is_all_foreign = !self.records.iter().any(is_here);
-        let present = self.records.iter().filter(|file| is_all_foreign || is_here(file));
-        present.map(|file| expect(&file.promise(), Some(file))).collect()
+        lists.into_iter().map(expectation).collect()
     }
 
     /// For each file so far, the units that are in it, as an index into the records and one into its units.
-    pub fn linked_together(&self) -> Vec<std::collections::BTreeSet<(usize, usize)>> {
+    pub fn linked_together(&self) -> Vec<BTreeSet<(usize, usize)>> {
         let units = self.records.iter().enumerate().flat_map(|(file, it)| {
             it.record.units.iter().enumerate().map(move |(at, unit)| ((file, at), unit))
         });
@@ -164,17 +169,17 @@ impl<'a> Tracker<'a> {
     }
 
     /// The units with containers that have been found in no file so far.
-    pub fn losses(&self) -> Vec<Loss<'a>> {
-        let mut losses = Vec::new();
+    pub fn dropped_code(&self) -> Vec<DroppedCode<'a>> {
+        let mut all = Vec::new();
         for file in self.records {
             for unit in &file.record.units {
                 let dropped = sources(unit)
                     .filter(|container| !self.seen.iter().any(|ids| ids.contains(&container.id)));
-                losses.push(Loss { file, unit, dropped: dropped.collect() });
+                all.push(DroppedCode { file, unit, containers: dropped.collect() });
             }
         }
-        losses.retain(|loss| !loss.dropped.is_empty());
-        losses
+        all.retain(|code| !code.containers.is_empty());
+        all
     }
 }
 
@@ -182,10 +187,10 @@ fn sources(unit: &UnitRecord) -> impl Iterator<Item = &ContainerRecord> {
     unit.containers.iter().filter(|container| container.linkage != Linkage::DeviceLink)
 }
 
-impl Loss<'_> {
-    /// Nothing of the unit has arrived.
+impl DroppedCode<'_> {
+    /// Whether all of the unit was dropped.
     pub fn is_total(&self) -> bool {
-        self.dropped.len() == sources(self.unit).count()
+        self.containers.len() == sources(self.unit).count()
     }
 
     pub fn files(&self) -> Vec<PathBuf> {

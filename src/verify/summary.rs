@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{Expectation, Verifier};
 use crate::arch::{CudaVersion, Image, ImageKind, LinkInputs, Linkage};
-use crate::coverage::{BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, load, source_name};
+use crate::coverage::{
+    BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, is_nvidia_library, load, source_name,
+};
 use crate::error::Result;
 use crate::read::{Binary, Container, Definition, device_links};
 
@@ -15,7 +17,7 @@ pub(super) fn program(
     containers: &[Container<'_>],
     expected: &Expectation,
 ) -> Result<Program> {
-    let is_nvidia = crate::coverage::is_nvidia_library(&binary.library_name());
+    let is_nvidia = !expected.has_own_inputs && is_nvidia_library(&binary.library_name());
     let mut summaries = verifier.pool.map(containers, |container| {
         let mut summary = summarise(container, &expected.deployments, verifier.opens_every_image);
         if is_nvidia {

@@ -1,228 +1,206 @@
-//! Holding a unit that has just been built to its plan.
+//! The one verification of a build's units, however their files were obtained.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::explain::reason;
-use super::{Expectation, Ptxas, Verifier};
-use crate::arch::{FileFacts, Image, ImageKind, Linkage, describe_gpu};
-use crate::compile::{self, Cache, SHRINK};
-use crate::coverage::{
-    ContainerInfo, Deployment, Judgement, Owner, Program, is_unproven_ptx, load,
-};
-use crate::error::{Code, Error, Result, listed};
+use super::{Expectation, Findings, Verifier, checks};
+use crate::arch::{FileFacts, Linkage};
+use crate::compile::Cache;
+use crate::config::Allowance;
+use crate::coverage::{ContainerInfo, Owner, Program};
+use crate::error::{Result, Sourced};
 use crate::hash::fingerprint;
-use crate::plan::{Targets, UnitPlan};
+use crate::link::DEVICE_LINK;
+use crate::plan::{Deployments, PackagePlan, RequiredKernel, UnitPlan};
 use crate::read::{Binary, Container};
-use crate::record::ContainerRecord;
-use crate::sys::{Pool, files};
+use crate::record::{ContainerRecord, UnitRecord};
+use crate::sys::Pool;
 use crate::toolkit::Compiler;
 
-/// Code and data beyond 2 GiB are out of reach of the relocations that compilers use by default.
-const NEAR_THE_LINK_LIMIT: usize = 1_800 << 20;
-
-pub(crate) struct UnitVerifier<'a> {
-    /// What assembles PTX that has no SASS, with the cache and a folder for its files. Prebuilt files
-    /// need none: their PTX was assembled when they were made.
-    pub ptxas: Option<(&'a Compiler, &'a Cache, &'a Path)>,
-    pub pool: &'a Pool,
-    /// What the plan serves, and the built code must therefore serve too.
-    pub deployments: &'a [Deployment],
-    /// The advice for a missing image.
-    pub fix: &'a str,
+/// One file of a unit: a library's archive, a module's fatbin, or what another tool built.
+pub(crate) struct UnitFile {
+    /// From `OUT_DIR`, unless another tool has put it elsewhere.
+    pub path: String,
+    pub binary: Binary,
+    /// A fatbin has one source, and an archive has one for each object.
+    pub sources: Vec<Source>,
+    pub provenance: Provenance,
 }
 
-/// Where a container came from.
-#[derive(Default)]
-pub(crate) struct ContainerSource {
+#[derive(Clone, Default)]
+pub(crate) struct Source {
+    /// How messages and the build record name it.
     pub name: String,
+    /// Its object's name in an archive.
+    pub member: Option<String>,
+    /// It is compiled as CUDA, so it gives a container even if it has no kernel.
+    pub is_cuda: bool,
     pub facts: FileFacts,
 }
 
-pub(crate) struct VerifiedUnit {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Provenance {
+    Compiled,
+    /// Made from a `.ptx` source.
+    Assembled,
+    /// A `.cubin` or `.fatbin` source, taken as it is.
+    Given,
+    Prebuilt,
+    OtherTool,
+    /// Nothing was compiled, so there is nothing to verify.
+    Placeholder,
+}
+
+/// A unit whose files have been obtained.
+pub(crate) struct UnitFiles {
+    pub plan: UnitPlan,
+    pub files: Vec<UnitFile>,
+    pub required_kernels: Vec<Sourced<RequiredKernel>>,
+    /// It was made from the unit's `fallback-sources`.
+    pub is_fallback: bool,
+    /// It is a library whose sources declare no kernel, such as a wrapper of cuBLAS.
+    pub is_host_only: bool,
+    /// Its flags say that the program resolves its undefined functions itself.
+    pub is_linked_at_run_time: bool,
+}
+
+pub(crate) struct UnitVerifier<'a> {
+    pub package: &'a PackagePlan,
+    pub deployments: &'a Deployments,
+    pub allowed: &'a [Allowance],
+    pub pool: &'a Pool,
+    /// The toolkit whose ptxas assembles PTX that has no SASS, with the cache and a folder for its files.
+    pub ptxas: Option<(&'a Compiler, &'a Cache, &'a Path)>,
+}
+
+/// A unit with every image of its files read.
+pub(super) struct ReadUnit<'a> {
+    pub unit: &'a UnitFiles,
+    pub files: Vec<ReadFile<'a>>,
+    pub record: UnitRecord,
+}
+
+pub(super) struct ReadFile<'a> {
+    pub file: &'a UnitFile,
+    pub containers: Vec<Container<'a>>,
+    /// Its containers are in the order of `containers`.
     pub program: Program,
-    pub containers: Vec<ContainerRecord>,
-    pub warnings: Vec<String>,
+    pub records: Vec<ContainerRecord>,
+}
+
+impl UnitFiles {
+    pub fn new(plan: UnitPlan, files: Vec<UnitFile>) -> Self {
+        UnitFiles {
+            plan,
+            files,
+            required_kernels: Vec::new(),
+            is_fallback: false,
+            is_host_only: false,
+            is_linked_at_run_time: false,
+        }
+    }
+}
+
+impl UnitFile {
+    /// A file that is in memory, and is to be written to `path`.
+    pub fn new(path: &str, bytes: Vec<u8>, sources: Vec<Source>, provenance: Provenance) -> Self {
+        let name = match &sources[..] {
+            [source] if source.member.is_none() => &source.name,
+            _ => path,
+        };
+        let binary = Binary::in_memory(name.into(), vec![(None, bytes)]);
+        UnitFile { path: path.to_owned(), binary, sources, provenance }
+    }
+
+    /// The bytes of a file that [`UnitFile::new`] made.
+    pub fn bytes(&self) -> &[u8] {
+        self.binary.contents().next().unwrap_or_default()
+    }
 }
 
 impl UnitVerifier<'_> {
-    /// Fails unless every container has every planned image and serves every deployment. There is
-    /// one of `sources` for each of the binary's `containers`.
-    pub fn verify(
-        &self,
-        unit: &UnitPlan,
-        binary: &Binary,
-        containers: &[Container<'_>],
-        sources: &[ContainerSource],
-    ) -> Result<VerifiedUnit> {
-        let owner = Owner { scopes: vec![unit.scope.clone()], ..Owner::default() };
+    /// Reads the units back and runs every check on them. Returns the record of each unit.
+    pub fn verify(&self, units: &[UnitFiles], findings: &mut Findings) -> Result<Vec<UnitRecord>> {
+        let mut read = Vec::new();
+        for unit in units {
+            let files = self.pool.map(&Vec::from_iter(&unit.files), |file| self.read(unit, file));
+            let files =
+                files.inspect_err(|_| findings.faulty_units.push(unit.plan.name.clone()))?;
+            let record = UnitRecord {
+                name: unit.plan.name.clone(),
+                scope: unit.plan.scope.clone(),
+                own_list: None,
+                files: unit.files.iter().map(|file| file.path.clone()).collect(),
+                containers: files.iter().flat_map(|file| file.records.clone()).collect(),
+            };
+            read.push(ReadUnit { unit, files, record });
+        }
+        checks::run(self, &read, findings)?;
+        findings.stop_on_errors()?;
+        Ok(read.into_iter().map(|unit| unit.record).collect())
+    }
+
+    fn read<'a>(&self, unit: &UnitFiles, file: &'a UnitFile) -> Result<ReadFile<'a>> {
+        let mut containers = file.binary.containers()?;
+        if file.provenance == Provenance::Compiled {
+            // lib.exe keeps the folder in a member's name.
+            for member in containers.iter_mut().flat_map(|container| &mut container.member) {
+                member.drain(..member.rfind(['/', '\\']).map_or(0, |at| at + 1));
+            }
+        }
+        let device_link = Source { name: DEVICE_LINK.to_owned(), ..Source::default() };
+        let by_member =
+            BTreeMap::from_iter(file.sources.iter().map(|source| (&source.member, source)));
+        let sources = Vec::from_iter(
+            containers.iter().map(|it| *by_member.get(&it.member).unwrap_or(&&device_link)),
+        );
+        let owner = Owner { scopes: vec![unit.plan.scope.clone()], ..Owner::default() };
         let expected = Expectation {
-            deployments: self.deployments.to_vec(),
             owners: sources
                 .iter()
                 .map(|it| Some((format!("`{}`", it.name), owner.clone())))
                 .collect(),
-            facts: sources.iter().map(|it| it.facts.clone()).collect(),
+            facts: sources.iter().map(|source| source.facts.clone()).collect(),
             has_own_inputs: true,
             ..Expectation::default()
         };
         let verifier = Verifier { pool: self.pool, opens_every_image: true, assemble: None };
-        let verified = verifier.verify(binary, containers, &expected)?;
-        let program = verified.program;
-        self.assemble_unproven_ptx(unit, containers, &program)?;
-        let mut warnings = Vec::from_iter(self.check_images(unit, &program)?);
-        for (judgement, _) in &verified.results {
-            check_deployment(&unit.name, &program, judgement)
-                .map_err(|error| error.help(self.fix))?;
-        }
-        if containers.iter().map(|container| container.bytes.len()).sum::<usize>()
-            > NEAR_THE_LINK_LIMIT
-        {
-            warnings
-                .push(format!("the device code of `{}` is very large, and {SHRINK}", unit.name));
-        }
-
+        let program = verifier.verify(&file.binary, &containers, &expected)?.program;
         let mut records = Vec::new();
         for ((container, info), source) in containers.iter().zip(&program.containers).zip(sources) {
             if !info.is_stub || info.linkage == Linkage::DeviceLink {
-                let (id, source) = (fingerprint(container.bytes), source.name.clone());
                 records.push(ContainerRecord {
-                    id,
-                    source,
+                    id: fingerprint(container.bytes),
+                    source: source.name.clone(),
                     linkage: info.linkage,
                     images: info.images.clone(),
                 });
             }
         }
-        Ok(VerifiedUnit { program, containers: records, warnings })
+        Ok(ReadFile { file, containers, program, records })
+    }
+}
+
+impl ReadUnit<'_> {
+    pub fn name(&self) -> &str {
+        &self.unit.plan.name
     }
 
-    /// nvcc exits 0 however wrong such PTX is, and the driver then fails with error 218.
-    fn assemble_unproven_ptx(
-        &self,
-        unit: &UnitPlan,
-        containers: &[Container<'_>],
-        program: &Program,
-    ) -> Result<()> {
-        let mut unproven = Vec::new();
-        for (container, info) in containers.iter().zip(&program.containers) {
-            for index in
-                (0..info.images.len()).filter(|&index| is_unproven_ptx(&info.images, index))
-            {
-                unproven.extend(
-                    info.images[index].kind.arch().map(|arch| (container, &info.name, index, arch)),
-                );
+    /// All its containers as one program. Only a library has a device link, and a library is one file.
+    pub fn program(&self) -> Program {
+        match &self.files[..] {
+            [file] => file.program.clone(),
+            files => {
+                let containers = files.iter().flat_map(|file| file.program.containers.clone());
+                Program::new(containers.collect(), Vec::new())
             }
         }
-        let Some((compiler, cache, scratch)) = self.ptxas.filter(|_| !unproven.is_empty()) else {
-            return Ok(());
-        };
-        let program = compiler.layout.ptxas.clone();
-        let cache = compile::program_digest(cache, &program).map(|digest| (cache, digest));
-        let ptxas = Ptxas { env: &compiler.env, program, scratch, cache };
-        self.pool.map(&unproven, |&(container, source, index, arch)| {
-            let Some(rejection) = ptxas.assemble(container, index, arch)? else { return Ok(()) };
-            let what = format!("ptxas rejects the PTX of {source} for compute_{arch}");
-            let error = Error::new(Code::PtxInvalid, what)
-                .output(&compile::quote(&rejection.output))
-                .note("nvcc embeds such PTX without a word, and the driver then refuses it with error 218")
-                .command(&rejection.command);
-            Err(compile::advise(error, &unit.name, &[arch], &[], &rejection.output))
-        })?;
-        files::remove(scratch)
-    }
-
-    /// Fails on a missing image. Returns a warning if there are images that the plan does not have.
-    fn check_images(&self, unit: &UnitPlan, program: &Program) -> Result<Option<String>> {
-        let name = &unit.name;
-        let with_code = || program.containers.iter().filter(|container| !container.is_stub);
-        if with_code().all(|container| container.linkage == Linkage::DeviceLink) {
-            return Err(Error::new(Code::CoverageGap, format!("`{name}` holds no device code"))
-                .note("none of its files defines a kernel or a device variable")
-                .help("check `sources`, any `#if` around the kernels, and that templates are instantiated"));
-        }
-        let mut extra = BTreeSet::new();
-        for ContainerInfo { name: source, linkage, images, .. } in with_code() {
-            extra.extend(
-                images
-                    .iter()
-                    .map(|image| image.kind)
-                    .filter(|kind| !is_planned(*kind, &unit.targets)),
-            );
-            let missing = missing_from(images, &unit.targets, *linkage == Linkage::DeviceLink);
-            if missing.is_empty() {
-                continue;
-            }
-            let gpus = self.deployments.iter().map(|deployment| deployment.gpu);
-            let is_lost =
-                |gpu| unit.scope.includes(gpu) && !load(images, Deployment::new(gpu, None)).runs();
-            let lost: BTreeSet<_> = gpus.filter(|&gpu| is_lost(gpu)).collect();
-            let mut error =
-                Error::new(Code::CoverageGap, format!("{source} in `{name}` lacks {missing}"))
-                    .note(format!("it holds {}, and the plan is {}", names(images), unit.targets));
-            if !lost.is_empty() {
-                let lost = listed(lost.into_iter().map(describe_gpu), "or");
-                error = error.note(format!("its kernels would not run on {lost}"));
-            }
-            return Err(error.help(self.fix));
-        }
-        Ok((!extra.is_empty()).then(|| {
-            let extra = listed(extra, "and");
-            format!("`{name}` holds extra images that the plan does not have: {extra}; look in NVCC_PREPEND_FLAGS and NVCC_APPEND_FLAGS")
-        }))
     }
 }
 
-/// The planned images can all be there and still fail: an unplanned one can win the driver's choice,
-/// and a flag can store them in a way that needs a newer driver.
-fn check_deployment(unit: &str, program: &Program, judgement: &Judgement) -> Result<()> {
-    let Some(fault) = &judgement.fault else { return Ok(()) };
-    let ContainerInfo { name: source, images, .. } = &program.containers[fault.container];
-    let gpu = describe_gpu(judgement.deployment.gpu);
-    Err(match (fault.cause.newer_driver(), judgement.deployment.driver) {
-        (Some((image, needs)), Some(driver)) => {
-            let what =
-                format!("a CUDA {driver} driver cannot run {source} in `{unit}` on GPU {gpu}");
-            Error::new(Code::DriverTooOld, what)
-                .note(format!("as it was built, its {image} needs a CUDA {needs} driver"))
-                .help("remove any flag that compresses or groups images, such as `--compress-mode` or `--concat`")
-        }
-        _ => Error::new(
-            Code::CoverageGap,
-            format!("{source} in `{unit}` is not known to run on GPU {gpu}"),
-        )
-        .note(reason(&fault.cause, "it"))
-        .note(format!("it holds {}", names(images))),
-    })
-}
-
-fn missing_from(images: &[Image], planned: &Targets, is_device_link: bool) -> Targets {
-    let mut missing = planned.clone();
-    if is_device_link {
-        missing.ptx.clear();
+impl ReadFile<'_> {
+    /// The containers that define anything.
+    pub fn with_code(&self) -> impl Iterator<Item = (&Container<'_>, &ContainerInfo)> {
+        self.containers.iter().zip(&self.program.containers).filter(|(_, info)| !info.is_stub)
     }
-    for image in images {
-        match image.kind {
-            ImageKind::Sass(arch) => missing.sass.remove(&arch),
-            ImageKind::Ptx(arch, _) => missing.ptx.remove(&arch),
-            _ => false,
-        };
-    }
-    missing
-}
-
-fn is_planned(kind: ImageKind, planned: &Targets) -> bool {
-    match kind {
-        ImageKind::Sass(arch) => planned.sass.contains(&arch),
-        ImageKind::Ptx(arch, _) => planned.ptx.contains(&arch),
-        _ => false,
-    }
-}
-
-fn names(images: &[Image]) -> String {
-    let kinds: BTreeSet<_> = images.iter().map(|image| image.kind).collect();
-    if kinds.is_empty() {
-        return "no image".to_owned();
-    }
-    kinds.iter().map(ImageKind::to_string).collect::<Vec<_>>().join(" ")
 }

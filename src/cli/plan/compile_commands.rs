@@ -13,17 +13,18 @@ use crate::link;
 use crate::plan::{ArchLimit, named_archs};
 use crate::script::Planner;
 use crate::sys::Env;
-use crate::toolkit::Compiler;
+use crate::toolkit::{Compiler, Toolkit};
 
 /// An entry for every source, whatever the features and the list: an editor opens those too.
 pub(super) fn of(
     env: &Arc<Env>,
     config: &Config,
     planner: &Planner,
+    toolkit: &Toolkit,
     platform: &Platform,
 ) -> Result<Value> {
     let dir = &config.package_dir;
-    let compiler = Compiler::new(env, &planner.toolkit, dir, &config.options.flags, platform)?;
+    let compiler = Compiler::new(env, toolkit, dir, &config.options.flags, platform)?;
     let mut entries = Vec::new();
     for unit in &config.units {
         let mut options = config.options_of(unit);
@@ -63,7 +64,7 @@ fn language(source: &Path, unit: &UnitConfig, planner: &Planner) -> Vec<String> 
             "clang++ -xcuda --cuda-gpu-arch=sm_{} -nocudainc -nocudalib --no-cuda-version-check \
              -Xclang -target-sdk-version={} -include __clang_cuda_runtime_wrapper.h",
             lowest_arch(unit, planner),
-            planner.toolkit.release()
+            planner.plan.toolkit.release
         )),
     }
 }

@@ -19,6 +19,7 @@ use crate::error::{Code, Error, Origin, Printable, Result, listed};
 use crate::plan::{Targets, UnitPlan};
 use crate::script::Planner;
 use crate::sys::Env;
+use crate::toolkit::Toolkit;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -63,6 +64,7 @@ enum Format {
 struct Planned {
     config: Config,
     planner: Planner,
+    toolkit: Toolkit,
     /// For each unit of the configuration; `None` where it is skipped or switched off.
     units: Vec<Option<UnitPlan>>,
     /// The warnings, or why a build would be refused.
@@ -71,7 +73,7 @@ struct Planned {
 
 impl Planned {
     fn new(env: &Env, config: Config, platform: &Platform) -> Result<Self> {
-        let planner = Planner::new(env, &config, platform)?;
+        let (planner, toolkit) = Planner::find(env, &config, platform)?;
         let units: Vec<_> =
             config.units.iter().map(|unit| planner.unit(unit)).collect::<Result<_>>()?;
         let mut active: Vec<UnitPlan> = units.iter().flatten().cloned().collect();
@@ -79,7 +81,7 @@ impl Planned {
             active.push(planner.plan.whole(""));
         }
         let checked = planner.check(env, &active).map(|(_, warnings)| warnings);
-        Ok(Planned { config, planner, units, checked })
+        Ok(Planned { config, planner, toolkit, units, checked })
     }
 
     fn named_units(&self) -> impl Iterator<Item = (&UnitConfig, &Option<UnitPlan>)> {
@@ -103,8 +105,8 @@ pub(super) fn run(args: Args, env: Env) -> Result<Outcome> {
         (None | Some(Format::Json), config) => return show_all(&args, env, config, platform),
         (Some(Format::CompileCommands), config) => {
             let config = config?;
-            let planner = Planner::new(env, &config, platform)?;
-            return print_json(&compile_commands::of(env, &config, &planner, platform)?)
+            let (planner, toolkit) = Planner::find(env, &config, platform)?;
+            return print_json(&compile_commands::of(env, &config, &planner, &toolkit, platform)?)
                 .map(|()| Outcome::Fine);
         }
         (Some(_), config) => {

@@ -46,7 +46,7 @@ pub(super) fn report(planned: &Planned) -> String {
     let Planned { config, planner, units, .. } = planned;
     let plan = &planner.plan;
     let whole = plan.whole("runs");
-    let mut summary = vec![vec!["toolkit".to_owned(), planner.toolkit.describe()]];
+    let mut summary = vec![vec!["toolkit".to_owned(), planned.toolkit.describe()]];
     // Units with no limit share one column, and each of the others has its own.
     let mut columns: Vec<&UnitPlan> = Vec::new();
     if units.is_empty() {
@@ -134,7 +134,7 @@ pub(super) fn to_json(planned: &Planned) -> Value {
     };
     let mut value = describe(&plan.whole(""));
     value["narrowed"] = json!(plan.replaced.is_some());
-    value["toolkit"] = json!({ "nvcc": planner.toolkit.nvcc.to_string_lossy(), "version": planner.toolkit.version.to_string() });
+    value["toolkit"] = json!({ "nvcc": planned.toolkit.nvcc.to_string_lossy(), "version": planned.toolkit.version.to_string() });
     value["units"] = planned.named_units().map(unit).collect();
     value
 }

@@ -106,6 +106,5 @@ fn keyword(found: Found) -> &'static str {
         Found::Pip => "pip",
         Found::UsualFolder => "system",
         Found::Installed => "installed",
-        Found::Prebuilt => "prebuilt",
     }
 }

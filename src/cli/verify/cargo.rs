@@ -38,20 +38,7 @@ pub(super) struct Linked {
 pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     let mut command = cargo(env);
     command.args(["build", "--message-format=json-render-diagnostics"]).args(options.for_build());
-    if io::stderr().is_terminal()
-        && env.var("NO_COLOR").is_none()
-        && env.var("CARGO_TERM_COLOR").is_none()
-    {
-        command.env("CARGO_TERM_COLOR", "always");
-    }
-    // Cargo's standard error is our pipe, so a build script cannot see that someone is watching.
-    if env.var("FATBIN_PROGRESS").is_none() {
-        command.env("FATBIN_PROGRESS", "1");
-    }
-    let (finished, refusal) = run_relaying(env, command).map_err(|cause| {
-        Error::new(Code::IoFailed, format!("cannot run `cargo`: {cause}"))
-            .help("put Cargo on PATH, or give the files to check, as in `verify target/debug/app`")
-    })?;
+    let (finished, refusal) = run_build(env, command)?;
     if !finished.status.success() {
         return Err(Error::new(
             refusal.unwrap_or(Code::CompileFailed),
@@ -88,6 +75,27 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     products.records.sort();
     products.records.dedup();
     Ok(products)
+}
+
+/// Runs a Cargo command that builds. Also returns the code of a build script that refused for lack of coverage.
+pub(in crate::cli) fn run_build(
+    env: &Env,
+    mut command: Command,
+) -> Result<(Finished, Option<Code>)> {
+    if io::stderr().is_terminal()
+        && env.var("NO_COLOR").is_none()
+        && env.var("CARGO_TERM_COLOR").is_none()
+    {
+        command.env("CARGO_TERM_COLOR", "always");
+    }
+    // Cargo's standard error is our pipe, so a build script cannot see that someone is watching.
+    if env.var("FATBIN_PROGRESS").is_none() {
+        command.env("FATBIN_PROGRESS", "1");
+    }
+    run_relaying(env, command).map_err(|cause| {
+        Error::new(Code::IoFailed, format!("cannot run `cargo`: {cause}"))
+            .help("put Cargo on PATH; `verify` needs none for files that it is given, as in `verify target/debug/app`")
+    })
 }
 
 /// Runs Cargo with its messages passed on. If a build script refused for lack of coverage, this

@@ -1,6 +1,6 @@
 //! `cargo fatbin verify`: of a package, or of any files.
 
-mod cargo;
+pub(super) mod cargo;
 mod options;
 mod package;
 

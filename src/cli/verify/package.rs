@@ -6,19 +6,18 @@ use std::path::Path;
 
 use super::cargo::{self, Linked, Products};
 use super::{Args, Asked};
-use crate::arch::Platform;
-use crate::arch::{Capability, CudaVersion};
+use crate::arch::{Capability, Platform};
 use crate::cli::demangle::demangle;
 use crate::cli::packages::suggest_feature;
 use crate::cli::report::{BuiltUnit, Problem, Report, Reporter};
 use crate::config::{Allowance, Config};
-use crate::error::{Code, Error, Result, listed};
+use crate::error::{Code, Error, Result, listed, some_of};
 use crate::hash::fingerprint;
 use crate::read::Binary;
-use crate::record::Record;
+use crate::record::{GpuList, Record};
 use crate::script::Planner;
 use crate::sys::Env;
-use crate::verify::{Library, Loss, Promise, RecordFile, Tracker, shared_launcher};
+use crate::verify::{DroppedCode, Library, PackageGpus, RecordFile, Tracker, shared_launcher};
 
 pub(super) fn verify(
     env: &Env,
@@ -30,12 +29,12 @@ pub(super) fn verify(
     let mut records: Vec<RecordFile> =
         products.records.iter().map(|(_, path)| RecordFile::load(path)).collect::<Result<_>>()?;
     for file in &mut records {
-        asked.replace(&mut file.record.gpus, &mut file.record.min_driver);
-        file.is_driver_exact = !asked.gpus.is_empty() && asked.driver.is_some();
+        file.replace_list(&asked.gpus, asked.driver);
     }
     let mut tracker = Tracker::new(&records);
+    tracker.is_driver_exact = !asked.gpus.is_empty() && asked.driver.is_some();
     let (mut files, mut gpus) = (Vec::new(), BTreeSet::new());
-    let mut check_file = |tracker: &mut Tracker<'_>, path: &Path, root: Option<&Promise>| {
+    let mut check_file = |tracker: &mut Tracker<'_>, path: &Path, root: Option<&PackageGpus>| {
         let here = std::env::current_dir().unwrap_or_default();
         let path = path.strip_prefix(here).unwrap_or(path);
         reporter
@@ -43,8 +42,8 @@ pub(super) fn verify(
             .map(|it| files.extend(it))
     };
     for linked in &products.linked {
-        let root = promise(env, args, asked, &products, &records, linked)?;
-        gpus.extend(root.iter().flat_map(|root| root.gpus.iter().copied()));
+        let root = package_gpus(env, args, asked, &products, &records, linked)?;
+        gpus.extend(root.iter().flat_map(|root| root.list.gpus.iter().copied()));
         check_file(&mut tracker, &linked.path, root.as_ref())?;
     }
 
@@ -61,34 +60,45 @@ pub(super) fn verify(
             error => problems.extend(error.map(Problem)),
         }
     }
-    for error in shared_launchers(&records, &tracker.linked_together(), gpus)? {
-        if records.iter().any(|file| {
-            file.record.allowed.iter().any(|word| word == Allowance::SharedLauncher.name())
-        }) {
+    for (error, libraries) in shared_launchers(&records, &tracker.linked_together(), gpus)? {
+        // The packages that can know better are the two that share it, and one that links them.
+        let mut deciders =
+            records.iter().zip(&products.records).enumerate().filter(|(at, (_, (package, _)))| {
+                libraries.contains(at)
+                    || products.linked.iter().any(|linked| linked.package == *package)
+            });
+        let word = Allowance::SharedLauncher.name().to_owned();
+        if deciders.any(|(_, (file, _))| file.record.allowed.contains(&word)) {
             warnings.push(error.into_warning());
         } else {
             problems.push(Problem(error));
         }
     }
-    for loss in tracker.losses() {
-        let at = records.iter().position(|file| std::ptr::eq(file, loss.file));
-        let package = &products.records[at.expect("a loss is of one of the records")].0;
+    for dropped in tracker.dropped_code() {
+        let at = records.iter().position(|file| std::ptr::eq(file, dropped.file));
+        let package = &products.records[at.expect("the code is from one of the records")].0;
         let should_arrive = !programs.is_empty()
-            && !loss.is_shared_library()
+            && !dropped.is_shared_library()
             && (programs.contains(package) || graph.as_ref().is_none_or(|it| it.contains(package)));
-        if !should_arrive || args.allow_unused.contains(&loss.unit.name) {
-            let own = loss.file.promise();
-            loss.files().iter().try_for_each(|file| check_file(&mut tracker, file, Some(&own)))?;
-        } else if loss.is_total() {
-            let unit = &loss.unit.name;
-            let error =
-                loss.error().note(format!("with it went {}", lost_kernels(&loss)?)).help(format!(
+        if !should_arrive || args.allow_unused.contains(&dropped.unit.name) {
+            let own = dropped.file.gpus();
+            dropped
+                .files()
+                .iter()
+                .try_for_each(|file| check_file(&mut tracker, file, Some(&own)))?;
+        } else if dropped.is_total() {
+            let unit = &dropped.unit.name;
+            let error = dropped
+                .error()
+                .note(format!("with it went {}", lost_kernels(&dropped)?))
+                .help(format!(
                     "add `--all-targets` if an example or test uses it, or `--allow-unused {unit}`"
                 ));
             problems.push(Problem(error));
         } else {
-            let sources = listed(loss.dropped.iter().map(|it| format!("`{}`", it.source)), "and");
-            let (unit, kernels) = (&loss.unit.name, lost_kernels(&loss)?);
+            let sources =
+                listed(dropped.containers.iter().map(|it| format!("`{}`", it.source)), "and");
+            let (unit, kernels) = (&dropped.unit.name, lost_kernels(&dropped)?);
             warnings.push(format!(
                 "nothing uses {sources} of `{unit}`, so the linker dropped {kernels}"
             ));
@@ -117,14 +127,15 @@ fn narrowed(record: &Record) -> Option<Error> {
     })
 }
 
-/// Launchers that libraries of different packages share. A package's own build checks its own.
+/// Launchers that libraries of different packages share, each with the positions of the two packages'
+/// records. A package's own build checks its own libraries.
 fn shared_launchers(
     records: &[RecordFile],
     together: &[BTreeSet<(usize, usize)>],
     mut gpus: BTreeSet<Capability>,
-) -> Result<Vec<Error>> {
+) -> Result<Vec<(Error, [usize; 2])>> {
     if gpus.is_empty() {
-        gpus.extend(records.iter().flat_map(|file| &file.record.gpus));
+        gpus.extend(records.iter().flat_map(|file| &file.record.list.gpus));
     }
     let pairs = together.iter().flat_map(|units| {
         units.iter().flat_map(move |one| units.iter().map(move |other| [*one, *other]))
@@ -149,32 +160,24 @@ fn shared_launchers(
             .map(|(name, record, binary)| Library { name: name.clone(), record, binary })
             .collect();
         if let [one, other] = &libraries[..] {
-            errors.extend(shared_launcher(one, other, &gpus)?);
+            let records = pair.map(|(record, _)| record);
+            errors.extend(shared_launcher(one, other, &gpus)?.map(|error| (error, records)));
         }
     }
     Ok(errors)
 }
 
-impl Asked {
-    fn replace(&self, gpus: &mut Vec<Capability>, driver: &mut Option<CudaVersion>) {
-        if !self.gpus.is_empty() {
-            gpus.clone_from(&self.gpus);
-        }
-        *driver = self.driver.unwrap_or(*driver);
-    }
-}
-
-/// What the package of a linked file is meant for, if it or the options say.
-fn promise(
+/// The GPUs that the package of a linked file is meant for, if it or the options name any.
+fn package_gpus(
     env: &Env,
     args: &Args,
     asked: &Asked,
     products: &Products,
     records: &[RecordFile],
     linked: &Linked,
-) -> Result<Option<Promise>> {
+) -> Result<Option<PackageGpus>> {
     if let Some(at) = products.records.iter().position(|(package, _)| *package == linked.package) {
-        return Ok(Some(records[at].promise()).filter(|promise| !promise.gpus.is_empty()));
+        return Ok(Some(records[at].gpus()).filter(|own| !own.list.gpus.is_empty()));
     }
     // A package can state its GPUs and leave all the compiling to its dependencies.
     let path = &linked.manifest;
@@ -182,44 +185,40 @@ fn promise(
     let manifest = text.parse::<toml_edit::DocumentMut>().unwrap_or_default();
     let key = |keys: &[&str]| keys.iter().try_fold(manifest.as_item(), |item, key| item.get(key));
     let package = key(&["package", "name"]).and_then(|name| name.as_str()).unwrap_or_default();
-    let is_driver_exact = !asked.gpus.is_empty() && asked.driver.is_some();
-    let mut promise = Promise {
-        is_driver_exact,
-        package: package.to_owned(),
-        gpus: Vec::new(),
-        min_driver: None,
-    };
+    let mut list = GpuList::default();
     if key(&["package", "metadata", "cuda"]).is_some() {
         let config = Config::load(env, path)?.finish()?;
-        let plan = Planner::new(env, &config, &Platform::from_here(args.cargo.target()))?.plan;
-        (promise.gpus, promise.min_driver) = plan.listed();
+        let platform = Platform::from_here(args.cargo.target());
+        let images = records.iter().flat_map(|file| file.record.images());
+        list = Planner::for_built_code(env, &config, &platform, images)?.list();
     } else {
-        promise.min_driver = records.iter().filter_map(|file| file.record.min_driver).min();
+        list.min_driver = records.iter().filter_map(|file| file.record.list.min_driver).min();
     }
-    asked.replace(&mut promise.gpus, &mut promise.min_driver);
-    Ok((!promise.gpus.is_empty()).then_some(promise))
+    if !asked.gpus.is_empty() {
+        list.gpus.clone_from(&asked.gpus);
+    }
+    list.min_driver = asked.driver.unwrap_or(list.min_driver);
+    Ok((!list.gpus.is_empty()).then(|| PackageGpus { package: package.to_owned(), list }))
 }
 
 /// "the kernels `a` and `b`", read from the unit's own files.
-fn lost_kernels(loss: &Loss<'_>) -> Result<String> {
-    const SHOWN: usize = 5;
+fn lost_kernels(dropped: &DroppedCode<'_>) -> Result<String> {
     let mut names = BTreeSet::new();
-    for file in loss.files() {
+    for file in dropped.files() {
         for container in Binary::open(&file)?.containers()? {
             let id = fingerprint(container.bytes);
-            if loss.dropped.iter().any(|dropped| dropped.id == id) {
+            if dropped.containers.iter().any(|container| container.id == id) {
                 for image in 0..container.images().len() {
                     names.extend(container.open(image)?.image.symbols().map(str::to_owned));
                 }
             }
         }
     }
-    let more = (names.len() > SHOWN).then(|| format!("{} more", names.len() - SHOWN));
-    let shown = names.iter().take(SHOWN).map(|symbol| format!("`{}`", demangle(symbol)));
+    let shown = some_of(names.iter().map(|symbol| format!("`{}`", demangle(symbol))), 5);
     Ok(match names.len() {
         0 => "device variables and functions".to_owned(),
-        1 => format!("the kernel {}", listed(shown, "and")),
-        _ => format!("the kernels {}", listed(shown.chain(more), "and")),
+        1 => format!("the kernel {shown}"),
+        _ => format!("the kernels {shown}"),
     })
 }
 

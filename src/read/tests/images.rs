@@ -121,6 +121,13 @@ fn only_images_without_kernels_variables_and_functions_are_empty() {
 }
 
 #[test]
+fn undefined_symbols_leave_out_what_the_driver_and_the_launch_supply() {
+    let undefined = |file| only(&fixture(file)).open(0).unwrap().undefined_functions;
+    assert_eq!(undefined("unlinked.fatbin"), ["variable", "_Z8functioni"]);
+    assert_eq!(undefined("variable.relocatable.fatbin"), [""; 0]);
+}
+
+#[test]
 fn what_cannot_be_read_is_neither_code_nor_empty() {
     let sass = || image("cuda12.4_s90.fatbin");
     for (bytes, name) in [

@@ -3,27 +3,36 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::arch::Arch;
-use crate::arch::FileFacts;
-use crate::config::Options;
+use crate::arch::{Arch, FileFacts};
 use crate::hash::fingerprint;
 use crate::plan::Targets;
-use crate::sys::Env;
 
 pub(crate) const INDEX: &str = "fatbin-index.txt";
-const HEADER: &str = "fatbin-prebuilt 1";
+const HEADER: &str = "fatbin-prebuilt ";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Index {
+    /// Version 1 has no `unread` and `outside` lines, and no path that starts with `$`.
+    pub version: u32,
     pub toolkit: semver::Version,
     /// Every target of that toolkit, so that a list can be resolved without it.
     pub supported: BTreeSet<Arch>,
     pub targets: Targets,
+    pub inputs: Inputs,
+    pub files: Vec<IndexedFile>,
+}
+
+/// Paths have `/` between folders, and start from the package or from a name such as `$OUT_DIR`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Inputs {
     pub options: u128,
-    /// Each is a [`text_hash`], and a path from the package with `/` between folders.
+    /// Each is a [`text_hash`] and a path.
     pub sources: Vec<(u128, String)>,
     pub headers: Vec<(u128, String)>,
-    pub files: Vec<IndexedFile>,
+    /// The files that the preprocessor could have found, and did not read.
+    pub unread: BTreeSet<String>,
+    /// The file names of the headers that were read from the toolkit, the system or a git commit.
+    pub outside: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,11 +49,28 @@ pub(super) fn text_hash(bytes: &[u8]) -> u128 {
     fingerprint(&lines.collect::<Vec<_>>().join(&b'\n'))
 }
 
-pub(super) fn options_hash(env: &Env, options: &Options) -> u128 {
-    fingerprint(options.identity(env).as_bytes())
+fn hashed(text: &str) -> Option<(u128, String)> {
+    let (hash, path) = text.split_once(' ')?;
+    Some((u128::from_str_radix(hash, 16).ok()?, path.to_owned()))
+}
+
+impl IndexedFile {
+    fn parse(text: &str) -> Option<Self> {
+        let (hash, name) = hashed(text)?;
+        let is_fatbin = name.ends_with(".fatbin") && !name.contains(['/', '\\']);
+        is_fatbin.then(|| IndexedFile { name, hash, facts: FileFacts::default() })
+    }
 }
 
 impl Index {
+    pub const VERSION: u32 = 2;
+
+    /// The files that an index lists, even if it is damaged, as after a merge conflict.
+    pub fn listed_files(path: &Path) -> Vec<IndexedFile> {
+        let text = std::fs::read_to_string(path).unwrap_or_default();
+        text.lines().filter_map(|line| IndexedFile::parse(line.strip_prefix("file ")?)).collect()
+    }
+
     /// The error completes a sentence about the file.
     pub fn read(path: &Path) -> Result<Self, String> {
         Index::parse(
@@ -54,20 +80,20 @@ impl Index {
 
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut lines = text.trim_start_matches('\u{feff}').trim_end().lines();
-        match (lines.next(), lines.next_back()) {
-            (Some(HEADER), Some("end")) => {}
-            (Some(other), _) if other != HEADER && other.starts_with("fatbin-prebuilt ") => {
+        let version = lines.next().and_then(|line| line.strip_prefix(HEADER)?.parse().ok());
+        let version = match (version, lines.next_back()) {
+            (Some(version @ 1..=Index::VERSION), Some("end")) => version,
+            (Some(version), _) if version > Index::VERSION => {
                 return Err("is from a newer release of fatbin".to_owned());
             }
             _ => return Err("is damaged".to_owned()),
-        }
+        };
         let mut index = Index {
+            version,
             toolkit: semver::Version::new(0, 0, 0),
             supported: BTreeSet::new(),
             targets: Targets::default(),
-            options: 0,
-            sources: Vec::new(),
-            headers: Vec::new(),
+            inputs: Inputs::default(),
             files: Vec::new(),
         };
         for line in lines {
@@ -80,26 +106,19 @@ impl Index {
         let (word, rest) = line.split_once(' ').unwrap_or((line, ""));
         let archs =
             || rest.split_whitespace().map(Arch::from_name).collect::<Option<BTreeSet<_>>>();
-        let hashed = || {
-            let (hash, path) = rest.split_once(' ')?;
-            Some((u128::from_str_radix(hash, 16).ok()?, path.to_owned()))
-        };
         match word {
             "toolkit" => self.toolkit = rest.parse().ok()?,
             "supports" => self.supported = archs()?,
             "sass" => self.targets.sass = archs()?,
             "ptx" => self.targets.ptx = archs()?,
-            "options" => self.options = u128::from_str_radix(rest, 16).ok()?,
-            "source" => self.sources.push(hashed()?),
-            "header" => self.headers.push(hashed()?),
-            "file" => {
-                let (hash, name) = hashed()
-                    .filter(|(_, name)| name.ends_with(".fatbin") && !name.contains(['/', '\\']))?;
-                self.files.push(IndexedFile { name, hash, facts: FileFacts::default() });
-            }
-            "idle" => self.files.last_mut()?.facts.read_line(line)?,
+            "options" => self.inputs.options = u128::from_str_radix(rest, 16).ok()?,
+            "source" => self.inputs.sources.push(hashed(rest)?),
+            "header" => self.inputs.headers.push(hashed(rest)?),
+            "unread" => _ = self.inputs.unread.insert(rest.to_owned()),
+            "outside" => self.inputs.outside.extend(rest.split('/').map(str::to_owned)),
+            "file" => self.files.push(IndexedFile::parse(rest)?),
             _ if word.starts_with('+') => {}
-            _ => return None,
+            _ => self.files.last_mut()?.facts.read_line(line)?,
         }
         Some(())
     }
@@ -107,7 +126,7 @@ impl Index {
 
 impl std::fmt::Display for Index {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        writeln!(f, "{HEADER}\ntoolkit {}", self.toolkit)?;
+        writeln!(f, "{HEADER}{}\ntoolkit {}", self.version, self.toolkit)?;
         for (word, archs) in [
             ("supports", &self.supported),
             ("sass", &self.targets.sass),
@@ -119,9 +138,20 @@ impl std::fmt::Display for Index {
                 archs.iter().map(|arch| format!(" {arch}")).collect::<String>()
             )?;
         }
-        writeln!(f, "options {:032x}", self.options)?;
-        for (word, files) in [("source", &self.sources), ("header", &self.headers)] {
+        let Inputs { options, sources, headers, unread, outside } = &self.inputs;
+        writeln!(f, "options {options:032x}")?;
+        for (word, files) in [("source", sources), ("header", headers)] {
             files.iter().try_for_each(|(hash, path)| writeln!(f, "{word} {hash:032x} {path}"))?;
+        }
+        for path in unread {
+            writeln!(f, "unread {path}")?;
+        }
+        if !outside.is_empty() {
+            writeln!(
+                f,
+                "outside {}",
+                Vec::from_iter(outside.iter().map(String::as_str)).join("/")
+            )?;
         }
         for IndexedFile { name, hash, facts } in &self.files {
             writeln!(f, "file {hash:032x} {name}")?;
@@ -150,7 +180,7 @@ mod tests {
         assert_eq!(Index::parse(&later), Ok(index));
         assert!((0..VERSION_1.len() - 1).all(|end| Index::parse(&VERSION_1[..end]).is_err()));
         assert!(
-            Index::parse(&VERSION_1.replace("prebuilt 1", "prebuilt 2"))
+            Index::parse(&VERSION_1.replace("prebuilt 1", "prebuilt 3"))
                 .unwrap_err()
                 .contains("newer")
         );

@@ -1,167 +1,179 @@
-//! Compiling the modules that have `prebuilt`, for `cargo fatbin prebuild`.
+//! The build script's part of `cargo fatbin prebuild`. The command names a temporary folder in a
+//! variable, and the script leaves there what each prebuilt folder should hold:
+//!
+//! ```text
+//! check              from the command, for `--check`
+//! failure            the error of a build, since the script may go on after one
+//! modules/NAME/      the index and the fatbins
+//!   folder           where they belong, from the package
+//!   staleness        why the files that are there now cannot be used, if they cannot
+//! ```
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::index::{Index, IndexedFile, options_hash, text_hash};
-use crate::arch::{Platform, Selection};
-use crate::config::Config;
-use crate::error::{Code, Error, Origin, Result};
+use super::index::{INDEX, Index, IndexedFile};
+use super::inputs::{Module, folder_mentions};
+use crate::arch::Platform;
+use crate::error::{Code, Error, Result};
 use crate::hash::fingerprint;
-use crate::plan::LocalGpu;
 use crate::script::cargo::Cargo;
-use crate::script::directives;
+use crate::script::context::Context;
+use crate::script::directives::Directive;
+use crate::script::obtain;
+use crate::script::output::Output;
 use crate::script::planner::Planner;
 use crate::script::tools::Tools;
-use crate::script::unit_build::UnitBuild;
 use crate::script::unit_sources::UnitSources;
-use crate::sys::{Env, files};
+use crate::sys::{Env, real_path};
+use crate::verify::{Provenance, UnitFile};
 
-/// These would change the code, and no index would show it.
-const IGNORED_VARIABLES: [&str; 6] = [
-    "FATBIN_ARCHS",
-    "FATBIN_NATIVE",
-    "FATBIN_PLAIN",
-    "FATBIN_LAUNCHER",
-    "NVCC_PREPEND_FLAGS",
-    "NVCC_APPEND_FLAGS",
-];
-
-/// What one module's folder should hold.
-pub(crate) struct Folder {
-    /// From the package.
-    pub path: PathBuf,
-    pub index: Index,
-    /// Those of `index.files`.
-    pub contents: Vec<Vec<u8>>,
+#[derive(Clone, Debug)]
+pub(crate) struct Request {
+    /// Each package has a variable of its own, so that Cargo runs no other script again.
+    pub variable: String,
+    pub dir: PathBuf,
 }
 
-/// Compiles in `scratch`, and writes nothing anywhere else but the cache of FATBIN_CACHE_DIR.
-pub(crate) fn make(env: Env, manifest: &Path, scratch: &Path) -> Result<Vec<Folder>> {
-    directives::use_standard_error();
-    let env = env.without(&IGNORED_VARIABLES);
-    let overrides = Config::load(&env, manifest)?.archs_env;
-    let env = Arc::new(env.without(&overrides));
-    let mut config = Config::load(&env, manifest)?.finish()?;
-    (config.request.prefer_native, config.request.local_gpu) = (None, LocalGpu::Ignore);
-    if let Some(entry) =
-        config.request.archs.iter().find(|entry| entry.value.selection == Selection::Native)
-    {
-        return Err(Error::new(Code::ConfigInvalid, "`native` cannot be prebuilt")
-            .at(&entry.origin)
-            .help("list the archs, and set `prefer-native = true`"));
-    }
-    let units: Vec<_> =
-        config.units.iter().filter_map(|unit| Some((unit, unit.prebuilt.as_ref()?))).collect();
-    if units.is_empty() {
-        return Err(Error::new(Code::ConfigInvalid, "no module has `prebuilt`")
-            .at(&Origin::File(manifest.to_owned()))
-            .help(
-                "add `prebuilt = \"prebuilt/NAME\"` under `[package.metadata.cuda.modules.NAME]`",
-            ));
-    }
-    // The package's name and version would reach the names of private kernels, and the processor the
-    // list of PTX. The files are to be the same for every version, on every machine.
-    let platform = Platform::from_here(None);
-    let for_plan = Platform::from_here(Some("x86_64-unknown-linux-gnu"));
-    let cargo = Cargo {
-        package: String::new(),
-        version: String::new(),
-        manifest: manifest.to_owned(),
-        out_dir: scratch.to_owned(),
-        platform,
-        has_links: false,
-    };
-    let planner = Planner::new(&env, &config, &for_plan)?;
-    let tools = Tools::new(&env, &cargo, &config, &planner.toolkit)?;
-    let mut compressed = config.clone();
-    compressed.options.add_flag("-Xfatbin=-compress-all");
+impl Request {
+    pub const CHECK: &str = "check";
+    pub const FAILURE: &str = "failure";
+    pub const MODULES: &str = "modules";
+    pub const FOLDER: &str = "folder";
+    pub const STALENESS: &str = "staleness";
 
-    let mut folders = Vec::new();
-    for (unit, folder) in units {
-        let sources = UnitSources::find(&env, &cargo, &config, unit)?;
-        let plan = planner.unit(unit)?;
-        let Some(chosen) =
-            sources.choose(plan.as_ref(), &planner.plan)?.filter(|chosen| !chosen.is_fallback)
-        else {
-            return Err(Error::new(
-                Code::ConfigInvalid,
-                format!("{unit} cannot be prebuilt, because this list or toolkit skips it"),
-            )
-            .at(&folder.origin)
-            .help("use a toolkit that builds it, or remove its `prebuilt`"));
+    pub fn variable_for(manifest: &Path) -> String {
+        let package = real_path(&manifest.with_file_name("")).unwrap_or_default();
+        format!(
+            "FATBIN_PREBUILD_{:016X}",
+            fingerprint(package.as_os_str().as_encoded_bytes()) as u64
+        )
+    }
+
+    pub(in crate::script) fn read(env: &Env, cargo: &Cargo) -> Option<Self> {
+        let variable = Request::variable_for(&cargo.manifest);
+        Some(Request { dir: env.var(&variable)?.into(), variable })
+    }
+
+    pub(super) fn is_check(&self) -> bool {
+        self.dir.join(Request::CHECK).exists()
+    }
+
+    pub(in crate::script) fn answer(self, failure: Option<&Error>, output: &mut Output) {
+        if let Some(error) = failure {
+            output
+                .prebuilt_files
+                .push((self.dir.join(Request::FAILURE), error.to_string().into_bytes()));
+        }
+        output.directives.push(Directive::Answered(self.variable));
+    }
+}
+
+/// Compiles and verifies the modules that have `prebuilt`. `context` is as `as_shipped` leaves it.
+pub(in crate::script) fn make(
+    context: &Context,
+    units: &[UnitSources<'_>],
+    request: &Request,
+    output: &mut Output,
+) -> Result<()> {
+    let modules = Vec::from_iter(
+        units.iter().filter_map(|unit| Some((unit, unit.config.prebuilt.as_ref()?))),
+    );
+    if modules.is_empty() {
+        return Ok(());
+    }
+    // The processor decides which GPUs need PTX, and the files are to be the same from every machine.
+    let platform = Platform::from_here(Some("x86_64-unknown-linux-gnu"));
+    let (planner, toolkit) = Planner::find(&context.env, &context.config, &platform)?;
+    let mut compressed = context.clone();
+    compressed
+        .config
+        .options
+        .flags
+        .push(modules[0].1.origin.of("-Xfatbin=-compress-all".to_owned()));
+    let (tools, findings) = (Tools::new(context, &toolkit)?, &mut output.findings);
+    let (mut chosen, mut targets) = (Vec::new(), Vec::new());
+    for (unit, folder) in &modules {
+        let Some(plan) = planner.unit(unit.config)? else {
+            let what = format!(
+                "{} cannot be prebuilt, because this list or toolkit skips it",
+                unit.config
+            );
+            return Err(Error::new(Code::ConfigInvalid, what)
+                .at(&folder.origin)
+                .help("use a toolkit that builds it, or remove its `prebuilt`"));
         };
-        let (deployments, warnings) = planner.check(&env, std::slice::from_ref(&chosen.plan))?;
-        directives::warn_all(&warnings);
-        let targets = chosen.plan.targets.clone();
-        let build = UnitBuild::new(&cargo, &compressed, chosen, &tools)?;
-        let compiled = tools.compile(&cargo, &build.jobs)?;
-        let passed = build.finish(&compiled, &cargo, &planner.plan, &deployments, &tools)?;
+        targets.push(plan.targets);
+        chosen.extend(unit.choose(&planner)?);
+    }
+    let plans = chosen.iter().map(|unit| unit.plan.clone()).collect();
+    let deployments = context.check_plans(&planner, plans, findings)?;
+    let made = obtain::from_sources(&compressed, &chosen, Some(&tools), &planner.plan, findings)?;
+    let verified = context.verify(&planner, &deployments, Some(&tools), &made.units, findings);
+    made.forget_faulty(&tools.cache, findings);
+    verified?;
 
-        let mut files = Vec::new();
-        for ((output, source), bytes) in
-            sources.outputs.iter().zip(&passed.sources).zip(passed.binary.contents())
-        {
-            let job = build.jobs.iter().find(|job| job.name() == *source);
-            let facts = job.map(|job| compiled.jobs[&job.output].facts.clone()).unwrap_or_default();
-            files.push(IndexedFile {
-                name: output.rsplit('/').next().unwrap_or(output).to_owned(),
-                hash: fingerprint(bytes),
-                facts,
+    for (((unit, folder), built), targets) in modules.into_iter().zip(&made.units).zip(targets) {
+        let (module, dir) = (
+            Module::new(context, unit),
+            request.dir.join(Request::MODULES).join(unit.config.name()),
+        );
+        let checkouts = context.env.user_cache_dir();
+        let outside =
+            tools.compiler.layout.include_dirs.iter().chain(&checkouts).map(PathBuf::as_path);
+        let private = Vec::from_iter(module.folders().chain(outside));
+        let mut index = Index {
+            version: Index::VERSION,
+            toolkit: toolkit.version.clone(),
+            supported: toolkit.targets.clone(),
+            targets,
+            inputs: module.inputs(&made.jobs[unit.config.name()])?,
+            files: Vec::new(),
+        };
+        for file in &built.files {
+            refuse_private_paths(file, &private)?;
+            let name = file.path.rsplit('/').next().unwrap_or_default().to_owned();
+            output.prebuilt_files.push((dir.join(&name), file.bytes().to_vec()));
+            index.files.push(IndexedFile {
+                name,
+                hash: fingerprint(file.bytes()),
+                facts: file.sources[0].facts.clone(),
             });
         }
-        // The commit of a git include is among the options.
-        let is_fetched =
-            |path: &Path| env.user_cache_dir().is_some_and(|cache| path.starts_with(cache));
-        // On Windows, nvcc lists a source by its full path too.
-        let full = |path: &Path| config.package_dir.join(path);
-        let is_source = |path: &Path| sources.sources.iter().any(|it| full(it) == full(path));
-        let headers = compiled
-            .jobs
-            .values()
-            .flat_map(|job| &job.own_files)
-            .map(Path::new)
-            .filter(|path| !is_source(path) && !is_fetched(path));
-        let index = Index {
-            toolkit: planner.toolkit.version.clone(),
-            supported: planner.toolkit.targets.clone(),
-            targets,
-            options: options_hash(&env, &config.options_of(unit)),
-            sources: sources
-                .sources
-                .iter()
-                .map(|path| hashed(&config.package_dir, path))
-                .collect::<Result<_>>()?,
-            headers: headers
-                .map(|path| hashed(&config.package_dir, path))
-                .collect::<Result<_>>()?,
-            files,
-        };
-        folders.push(Folder {
-            path: folder.value.clone(),
-            index,
-            contents: passed.binary.contents().map(<[u8]>::to_vec).collect(),
-        });
+        let staleness = super::open(context, unit).err().map(|error| error.what().to_owned());
+        for (name, text) in [
+            (INDEX, index.to_string()),
+            (Request::FOLDER, folder.value.display().to_string()),
+            (Request::STALENESS, staleness.unwrap_or_default()),
+        ] {
+            output.prebuilt_files.push((dir.join(name), text.into_bytes()));
+        }
     }
-    Ok(folders)
+    Ok(())
 }
 
-fn hashed(package_dir: &Path, path: &Path) -> Result<(u128, String)> {
-    let path = path.strip_prefix(package_dir).unwrap_or(path);
-    if path.is_absolute() {
-        return Err(Error::new(
-            Code::ConfigInvalid,
-            format!(
-                "`{}` is not in the package, so no other machine could check it",
-                path.display()
-            ),
-        )
-        .help("copy it into the package, or take it from a git commit in `include`"));
+/// Such a path tells users about the author's machine, and makes `--check` fail on every other.
+fn refuse_private_paths(file: &UnitFile, folders: &[&Path]) -> Result<()> {
+    if file.provenance == Provenance::Given {
+        return Ok(());
     }
-    let parts: Vec<_> = path
-        .components()
-        .map(|part| part.as_os_str().to_string_lossy())
-        .filter(|part| part != ".")
-        .collect();
-    Ok((text_hash(&files::read(&package_dir.join(path))?), parts.join("/")))
+    for container in file.binary.containers()? {
+        let mut parts = vec![container.bytes.into()];
+        for index in 0..container.images().len() {
+            parts.push(container.payload(index)?);
+        }
+        if let Some(folder) = folders
+            .iter()
+            .find(|folder| parts.iter().any(|part| !folder_mentions(part, folder).is_empty()))
+        {
+            let what = format!(
+                "the code of `{}` holds this machine's path `{}`",
+                file.sources[0].name,
+                folder.display()
+            );
+            return Err(Error::new(Code::ConfigInvalid, what).help(
+                "remove the flag or the define that records it, such as `-lineinfo` or `-G`",
+            ));
+        }
+    }
+    Ok(())
 }

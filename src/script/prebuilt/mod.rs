@@ -1,235 +1,327 @@
-//! Modules that ship compiled, so that their users need no toolkit.
+//! Modules that ship compiled, so that their users need no toolkit. Their files are used only where
+//! they are what compiling would give.
 
 mod index;
-#[cfg(feature = "cli")]
+mod inputs;
 mod make;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
-#[cfg(not(feature = "cli"))]
-use index::{INDEX, Index};
-use index::{options_hash, text_hash};
-#[cfg(feature = "cli")]
-pub(crate) use {
-    index::INDEX,
-    index::Index,
-    make::{Folder, make},
-};
+pub(crate) use index::{INDEX, Index};
+use inputs::Module;
+pub(crate) use make::Request;
+pub(super) use make::make;
 
-use super::cargo::Cargo;
-use super::device_code::targets_of;
-use super::directives;
-use super::outputs::PassedUnit;
+use super::context::Context;
 use super::planner::Planner;
 use super::unit_sources::UnitSources;
-use crate::config::{Config, Settings};
-use crate::error::{Code, Error, Origin, Result};
+use crate::arch::{Arch, Platform, Selection};
+use crate::config::Config;
+use crate::error::{Code, Error, Origin, Result, Sourced, listed};
 use crate::hash::fingerprint;
-use crate::plan::{PackagePlan, UnitPlan};
-use crate::read::Binary;
-use crate::record::{self, UnitRecord};
-use crate::sys::{Env, Pool, files};
-use crate::toolkit::{Found, Toolkit};
-use crate::verify::{self, ContainerSource, UnitVerifier};
+use crate::plan::{LocalGpu, PackagePlan, Targets, UnitPlan};
+use crate::record::UnitRecord;
+use crate::sys::{Env, files};
+use crate::verify::{Findings, Provenance, Source, UnitFile, UnitFiles};
+
+/// nvcc or the host compiler takes further flags from these, which no index shows. The last two are MSVC's.
+const FLAG_VARIABLES: [&str; 9] = [
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_APPEND_FLAGS",
+    "INCLUDES",
+    "SYSTEM_INCLUDES",
+    "CUDAFE_FLAGS",
+    "OPENCC_FLAGS",
+    "PTXAS_FLAGS",
+    "CL",
+    "_CL_",
+];
 
 /// What the prebuilt folders of a package give this build.
 #[derive(Default)]
-pub(super) struct Prebuilt {
-    /// The modules that need no compiling, each with its files unless it is optional and skipped.
-    pub units: Vec<(String, Option<PassedUnit>)>,
-    /// The plan that they were held to, with the toolkit that made them.
+pub(super) struct Loaded<'a> {
+    /// The modules whose prebuilt files have passed.
+    pub files: Vec<UnitFiles>,
+    pub records: Vec<UnitRecord>,
+    /// The units that must be made from their sources.
+    pub others: Vec<&'a UnitSources<'a>>,
+    /// The plan that the files were held to, for the toolkit that made them.
     pub planner: Option<Planner>,
-    /// Why the first module that must be compiled after all cannot use its folder.
-    pub refusal: Option<Error>,
+    /// Why modules cannot use their folders.
+    pub refusals: Vec<Error>,
 }
 
-impl Prebuilt {
-    pub fn load(
-        env: &Env,
-        cargo: &Cargo,
-        config: &Config,
-        units: &[UnitSources<'_>],
-    ) -> Result<Self> {
-        let mut prebuilt = Prebuilt::default();
-        let with_folder = units.iter().filter(|unit| unit.config.is_enabled);
-        let with_folder: Vec<_> =
-            with_folder.filter_map(|unit| Some((unit, unit.config.prebuilt.as_ref()?))).collect();
-        if with_folder.is_empty() || env.switch("FATBIN_FROM_SOURCE")? == Some(true) {
-            return Ok(prebuilt);
-        }
-        let pool = Pool::new(env, Settings::read(env, cargo.default_cache_dir())?.jobs);
-        for (unit, folder) in with_folder {
-            match load_unit(env, cargo, config, unit, &folder.value, &pool) {
-                Ok((passed, planner)) => {
-                    prebuilt.units.push((unit.config.name().to_owned(), passed));
-                    prebuilt.planner = Some(planner);
-                }
-                Err(error) => _ = prebuilt.refusal.get_or_insert(error.at(&folder.origin)),
-            }
-        }
-        Ok(prebuilt)
-    }
-
-    pub fn has(&self, unit: &str) -> bool {
-        self.units.iter().any(|(name, _)| name == unit)
-    }
-
-    /// If there is no toolkit, the error to give is why one is needed.
-    pub fn explain(&self, error: Error) -> Error {
-        match self.refusal.clone().filter(|_| error.kind() == Code::ToolkitNotFound) {
-            Some(refusal) => refusal
-                .note(format!(
-                    "the prebuilt files cannot be used, and the sources cannot be compiled: {}",
-                    error.what()
-                ))
-                .help("to compile from source, get a toolkit: `cargo fatbin toolkit install`"),
-            None => error,
-        }
-    }
+/// A folder that is up to date.
+struct Folder {
+    index: Index,
+    files: Vec<UnitFile>,
+    planner: Planner,
 }
 
-fn stale(what: String) -> Error {
-    Error::new(Code::PrebuiltStale, what)
-        .help("if the crate is yours, run `cargo fatbin prebuild`; if not, tell its author")
+pub(super) fn load<'a>(
+    context: &Context,
+    units: &'a [UnitSources<'a>],
+    findings: &mut Findings,
+) -> Result<Loaded<'a>> {
+    let mut loaded = Loaded::default();
+    for unit in units {
+        let folder = unit.config.prebuilt.as_ref();
+        if folder.is_none() || context.env.switch("FATBIN_FROM_SOURCE")? == Some(true) {
+            loaded.others.push(unit);
+        } else if let Err(error) = load_module(context, unit, &mut loaded, findings) {
+            loaded.refusals.extend(folder.map(|folder| error.at(&folder.origin)));
+            loaded.others.push(unit);
+        }
+    }
+    Ok(loaded)
 }
 
-fn load_unit(
-    env: &Env,
-    cargo: &Cargo,
-    config: &Config,
+fn load_module(
+    context: &Context,
     unit: &UnitSources<'_>,
-    folder: &Path,
-    pool: &Pool,
-) -> Result<(Option<PassedUnit>, Planner)> {
+    loaded: &mut Loaded<'_>,
+    findings: &mut Findings,
+) -> Result<()> {
+    refuse_flag_variables(&context.env, unit)?;
+    let Folder { index, files, planner } = open(context, unit)?;
+    let Some(mut chosen) = unit.choose(&planner)? else {
+        loaded.planner = Some(planner);
+        return Ok(());
+    };
+    if chosen.is_fallback {
+        let what = format!("{} needs its `fallback-sources`, which are not prebuilt", unit.config);
+        return Err(Error::new(Code::PrebuiltStale, what));
+    }
+    let mut own = Findings::default();
+    let wanted = std::mem::replace(&mut chosen.plan.targets, index.targets.clone());
+    // The other units count where the question is whether any unit is meant for a GPU.
+    let mut plans = vec![chosen.plan.clone()];
+    for other in &context.config.units {
+        let plan = planner.unit(other).ok().flatten();
+        plans.extend(plan.map(|plan| UnitPlan { targets: Targets::default(), ..plan }));
+    }
+    if !unit.needs_compiler() {
+        plans.remove(0);
+    }
+    let deployments = context.check_plans(&planner, plans, &mut own)?;
+    if context.config.request.overridden {
+        own.warnings.extend(substitution(context, unit, &wanted, &index.targets, &planner.plan)?);
+    }
+    let files = [chosen.with_files(context, files)];
+    loaded.records.extend(context.verify(&planner, &deployments, None, &files, &mut own)?);
+    loaded.files.extend(files);
+    loaded.planner = Some(planner);
+    findings.warnings.append(&mut own.warnings);
+    findings.notices.append(&mut own.notices);
+    Ok(())
+}
+
+/// The end user's list may have archs that the files lack, although other images serve those GPUs. A
+/// toolkit then compiles them. Without one, those images stand in for plain archs, with the warning
+/// that is returned. Nothing stands in for an `a` or `f` target, which is asked for by its features.
+fn substitution(
+    context: &Context,
+    unit: &UnitSources<'_>,
+    wanted: &Targets,
+    built: &Targets,
+    plan: &PackagePlan,
+) -> Result<Option<String>> {
+    let is_built = |arch: &Arch| {
+        if wanted.sass.contains(arch) { &built.sass } else { &built.ptx }.contains(arch)
+    };
+    let lacking = Vec::from_iter(wanted.archs().filter(|arch| !is_built(arch)));
+    if lacking.is_empty() {
+        return Ok(None);
+    }
+    let what = format!(
+        "{} asks for {}, and {} was prebuilt as {built}",
+        plan.list_name(),
+        listed(lacking.iter().map(|arch| format!("`{arch}`")), "and"),
+        unit.config
+    );
+    if lacking.iter().all(|arch| arch.is_plain()) && context.local().is_err() {
+        return Ok(Some(format!(
+            "{what}; there is no toolkit to compile that, so the prebuilt files are used"
+        )));
+    }
+    Err(Error::new(Code::GpuUncovered, what)
+        .help(format!("ask only for prebuilt archs, or unset {}", plan.list_name())))
+}
+
+fn refuse_flag_variables(env: &Env, unit: &UnitSources<'_>) -> Result<()> {
+    for name in &FLAG_VARIABLES[..if cfg!(windows) { 9 } else { 7 }] {
+        if env.var(name).is_some_and(|flags| changes_code(&flags.to_string_lossy())) {
+            return Err(Error::new(
+                Code::PrebuiltStale,
+                format!("{name} changes the code of {}", unit.config),
+            )
+            .at(&Origin::Variable((*name).to_owned()))
+            .help(format!("unset {name} to use the prebuilt files")));
+        }
+    }
+    Ok(())
+}
+
+/// conda's activation script names the host compiler in NVCC_PREPEND_FLAGS, and CI jobs often set the
+/// number of threads there. Neither reaches device code.
+fn changes_code(flags: &str) -> bool {
+    let mut words = flags.split_whitespace();
+    while let Some(word) = words.next() {
+        let (option, value) =
+            word.split_once('=').map_or((word, None), |(option, value)| (option, Some(value)));
+        match option.trim_start_matches('-') {
+            "ccbin" | "compiler-bindir" | "t" | "threads" => _ = value.or_else(|| words.next()),
+            "allow-unsupported-compiler" | "Wno-deprecated-gpu-targets" => {}
+            _ => return true,
+        }
+    }
+    false
+}
+
+/// Fails with the first difference between a module's folder and what the manifest now describes.
+fn open(context: &Context, unit: &UnitSources<'_>) -> Result<Folder> {
+    let Context { env, cargo, config, .. } = context;
+    let stale = |what: String| {
+        Error::new(Code::PrebuiltStale, what)
+            .help("if the crate is yours, run `cargo fatbin prebuild`; if not, tell its author")
+    };
+    let folder = unit.config.prebuilt.as_ref().map_or(Path::new(""), |folder| &folder.value);
     let dir = config.package_dir.join(folder);
     // For a folder that is not there yet, this makes Cargo look again on every build.
     env.watch(&dir);
     let index = Index::read(&dir.join(INDEX))
         .map_err(|why| stale(format!("`{}` {why}", folder.join(INDEX).display())))?;
-    check_inputs(env, config, unit, &index)?;
+    Module::new(context, unit)
+        .compare(&index)
+        .map_err(|change| stale(format!("{change} since {} was prebuilt", unit.config)))?;
+    for Sourced { value: wanted, origin } in config.toolkit.iter().chain(&unit.config.toolkit) {
+        if !wanted.matches(&index.toolkit) {
+            let what = format!(
+                "{} was prebuilt with nvcc {}, and `toolkit` asks for `{wanted}`",
+                unit.config, index.toolkit
+            );
+            return Err(stale(what).at(origin));
+        }
+    }
 
     // The files hold the whole list, so there is nothing to gain from narrowing it.
-    let mut config = config.clone();
-    config.request.prefer_native = None;
-    let toolkit = Toolkit {
-        nvcc: folder.join(INDEX),
-        version: index.toolkit.clone(),
-        found: Found::Prebuilt,
-        targets: index.supported.clone(),
-    };
-    let planner = Planner::with_toolkit(env, &config, &cargo.platform, Some(toolkit))?;
-    let Some(plan) = planner.unit(unit.config)? else {
-        return if unit.config.fallback_sources.is_empty() {
-            Ok((None, planner))
-        } else {
-            Err(stale(format!(
-                "{} needs its `fallback-sources`, which are not prebuilt",
-                unit.config
-            )))
-        };
-    };
+    let mut whole = config.clone();
+    whole.request.prefer_native = None;
+    let planner = Planner::for_other_toolkit(
+        env,
+        &whole,
+        &cargo.platform,
+        index.toolkit.clone(),
+        index.supported.clone(),
+    )?;
     if !config.request.overridden {
         // On aarch64 the list gives more PTX, for Jetsons, than the files were made with.
-        let listed = PackagePlan::resolve(&config.request, &planner.plan.toolkit, &[], false)?
-            .unit(&unit.config.request)?;
-        if listed.is_none_or(|listed| listed.targets != index.targets) {
-            let what = format!(
-                "{} was prebuilt as {}, and Cargo.toml now asks for {}",
-                unit.config, index.targets, plan.targets
-            );
-            return Err(stale(what));
+        let plan = PackagePlan::resolve(&whole.request, &planner.plan.toolkit, &[], false)?;
+        let listed = plan.unit(&unit.config.request)?.map(|unit| unit.targets);
+        if let Some(listed) = listed.filter(|listed| *listed != index.targets) {
+            return Err(stale(format!(
+                "{} was prebuilt as {}, and Cargo.toml now asks for {listed}",
+                unit.config, index.targets
+            )));
         }
     }
-    // The GPUs are held to what the files have, not to what this list would have made of them.
-    let plan = UnitPlan { targets: index.targets.clone(), ..plan };
-    let (deployments, warnings) = planner.check(env, std::slice::from_ref(&plan))?;
 
-    let mut binaries = Vec::new();
-    for (output, name) in unit.outputs.iter().zip(unit.names(cargo)) {
-        let file = output.rsplit('/').next().unwrap_or(output);
-        let path = folder.join(file);
-        let bytes = files::read(&dir.join(file)).ok();
-        let listed = index.files.iter().find(|it| {
-            it.name == file && bytes.as_ref().is_some_and(|bytes| fingerprint(bytes) == it.hash)
-        });
-        let (Some(listed), Some(bytes)) = (listed, bytes) else {
-            return Err(stale(format!("`{}` is missing or damaged", path.display())));
+    let mut opened = Vec::new();
+    for (output, source) in unit.outputs.iter().zip(&unit.sources) {
+        let name = output.rsplit('/').next().unwrap_or(output);
+        let bytes = files::read(&dir.join(name)).unwrap_or_default();
+        let Some(listed) =
+            index.files.iter().find(|file| file.name == name && file.hash == fingerprint(&bytes))
+        else {
+            return Err(stale(format!("`{}` is missing or damaged", folder.join(name).display())));
         };
-        binaries.push((
-            Binary::in_memory(path, vec![(None, bytes)]),
-            ContainerSource { name, facts: listed.facts.clone() },
-        ));
+        let source = Source {
+            name: cargo.source_name(source),
+            facts: listed.facts.clone(),
+            ..Source::default()
+        };
+        opened.push(UnitFile::new(output, bytes, vec![source], Provenance::Prebuilt));
     }
-    let verifier = UnitVerifier {
-        ptxas: None,
-        pool,
-        deployments: &deployments,
-        fix: "compile it from source",
-    };
-    let verified = pool.map(&binaries, |(binary, source)| {
-        let containers = binary.containers()?;
-        let images = Vec::from_iter(containers.iter().flat_map(|container| container.images()));
-        let own = UnitPlan { targets: targets_of(&images), ..plan.clone() };
-        match containers.iter().all(|container| container.is_stub()) {
-            true => Ok(Vec::new()),
-            false => verifier
-                .verify(&own, binary, &containers, std::slice::from_ref(source))
-                .map(|it| it.containers),
-        }
-    });
-    let containers = verified.map_err(|error| error.at(&Origin::File(folder.to_owned())))?.concat();
-    let program = record::program([(&*containers, &plan.scope)]);
-    verify::check_required_kernels(
-        &planner.plan,
-        &plan,
-        &program,
-        &unit.config.request.required_kernels,
-    )?;
-    directives::warn_all(&warnings);
-    directives::suspect(verify::empty_kernels(&planner.plan, &plan, &program));
-
-    let contents = binaries
-        .iter()
-        .flat_map(|(binary, _)| binary.contents())
-        .map(|bytes| (None, bytes.to_vec()));
-    let passed = PassedUnit {
-        binary: Binary::in_memory(dir, contents.collect()),
-        record: UnitRecord {
-            name: plan.name,
-            scope: plan.scope,
-            files: unit.outputs.clone(),
-            containers,
-        },
-        sources: unit.names(cargo),
-        is_fallback: false,
-    };
-    Ok((Some(passed), planner))
+    Ok(Folder { index, files: opened, planner })
 }
 
-/// Fails, naming the first difference, unless the index was made from these sources, headers and flags.
-fn check_inputs(env: &Env, config: &Config, unit: &UnitSources<'_>, index: &Index) -> Result<()> {
-    let changed = |path: &Path, how: &str| {
-        Err(stale(format!("`{}` {how} since {} was prebuilt", path.display(), unit.config)))
+/// If there is no toolkit, the error to give is why one is needed.
+pub(super) fn explain(error: Error, refusals: &[Error]) -> Error {
+    let why = format!(
+        "the prebuilt files cannot be used, and the sources cannot be compiled: {}",
+        error.what()
+    );
+    let with_cause = |refusal: &Error| {
+        refusal
+            .clone()
+            .note(&why)
+            .help("to compile from source, get a toolkit: `cargo fatbin toolkit install`")
     };
-    for (_, path) in index.sources.iter().chain(&index.headers) {
-        env.watch(&config.package_dir.join(path));
+    match Error::all(refusals.iter().map(with_cause).collect()) {
+        Some(refusal) if error.kind() == Code::ToolkitNotFound => refusal,
+        _ => error,
     }
-    let listed = |source: &PathBuf| index.sources.iter().any(|(_, path)| Path::new(path) == source);
-    if let Some(source) = unit.sources.iter().find(|source| !listed(source)) {
-        return changed(source, "has been added");
-    }
-    for (hash, path) in index.sources.iter().chain(&index.headers) {
-        match files::read(&config.package_dir.join(path)) {
-            Ok(bytes) if text_hash(&bytes) == *hash => {}
-            Ok(_) => return changed(path.as_ref(), "has changed"),
-            Err(_) => return changed(path.as_ref(), "has been removed"),
+}
+
+/// A crate with stale files would build for its author, who has a toolkit, and fail for its users.
+pub(super) fn check_for_packaging(shipped: &Context) -> Result<()> {
+    let mut findings = Findings::default();
+    for unit in
+        shipped.config.units.iter().filter(|unit| unit.is_enabled && unit.prebuilt.is_some())
+    {
+        let sources = UnitSources::find(shipped, unit, &mut Findings::default());
+        if let Err(error) = sources.and_then(|sources| open(shipped, &sources)) {
+            findings.errors.push(error.note("users without a toolkit could not build the package").help(
+                "if the folder is up to date, check that the package includes all that it was made from, \
+                 and give `cargo package` the features that `prebuild` had",
+            ));
         }
     }
-    if options_hash(env, &config.options_of(unit.config)) != index.options {
-        return changed(
-            "Cargo.toml".as_ref(),
-            "or the build script has other `flags`, `include` or `defines`",
-        );
+    findings.stop_on_errors()
+}
+
+/// The build as its author ships it: the whole list and every prebuilt module, whatever the features,
+/// with none of this machine's variables and GPUs. `load` reads the configuration.
+pub(super) fn as_shipped(
+    mut context: Context,
+    load: impl Fn(&Env) -> Result<Config>,
+) -> Result<Context> {
+    let Context { config, skip_variables, prebuild, .. } = &context;
+    let mut ignored = vec![
+        "FATBIN_ARCHS",
+        "FATBIN_NATIVE",
+        "FATBIN_PLAIN",
+        "FATBIN_LAUNCHER",
+        "FATBIN_SKIP",
+        "DOCS_RS",
+    ];
+    ignored.extend(FLAG_VARIABLES);
+    ignored.extend(config.archs_env.iter().chain(skip_variables).map(String::as_str));
+    // Users get the pinned commit, so no other checkout may take its place.
+    let options = config.units.iter().map(|unit| &unit.options).chain([&config.options]);
+    let pinned = options
+        .flat_map(|options| &options.headers)
+        .filter(|(_, table)| table.commit_id().is_some());
+    ignored.extend(pinned.filter_map(|(_, table)| table.variable.as_deref()));
+    let mut env = context.env.without(&ignored);
+    // A proof may not rest on a cache.
+    if prebuild.as_ref().is_some_and(Request::is_check) {
+        env = env.with_var("FATBIN_CACHE_DIR", "off");
     }
-    Ok(())
+
+    let mut config = load(&env)?;
+    (config.request.prefer_native, config.request.local_gpu) = (None, LocalGpu::Ignore);
+    for unit in config.units.iter_mut().filter(|unit| unit.prebuilt.is_some()) {
+        unit.required_features.clear();
+        if let Some(entry) =
+            config.request.archs.iter().find(|entry| entry.value.selection == Selection::Native)
+        {
+            return Err(Error::new(Code::ConfigInvalid, "`native` cannot be prebuilt")
+                .at(&entry.origin)
+                .help("list the archs, and set `prefer-native = true`"));
+        }
+    }
+    context.cargo.platform = Platform::from_here(None);
+    Ok(Context { env: Arc::new(env), config, local: Arc::default(), ..context })
 }

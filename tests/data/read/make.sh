@@ -18,6 +18,7 @@ cp "$out"/src/* "$truth/probe.cu" .
 "$new" -fatbin -arch=sm_90 -rdc=true stub.cu -o "$out/stub.relocatable.fatbin"
 "$new" -fatbin -arch=sm_90 variable.cu -o "$out/variable.fatbin"
 "$new" -fatbin -arch=sm_90 -rdc=true variable.cu -o "$out/variable.relocatable.fatbin"
+"$new" -fatbin -gencode=arch=compute_100,code=sm_100 -rdc=true unlinked.cu -o "$out/unlinked.fatbin"
 for mode in size speed; do
     "$new" -fatbin --concat --compress-mode=$mode -Xptxas=-O2 probe.cu -o "$out/groups.$mode.fatbin" \
         -gencode='arch=compute_80,code=[compute_80,sm_80,sm_90]' \

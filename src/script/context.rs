@@ -1,0 +1,105 @@
+//! What one call of the builder works from, and the steps that every way of building shares.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use super::cargo::Cargo;
+use super::output::Output;
+use super::planner::Planner;
+use super::session::Session;
+use super::tools::Tools;
+use super::{dependencies, prebuilt};
+use crate::config::{Config, Settings};
+use crate::error::Result;
+use crate::plan::{Deployments, UnitPlan};
+use crate::record::UnitRecord;
+use crate::sys::{Env, Pool, files};
+use crate::toolkit::Toolkit;
+use crate::verify::{Findings, UnitFiles, UnitVerifier};
+
+#[derive(Clone, Debug)]
+pub(super) struct Context {
+    pub env: Arc<Env>,
+    pub cargo: Cargo,
+    pub config: Config,
+    pub session: Arc<Mutex<Session>>,
+    /// The author's own variables that act as `FATBIN_SKIP`.
+    pub skip_variables: Vec<String>,
+    /// Where `cargo fatbin prebuild` wants the folders, if it is running this script.
+    pub prebuild: Option<prebuilt::Request>,
+    /// The toolkit and the GPUs are looked for once, however often they are asked about.
+    pub local: Arc<OnceLock<(Arc<Planner>, Toolkit)>>,
+}
+
+impl Context {
+    /// This machine's toolkit, and the plan for it.
+    pub fn local(&self) -> Result<&(Arc<Planner>, Toolkit)> {
+        if let Some(known) = self.local.get() {
+            return Ok(known);
+        }
+        let (planner, toolkit) = Planner::find(&self.env, &self.config, &self.cargo.platform)?;
+        Ok(self.local.get_or_init(|| (Arc::new(planner), toolkit)))
+    }
+
+    /// Refuses plans that leave a GPU out. A package without units is checked as a whole.
+    pub fn check_plans(
+        &self,
+        planner: &Planner,
+        mut plans: Vec<UnitPlan>,
+        findings: &mut Findings,
+    ) -> Result<Deployments> {
+        if self.config.units.is_empty() {
+            plans.push(planner.plan.whole(&self.cargo.package));
+        }
+        let (deployments, warnings) = planner.check(&self.env, &plans)?;
+        findings.notices.extend(warnings);
+        Ok(deployments)
+    }
+
+    /// Holds the direct dependencies to the plan, and tells dependents which nvcc this package uses.
+    pub fn check_dependencies(
+        &self,
+        planner: &Planner,
+        tools: Option<&Tools>,
+        output: &mut Output,
+    ) -> Result<()> {
+        if let Some(tools) = tools {
+            dependencies::share_nvcc(self, &tools.compiler.toolkit.nvcc, output);
+        }
+        let (records, own) = (dependencies::records(&self.env)?, planner.record(Vec::new()));
+        dependencies::check(&records, &own, &self.config.allow, &mut output.findings)
+    }
+
+    /// The one verification, for files from anywhere.
+    pub fn verify(
+        &self,
+        planner: &Planner,
+        deployments: &Deployments,
+        tools: Option<&Tools>,
+        units: &[UnitFiles],
+        findings: &mut Findings,
+    ) -> Result<Vec<UnitRecord>> {
+        let (scratch, own_pool) = (self.cargo.work_dir(".ptx"), &mut None);
+        let pool = match tools {
+            Some(tools) => &tools.pool,
+            None => own_pool.insert(Pool::new(&self.env, self.settings()?.jobs)),
+        };
+        let ptxas = tools.map(|tools| (&tools.compiler, &tools.cache, scratch.as_path()));
+        let (package, allowed) = (&planner.plan, &*self.config.allow);
+        UnitVerifier { package, deployments, allowed, pool, ptxas }.verify(units, findings)
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::read(&self.env, self.cargo.default_cache_dir())
+    }
+
+    /// Has Cargo watch a folder, and says whether it can: it cannot if the folder holds `OUT_DIR`.
+    pub fn watch_folder(&self, folder: &Path) -> bool {
+        let folder = self.config.package_dir.join(folder);
+        let holds_output = files::holds(&folder, &self.cargo.out_dir);
+        if !holds_output {
+            self.env.watch(&folder);
+        }
+        !holds_output
+    }
+}

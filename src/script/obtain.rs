@@ -1,0 +1,188 @@
+//! Making units' files from their sources: compiling, assembling PTX, or taking device code as it is.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::context::Context;
+use super::tools::Tools;
+use super::unit_sources::{Chosen, UnitSources};
+use crate::arch::Image;
+use crate::compile::{
+    Cache, Compiled, CompiledJob, DeviceCode, Job, JobTemplate, OutputKind, cubin_arch,
+};
+use crate::config::{Fetch, UnitKind, is_device_code};
+use crate::error::{Code, Error, Result};
+use crate::link;
+use crate::plan::{PackagePlan, PtxPolicy};
+use crate::read::Binary;
+use crate::sys::files;
+use crate::verify::{Findings, Provenance, Source, UnitFile, UnitFiles};
+
+pub(super) struct Made {
+    pub units: Vec<UnitFiles>,
+    /// By each unit's name, what its compilations read and where the cache has them.
+    pub jobs: BTreeMap<String, Vec<CompiledJob>>,
+}
+
+impl Made {
+    /// A tool that erred once must get another try.
+    pub fn forget_faulty(&self, cache: &Cache, findings: &Findings) {
+        for job in findings.faulty_units.iter().filter_map(|name| self.jobs.get(name)).flatten() {
+            for &key in &job.keys {
+                cache.forget(key);
+            }
+        }
+    }
+}
+
+/// All the units' sources are compiled together. There need be no `tools` if they are all fatbins.
+pub(super) fn from_sources(
+    context: &Context,
+    units: &[Chosen<'_>],
+    tools: Option<&Tools>,
+    package: &PackagePlan,
+    findings: &mut Findings,
+) -> Result<Made> {
+    let (mut jobs, mut compiled) = (vec![Vec::new(); units.len()], Compiled::default());
+    if let Some(tools) = tools {
+        jobs = units.iter().map(|unit| jobs_of(context, unit, tools)).collect::<Result<_>>()?;
+        compiled = tools.compile(context, &jobs.concat(), findings)?;
+    }
+    let mut made = Made { units: Vec::new(), jobs: BTreeMap::new() };
+    for (unit, jobs) in units.iter().zip(jobs) {
+        let results =
+            Vec::from_iter(jobs.iter().filter_map(|job| compiled.jobs.remove(&job.output)));
+        let sources = jobs.iter().zip(&results).map(|(job, result)| Source {
+            name: job.name(),
+            member: job.output.file_name().map(|name| name.to_string_lossy().into_owned()),
+            is_cuda: job.is_cuda_file() || job.output_kind == OutputKind::Fatbin,
+            facts: result.facts.clone(),
+        });
+        let files = match (unit.config.kind, tools) {
+            (UnitKind::Lib, Some(Tools { compiler, .. })) => {
+                let (name, cargo) = (&unit.plan.name, &context.cargo);
+                let (archive, warnings) =
+                    link::archive(name, &jobs, &cargo.work_dir(name), compiler, &cargo.platform)?;
+                findings.notices.push(warnings.trim().to_owned());
+                vec![UnitFile::new(
+                    &unit.outputs[0],
+                    archive,
+                    sources.collect(),
+                    Provenance::Compiled,
+                )]
+            }
+            _ => module_files(context, unit, jobs.iter().zip(sources), tools, package)?,
+        };
+        made.units.push(unit.with_files(context, files));
+        made.jobs.insert(unit.plan.name.clone(), results);
+    }
+    Ok(made)
+}
+
+/// One for each source that is not device code already.
+fn jobs_of(context: &Context, unit: &Chosen<'_>, tools: &Tools) -> Result<Vec<Job>> {
+    let Context { env, cargo, config, .. } = context;
+    let work_dir = cargo.work_dir(&unit.plan.name);
+    files::fresh_dir(&work_dir)?;
+    let mut options = config.options_of(unit.config);
+    options.include.extend(link::vendor_headers(&tools.compiler, &cargo.platform, &config.link));
+    options.locate_headers(env, &config.package_dir, Fetch::IfMissing, Err)?;
+    // A new header can hide one that is further along the search path.
+    for folder in &options.include {
+        context.watch_folder(&folder.value);
+    }
+    // The package's name and version reach the names of private kernels, and prebuilt files are to be
+    // the same for every version.
+    let is_shipped = context.prebuild.is_some();
+    let template = JobTemplate {
+        package: if is_shipped { "" } else { &cargo.package },
+        version: if is_shipped { "" } else { &cargo.version },
+        package_dir: &config.package_dir,
+        out_dir: &cargo.out_dir,
+        work_dir: &work_dir,
+        unit: &unit.plan.name,
+        output_kind: OutputKind::of(unit.config),
+        targets: &unit.plan.targets,
+        is_shipped,
+        options,
+    };
+    let to_compile = unit.sources.iter().filter(|source| !is_device_code(source));
+    Ok(template.jobs(&to_compile.cloned().collect::<Vec<_>>()))
+}
+
+/// One fatbin for each source. `compiled` has the sources that are not device code, in their order.
+fn module_files<'a>(
+    context: &Context,
+    unit: &Chosen<'_>,
+    mut compiled: impl Iterator<Item = (&'a Job, Source)>,
+    tools: Option<&Tools>,
+    package: &PackagePlan,
+) -> Result<Vec<UnitFile>> {
+    let mut todo = Vec::new();
+    for (path, output) in unit.sources.iter().zip(&unit.outputs) {
+        todo.push((path, output, if is_device_code(path) { None } else { compiled.next() }));
+    }
+    let flags = Vec::from_iter(
+        context.config.options_of(unit.config).flags.into_iter().map(|flag| flag.value),
+    );
+    let file = |(path, output, compiled): &(&PathBuf, &String, Option<(&Job, Source)>)| {
+        if let Some((job, source)) = compiled {
+            let sources = vec![Source { member: None, ..source.clone() }];
+            return Ok(UnitFile::new(
+                output,
+                files::read(&job.output)?,
+                sources,
+                Provenance::Compiled,
+            ));
+        }
+        let bytes = files::read(&context.config.package_dir.join(path))?;
+        let code = || {
+            let Tools { compiler, cache, .. } = tools.ok_or_else(|| needs_fatbinary(path))?;
+            Ok::<_, Error>(DeviceCode {
+                compiler,
+                cache,
+                source: path,
+                scratch: context.cargo.work_dir(&unit.plan.name).join(files::random_name()),
+                targets: &unit.plan.targets,
+                flags: &flags,
+                keeps_ptx: package.request.ptx != PtxPolicy::None
+                    || !unit.plan.targets.ptx.is_empty(),
+            })
+        };
+        let mut source = Source { name: context.cargo.source_name(path), ..Source::default() };
+        let (fatbin, provenance) = if path.extension() == Some("ptx".as_ref()) {
+            let (fatbin, facts) = code()?.assemble(&bytes)?;
+            source.facts = facts;
+            (fatbin, Provenance::Assembled)
+        } else if let Some(arch) = cubin_arch(path, &bytes)? {
+            (code()?.wrap(&bytes, arch)?, Provenance::Given)
+        } else {
+            (bytes, Provenance::Given)
+        };
+        Ok(UnitFile::new(output, fatbin, vec![source], provenance))
+    };
+    match tools {
+        Some(tools) => tools.pool.map(&todo, file),
+        None => todo.iter().map(file).collect(),
+    }
+}
+
+fn needs_fatbinary(cubin: &Path) -> Error {
+    let what =
+        format!("`{}` must be put in a fatbin, and no toolkit here can do that", cubin.display());
+    Error::new(Code::ToolkitNotFound, what)
+        .help("give a `.fatbin`, which needs no toolkit, or run `cargo fatbin doctor` to see what is missing")
+}
+
+/// The images in the units' `.cubin` and `.fatbin` sources, with the toolkit that made each. A damaged
+/// file is reported later, when it is taken.
+pub(super) fn given_images(context: &Context, units: &[&UnitSources<'_>]) -> Vec<Image> {
+    let mut images = Vec::new();
+    for source in units.iter().flat_map(|unit| &unit.sources) {
+        let Ok(binary) = Binary::open(&context.config.package_dir.join(source)) else { continue };
+        for container in binary.containers().unwrap_or_default() {
+            images.extend(container.glance(0));
+        }
+    }
+    images
+}

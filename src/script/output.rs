@@ -1,0 +1,126 @@
+//! All that one call of the builder has to write and to say, as a value. `Session::publish` acts on it.
+
+use std::path::PathBuf;
+
+use super::context::Context;
+use super::directives::Directive;
+use super::generate;
+use super::unit_sources::UnitSources;
+use crate::config::{UnitConfig, UnitKind};
+use crate::coverage::Scope;
+use crate::plan::{Targets, UnitPlan};
+use crate::record::Record;
+use crate::verify::{Findings, Provenance, UnitFile, UnitFiles};
+
+/// An archive with no member, so that a call into the library fails to link.
+const EMPTY_ARCHIVE: &str = "!<arch>\n";
+
+#[derive(Default)]
+pub(super) struct Output {
+    /// One for each unit of the configuration. `None` for a call that builds no units, such as `plan`.
+    pub units: Option<Vec<UnitOutput>>,
+    pub record: Option<Record>,
+    pub directives: Vec<Directive>,
+    pub findings: Findings,
+    /// What `cargo fatbin prebuild` has asked for, by absolute path.
+    pub prebuilt_files: Vec<(PathBuf, Vec<u8>)>,
+}
+
+pub(super) struct UnitOutput {
+    pub name: String,
+    /// There are none if the unit was not built.
+    pub files: Vec<UnitFile>,
+    /// Its module in the generated Rust.
+    pub rust: String,
+    /// The files were made from the unit's `fallback-sources`.
+    pub is_fallback: bool,
+}
+
+impl Output {
+    /// Takes the units that have passed, and the record that describes them. The other units of the
+    /// configuration run nowhere. `missing` says why the files are placeholders, if they are.
+    pub fn add_units(
+        &mut self,
+        context: &Context,
+        mut built: Vec<UnitFiles>,
+        mut record: Record,
+        missing: Option<&str>,
+    ) {
+        self.declare(&context.config.units);
+        let mut units = Vec::new();
+        for config in &context.config.units {
+            let name = config.name().to_owned();
+            let Some(unit) = built.extract_if(.., |unit| unit.plan.name == name).next() else {
+                units.push(UnitOutput::absent(config));
+                continue;
+            };
+            let recorded = record.units.iter().find(|recorded| recorded.name == name);
+            // Stubs must not make a skipped library look as if it runs. A module's files speak for themselves.
+            let containers = match recorded {
+                Some(_) if unit.is_fallback && config.kind == UnitKind::Lib => &[][..],
+                Some(recorded) => &recorded.containers,
+                None => &[],
+            };
+            let rust = generate::module(config, &unit.files, containers, missing);
+            if !unit.is_fallback {
+                self.directives.push(Directive::UnitBuilt(name.clone()));
+                self.directives.extend(config.cfgs.iter().cloned().map(Directive::Cfg));
+            }
+            units.push(UnitOutput { name, files: unit.files, rust, is_fallback: unit.is_fallback });
+        }
+        self.units = Some(units);
+        record.placeholders = missing.is_some();
+        self.set_record(context, record);
+    }
+
+    /// Enough for `cargo check` and rustdoc, and nothing that could pass for a kernel.
+    pub fn add_placeholders(&mut self, context: &Context, units: &[UnitSources<'_>], reason: &str) {
+        let placeholder = |UnitSources { config, outputs, .. }: &UnitSources<'_>| {
+            let contents = if config.kind == UnitKind::Lib { EMPTY_ARCHIVE } else { reason };
+            let file = |path: &String| {
+                UnitFile::new(path, contents.into(), Vec::new(), Provenance::Placeholder)
+            };
+            let (name, targets) = (config.name().to_owned(), Targets::default());
+            UnitFiles::new(
+                UnitPlan { name, targets, scope: Scope::Every, optional: false },
+                outputs.iter().map(file).collect(),
+            )
+        };
+        self.add_units(
+            context,
+            units.iter().map(placeholder).collect(),
+            Record::default(),
+            Some(reason),
+        );
+    }
+
+    pub fn set_record(&mut self, context: &Context, mut record: Record) {
+        record.package.clone_from(&context.cargo.package);
+        record.allowed = context.config.allow.iter().map(|word| word.name().to_owned()).collect();
+        record.warnings.clone_from(&self.findings.warnings);
+        self.record = Some(record);
+    }
+
+    /// After a failure that the script may survive. Nothing is linked, and the generated code says
+    /// that no unit runs anywhere, in place of whatever an earlier run claimed.
+    pub fn abandon(&mut self, units: &[UnitConfig]) {
+        *self = Output { findings: std::mem::take(&mut self.findings), ..Output::default() };
+        self.declare(units);
+        self.units = Some(units.iter().map(UnitOutput::absent).collect());
+    }
+
+    /// Declares every cfg that these units can set, whether or not they are built.
+    fn declare(&mut self, units: &[UnitConfig]) {
+        let names = units.iter().map(|unit| unit.name().to_owned());
+        self.directives.push(Directive::DeclareUnits(names.collect()));
+        self.directives
+            .extend(units.iter().flat_map(|unit| unit.cfgs.clone()).map(Directive::DeclareCfg));
+    }
+}
+
+impl UnitOutput {
+    fn absent(config: &UnitConfig) -> Self {
+        let rust = generate::module(config, &[], &[], None);
+        UnitOutput { name: config.name().to_owned(), files: Vec::new(), rust, is_fallback: false }
+    }
+}
