@@ -10,6 +10,7 @@ mod launches;
 mod machine;
 mod modules;
 mod plan_command;
+mod prebuild;
 mod prebuilt;
 mod probes;
 mod read_back;

@@ -15,7 +15,7 @@ fn stored() -> Project {
 }
 
 /// The script on a machine with no toolkit, no C++ compiler and no other program.
-fn without_toolkit(project: &Project, variables: &[(&str, &str)]) -> Outcome {
+pub fn without_toolkit(project: &Project, variables: &[(&str, &str)]) -> Outcome {
     let mut script = project.script_command();
     script
         .env("NVCC", "")
@@ -27,7 +27,7 @@ fn without_toolkit(project: &Project, variables: &[(&str, &str)]) -> Outcome {
     )
 }
 
-fn read(project: &Project, path: &str) -> Vec<u8> {
+pub fn read(project: &Project, path: &str) -> Vec<u8> {
     fs::read(project.dir.join(path)).unwrap()
 }
 

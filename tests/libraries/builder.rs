@@ -71,3 +71,22 @@ fn a_tool_that_builds_120a_for_120_is_explained_and_the_fix_works() {
         .never_says("gencode_flags");
     project.edit("Cargo.toml", "'120'", "'120a'").cargo("check").succeeds();
 }
+
+#[test]
+fn separate_builds_keep_their_own_lists_and_one_that_fails_takes_nothing_away() {
+    let project = without_table(
+        r#"fn main() -> Result<(), fatbin::Error> {
+            for (name, arch, source) in [("kernels", "80-real", "cuda/k.cu"), ("other", "90-real", "other.cu"), ("broken", "75", "src/main.rs")] {
+                let mut build = fatbin::Build::new();
+                build.archs([arch]).lib(name).source(source);
+                assert_eq!(build.try_compile().is_err(), name == "broken");
+            }
+            Ok(())
+        }"#,
+    );
+    project.write("other.cu", &crate::support::KERNEL.replace("fill", "more").replace("answer", "other"));
+    let main = CALLER.replace("extern \"C\" {", "extern \"C\" { fn other(out: *mut i32) -> i32;");
+    project.write("src/main.rs", &main.replace("unsafe { ", "unsafe { other(std::ptr::null_mut()); "));
+    project.cli("verify --deny-warnings").exits(0).says("sm_80").says("sm_90");
+    project.cli("verify --gpu 9.0").exits(1).says("`cuda/k.cu` of `kernels`");
+}

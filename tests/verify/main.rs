@@ -21,6 +21,7 @@ mod packages;
 mod policy;
 mod published;
 mod reports;
+mod routes;
 mod run_time;
 mod scratch;
 mod separate_compilation;
