@@ -8,11 +8,14 @@ use super::Env;
 /// The bytes that can still be had: the least that the machine and each enclosing cgroup leave.
 pub(crate) fn available(env: &Env) -> Option<u64> {
     let read = |path: &Path| fs::read_to_string(path).ok();
-    let machine =
-        field(&read(&env.system_folder("proc/meminfo"))?, "MemAvailable:").map(|kib| kib << 10);
+    // FATBIN_SEARCH_ROOT hides this machine's toolkits and libraries, and must not hide its memory.
+    let search_root = env.system_folder("");
+    let root =
+        if search_root.join("proc/meminfo").exists() { &search_root } else { Path::new("/") };
+    let machine = field(&read(&root.join("proc/meminfo"))?, "MemAvailable:").map(|kib| kib << 10);
     let mut left = Vec::from_iter(machine);
-    for line in read(&env.system_folder("proc/self/cgroup")).unwrap_or_default().lines() {
-        let (root, [limit, usage, cache], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
+    for line in read(&root.join("proc/self/cgroup")).unwrap_or_default().lines() {
+        let (mount, [limit, usage, cache], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
         {
             ["0", "", group] => {
                 ("sys/fs/cgroup", ["memory.max", "memory.current", "inactive_file "], group)
@@ -26,7 +29,7 @@ pub(crate) fn available(env: &Env) -> Option<u64> {
         };
         // A container sees its own cgroup at the root, whatever this path says.
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
-            let folder = env.system_folder(root).join(group);
+            let folder = root.join(mount).join(group);
             let number = |file: &str, name: &str| field(&read(&folder.join(file))?, name);
             if let (Some(limit), Some(usage)) = (number(limit, ""), number(usage, "")) {
                 left.push(limit.saturating_sub(
@@ -43,7 +46,7 @@ fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().next()?.parse().ok()
 }
 
-/// The most memory that any one process has taken, of those that this one started and that have ended.
+/// The peak memory of the largest child process that has ended.
 #[allow(unsafe_code)]
 pub(crate) fn largest_child() -> u64 {
     #[cfg(target_os = "linux")]
@@ -66,9 +69,13 @@ mod tests {
     use crate::sys::sandbox::Sandbox;
 
     #[test]
+    fn a_search_root_without_proc_leaves_the_limit_on() {
+        assert_eq!(available(&Sandbox::new().env()).is_some(), cfg!(target_os = "linux"));
+    }
+
+    #[test]
     fn the_tightest_limit_counts_and_cached_files_do_not() {
         let sandbox = Sandbox::new();
-        assert_eq!(available(&sandbox.env()), None);
         sandbox.file("proc/meminfo", "MemTotal: 64 kB\nMemAvailable:   32 kB\n");
         sandbox.file("proc/self/cgroup", "4:memory:/elsewhere\n0::/outer/inner\n");
         sandbox.file("sys/fs/cgroup/outer/inner/memory.max", "max\n");
