@@ -95,6 +95,41 @@ fn a_damaged_entry_or_one_of_another_version_is_rebuilt() {
 }
 
 #[test]
+fn entries_of_an_older_format_are_never_served_and_are_removed() {
+    let lab = Lab::new("archs = ['80']");
+    lab.build();
+    let mut old_names = Vec::new();
+    for (path, mut bytes) in files_in(&lab.cache_dir()) {
+        bytes["fatbin-cache ".len()] = b'2';
+        let path = lab.cache_dir().join(path);
+        let old_name = path.with_extension("").with_extension("fatbin-entry");
+        fs::write(&old_name, &bytes).unwrap();
+        fs::write(&path, &bytes).unwrap();
+        old_names.push(old_name);
+    }
+    let newer = "target/fatbin-cache/a/a0.99.fatbin-entry";
+    let build = lab.write(newer, "").build();
+    assert_eq!([build.runs("cicc"), build.runs("ptxas")], [["k 80"]; 2]);
+    assert!(old_names.len() > 2 && old_names.iter().all(|path| !path.exists()));
+    assert!(lab.project.dir.join(newer).exists());
+    lab.build().runs_nothing();
+}
+
+#[test]
+fn an_arch_gets_the_same_bytes_whatever_was_built_before() {
+    // cicc writes other PTX for this text on 80 than on 86.
+    let mut lab = Lab::with_table("archs = ['80', '86']\nmodules.ops.sources = ['cuda/k.cu']");
+    lab.write("cuda/k.cu", "__global__ void k(float *x) { x[0] = sinpif(x[1]); }").build();
+    lab.project.edit("Cargo.toml", "'80', ", "");
+    assert_eq!(lab.build().runs("cicc"), NOTHING);
+    let from_cache = lab.project.out_dir.clone();
+    lab.new_out_dir("clean");
+    let lab = lab.var("FATBIN_CACHE_DIR", "off");
+    assert_eq!(lab.build().runs("cicc"), ["k 86"]);
+    assert_same_files(&from_cache, &lab.project.out_dir);
+}
+
+#[test]
 fn past_its_size_the_cache_drops_what_was_used_longest_ago_and_only_its_own_files() {
     let lab = Lab::new("archs = ['80']");
     let size = |lab: &Lab| files_in(&lab.cache_dir()).values().map(Vec::len).sum::<usize>();

@@ -3,8 +3,12 @@
 use crate::compile::inputs::Inputs;
 use crate::hash::{Key, digest};
 
-/// Raise the number whenever the layout changes, or what a key stands for.
-const HEADER: &[u8] = b"fatbin-cache 3\n";
+/// Raise this whenever the layout changes, or what a key stands for.
+pub(super) const FORMAT: u8 = 3;
+
+fn header() -> Vec<u8> {
+    format!("fatbin-cache {FORMAT}\n").into_bytes()
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CacheEntry {
@@ -15,7 +19,7 @@ pub(crate) struct CacheEntry {
     pub files: Vec<Vec<u8>>,
 }
 
-/// With the key in it, an entry under the wrong name is damaged too.
+/// The checksum covers the key, so an entry under the wrong name counts as damaged.
 fn checksum(key: u128, body: &[u8]) -> [u8; 16] {
     Key::new("entry").number(key).number(digest(body)).finish().to_le_bytes()
 }
@@ -23,22 +27,24 @@ fn checksum(key: u128, body: &[u8]) -> [u8; 16] {
 impl CacheEntry {
     pub(super) fn encode(&self, key: u128) -> Vec<u8> {
         let inputs = self.inputs.as_ref().map(Inputs::to_string).unwrap_or_default();
-        let mut bytes = [HEADER, &[0; 16]].concat();
+        let mut bytes = [header(), vec![0; 16]].concat();
         let mut add = |part: &[u8]| {
             bytes.extend_from_slice(&(part.len() as u64).to_le_bytes());
             bytes.extend_from_slice(part);
         };
         add(inputs.as_bytes());
         add(self.messages.as_bytes());
-        self.files.iter().for_each(|file| add(file));
-        let (sum, body) = bytes[HEADER.len()..].split_at_mut(16);
+        for file in &self.files {
+            add(file);
+        }
+        let (sum, body) = bytes[header().len()..].split_at_mut(16);
         sum.copy_from_slice(&checksum(key, body));
         bytes
     }
 
     /// `None` if it is damaged, or of another version.
     pub(super) fn decode(key: u128, bytes: &[u8]) -> Option<Self> {
-        let (sum, mut rest) = bytes.strip_prefix(HEADER)?.split_first_chunk()?;
+        let (sum, mut rest) = bytes.strip_prefix(&*header())?.split_first_chunk()?;
         if *sum != checksum(key, rest) {
             return None;
         }

@@ -4,17 +4,24 @@
 //! so a reader finds all of it or takes it for a miss. No failure here fails a build.
 
 mod entry;
-mod evict;
 
+use std::collections::BinaryHeap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 pub(crate) use entry::CacheEntry;
+use entry::FORMAT;
 
 use crate::sys::files;
+
+/// An entry's file is called `KEY.FORMAT.fatbin-entry`. Before format 3, the name had no format.
+const ENDING: &str = ".fatbin-entry";
+
+/// An entry that has been half written for this long was left by a build that was killed.
+const ABANDONED: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub(crate) struct Cache {
@@ -52,7 +59,7 @@ impl Cache {
         }
     }
 
-    /// Says so if a write has failed.
+    /// The warning to give if a write has failed.
     pub fn warning(&self) -> Option<String> {
         let failure = self.failure.get()?;
         Some(format!(
@@ -61,7 +68,9 @@ impl Cache {
     }
 
     pub fn forget(&self, key: u128) {
-        self.dir.iter().for_each(|dir| _ = fs::remove_file(path_of(dir, key)));
+        if let Some(dir) = &self.dir {
+            let _ = fs::remove_file(path_of(dir, key));
+        }
     }
 
     /// A number that [`Cache::put_number`] stored.
@@ -73,17 +82,45 @@ impl Cache {
         self.put(key, &CacheEntry { messages: number.to_string(), ..CacheEntry::default() });
     }
 
-    /// Brings the cache back under its limit, if this build has added to it.
+    /// If this build has added to the cache, removes the entries of older formats, and then the least
+    /// recently used until the cache is within its limit. Other files in the folder are left alone.
     pub fn trim(&self) {
-        if let Some(dir) =
-            self.dir.as_ref().filter(|_| self.has_grown.swap(false, Ordering::Relaxed))
+        let (Some(dir), true) = (&self.dir, self.has_grown.swap(false, Ordering::Relaxed)) else {
+            return;
+        };
+        let (mut oldest_first, mut total) = (BinaryHeap::new(), 0);
+        for folder in (0..16).map(|digit| dir.join(format!("{digit:x}"))) {
+            files::remove_abandoned(&folder, ABANDONED);
+            for path in files::list(&folder) {
+                let (Some(format), Ok(metadata)) = (format_of(&path), path.metadata()) else {
+                    continue;
+                };
+                if format < FORMAT {
+                    let _ = fs::remove_file(path);
+                    continue;
+                }
+                let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
+                total += metadata.len();
+                oldest_first.push((age, metadata.len(), path));
+            }
+        }
+        while total > self.size_limit
+            && let Some((_, size, path)) = oldest_first.pop()
         {
-            evict::down_to(dir, self.size_limit);
+            // If another build was quicker, the space is free all the same.
+            let _ = fs::remove_file(path);
+            total -= size;
         }
     }
 }
 
+/// `None` for a file that is not an entry.
+fn format_of(path: &Path) -> Option<u8> {
+    let stem = path.file_name()?.to_str()?.strip_suffix(ENDING)?;
+    stem.split_once('.').map_or(Some(0), |(_, format)| format.parse().ok())
+}
+
 /// One folder for each first digit, since ext4 slows down with very many files in one.
 fn path_of(dir: &Path, key: u128) -> PathBuf {
-    dir.join(format!("{:x}/{key:032x}{}", key >> 124, evict::ENTRY))
+    dir.join(format!("{:x}/{key:032x}.{FORMAT}{ENDING}", key >> 124))
 }
