@@ -39,8 +39,7 @@ fn a_new_arch_is_compiled_alone_and_a_shorter_list_needs_no_compiler() {
     let lab = two_sources();
     lab.project.edit("Cargo.toml", "'80', ", "'80', '89', ");
     let build = lab.build();
-    assert_eq!(build.runs("cicc"), NOTHING, "the text for 89 is that for 80");
-    assert_eq!(build.runs("ptxas"), ["k 89", "other 89"]);
+    assert_eq!([build.runs("cicc"), build.runs("ptxas")], [["k 89", "other 89"]; 2]);
     let images = |lab: &Lab| cuobjdump_images(&lab.project.out_dir.join("ops/k.fatbin"));
     assert_eq!(images(&lab), ["compute_90", "sm_80", "sm_89", "sm_90"]);
 

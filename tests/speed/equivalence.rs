@@ -181,14 +181,18 @@ fn separate_compilation_of_two_sources_with_one_name() {
     assert_equivalent(unit, "libunit.a", &[&PRIVATE[..], &["linked"]].concat());
 }
 
+/// Archs whose preprocessed text is the same. Each has PTX, so that it is compared as well as the SASS.
+const NEIGHBOURS: &str = "'80+PTX', '86+PTX', '89+PTX', '100+PTX?', '120+PTX?'";
+
 #[test]
-fn archs_that_share_one_run_of_cicc() {
-    // With PTX for each, so that it is compared as well as the machine code.
-    let archs = "'80+PTX', '86+PTX', '89+PTX', '100+PTX?', '120+PTX?'";
-    assert_equivalent_for(
-        archs,
-        "libs.unit.sources = ['shared/operations.cu']",
-        "libunit.a",
-        &["library", "memory"],
-    );
+fn operations_that_neighbouring_archs_lower_differently() {
+    let unit = "libs.unit.sources = ['built_ins/operations.cu']";
+    assert_equivalent_for(NEIGHBOURS, unit, "libunit.a", &["library", "memory"]);
+}
+
+#[test]
+fn math_and_simd_built_ins() {
+    let unit = "modules.unit.sources = ['built_ins/sweep.cu']";
+    let known_to_differ = ["sinpif", "cospif", "tgammaf", "erfcinv", "__vsadu2", "__vnegss2"];
+    assert_equivalent_for(NEIGHBOURS, unit, "unit/sweep.fatbin", &known_to_differ);
 }

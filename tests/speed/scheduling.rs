@@ -139,30 +139,9 @@ fn build_and_link_with_few_open_files(sources: usize, below: &str) {
 }
 
 #[test]
-fn cicc_runs_once_for_the_archs_of_a_group_that_have_the_same_text() {
-    let lab =
-        Lab::new("archs = ['80', '86', '89', '90', '100', '120']").var("FATBIN_CACHE_DIR", "off");
-    lab.write(
-        "cuda/fp8.cu",
-        &format!("{}#if __CUDA_ARCH__ >= 890\n{}#endif", kernel("base"), kernel("fp8")),
-    );
-    let mut script = lab.project.script_command();
-    Outcome::of(script.env("NUM_JOBS", "8")).succeeds();
-    let targets: Vec<String> = lab
-        .take_log()
-        .iter()
-        .filter(|line| line.starts_with("cicc"))
-        .map(|line| {
-            let source = if line.contains("fp8.cu") { "fp8" } else { "k" };
-            format!(
-                "{source} {}",
-                line.split("-arch compute_").nth(1).unwrap().split(' ').next().unwrap()
-            )
-        })
-        .collect();
-    let expected = ["fp8 100", "fp8 80", "fp8 89", "fp8 90", "k 100", "k 80", "k 90"];
-    assert_eq!(targets.len(), expected.len(), "{targets:?}");
-    assert!(expected.iter().all(|run| targets.iter().any(|it| it == run)), "{targets:?}");
+fn cicc_runs_for_every_arch_even_where_the_text_is_the_same() {
+    let lab = Lab::new("archs = ['80', '86', '89']").var("NUM_JOBS", "8");
+    assert_eq!(lab.build().runs("cicc"), ["k 80", "k 86", "k 89"]);
 }
 
 #[test]
