@@ -126,7 +126,7 @@ impl Error {
     pub(crate) fn new(code: Code, what: impl Into<String>) -> Self {
         Error(Box::new(Details {
             code,
-            what: what.into(),
+            what: without_secrets(&what.into()),
             origins: Vec::new(),
             output: String::new(),
             notes: Vec::new(),
@@ -173,12 +173,12 @@ impl Error {
 
     /// Quotes what another program printed.
     pub(crate) fn output(mut self, text: &str) -> Self {
-        self.0.output = text.trim_end().to_owned();
+        self.0.output = without_secrets(text.trim_end());
         self
     }
 
     pub(crate) fn note(mut self, text: impl Into<String>) -> Self {
-        self.0.notes.push(text.into());
+        self.0.notes.push(without_secrets(&text.into()));
         self
     }
 
@@ -188,12 +188,12 @@ impl Error {
     }
 
     pub(crate) fn help(mut self, text: impl Into<String>) -> Self {
-        self.0.help.push(text.into());
+        self.0.help.push(without_secrets(&text.into()));
         self
     }
 
     pub(crate) fn help_first(mut self, text: impl Into<String>) -> Self {
-        self.0.help.insert(0, text.into());
+        self.0.help.insert(0, without_secrets(&text.into()));
         self
     }
 
@@ -242,6 +242,39 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Hides the user, the password and the query of every URL in `text`, since any of them can be a token.
+pub(crate) fn without_secrets(text: &str) -> String {
+    let mut parts = text.split("://");
+    let mut shown = parts.next().unwrap_or_default().to_owned();
+    for mut rest in parts {
+        let is_file = shown.ends_with("file");
+        shown += "://";
+        // A password that was not percent-encoded may hold a slash, or else a space.
+        let ends = [rest.find(char::is_whitespace), rest.find(['/', '\n'])];
+        let [word, authority] = ends.map(|end| end.unwrap_or(rest.len()));
+        if !is_file && let Some(at) = rest[..word.max(authority)].rfind('@') {
+            if rest[..at].contains('?') {
+                // The `@` may be in the query, so no part of the URL is safe to show.
+                let end = rest[at..].find(char::is_whitespace).map_or(rest.len(), |len| at + len);
+                rest = &rest[end..];
+            } else {
+                rest = &rest[at..];
+            }
+            shown += "***";
+        }
+        let (url, after) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
+        match url.split_once('?') {
+            Some((start, query)) => {
+                let closing =
+                    &query[query.trim_end_matches(['`', '\'', '"', ':', ',', ')']).len()..];
+                shown.extend([start, "?***", closing, after]);
+            }
+            None => shown += rest,
+        }
+    }
+    shown
+}
 
 /// Someone else's text, shown so that it cannot start a line, steer a terminal or reorder itself.
 pub(crate) struct Printable<'a>(pub &'a str);
@@ -329,6 +362,21 @@ mod tests {
     fn quoted_text_cannot_start_a_line_or_steer_a_terminal() {
         let error = Error::new(Code::ConfigInvalid, "a\ncargo::rustc-cfg=x\u{1b}[2J");
         assert_eq!(error.to_string(), r"error[config-invalid]: a\ncargo::rustc-cfg=x\u{1b}[2J");
+    }
+
+    #[test]
+    fn no_part_of_an_error_shows_the_secrets_of_a_url() {
+        for (text, shown) in [
+            ("`https://me:s3cret@host/a.git`: no", "`https://***@host/a.git`: no"),
+            ("https://s3cret@host and ssh://a:s3/c@ret@b", "https://***@host and ssh://***@b"),
+            ("git = \"http://me:s3 cret@host/a", "git = \"http://***@host/a"),
+            ("'https://host/a?token=s3cret&b=c': 403", "'https://host/a?***': 403"),
+            ("https://host/a?b=c@d&key=s3cret fails", "https://*** fails"),
+            ("file:///a@b, https://host/a or me@host?", "file:///a@b, https://host/a or me@host?"),
+        ] {
+            let error = Error::new(Code::IoFailed, text).output(text).note(text).help(text);
+            assert_eq!(error.help_first(text).to_string().matches(shown).count(), 5, "{text}");
+        }
     }
 
     #[test]
