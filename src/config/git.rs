@@ -42,7 +42,8 @@ impl Commit {
             || url.value.contains(char::is_control)
             || names_helper
         {
-            return Err(invalid(format!("`{}` is not a repository's URL", url.value), &url.origin)
+            let shown = hide_secrets(url.value, url.value);
+            return Err(invalid(format!("`{shown}` is not a repository's URL"), &url.origin)
                 .help("for example: `git = \"https://github.com/NVIDIA/cutlass\"`"));
         }
         if ![40, 64].contains(&rev.value.len()) || !rev.value.chars().all(|c| c.is_ascii_hexdigit())
@@ -85,24 +86,20 @@ impl Commit {
     }
 
     fn refuse(&self, why: &str) -> Error {
-        Error::new(
-            Code::IoFailed,
-            format!("cannot get commit {} of `{}`: {why}", self.id, self.url),
-        )
+        let url = hide_secrets(&self.url, &self.url);
+        Error::new(Code::IoFailed, format!("cannot get commit {} of `{url}`: {why}", self.id))
     }
 
     fn download(&self, env: &Env, package_dir: &Path, folder: &Path) -> Result<()> {
-        sweep(&folder.with_file_name(""));
-        let time = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let stage =
-            folder.with_file_name(format!("{}-{time:x}{}", std::process::id(), files::PARTIAL));
+        files::remove_abandoned(&folder.with_file_name(""), DAY);
+        let stage = folder.with_file_name(files::random_name() + files::PARTIAL);
         let tree = stage.join("tree");
         let result = files::create_dir(&tree)
             .and_then(|()| self.run_git(env, package_dir, &stage.join("git"), &tree))
             .and_then(|()| {
                 backdate(&tree);
                 match fs::rename(&tree, folder) {
-                    // Unless another build was quicker.
+                    // The rename also fails if another build has put the same commit there.
                     Err(cause) if !folder.is_dir() => Err(Error::io("create", folder, &cause)),
                     _ => Ok(()),
                 }
@@ -114,7 +111,9 @@ impl Commit {
     fn run_git(&self, env: &Env, package_dir: &Path, repository: &Path, tree: &Path) -> Result<()> {
         let git = |args: &[&str]| {
             let mut command = env.command("git");
-            REPOSITORY_VARIABLES.iter().for_each(|name| _ = command.env_remove(name));
+            for name in REPOSITORY_VARIABLES {
+                command.env_remove(name);
+            }
             command.current_dir(package_dir).env("GIT_TERMINAL_PROMPT", "0");
             command.arg("--git-dir").arg(repository).arg("--work-tree").arg(tree);
             command.args([
@@ -132,10 +131,16 @@ impl Commit {
             if finished.status.success() {
                 return Ok(());
             }
+            // The URL is hidden before it is quoted for a shell, which could split a secret.
+            let mut shown = env.command("git");
+            shown.args(command.get_args().map(|arg| match arg == &*self.url {
+                true => hide_secrets(&self.url, &self.url).into(),
+                false => arg.to_owned(),
+            }));
             Err(self
                 .refuse("git fails")
-                .output(&finished.stderr)
-                .command(&command_line(&command))
+                .output(&hide_secrets(&finished.stderr, &self.url))
+                .command(&command_line(&shown))
                 .help("check the network, and that the repository has that commit"))
         };
         let format: &[&str] = if self.id.len() == 64 { &["--object-format=sha256"] } else { &[] };
@@ -157,18 +162,35 @@ impl Commit {
     }
 }
 
-/// Removes what killed downloads left behind.
-fn sweep(cache: &Path) {
-    for path in files::list(cache) {
-        let age = path
-            .metadata()
-            .and_then(|file| file.modified())
-            .ok()
-            .and_then(|time| time.elapsed().ok());
-        if path.to_string_lossy().ends_with(files::PARTIAL) && age.is_some_and(|age| age > DAY) {
-            let _ = files::remove(&path);
+/// Takes the credentials and the query of `url` out of `text`. An [`Error`] hides them in any URL that it
+/// recognises, but `url` may be malformed, and git or the server may repeat a part alone, or decoded.
+fn hide_secrets(text: &str, url: &str) -> String {
+    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
+    if rest.starts_with(['/', '.']) {
+        return text.to_owned();
+    }
+    let credentials = rest.rsplit_once('@').map_or("", |(credentials, _)| credentials);
+    let query = rest.split_once(['?', '#']).map_or("", |(_, query)| query);
+    let mut secrets = vec![credentials, query];
+    secrets.extend(credentials.split([':', '/', '@']).chain(query.split(['&', '='])));
+    // Shorter parts are names such as `git`, and to replace them would garble the message.
+    secrets.retain(|secret| secret.len() > 3);
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    let hide = |text: String, secret| text.replace(secret, "***").replace(&decoded(secret), "***");
+    secrets.into_iter().fold(text.to_owned(), hide)
+}
+
+/// Undoes percent-encoding.
+fn decoded(text: &str) -> String {
+    let mut parts = text.split('%');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        match part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) => bytes.extend([byte].into_iter().chain(part.bytes().skip(2))),
+            None => bytes.extend(format!("%{part}").bytes()),
         }
     }
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// Cargo runs a script again if a watched file is newer than the start of its last run.
@@ -176,7 +198,9 @@ fn backdate(path: &Path) {
     if path.is_symlink() {
         return;
     }
-    files::list(path).iter().for_each(|inner| backdate(inner));
+    for inner in files::list(path) {
+        backdate(&inner);
+    }
     let file = File::options().read(true).write(cfg!(windows)).open(path);
     let _ = file.and_then(|file| file.set_modified(UNIX_EPOCH + 365 * 30 * DAY));
 }

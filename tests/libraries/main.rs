@@ -12,6 +12,7 @@ mod headers;
 mod link;
 mod native;
 mod ports;
+mod secrets;
 mod units;
 
 /// A module with one small kernel, which is the cheapest thing to build.
