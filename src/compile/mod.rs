@@ -26,8 +26,7 @@ use std::time::Instant;
 pub(crate) use cache::{Cache, CacheEntry};
 use cached_job::{CachedJob, Done};
 pub(crate) use device_code::{DeviceCode, cubin_arch};
-use diagnose::Stopped;
-pub(crate) use diagnose::{SHRINK, advise, quote};
+pub(crate) use diagnose::{SHRINK, advise, is_glibc_clash, quote, quote_and_log};
 use inputs::InputChecker;
 pub(crate) use inputs::scan;
 pub(crate) use job::{Job, JobTemplate, OutputKind, folder_option};
@@ -46,7 +45,7 @@ pub(crate) struct Compiled {
     pub warnings: Vec<String>,
     /// The files and folders that the outputs depend on.
     pub inputs: BTreeSet<PathBuf>,
-    /// By each job's output.
+    /// What is known of each job, by the path of its output.
     pub jobs: BTreeMap<PathBuf, CompiledJob>,
 }
 
@@ -91,11 +90,8 @@ pub(crate) fn compile(
     status.start(jobs.len(), to_compile.len());
     let outcomes = scheduler::run(&to_compile, compiler, pool, status);
     cache.trim();
-    for (&index, outcome) in changed.iter().zip(outcomes) {
-        done[index] = outcome.transpose().map_err(|stopped| match stopped {
-            Stopped::Compiler(failed) => diagnose::explain(&jobs[index], &failed, compiler, pool),
-            Stopped::Other(error) => error,
-        })?;
+    for (&index, outcome) in changed.iter().zip(outcomes?) {
+        done[index] = Some(outcome);
     }
 
     let (mut compiled, mut times) = (Compiled::default(), Vec::new());

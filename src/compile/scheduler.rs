@@ -3,17 +3,18 @@
 //! A build ends late if a long chain starts late, so the step with the most time left runs first.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BinaryHeap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::admission::Admission;
 use super::cached_job::{CachedJob, Done};
-use super::diagnose::{self, Failed, Stopped};
+use super::diagnose::{self, Stopped};
 use super::plain;
 use super::status::Status;
-use super::steps::{JobSteps, MOST_THREADS, Ran, Tool};
+use super::steps::{JobSteps, MOST_THREADS, Progress, Tool};
 use super::toolchain::Route;
+use crate::error::Result;
 use crate::sys::{Pool, Task, Work, lock, memory};
 use crate::toolkit::Compiler;
 
@@ -21,10 +22,10 @@ use crate::toolkit::Compiler;
 /// megabytes of disk until it is done, so a further one is opened only to keep a job slot busy.
 const LOOKAHEAD: usize = 16;
 
-/// For steps that are quick, and either show what is to come or free a place for another job.
+/// The priority of quick steps, which either show how large a source is or let another job start.
 const AT_ONCE: Duration = Duration::MAX;
 
-/// A compiler that takes this much memory is expected to in the next build too.
+/// A peak of memory above this is stored, so that the next build plans for it.
 const WORTH_REMEMBERING: u64 = 1 << 30;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,31 +36,23 @@ enum Action {
     Step(Reverse<usize>),
     /// Put the output in place and in the cache.
     Close,
-    /// Compile the source with one nvcc call. If that succeeds, the warning is given, and the steps that
-    /// led to the failure of another are forgotten.
+    /// Compile the source with one nvcc call. On success, give `warning` and evict `failed_keys` from the
+    /// cache, since the steps that they name led to a failure.
     Plain { warning: Option<String>, failed_keys: Vec<u128> },
 }
 
-struct Progress<'a> {
-    steps: Arc<JobSteps<'a>>,
-    /// For each step.
-    ran: Vec<Option<Ran>>,
-    /// The steps that have been queued.
-    released: BTreeSet<usize>,
-}
-
 struct State<'a> {
-    /// By the time that each took last, then by its size. One that is new may be the longest.
+    /// Jobs that have not started, by their last time and then their size. A new job comes first.
     unopened: BinaryHeap<(Duration, u64, Reverse<usize>)>,
     /// Sources that have been started and not finished.
     started: usize,
-    /// For each job, from its `Open` to its `Close`.
+    /// Each job's progress, from its `Open` to its `Close`. It is kept after a fault in the source.
     open: Vec<Option<Progress<'a>>>,
-    /// By the time that is likely to be left once it starts.
+    /// Actions that can start, by the time that their arch is likely to need from then.
     ready: BinaryHeap<(Duration, Reverse<usize>, Action)>,
-    /// For each job that has ended.
+    /// The outcome of each job that has ended.
     outcomes: Vec<Option<Result<Done, Stopped>>>,
-    /// Those that ran out of memory, with their jobs. Each runs once more, with nothing beside it.
+    /// Actions that ran out of memory, with their jobs. Each runs once more, with nothing beside it.
     killed: Vec<(usize, Action)>,
     admission: Admission<'a>,
     has_failed: bool,
@@ -74,14 +67,13 @@ struct Scheduler<'a> {
     state: Mutex<State<'a>>,
 }
 
-/// Compiles sources until one fails. What is running then is waited for, so the cache keeps it.
-/// Returns the outcome of each that has one.
+/// Compiles sources until one fails. Steps that are running then are waited for, so the cache keeps them.
 pub(super) fn run(
     jobs: &[&CachedJob],
     compiler: &Compiler,
     pool: &Pool,
     status: &Status,
-) -> Vec<Option<Result<Done, Stopped>>> {
+) -> Result<Vec<Done>> {
     let last_times: Vec<_> = jobs.iter().map(|cached| cached.last_time()).collect();
     let urgency = |(index, cached): (usize, &&CachedJob)| {
         let size = compiler.package_dir.join(&cached.job.source).metadata();
@@ -108,10 +100,26 @@ pub(super) fn run(
     let scheduler =
         Scheduler { compiler, pool, status, jobs, last_times, state: Mutex::new(state) };
     pool.run(&scheduler);
-    for cached in jobs.iter().filter(|_| memory::largest_child() > WORTH_REMEMBERING) {
-        cached.remember_peak(memory::largest_child());
+    if memory::largest_child() > WORTH_REMEMBERING {
+        for cached in jobs {
+            cached.remember_peak(memory::largest_child());
+        }
     }
-    std::mem::take(&mut lock(&scheduler.state).outcomes)
+    let mut state = lock(&scheduler.state);
+    let mut done = Vec::new();
+    for (index, outcome) in std::mem::take(&mut state.outcomes).into_iter().enumerate() {
+        done.extend(outcome.transpose().map_err(|stopped| match stopped {
+            Stopped::Compiler(failed) => diagnose::explain(
+                jobs[index].job,
+                &failed,
+                state.open[index].as_ref(),
+                compiler,
+                pool,
+            ),
+            Stopped::Other(error) => error,
+        })?);
+    }
+    Ok(done)
 }
 
 impl Work for Scheduler<'_> {
@@ -159,6 +167,10 @@ impl Work for Scheduler<'_> {
 impl<'a> Scheduler<'a> {
     fn finish(&self, index: usize, outcome: Result<Done, Stopped>) {
         let mut state = lock(&self.state);
+        // Several steps of one job can fail at once.
+        if state.outcomes[index].is_some() {
+            return;
+        }
         state.has_failed |= outcome.is_err();
         state.started -= 1;
         self.status.finish_one();
@@ -174,10 +186,8 @@ impl<'a> Scheduler<'a> {
         };
         match opened {
             Ok(Ok(steps)) => {
-                let ran = steps.graph.steps.iter().map(|_| None).collect();
                 let mut state = lock(&self.state);
-                state.open[index] =
-                    Some(Progress { steps: Arc::new(steps), ran, released: BTreeSet::new() });
+                state.open[index] = Some(Progress::new(steps));
                 self.release(&mut state, index);
             }
             Ok(Err(reason)) => self.plain(index, Some(fallback(&reason)), Vec::new(), false),
@@ -187,7 +197,7 @@ impl<'a> Scheduler<'a> {
 
     /// Queues the steps of a job that have become ready.
     fn release(&self, state: &mut State<'a>, index: usize) {
-        let Some(Progress { steps, ran, released }) = &mut state.open[index] else { return };
+        let Some(Progress { steps, ran, released, .. }) = &mut state.open[index] else { return };
         for (number, step) in steps.graph.steps.iter().enumerate() {
             if !released.contains(&number) && steps.is_ready(number, ran) {
                 released.insert(number);
@@ -206,7 +216,7 @@ impl<'a> Scheduler<'a> {
         let Some(Progress { steps, ran, .. }) = &state.open[index] else { return };
         let (steps, tool) = (Arc::clone(steps), steps.graph.steps[number].tool);
         let read_before = steps.read_before(number, ran);
-        // Cores are idle only if nothing waits for one. Those that are running share them.
+        // Cores are idle only if no step waits for one. The running steps share the idle cores.
         let is_idle = state.ready.is_empty() && state.unopened.is_empty() && !alone;
         let share = (self.pool.limit() / state.admission.running()).clamp(1, MOST_THREADS);
         drop(state);
@@ -225,7 +235,15 @@ impl<'a> Scheduler<'a> {
                 state.admission.halve();
                 state.killed.push((index, Action::Step(Reverse(number))));
             }
-            Err(Stopped::Compiler(failed)) if could_be_our_fault(tool, &failed) => {
+            Err(Stopped::Compiler(failed)) if failed.blames_source() => {
+                progress.failed.insert(number, failed.clone());
+                drop(state);
+                self.finish(index, Err(Stopped::Compiler(failed)));
+            }
+            // The job has already failed, with a better explanation.
+            Err(_) if !progress.failed.is_empty() => {}
+            // An unknown toolkit must not make us fail a sound source, so nvcc gets a try.
+            Err(Stopped::Compiler(failed)) if !failed.ran_out_of_memory() => {
                 let failed_keys = progress.ran.iter().flatten().filter_map(|ran| ran.key).collect();
                 state.open[index] = None;
                 let reason =
@@ -268,7 +286,9 @@ impl<'a> Scheduler<'a> {
                 state.killed.push((index, Action::Plain { warning, failed_keys }));
             }
             Ok(mut done) => {
-                failed_keys.into_iter().for_each(|key| cached.cache.forget(key));
+                for key in failed_keys {
+                    cached.cache.forget(key);
+                }
                 done.warnings.extend(warning);
                 self.finish(index, Ok(done));
             }
@@ -283,13 +303,7 @@ fn fallback(reason: &str) -> String {
     )
 }
 
-/// Whether a failed step is worth a plain nvcc call, so that an unknown toolkit cannot make us fail a
-/// sound source. It is not for a compiler that ran out of memory, or for PTX that ptxas refuses.
-fn could_be_our_fault(tool: Tool, failed: &Failed) -> bool {
-    !failed.ran_out_of_memory() && (tool != Tool::Ptxas || !failed.output.contains(", line "))
-}
-
-/// From the start of a step to the end of its arch. Only the order of the answers matters.
+/// The likely time from the start of a step to the end of its arch. It is only used to order steps.
 fn time_left(tool: Tool, input_size: u64, last_time: Option<Duration>) -> Duration {
     // Rough rates for nvcc 12 and 13.
     let at = |bytes_a_second: u32| Duration::from_secs(input_size) / bytes_a_second;

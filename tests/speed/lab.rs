@@ -104,6 +104,13 @@ exec "$real" "$@""#,
         Build { outcome, generated, log: self.take_log() }
     }
 
+    /// A build that must fail with `compile-failed`.
+    #[track_caller]
+    pub fn refuse(&self) -> Build {
+        let outcome = self.project.script().fails("compile-failed");
+        Build { outcome, generated: String::new(), log: self.take_log() }
+    }
+
     pub fn take_log(&self) -> Vec<String> {
         let log = fs::read_to_string(self.toolkit.join("log")).unwrap_or_default();
         self.write("toolkit/log", "");

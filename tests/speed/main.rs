@@ -6,6 +6,7 @@ mod support;
 mod cache;
 mod changes;
 mod equivalence;
+mod errors;
 mod headers;
 mod interruption;
 mod lab;

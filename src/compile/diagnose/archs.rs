@@ -1,40 +1,62 @@
 //! Which archs a source fails for, and the key that would leave them out.
 
-use super::Failed;
+use super::{Failed, output};
 use crate::arch::Arch;
 use crate::compile::job::{Job, OutputKind};
+use crate::compile::steps::{Progress, Tool};
 use crate::error::{Code, Error, Result, listed};
 use crate::plan::Targets;
 use crate::sys::Pool;
 use crate::toolkit::Compiler;
 
-/// nvcc stops at the first failure and seldom names the arch, so each arch is tried alone. Which
-/// ones work is what tells `min-arch` from `only` from a plain mistake.
+pub(super) const UNRESOLVED: &str = "Unresolved extern function";
+const TOO_MUCH_SHARED: &str = "uses too much shared data";
+const DYNAMIC_SHARED: &str = "static shared memory is limited to 48 KiB: use dynamic shared memory \
+    (`extern __shared__`), give its size at the launch, and raise the kernel's \
+    `cudaFuncAttributeMaxDynamicSharedMemorySize` first";
+
+/// The error for a source that does not compile, and the failed runs that show why.
+///
+/// The archs that work tell `min-arch` from `only` from a plain mistake. So each arch's steps are taken
+/// to their end, and no step that has run is repeated.
 pub(super) fn blame(
     job: &Job,
     failed: &Failed,
+    progress: Option<&Progress>,
     compiler: &Compiler,
     pool: &Pool,
-) -> (Error, String) {
+) -> (Error, Vec<Failed>) {
     let source = job.source.display();
-    let has_device_code = job.is_cuda_file() || job.output_kind == OutputKind::Fatbin;
-    let archs: Vec<Arch> = job.targets.archs().filter(|_| has_device_code).collect();
-    let outcomes = pool
-        .map(&archs, |&arch| Ok::<_, Error>((arch, try_alone(compiler, job, arch)?)))
-        .unwrap_or_default();
-    let mut working: Vec<Arch> = outcomes
-        .iter()
-        .filter(|(_, complaint)| complaint.is_none())
-        .map(|(arch, _)| *arch)
-        .collect();
-    let failing: Vec<(Arch, String)> =
-        outcomes.into_iter().filter_map(|(arch, complaint)| Some((arch, complaint?))).collect();
-    let Some((first, complaint)) = failing.first() else {
-        let error = Error::new(
-            Code::CompileFailed,
-            format!("the host code of `{source}` does not compile"),
-        );
-        return (error.help("correct what the compiler reports"), failed.output.clone());
+    let whatever_the_arch = |is_host_only: bool, failed: &Failed| {
+        let part = if is_host_only { "the host code of " } else { "" };
+        let error = Error::new(Code::CompileFailed, format!("{part}`{source}` does not compile"));
+        (error.help("correct what the compiler reports"), vec![failed.clone()])
+    };
+    if !job.is_cuda_file() && job.output_kind != OutputKind::Fatbin {
+        return whatever_the_arch(true, failed);
+    }
+    match progress.map(Progress::host_failure) {
+        Some(Some((failed, is_host_only))) => return whatever_the_arch(is_host_only, &failed),
+        None if is_from_host_compiler(&failed.output) => return whatever_the_arch(false, failed),
+        _ => {}
+    }
+
+    // PTX that no step assembles could have the same fault.
+    let last_tool = if is_from_ptxas(&failed.output) { Tool::Ptxas } else { Tool::Cicc };
+    let outcome_of = |&arch: &Arch| match progress.and_then(|steps| steps.outcome(arch, last_tool))
+    {
+        Some(outcome) => Ok((arch, outcome)),
+        None => try_alone(compiler, job, arch).map(|outcome| (arch, outcome)),
+    };
+    let (mut working, mut failing, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+    for (arch, outcome) in
+        pool.map(&Vec::from_iter(job.targets.archs()), outcome_of).unwrap_or_default()
+    {
+        if outcome.is_ok() { &mut working } else { &mut failing }.push(arch);
+        failures.extend(outcome.err());
+    }
+    let Some(Failed { output: complaint, .. }) = failures.first() else {
+        return whatever_the_arch(job.output_kind != OutputKind::Fatbin, failed);
     };
 
     let name = |arch: Arch| {
@@ -44,31 +66,56 @@ pub(super) fn blame(
             format!("compute_{arch}")
         }
     };
-    let names = listed(failing.iter().map(|(arch, _)| name(*arch)), "or");
+    let names = listed(failing.iter().copied().map(name), "or");
     // From 12.9, nvcc assembles some of the PTX that it makes no SASS from.
-    let error = if !job.targets.sass.contains(first)
-        && complaint.lines().any(|line| line.starts_with("ptxas"))
-    {
+    let error = if !job.targets.sass.contains(&failing[0]) && is_from_ptxas(complaint) {
         Error::new(Code::PtxInvalid, format!("ptxas rejects the PTX of `{source}` for {names}"))
     } else {
         Error::new(Code::CompileFailed, format!("`{source}` does not compile for {names}"))
     };
-    let failing_archs: Vec<Arch> = failing.iter().map(|(arch, _)| *arch).collect();
     // A floor at the lowest listed arch that works would exempt the GPUs below it that work too.
-    let is_between = |arch: &Arch| {
-        arch.is_plain()
-            && failing_archs.iter().all(|bad| bad.capability < arch.capability)
-            && working.first().is_some_and(|good| arch < good)
-    };
-    let mut between = compiler.toolkit.targets.iter().copied().filter(is_between);
-    if let Some(lower) = between.find(|&arch| matches!(try_alone(compiler, job, arch), Ok(None))) {
-        working.insert(0, lower);
+    if required_arch(complaint).is_none() && !complaint.contains(TOO_MUCH_SHARED) {
+        let is_between = |arch: &Arch| {
+            is_above(arch, &failing) && working.first().is_some_and(|good| arch < good)
+        };
+        let mut between = compiler.toolkit.targets.iter().copied().filter(is_between);
+        if let Some(lower) =
+            between.find(|&arch| matches!(try_alone(compiler, job, arch), Ok(Ok(()))))
+        {
+            working.insert(0, lower);
+        }
     }
-    (advise(error, &job.unit, &failing_archs, &working, complaint), complaint.clone())
+    (advise(error, &job.unit, &failing, &working, complaint), failures)
 }
 
-/// What the compiler says against one arch, if anything.
-fn try_alone(compiler: &Compiler, job: &Job, arch: Arch) -> Result<Option<String>> {
+fn is_from_ptxas(output: &str) -> bool {
+    output::errors(output).any(|(place, _)| place.starts_with("ptxas"))
+}
+
+/// Whether the first error is in the form of gcc, clang or MSVC. Of their errors, only the preprocessor's
+/// `#error` is likely to depend on the arch.
+fn is_from_host_compiler(output: &str) -> bool {
+    output::errors(output).next().is_some_and(|(place, text)| {
+        let has_column =
+            place.rsplit_once(':').is_some_and(|(_, last)| last.parse::<u32>().is_ok());
+        (has_column || text.contains("error C")) && !output.contains("#error")
+    })
+}
+
+/// The highest arch that ptxas says an instruction requires.
+fn required_arch(complaint: &str) -> Option<Arch> {
+    let name =
+        |rest: &str| Arch::from_name(rest.split(|c: char| !c.is_ascii_alphanumeric()).next()?);
+    complaint.split("requires .target sm_").skip(1).filter_map(name).max()
+}
+
+/// Whether `min-arch` could be `arch`, and so leave out all of `failing`.
+fn is_above(arch: &Arch, failing: &[Arch]) -> bool {
+    arch.is_plain() && failing.iter().all(|bad| bad.capability < arch.capability)
+}
+
+/// Compiles the device code for one arch with a plain nvcc call.
+fn try_alone(compiler: &Compiler, job: &Job, arch: Arch) -> Result<Result<(), Failed>> {
     let alone = Job {
         output_kind: OutputKind::Fatbin,
         targets: Targets { sass: [arch].into(), ..Targets::default() },
@@ -83,7 +130,7 @@ fn try_alone(compiler: &Compiler, job: &Job, arch: Arch) -> Result<Option<String
         .arg(job.output.with_extension(format!("{arch}.fatbin")))
         .arg(job.source_arg());
     let finished = compiler.run(&mut command)?;
-    Ok((!finished.status.success()).then(|| finished.text()))
+    Ok(Failed::of(&command, &finished).map_or(Ok(()), Err))
 }
 
 /// The fix for code that suits some archs and not others. Both lists are in ascending order.
@@ -94,34 +141,30 @@ pub(crate) fn advise(
     working: &[Arch],
     complaint: &str,
 ) -> Error {
-    if complaint.contains("Unresolved extern function") {
+    if complaint.contains(UNRESOLVED) {
         return error.help("define that function in this file, or set `rdc = true` on a library that has both files");
     }
-    let guard = "or guard that code with `#if __CUDA_ARCH__`";
-    let needed = complaint.split("requires .target sm_").skip(1).filter_map(|rest| {
-        Arch::from_name(rest.split(|c: char| !c.is_ascii_alphanumeric()).next()?)
-    });
-    let is_above_failures =
-        |arch: &Arch| arch.is_plain() && failing.iter().all(|bad| bad.capability < arch.capability);
-    let floor = needed
-        .max()
-        .filter(is_above_failures)
-        .or(working.first().copied().filter(is_above_failures));
-    let quoted = |archs: &[Arch]| {
-        archs.iter().map(|arch| format!("\"{arch}\"")).collect::<Vec<_>>().join(", ")
-    };
-    let for_some = |key: String| {
-        format!(
-            "set `{key}` on `{unit}` in place of any limit that it has, or on a unit of its own for this file; other GPUs are then exempt"
-        )
-    };
-    match floor {
-        Some(floor) => error.help(for_some(format!("min-arch = \"{floor}\""))).help(guard),
-        None if !working.is_empty() => error.help(for_some(format!("only = [{}]", quoted(working)))).help(guard),
-        None if complaint.contains("wgmma") => error.help(for_some("only = [\"90a\"]".to_owned())).help(guard),
-        None if complaint.contains("not supported on .target") => {
-            error.help(for_some("only".to_owned())).help("such instructions often need an `a` or `f` target, such as `100a`")
-        }
-        None => error.help("correct what the compiler reports; if the code needs a newer GPU, set `min-arch` on its unit"),
+    if complaint.contains(TOO_MUCH_SHARED) {
+        return error.help(DYNAMIC_SHARED);
     }
+    let floors = [required_arch(complaint), working.first().copied()];
+    let key = match floors.into_iter().flatten().find(|arch| is_above(arch, failing)) {
+        Some(floor) => format!("min-arch = \"{floor}\""),
+        None if !working.is_empty() => {
+            format!("only = {:?}", Vec::from_iter(working.iter().map(Arch::to_string)))
+        }
+        None if complaint.contains("wgmma") => "only = [\"90a\"]".to_owned(),
+        None if complaint.contains("not supported on .target") => {
+            return error.help(format!(
+                "set `only` on `{unit}`: such instructions often need an `a` or `f` target, such as `100a`"
+            ));
+        }
+        None => {
+            return error.help("correct what the compiler reports; if the code needs a newer GPU, set `min-arch` on its unit");
+        }
+    };
+    error
+        .help(format!("set `{key}` on `{unit}`, replacing any `min-arch` or `only`; it then need not run on other GPUs"))
+        .help("or move this file to a unit of its own, and set that key there")
+        .help("or guard that code with `#if __CUDA_ARCH__`")
 }

@@ -44,9 +44,7 @@ pub(super) fn blame(
             Error::new(Code::HostCompiler, what).help(fitting_compiler(env, &failed.output));
         return Some(error.help(format!("or use {NEWER_TOOLKIT}")));
     }
-    if says(&["exception specification is incompatible"])
-        && says(&["mathcalls.h", "math_functions.h"])
-    {
+    if is_glibc_clash(&failed.output) {
         let what = format!("the headers of nvcc {release} clash with this system's glibc");
         let why = "glibc 2.41 and later declare functions, such as cospi and rsqrt, that CUDA declares \
                    too; another gcc will not help";
@@ -79,6 +77,12 @@ pub(super) fn blame(
         return None;
     };
     Some(Error::new(code, what).help(fix))
+}
+
+/// Whether a compiler's output shows that the toolkit's headers and glibc's declare the same function.
+pub(crate) fn is_glibc_clash(output: &str) -> bool {
+    output.contains("exception specification is incompatible")
+        && (output.contains("mathcalls.h") || output.contains("math_functions.h"))
 }
 
 fn fitting_compiler(env: &Env, output: &str) -> String {

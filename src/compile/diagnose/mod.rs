@@ -2,19 +2,19 @@
 
 mod archs;
 mod machine;
+mod output;
 
 use std::process::{Command, ExitStatus};
 
 pub(crate) use archs::advise;
-pub(crate) use machine::SHRINK;
+pub(crate) use machine::{SHRINK, is_glibc_clash};
+pub(crate) use output::{quote, quote_and_log};
 
 use super::job::Job;
+use super::steps::Progress;
 use crate::error::{Error, Origin};
 use crate::sys::{Finished, Pool, command_line};
 use crate::toolkit::Compiler;
-
-/// Lines of a compiler's output that an error quotes. The first errors are the ones that matter.
-const QUOTED_LINES: usize = 60;
 
 /// Why a job was not done.
 pub(super) enum Stopped {
@@ -47,14 +47,28 @@ impl Failed {
         })
     }
 
-    /// It, or a program that it ran, was killed or refused memory.
+    /// Whether the tool reports a fault in the user's code, which a plain nvcc call would only repeat.
+    /// An error in one of the files that pass between the steps may be fatbin's own.
+    pub fn blames_source(&self) -> bool {
+        !self.ran_out_of_memory()
+            && output::errors(&self.output).any(|(place, text)| {
+                let has_line = place.trim_end_matches(')').ends_with(|c: char| c.is_ascii_digit());
+                let is_intermediate =
+                    [".cudafe1.", ".fatbin.c"].iter().any(|name| place.contains(name));
+                (has_line && !is_intermediate)
+                    || place == "ptxas error"
+                    || text.starts_with(archs::UNRESOLVED)
+            })
+    }
+
+    /// Whether the tool, or a program that it ran, was killed or refused memory.
     pub fn ran_out_of_memory(&self) -> bool {
         self.was_killed()
             || self.status.code() == Some(137)
             || machine::NO_MEMORY.iter().any(|text| self.output.contains(text))
     }
 
-    /// By SIGKILL, which is what the kernel sends when memory runs out.
+    /// The kernel sends SIGKILL when memory runs out.
     fn was_killed(&self) -> bool {
         #[cfg(unix)]
         return std::os::unix::process::ExitStatusExt::signal(&self.status) == Some(libc::SIGKILL);
@@ -63,22 +77,22 @@ impl Failed {
     }
 }
 
-pub(super) fn explain(job: &Job, failed: &Failed, compiler: &Compiler, pool: &Pool) -> Error {
-    let (error, output) =
+/// `progress` has the steps that ran, unless the source was left to a plain nvcc call.
+pub(super) fn explain(
+    job: &Job,
+    failed: &Failed,
+    progress: Option<&Progress>,
+    compiler: &Compiler,
+    pool: &Pool,
+) -> Error {
+    let (error, failures) =
         match machine::blame(&compiler.env, compiler.toolkit.release(), &job.source, failed) {
-            Some(error) => (error, failed.output.clone()),
-            None => archs::blame(job, failed, compiler, pool),
+            Some(error) => (error, Vec::new()),
+            None => archs::blame(job, failed, progress, compiler, pool),
         };
-    error.at(&Origin::File(job.source.clone())).output(&quote(&output)).command(&failed.command)
-}
-
-/// A compiler's output, cut to a length that an error can show.
-pub(crate) fn quote(output: &str) -> String {
-    let lines: Vec<&str> = output.trim().lines().collect();
-    match lines.len().checked_sub(QUOTED_LINES) {
-        Some(more @ 1..) => {
-            format!("{}\n… and {more} more lines", lines[..QUOTED_LINES].join("\n"))
-        }
-        _ => lines.join("\n"),
-    }
+    let failures = if failures.is_empty() { std::slice::from_ref(failed) } else { &failures };
+    let log: String =
+        failures.iter().map(|run| format!("$ {}\n{}\n", run.command, run.output)).collect();
+    let error = error.at(&Origin::File(job.source.clone())).output(&quote(&failures[0].output));
+    output::with_log(error, &log, &job.output.with_extension("log")).command(&failures[0].command)
 }

@@ -5,8 +5,10 @@
 
 mod execute;
 mod graph;
+mod progress;
 mod split;
 
 pub(super) use execute::{JobSteps, Ran};
 pub(super) use graph::{Graph, Tool, dry_run};
+pub(super) use progress::Progress;
 pub(super) use split::MOST_THREADS;
