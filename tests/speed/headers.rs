@@ -101,6 +101,51 @@ fn a_copy_that_pragma_once_skipped_counts() {
 }
 
 #[test]
+fn twin_headers_count_as_one_only_while_their_times_are_equal() {
+    let head = "#include \"../near/twin.h\"\n#include \"../far/twin.h\"";
+    on_both_routes(head, |lab| {
+        lab.write("near/name.h", "#define NAME one")
+            .write("far/name.h", "#undef NAME\n#define NAME both");
+        let set_time = |path: &str, seconds| {
+            let header = File::open(lab.project.dir.join(path)).unwrap();
+            header.set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+        };
+        for path in ["near/twin.h", "far/twin.h"] {
+            lab.write(path, "#pragma once\n#include \"name.h\"\n");
+            set_time(path, 1000);
+        }
+        for (seconds, name) in [(1000, "one"), (2000, "both"), (1000, "one")] {
+            set_time("far/twin.h", seconds);
+            lab.build().gives(name);
+            lab.build().runs_nothing();
+        }
+    });
+}
+
+#[test]
+fn a_test_is_seen_behind_a_long_comment_and_in_a_folder_that_is_not_listed() {
+    let cases = [
+        ("#define HAS(x) /* a\n */ __has_include(<x>)\n#if HAS(opt.h)", "far/opt.h"),
+        ("#define FILE \".local/opt.h\"\n#if __has_include(FILE)", "cuda/.local/opt.h"),
+        ("#define DIR made\n#define FILE <DIR/opt.h>\n#if __has_include(FILE)", "far/made/opt.h"),
+    ];
+    for (test, path) in cases {
+        let head = format!("{test}\n#define NAME with\n#else\n#define NAME without\n#endif");
+        on_both_routes(&head, |lab| {
+            lab.write("cuda/.local/keep", "")
+                .write("far/made/CACHEDIR.TAG", "")
+                .write("far/.git/keep", "");
+            lab.build().gives("without");
+            lab.write(path, "").build().gives("with");
+        });
+    }
+    on_both_routes("#define FILE <name.h>\n#include FILE", |lab| {
+        lab.write("far/.git/one", "").build();
+        lab.write("far/.git/two", "").build().runs_nothing();
+    });
+}
+
+#[test]
 fn code_that_reads_the_clock_gets_the_time_of_this_build() {
     on_both_routes("#include \"name.h\"", |mut lab| {
         lab.write(

@@ -5,20 +5,18 @@
 //! computed, we do not guess it: the search folders must hold exactly the same names as before. In
 //! any other case the preprocessor runs.
 
-mod memo;
 mod scan;
 mod search;
 mod snapshot;
 mod stamp;
 mod tree;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use memo::Memo;
 pub(crate) use scan::scan;
 pub(super) use search::Search;
 use snapshot::{Header, Snapshot, folder_of};
@@ -31,15 +29,15 @@ use crate::error::Result;
 use crate::hash::Key;
 use crate::sys::{files, lock, real_path};
 
-/// Stands in a list of the files that were read for one that cannot be named. There is no such file,
-/// so the result is not cached, and Cargo runs the script on every build.
+/// A placeholder for an input whose path is unknown. No such file can exist, so the result is not cached,
+/// and Cargo runs the script on every build.
 pub(super) const UNKNOWN_INPUT: &str = "Cargo.toml/file-read-by-the-assembler";
 
 /// The files that went into a result, and the state that they and their surroundings were in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Inputs {
     state: u128,
-    /// One a line, in their portable spelling.
+    /// The portable path of each file, one a line.
     files: String,
 }
 
@@ -56,12 +54,23 @@ impl fmt::Display for Inputs {
     }
 }
 
+/// Values that many threads want and one should compute.
+struct Memo<V>(Mutex<BTreeMap<String, Arc<OnceLock<V>>>>);
+
+impl<V: Clone> Memo<V> {
+    /// Threads that ask for the same key wait for the first. Other keys are not held up.
+    fn get(&self, key: &str, compute: &dyn Fn() -> V) -> V {
+        let cell = Arc::clone(lock(&self.0).entry(key.to_owned()).or_default());
+        cell.get_or_init(compute).clone()
+    }
+}
+
 /// Reads each file once in a build, however many sources include it.
 pub(super) struct InputChecker {
     pub package_dir: PathBuf,
     out_dir: PathBuf,
-    /// Of a file written before any other was read. The system's clock runs ahead of the one that
-    /// stamps files, so it would not do.
+    /// The stamp of a file that was written before any input was read. The system's clock would not do,
+    /// because it runs ahead of the clock that stamps files.
     start: Option<Stamp>,
     headers: Memo<Option<Arc<Header>>>,
     snapshots: Memo<Option<Arc<Snapshot>>>,
@@ -75,12 +84,12 @@ struct InputState {
     state: Option<u128>,
     snapshots: [Arc<Snapshot>; 2],
     trees: Vec<Arc<Tree>>,
-    /// The user's folders among those that were searched.
-    folders: Vec<PathBuf>,
+    /// What Cargo must watch besides the files that were read: their copies, and the user's folders.
+    also_watched: Vec<PathBuf>,
 }
 
 impl InputChecker {
-    /// `job` is any of the build's.
+    /// `job` can be any job of the build.
     pub fn new(package_dir: &Path, job: &Job) -> Result<Self> {
         let marker = job.output.with_extension("start");
         files::write(&marker, &[])?;
@@ -88,14 +97,14 @@ impl InputChecker {
             package_dir: package_dir.to_owned(),
             out_dir: job.out_dir.clone(),
             start: Stamp::of(&marker),
-            headers: Memo::new(),
-            snapshots: Memo::new(),
-            trees: Memo::new(),
+            headers: Memo(Mutex::default()),
+            snapshots: Memo(Mutex::default()),
+            trees: Memo(Mutex::default()),
             watched: Mutex::default(),
         })
     }
 
-    /// Of a file's contents, by its absolute path or its path from the package.
+    /// The digest of a file's contents. The path is absolute, or relative to the package.
     pub fn digest(&self, file: &str) -> Option<u128> {
         self.header(file).map(|header| header.digest)
     }
@@ -167,10 +176,10 @@ impl InputChecker {
         let is_new = |snapshot: &&Arc<Snapshot>| !snapshot.is_watched.swap(true, Ordering::Relaxed);
         let files =
             input_state.snapshots.iter().filter(is_new).flat_map(|snapshot| &snapshot.files);
-        lock(&self.watched).extend(files.chain(&input_state.folders).cloned());
+        lock(&self.watched).extend(files.chain(&input_state.also_watched).cloned());
     }
 
-    /// Whether all that the input_state rests on is as it was when the build began.
+    /// Whether every file and folder that was looked at is as it was when the build began.
     fn is_settled(&self, input_state: &InputState) -> bool {
         let is_old = |stamp: Option<Stamp>| {
             stamp.zip(self.start).is_some_and(|(it, start)| it.precedes(&start))
@@ -218,16 +227,29 @@ impl InputChecker {
         state.number(snapshots[0].state).number(snapshots[1].state);
         let mut can_vouch = !snapshots.iter().any(|snapshot| snapshot.reads_clock);
 
+        // With `#pragma once`, gcc skips a file that has the size, time and contents of one that it has read,
+        // and leaves it out of the depfile. So the result depends on which files are such copies.
+        let (mut copies, mut also_watched) = (Vec::new(), Vec::new());
+        for (size_and_time, file) in snapshots.iter().flat_map(|snapshot| &snapshot.read_once) {
+            for other in
+                snapshots.iter().flat_map(|it| it.by_size_and_time.get(size_and_time)).flatten()
+            {
+                if other != file && self.digest(other) == self.digest(file) {
+                    copies.push(format!("{}\n{}", paths.portable(file), paths.portable(other)));
+                    also_watched.push(self.package_dir.join(other));
+                }
+            }
+        }
+        copies.sort();
+        state.text(&copies.join("\n"));
+
         let mut own_folders: Vec<&str> = own.iter().map(|file| folder_of(file)).collect();
         own_folders.dedup();
         let mut trees = Vec::new();
         if snapshots.iter().any(|snapshot| snapshot.is_computed) {
             let headers: Vec<_> = own.iter().filter_map(|file| self.header(file)).collect();
-            can_vouch &= !headers
-                .iter()
-                .map(|it| &it.scan)
-                .chain([&search.command_line])
-                .any(|it| it.has_outside_path);
+            let scans = || headers.iter().map(|header| &header.scan).chain([&search.command_line]);
+            can_vouch &= !scans().any(|scan| scan.has_outside_path);
             let searched = search.own.iter().chain(&search.system).map(String::as_str);
             for folder in searched.chain(own_folders.iter().copied()) {
                 let tree = self
@@ -237,6 +259,10 @@ impl InputChecker {
                 state.number(tree.as_ref().map_or(0, |tree| tree.digest));
                 trees.extend(tree);
             }
+            let skipped: BTreeSet<_> = trees.iter().flat_map(|tree| &tree.skipped).collect();
+            can_vouch &= !skipped
+                .iter()
+                .any(|name| scans().any(|scan| scan.mentions(name.as_encoded_bytes())));
         }
 
         // A header may come from anywhere, so its folder is the user's only inside the package.
@@ -248,7 +274,13 @@ impl InputChecker {
         folders.extend(self.package_dir.join(&job.source).parent().map(Path::to_owned));
         folders.extend(search.own.iter().map(|folder| self.package_dir.join(folder)));
         folders.retain(|folder| folder.is_dir() && !files::holds(folder, &self.out_dir));
-        Some(InputState { state: can_vouch.then(|| state.finish()), snapshots, trees, folders })
+        also_watched.extend(folders);
+        Some(InputState {
+            state: can_vouch.then(|| state.finish()),
+            snapshots,
+            trees,
+            also_watched,
+        })
     }
 
     fn snapshot(&self, files: &[&str], search: &Search, paths: &PathMap) -> Option<Arc<Snapshot>> {

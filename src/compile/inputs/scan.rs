@@ -2,56 +2,90 @@
 //!
 //! Nothing is evaluated or expanded. Whatever is not plainly a literal name counts as computed.
 
-/// No path is longer.
+use memchr::memmem;
+
+/// No path is longer than this.
 const LONGEST_NAME: usize = 4096;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Scan {
     /// The literal operands of `#include` and `__has_include`.
     pub names: Vec<Name>,
-    /// It may ask for a file whose name is not among `names`.
+    /// The text may ask for a file whose name is not among `names`.
     pub is_computed: bool,
-    /// It may do so in `__has_include`.
+    /// The text may test for such a file with `__has_include`.
     pub has_computed_test: bool,
     /// A macro or a condition has text that could name a file outside the search folders.
     pub has_outside_path: bool,
     pub reads_clock: bool,
-    /// It mentions `.include` or `.incbin`, whose files the assembler reads.
+    /// The text mentions `.include` or `.incbin`, whose files the assembler reads.
     pub has_assembler_input: bool,
     /// The names in `#line` directives, which need not be files.
     pub line_names: Vec<String>,
+    /// The text has `#pragma once` or `#import`, so the preprocessor may skip a copy of a file.
+    pub skips_copies: bool,
+    /// The lines of all directives, from which any computed name must be made.
+    directives: Vec<u8>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Name {
     pub text: String,
-    /// It is looked for beside this file, before the search path.
+    /// The name is looked for beside the scanned file, before the search path.
     pub is_local: bool,
-    /// It is the operand of `__has_include`, so the result can depend on a file that is never read.
+    /// The name is the operand of `__has_include`, so the result can depend on a file that is never read.
     pub is_tested: bool,
 }
+
+/// The directives that a line may belong to. Comments and strings are not told from code, so a line can
+/// have several.
+const DEFINE: u8 = 1;
+const CONDITION: u8 = 2;
+const OTHER: u8 = 4;
 
 /// Every byte of every header passes through this loop, which is kept plain because build scripts
 /// run it unoptimised.
 pub(crate) fn scan(text: &[u8]) -> Scan {
     let mut rest = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
     let mut scan = Scan::default();
-    // The name of the directive on this line, and whether one could start here.
-    let (mut directive, mut may_start): (&[u8], bool) = (b"", true);
+    let (mut line, mut directive, mut may_start) = (rest, 0, true);
+    // A directive goes on after a comment, even if the comment has several lines.
+    let mut before_comment = 0;
     while let [first, after @ ..] = rest {
         let is_first = may_start;
         may_start = false;
         rest = after;
         match (*first, after) {
             (b' ' | b'\t' | b'\x0b' | b'\x0c', _) => may_start = is_first,
-            (b'\\', [b'\n', next @ ..] | [b'\r', b'\n', next @ ..]) => {
-                (rest, may_start) = (next, is_first)
+            // gcc and clang allow blanks between the backslash and the end of the line.
+            (b'\\', _) => {
+                if let [b'\n', next @ ..] | [b'\r', b'\n', next @ ..] = without_blanks(after) {
+                    (rest, may_start) = (next, is_first);
+                }
             }
-            (b'\n' | b'\r', _) => (directive, may_start) = (b"", true),
-            (b'*', [b'/', next @ ..]) => (rest, may_start) = (next, directive.is_empty()),
-            (b'#', _) if is_first => directive = scan.directive(after),
+            (b'\n' | b'\r', _) => {
+                if directive != 0 {
+                    scan.directives.extend_from_slice(&line[..line.len() - rest.len()]);
+                }
+                (line, directive, may_start) = (rest, 0, true);
+            }
+            // `/*/` may open a comment or close one.
+            (b'/', [b'*', b'/', next @ ..]) => {
+                (rest, may_start) = (next, directive == 0);
+                directive |= before_comment;
+                before_comment = directive;
+            }
+            (b'/', [b'*', ..]) => before_comment |= directive,
+            (b'*', [b'/', next @ ..]) => {
+                (rest, may_start) = (next, directive == 0);
+                directive |= std::mem::take(&mut before_comment);
+            }
+            (b'#', _) if is_first => directive |= scan.directive(after),
             (b'%', [b':', ..]) | (b'?', [b'?', b'=', ..]) if is_first => scan.is_computed = true,
             (b'_', [b'_', b'h', b'a', b's', b'_', test @ ..]) => scan.test(test, directive),
+            (b'_', [b'P', b'r', b'a', b'g', b'm', b'a', b'(', b'"', b'o', b'n', ..]) => {
+                scan.skips_copies = true
+            }
             (b'_', [b'_', b'D' | b'T', ..]) => {
                 scan.reads_clock |= after.starts_with(b"_DATE__")
                     || after.starts_with(b"_TIME__")
@@ -66,10 +100,13 @@ pub(crate) fn scan(text: &[u8]) -> Scan {
             }
             (b'.', [b'.', b'/', ..])
             | (b'"' | b'<' | b'(', [b'/', b'.' | b'_' | b'a'..=b'z' | b'A'..=b'Z', ..]) => {
-                scan.has_outside_path |= matches!(directive, b"define" | b"if" | b"elif");
+                scan.has_outside_path |= directive & (DEFINE | CONDITION) != 0;
             }
             _ => {}
         }
+    }
+    if directive != 0 {
+        scan.directives.extend_from_slice(line);
     }
     scan
 }
@@ -104,37 +141,52 @@ fn literal(text: &[u8]) -> Option<Name> {
 }
 
 impl Scan {
-    /// `text` follows a `#`. Returns the directive's name.
-    fn directive<'a>(&mut self, text: &'a [u8]) -> &'a [u8] {
+    /// Whether a directive has `name` as a whole word, so that a computed path could go through it.
+    pub fn mentions(&self, name: &[u8]) -> bool {
+        let text = &self.directives;
+        let is_word =
+            |at| text.get(at).is_some_and(|c: &u8| c.is_ascii_alphanumeric() || *c == b'_');
+        memmem::find_iter(text, name)
+            .any(|at| !is_word(at.wrapping_sub(1)) && !is_word(at + name.len()))
+    }
+
+    /// `text` follows a `#`. Returns the kind of the directive.
+    fn directive(&mut self, text: &[u8]) -> u8 {
         let (name, operand) = word(text);
+        self.skips_copies |=
+            name == b"import" || (name == b"pragma" && operand.starts_with(b"once"));
         match name {
             b"include" | b"include_next" | b"import" | b"embed" => self.operand(operand),
             b"line" => self.line_names.extend(literal(word(operand).1).map(|name| name.text)),
             [b'0'..=b'9', ..] => self.line_names.extend(literal(operand).map(|name| name.text)),
-            b"define" | b"if" | b"elif" | b"else" | b"endif" | b"pragma" | b"error" => {}
+            b"define" => return DEFINE,
+            b"if" | b"elif" => return CONDITION,
+            b"else" | b"endif" | b"pragma" | b"error" => {}
             // A comment or a continued line may hide which directive this is.
-            _ => {
-                self.is_computed |=
-                    operand.starts_with(b"\\") || (name.is_empty() && operand.starts_with(b"/*"))
+            _ if operand.starts_with(b"\\") || (name.is_empty() && operand.starts_with(b"/*")) => {
+                self.is_computed = true;
+                return DEFINE;
             }
+            _ => {}
         }
-        name
+        OTHER
     }
 
     /// `text` follows `__has_`.
-    fn test(&mut self, text: &[u8], directive: &[u8]) {
+    fn test(&mut self, text: &[u8], directive: u8) {
         let (name, after) = word(text);
-        if !matches!(name, b"include" | b"include_next" | b"embed") {
+        let is_split = after.starts_with(b"\\") && b"include".starts_with(name);
+        if !is_split && !matches!(name, b"include" | b"include_next" | b"embed") {
             return;
         }
         let is_computed = match after {
             // In a macro, even a literal may hold a parameter, and is looked for beside the macro's user.
-            _ if directive == b"define" => true,
+            _ if directive & DEFINE != 0 => true,
             [b'(', operand @ ..] => match literal(without_blanks(operand)) {
                 Some(name) => return self.names.push(Name { is_tested: true, ..name }),
                 None => true,
             },
-            [b'\\' | b'/', ..] => matches!(directive, b"if" | b"elif"),
+            [b'\\' | b'/', ..] => directive & CONDITION != 0,
             _ => false,
         };
         self.has_computed_test |= is_computed;
@@ -183,6 +235,21 @@ mod tests {
             scan(b"#if HAS(\"../a.h\")").has_outside_path
                 && !scan(b"#include \"../a.h\"").has_outside_path
         );
+    }
+
+    #[test]
+    fn a_directive_goes_on_after_a_comment_or_a_continued_line() {
+        for gap in ["/* a\n */", "/* a\n#if b\n */", "/*/\n*/", "/* a\n /*/", "/*\n*/ #x", "\\ \n"]
+        {
+            let found = scan(format!("#define H(x) {gap} __has_include(<x>) \"../a\"").as_bytes());
+            assert!(
+                found.has_computed_test && found.has_outside_path && found.mentions(b"a"),
+                "{gap}"
+            );
+        }
+        assert!(scan(b"#if __has_inc\\\nlude(<a>)").has_computed_test);
+        let found = scan(b"#define A /* a\n */ 1\n/* b */\n#if __has_include(<a>)\nint target;");
+        assert!(!found.is_computed && found.names[0].is_tested && !found.mentions(b"target"));
     }
 
     #[test]

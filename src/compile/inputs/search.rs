@@ -9,11 +9,11 @@ use crate::sys::real_path;
 /// Where a compiler looks for headers, and what its command line makes it look for.
 #[derive(Debug, Default)]
 pub(crate) struct Search {
-    /// From flags and variables.
+    /// The folders that flags and variables name.
     pub(super) own: Vec<String>,
-    /// The toolkit's and the host compiler's.
+    /// The folders of the toolkit and of the host compiler.
     pub(super) system: Vec<String>,
-    /// Of `-D` and `-include`.
+    /// The scan of the `-D` and `-include` options.
     pub(super) command_line: Scan,
     /// Tells the searches of one build apart.
     pub(super) key: u128,

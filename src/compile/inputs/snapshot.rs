@@ -1,6 +1,6 @@
 //! The state of some files, and of every place where the preprocessor could look on their behalf.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::scan::{Scan, scan};
 use super::search::{Search, inside};
+use super::stamp::size_and_time;
 use super::{InputChecker, as_debuggers_see};
 use crate::compile::paths::PathMap;
 use crate::hash::{Key, digest};
@@ -20,23 +21,26 @@ pub(super) fn folder_of(file: &str) -> &str {
 /// A source or a header.
 pub(super) struct Header {
     pub digest: u128,
-    len: u64,
     pub scan: Scan,
 }
 
 impl Header {
     pub fn read(path: &Path) -> Option<Self> {
         let bytes = fs::read(path).ok()?;
-        Some(Header { digest: digest(&bytes), len: bytes.len() as u64, scan: scan(&bytes) })
+        Some(Header { digest: digest(&bytes), scan: scan(&bytes) })
     }
 }
 
 #[derive(Default)]
 pub(super) struct Snapshot {
     pub state: u128,
-    /// What the scans of the files and of the command line come to together.
+    /// One of the files, or the command line, may ask for a file by a computed name.
     pub is_computed: bool,
     pub reads_clock: bool,
+    /// The files that were read and may have `#pragma once`, each after its size and time.
+    pub read_once: Vec<(u128, String)>,
+    /// Every file that was read or could have been, by its size and time.
+    pub by_size_and_time: BTreeMap<u128, BTreeSet<String>>,
     /// Files and folders that must not have changed while the compiler ran.
     pub checked_paths: BTreeSet<PathBuf>,
     route: OnceLock<BTreeSet<PathBuf>>,
@@ -59,9 +63,14 @@ impl Snapshot {
         let (mut snapshot, mut state) = (Snapshot::default(), Key::new("snapshot"));
         for (file, header) in files.iter().zip(&headers) {
             state.number(header.digest);
+            let size_and_time = as_debuggers_see(&package.join(file));
             if paths.recorded.is_some() {
-                state.number(as_debuggers_see(&package.join(file)));
+                state.number(size_and_time);
             }
+            if header.scan.skips_copies {
+                snapshot.read_once.push((size_and_time, file.to_string()));
+            }
+            snapshot.by_size_and_time.entry(size_and_time).or_default().insert(file.to_string());
             snapshot.files.push(package.join(file));
         }
         let scans = || headers.iter().map(|header| &header.scan).chain([&search.command_line]);
@@ -72,7 +81,7 @@ impl Snapshot {
         for candidate in candidates(files, &headers, search) {
             let path = package.join(&candidate);
             let Some(found) = fs::metadata(&path).ok().filter(|found| found.is_file()) else {
-                // It may have been there when the compiler looked.
+                // The file may have been there when the compiler looked.
                 let is_users =
                     !search.is_system(&candidate) && !checker.out_dir.starts_with(path.parent()?);
                 snapshot.checked_paths.extend(
@@ -84,14 +93,11 @@ impl Snapshot {
             if !read.contains(candidate.as_str()) {
                 // gcc may list a header by its real path, which stays as it is when a symlink moves on.
                 state.text(&paths.portable(&real_name(&candidate, package)));
-                // `#pragma once` skips a copy of a file that it has seen, and gcc then does not list it.
-                let is_copy = |header: &Arc<Header>| {
-                    header.len == found.len() && checker.digest(&candidate) == Some(header.digest)
-                };
-                if headers.iter().any(is_copy) {
-                    state.text("copy");
-                    snapshot.files.push(path.clone());
-                }
+                snapshot
+                    .by_size_and_time
+                    .entry(size_and_time(&found))
+                    .or_default()
+                    .insert(candidate);
             }
             snapshot.checked_paths.insert(path);
         }
@@ -101,11 +107,13 @@ impl Snapshot {
         Some(snapshot)
     }
 
-    /// The folders and symlinks on the way to the checked_paths, which must not have been replaced.
+    /// The folders and symlinks on the way to `checked_paths`, which must not have been replaced.
     pub fn route(&self) -> &BTreeSet<PathBuf> {
         self.route.get_or_init(|| {
             let mut route = BTreeSet::new();
-            self.checked_paths.iter().for_each(|path| add_route(path, &mut route));
+            for path in &self.checked_paths {
+                add_route(path, &mut route);
+            }
             route
         })
     }

@@ -10,18 +10,22 @@ use crate::hash::Key;
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
 /// What ptxas 13.0 writes of a source into line information: its size, and its time of
-/// modification in seconds. A debugger holds the file against them.
+/// modification in seconds. A debugger checks the file against them.
 pub(crate) fn as_debuggers_see(path: &Path) -> u128 {
-    let Ok(metadata) = path.metadata() else { return 0 };
+    path.metadata().map_or(0, |metadata| size_and_time(&metadata))
+}
+
+/// A file's size and its time of modification in seconds, as one number.
+pub(super) fn size_and_time(metadata: &Metadata) -> u128 {
     let time = metadata.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
     u128::from(metadata.len()) << 64 | u128::from(time.unwrap_or_default().as_secs())
 }
 
-/// Differs once a file has been written to or replaced.
+/// A value that differs once a file has been written to or replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub len: u64,
-    /// Since 1970. On Unix it is the inode's time, which no program can set back.
+    /// The time of the last change, since 1970. On Unix it is the inode's time, which no program can set back.
     changed: Duration,
     /// The device and the inode.
     identity: u128,

@@ -2,6 +2,7 @@
 //! there, whatever name a macro computes.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -15,13 +16,17 @@ pub(super) struct Tree {
     pub digest: u128,
     /// Each folder that was listed.
     pub folders: Vec<PathBuf>,
+    /// The names of the hidden folders and those of build output. They change all the time, so they are
+    /// not listed, and the digest says nothing of a path through one.
+    pub skipped: BTreeSet<OsString>,
 }
 
 impl Tree {
-    /// `None` if it is too large. Hidden folders and those of build output are left out.
+    /// `None` if the folder holds too many files.
     pub fn of(root: &Path) -> Option<Tree> {
         let (mut key, mut count, mut folders) = (Key::new("tree"), 0, Vec::new());
         let (mut to_list, mut linked) = (vec![root.to_owned()], BTreeSet::new());
+        let mut skipped = BTreeSet::new();
         while let Some(folder) = to_list.pop() {
             let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
             let mut entries: Vec<_> =
@@ -34,23 +39,25 @@ impl Tree {
             key.text("/");
             for (name, kind) in entries {
                 key.bytes(name.as_encoded_bytes());
-                if kind.is_file() || name.as_encoded_bytes().starts_with(b".") {
+                if kind.is_file() {
                     continue;
                 }
-                let path = folder.join(name);
+                let path = folder.join(&name);
+                if name.as_encoded_bytes().starts_with(b".") || path.join("CACHEDIR.TAG").exists() {
+                    skipped.insert(name);
+                    continue;
+                }
                 if kind.is_symlink()
                     && let Ok(target) = fs::read_link(&path)
                 {
                     key.bytes(target.as_os_str().as_encoded_bytes()).number(path.exists().into());
                 }
-                let is_new_folder =
-                    kind.is_dir() || path.is_dir() && linked.insert(real_path(&path));
-                if is_new_folder && !path.join("CACHEDIR.TAG").exists() {
+                if kind.is_dir() || (path.is_dir() && linked.insert(real_path(&path))) {
                     to_list.push(path);
                 }
             }
             folders.push(folder);
         }
-        Some(Tree { digest: key.finish(), folders })
+        Some(Tree { digest: key.finish(), folders, skipped })
     }
 }
