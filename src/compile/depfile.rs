@@ -10,24 +10,20 @@ pub(super) fn from_nvcc(rule: &str) -> Vec<String> {
 /// gcc and clang fill their lines, and escape what make would act on.
 pub(super) fn from_host_compiler(rule: &str) -> Vec<String> {
     let (_, text) = rule.split_once(':').unwrap_or_default();
-    let (mut rest, mut paths, mut path) = (text.as_bytes(), Vec::new(), Vec::new());
-    loop {
-        let (byte, after) = match rest {
-            [b'\\', byte @ (b' ' | b'#' | b':'), after @ ..] | [b'$', byte @ b'$', after @ ..] => {
-                (Some(*byte), Some(after))
+    let (mut chars, mut paths) = (text.chars().peekable(), vec![String::new()]);
+    while let Some(c) = chars.next() {
+        let escaped =
+            chars.next_if(|&next| matches!((c, next), ('\\', ' ' | '#' | ':' | '\n') | ('$', '$')));
+        match (c, escaped) {
+            ('\n', _) => break,
+            (' ', _) | (_, Some('\n')) => paths.push(String::new()),
+            _ => {
+                paths.last_mut().expect("the list starts with one path").push(escaped.unwrap_or(c))
             }
-            [b'\\', b'\n', after @ ..] | [b' ', after @ ..] => (None, Some(after)),
-            [] | [b'\n', ..] => (None, None),
-            [byte, after @ ..] => (Some(*byte), Some(after)),
-        };
-        match byte {
-            Some(byte) => path.push(byte),
-            None if path.is_empty() => {}
-            None => paths.push(String::from_utf8(std::mem::take(&mut path)).unwrap_or_default()),
         }
-        let Some(after) = after else { return paths };
-        rest = after;
     }
+    paths.retain(|path| !path.is_empty());
+    paths
 }
 
 #[cfg(test)]

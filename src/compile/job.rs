@@ -14,7 +14,7 @@ pub(crate) struct Job {
     pub unit: String,
     /// Absolute, or relative to the package, where nvcc runs.
     pub source: PathBuf,
-    /// In the unit's work folder.
+    /// The object or fatbin, in the unit's work folder.
     pub output: PathBuf,
     /// The build script's `OUT_DIR`, where generated sources and headers are.
     pub out_dir: PathBuf,
@@ -58,7 +58,7 @@ pub(crate) struct JobTemplate<'a> {
     pub targets: &'a Targets,
     /// The output is shipped prebuilt, so it must name no folder of this machine.
     pub is_shipped: bool,
-    /// The package's and the unit's.
+    /// The package's options and the unit's.
     pub options: Options,
 }
 
@@ -101,11 +101,10 @@ impl JobTemplate<'_> {
         format!("{stem}-{:012x}.{extension}", fingerprint(self.portable(source).as_bytes()) >> 80)
     }
 
-    /// In the shape of nvcc's own, which is made from the absolute path.
+    /// An id in the shape of nvcc's own. nvcc makes its id from the absolute path, and this one is portable.
     fn module_id(&self, source: &Path) -> String {
         // A program can hold two incompatible releases of one package.
         let series = self.version.split('.').enumerate().find(|(_, number)| *number != "0");
-
         let series =
             series.map(|(position, number)| format!("{position}.{number}")).unwrap_or_default();
         let hash = fingerprint(
@@ -118,7 +117,7 @@ impl JobTemplate<'_> {
 }
 
 impl Job {
-    /// The arguments that make this output_kind, up to but without the output and the source.
+    /// The arguments that make this kind of output, without the paths of the output and the source.
     pub fn nvcc_args(&self) -> Vec<OsString> {
         let phase: &[&str] = match self.output_kind {
             OutputKind::Object => &["-c"],

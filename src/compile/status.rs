@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Mutex;
 
+use crate::error::some_of;
 use crate::sys::lock;
 
 /// More than this many running sources are counted, not named.
@@ -49,12 +50,9 @@ impl fmt::Display for Status {
                 sources.push(source);
             }
         }
-        match sources.len() {
-            0 => Ok(()),
-            1..=NAMED => write!(f, "; compiling {}", sources.join(", ")),
-            count => {
-                write!(f, "; compiling {} and {} more", sources[..NAMED].join(", "), count - NAMED)
-            }
+        if !sources.is_empty() {
+            write!(f, "; compiling {}", some_of(sources, NAMED))?;
         }
+        Ok(())
     }
 }
