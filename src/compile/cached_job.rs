@@ -1,6 +1,5 @@
 //! A job's whole output in the cache, which is used if the files that it read have not changed.
 
-use std::path::Path;
 use std::time::Duration;
 
 use super::cache::{Cache, CacheEntry};
@@ -29,7 +28,7 @@ pub(super) struct Done {
     pub read: Vec<String>,
     /// What its tools printed, which the cache keeps.
     pub messages: String,
-    /// Ours, about this run alone.
+    /// fatbin's own warnings, which are about this run alone.
     pub warnings: Vec<String>,
     /// The cache keys of the output and of its steps.
     pub keys: Vec<u128>,
@@ -44,24 +43,15 @@ impl<'a> CachedJob<'a> {
         cache: &'a Cache,
         checker: &'a InputChecker,
     ) -> Self {
-        let out_dir = &*job.out_dir;
-        let is_generated = job.source.starts_with(out_dir)
-            || toolchain.search.own().iter().any(|folder| Path::new(folder).starts_with(out_dir))
-            || job.args.iter().any(|arg| Path::new(arg).starts_with(out_dir));
-        let paths = if toolchain.records_paths {
-            PathMap::recording(&checker.package_dir, is_generated.then_some(out_dir))
-        } else if is_generated {
-            PathMap::renaming(out_dir)
-        } else {
-            PathMap::default()
-        };
+        let paths =
+            PathMap::of(job, &checker.package_dir, &toolchain.search, toolchain.records_paths);
         CachedJob { job, toolchain, paths, cache, checker }
     }
 
     /// The source's own text is in the key, so that going back to an earlier text is a hit.
     fn key(&self) -> Option<u128> {
         let mut key = Key::new("source");
-        key.number(self.toolchain.identity?.whole).number(self.paths.recorded.unwrap_or(0));
+        key.number(self.toolchain.identity?.whole).number(self.paths.key());
         key.number((self.toolchain.route == Route::Steps).into()).text(&self.job.module_id);
         key.number(self.checker.digest(&self.job.source.to_string_lossy())?);
         Some(key.finish())
@@ -98,7 +88,9 @@ impl<'a> CachedJob<'a> {
     /// Caches the output that was just made from the files `read`.
     pub fn save(&self, read: &[String], mut done: Done) -> Result<Done> {
         let inputs = self.record(read);
-        if let Some(key) = self.key().filter(|_| inputs.is_some() && self.toolchain.is_unchanged())
+        if let Some(key) = self.key()
+            && inputs.is_some()
+            && self.toolchain.is_unchanged()
         {
             let step_keys = done.keys.iter().flat_map(|key| key.to_le_bytes()).collect();
             let files = vec![
@@ -139,7 +131,7 @@ impl<'a> CachedJob<'a> {
         self.cache.put_number(self.history_key("time"), time.as_millis());
     }
 
-    /// The most memory that a compiler took when this source was last compiled, or another with it.
+    /// The most memory that a compiler took in the last build that compiled this source.
     pub fn last_peak(&self) -> Option<u64> {
         self.cache.get_number(self.history_key("memory"))?.try_into().ok()
     }

@@ -27,8 +27,8 @@ pub(crate) use cache::{Cache, CacheEntry};
 use cached_job::{CachedJob, Done};
 pub(crate) use device_code::{DeviceCode, cubin_arch};
 pub(crate) use diagnose::{SHRINK, advise, is_glibc_clash, quote, quote_and_log};
-use inputs::InputChecker;
 pub(crate) use inputs::scan;
+use inputs::{InputChecker, UNKNOWN_INPUT};
 pub(crate) use job::{Job, JobTemplate, OutputKind, folder_option};
 pub(crate) use status::Status;
 use toolchain::Toolchain;
@@ -101,8 +101,10 @@ pub(crate) fn compile(
         let paragraphs =
             messages.split("\n\n").map(|text| text.trim_start_matches('\n').trim_end());
         compiled.warnings.extend(warnings.into_iter().chain(paragraphs.map(str::to_owned)));
-        let (system_headers, own_files) =
-            read.into_iter().partition(|file| cached.toolchain.search.is_system(file));
+        let (system_headers, own_files) = read
+            .into_iter()
+            .filter(|file| file != UNKNOWN_INPUT)
+            .partition(|file| cached.toolchain.search.is_system(file));
         compiled.jobs.insert(
             cached.job.output.clone(),
             CompiledJob { keys, own_files, system_headers, facts },

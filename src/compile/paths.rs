@@ -2,15 +2,23 @@
 //!
 //! `OUT_DIR` differs between profiles, features and checkouts. A file in it goes by the name
 //! `$OUT_DIR/…`, in keys and in what the compilers see, unless they are to record where it is.
+//! Headers from git get such names in the output too, and in output that is shipped, every file does.
 
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 
+use super::inputs::Search;
+use super::job::Job;
+use crate::config::is_git_checkout;
 use crate::hash::Key;
+use crate::sys::real_path;
 
 /// No real path starts like this, since one with a `$` is refused.
 pub(super) const OUT_DIR: &str = "$OUT_DIR";
+const PACKAGE: &str = "$PACKAGE";
+/// All folders of the toolkit and the system share this name, since their number differs by machine.
+const SYSTEM: &str = "$SYSTEM";
 
 /// How to name a source or a folder to nvcc, which writes such names into `assert`: from the package
 /// if it is there, but in full if it is in `OUT_DIR`, so that it can be renamed.
@@ -26,26 +34,84 @@ pub(super) fn spelling(path: &Path, package_dir: &Path, out_dir: &Path) -> PathB
 pub(super) struct PathMap {
     /// `OUT_DIR`, if files in it are renamed.
     renamed: Option<String>,
-    /// Of the folders that the output records, if it does.
+    /// The other folders that are renamed, each with its name. Only the output and the compilers' messages
+    /// have these names. Keys keep the real folders.
+    hidden: Vec<(String, String)>,
+    /// A digest of the real folders that debug information names, if it does.
     pub recorded: Option<u128>,
+    /// Debug information must name no real file. cicc makes each name absolute, and ptxas records the
+    /// time of any file that it finds, so both run in `/`, and even the package's files are renamed.
+    pub hides_debug_paths: bool,
 }
 
 impl PathMap {
     pub fn renaming(out_dir: &Path) -> Self {
-        PathMap { renamed: Some(out_dir.display().to_string()), recorded: None }
+        PathMap { renamed: Some(out_dir.display().to_string()), ..PathMap::default() }
     }
 
-    /// For code with debug information, which must name the real files.
-    pub fn recording(package_dir: &Path, out_dir: Option<&Path>) -> Self {
-        let mut key = Key::new("folders");
-        for folder in [package_dir].into_iter().chain(out_dir) {
-            key.bytes(folder.as_os_str().as_encoded_bytes());
+    /// `has_debug_info` says whether the compilers record the paths of their sources.
+    pub fn of(job: &Job, package_dir: &Path, search: &Search, has_debug_info: bool) -> Self {
+        let out_dir = &*job.out_dir;
+        let is_generated = job.source.starts_with(out_dir)
+            || search.own().iter().any(|folder| Path::new(folder).starts_with(out_dir))
+            || job.args.iter().any(|arg| Path::new(arg).starts_with(out_dir));
+        if has_debug_info && !job.is_shipped {
+            let mut key = Key::new("folders");
+            for folder in [package_dir].into_iter().chain(is_generated.then_some(out_dir)) {
+                key.bytes(folder.as_os_str().as_encoded_bytes());
+            }
+            return PathMap { recorded: Some(key.finish()), ..PathMap::default() };
         }
-        PathMap { renamed: None, recorded: Some(key.finish()) }
+        let mut paths = if is_generated || job.is_shipped {
+            PathMap::renaming(out_dir)
+        } else {
+            PathMap::default()
+        };
+        paths.hides_debug_paths = has_debug_info;
+        let mut hide = |folder: &str, name: &str| {
+            paths.hidden.push((folder.trim_end_matches('/').to_owned(), name.to_owned()));
+        };
+        if job.is_shipped {
+            hide(&package_dir.to_string_lossy(), PACKAGE);
+            for folder in search.system() {
+                hide(folder, SYSTEM);
+            }
+        }
+        for (index, folder) in search.own().iter().enumerate() {
+            let path = Path::new(folder);
+            if path.is_absolute()
+                && !path.starts_with(out_dir)
+                && (job.is_shipped || is_git_checkout(path))
+            {
+                let name = format!("$INCLUDE{}", index + 1);
+                hide(folder, &name);
+                // gcc names a header from an `-isystem` folder by its real path, if that is shorter.
+                if let Some(real) =
+                    real_path(path).filter(|real| real.as_os_str() != path.as_os_str())
+                {
+                    hide(&real.to_string_lossy(), &name);
+                }
+            }
+        }
+        paths
+    }
+
+    /// A digest of every real folder that decides the output.
+    pub fn key(&self) -> u128 {
+        Key::new(&format!("{:?}", self.hidden)).number(self.recorded.unwrap_or(0)).finish()
     }
 
     pub fn is_renamed(&self) -> bool {
-        self.renamed.is_some()
+        self.renamed.is_some() || !self.hidden.is_empty()
+    }
+
+    /// Each renamed folder and its name. A folder comes after any that holds it, and the last match counts.
+    fn folders(&self) -> Vec<(&str, &str)> {
+        let hidden = self.hidden.iter().map(|(real, name)| (&**real, &**name));
+        let mut folders: Vec<_> =
+            hidden.chain(self.renamed.as_deref().map(|real| (real, OUT_DIR))).collect();
+        folders.sort_by_key(|(real, _)| real.len());
+        folders
     }
 
     /// A path, or an option that names one for a header or a source. Any other mention of `OUT_DIR`,
@@ -62,33 +128,49 @@ impl PathMap {
         }
     }
 
-    /// For text that is only compared or shown.
+    /// Renames `OUT_DIR` anywhere in a text that is only compared or shown.
     pub fn portable_text(&self, text: &str) -> String {
         self.renamed.as_ref().map_or_else(|| text.to_owned(), |real| text.replace(real, OUT_DIR))
     }
 
-    /// Undoes [`PathMap::portable`] and [`PathMap::portable_text`].
+    /// Puts the real folders back in a path or a message.
     pub fn local(&self, text: &str) -> String {
-        self.renamed.as_ref().map_or_else(|| text.to_owned(), |real| text.replace(OUT_DIR, real))
+        let mut text = self
+            .renamed
+            .as_ref()
+            .map_or_else(|| text.to_owned(), |real| text.replace(OUT_DIR, real));
+        for (real, name) in self.hidden.iter().filter(|(_, name)| name != SYSTEM) {
+            text = text.replace(&format!("{name}/"), &format!("{real}/"));
+        }
+        text
     }
 
-    /// Makes the host compiler expand `__FILE__` to the portable name.
-    pub fn preprocessor_flag(&self) -> Option<String> {
-        self.renamed.as_ref().map(|real| format!("-fmacro-prefix-map={real}={OUT_DIR}"))
+    /// Flags that make the host compiler expand `__FILE__` to the portable name.
+    pub fn preprocessor_flags(&self) -> impl Iterator<Item = String> {
+        self.folders().into_iter().map(|(real, name)| format!("-fmacro-prefix-map={real}/={name}/"))
     }
 
     /// Preprocessed text with portable names in its line markers, which look like `# 12 "path"`.
     pub fn portable_markers(&self, text: &[u8]) -> Vec<u8> {
-        let Some(real) = &self.renamed else { return text.to_vec() };
+        let folders = self.folders();
         let (mut renamed, mut copied) = (Vec::with_capacity(text.len()), 0);
-        for at in memmem::find_iter(text, &format!(" \"{real}/")) {
-            let digits = text[..at].iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
-            let before = &text[..at - digits];
-            if digits > 0 && (before == b"# " || before.ends_with(b"\n# ")) {
-                renamed.extend_from_slice(&text[copied..at + 2]);
-                renamed.extend_from_slice(OUT_DIR.as_bytes());
-                copied = at + 2 + real.len();
-            }
+        for start in [0].into_iter().chain(memmem::find_iter(text, b"\n# ").map(|at| at + 1)) {
+            let Some(marker) = text[start..].strip_prefix(b"# ") else { continue };
+            let digits = marker.iter().take_while(|byte| byte.is_ascii_digit()).count();
+            let Some(path) = marker[digits..].strip_prefix(b" \"") else { continue };
+            let holds = |real: &str| {
+                path.starts_with(real.as_bytes()) && path.get(real.len()) == Some(&b'/')
+            };
+            let is_relative = !matches!(path, [b'/' | b'<', ..]);
+            let (real, name) = match folders.iter().rfind(|(real, _)| holds(real)) {
+                Some(folder) => *folder,
+                None if is_relative && self.hides_debug_paths => ("", "$PACKAGE/"),
+                None => continue,
+            };
+            let at = text.len() - path.len();
+            renamed.extend_from_slice(&text[copied..at]);
+            renamed.extend_from_slice(name.as_bytes());
+            copied = at + real.len();
         }
         renamed.extend_from_slice(&text[copied..]);
         renamed

@@ -162,6 +162,11 @@ impl Commit {
     }
 }
 
+/// Whether a path leads into one of the checkouts in the per-user cache.
+pub(crate) fn is_git_checkout(path: &Path) -> bool {
+    path.ancestors().any(|folder| folder.ends_with("fatbin/git"))
+}
+
 /// Takes the credentials and the query of `url` out of `text`. An [`Error`] hides them in any URL that it
 /// recognises, but `url` may be malformed, and git or the server may repeat a part alone, or decoded.
 fn hide_secrets(text: &str, url: &str) -> String {

@@ -20,6 +20,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use allow::Allowance;
 pub(crate) use cargo_config::with_cargo_variables;
 use document::{Node, Value, invalid};
+pub(crate) use git::is_git_checkout;
 pub(crate) use given::Given;
 pub(crate) use headers::{Fetch, Headers};
 pub(crate) use lists::parse_archs;

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::lab::{Lab, assert_same_files, kernel};
+use crate::lab::{LIGHT, Lab, assert_same_files, kernel};
 use crate::support::Project;
 
 /// Has all that could carry a path: an anonymous namespace, a static kernel, and `assert`.
@@ -40,7 +40,7 @@ fn two_checkouts_give_the_same_bytes() {
 fn generated_sources_and_headers_hit_across_out_dirs_until_they_differ() {
     let table = format!(
         "archs = ['80']\n{}\ninclude = ['OUT/inc']\nmodules.ops.sources = ['OUT/made.cu']",
-        crate::lab::LIGHT
+        LIGHT
     );
     let source = format!("#include <made.h>\n{}", kernel("NAME"));
     for is_plain in ["0", "1"] {
@@ -98,4 +98,31 @@ fn a_moved_package_hits_unless_it_has_debug_information() {
             .succeeds();
         assert_eq!(lab.take_log().is_empty(), is_shared, "{flags}");
     }
+}
+
+#[test]
+fn the_users_git_cache_is_named_in_errors_and_not_in_the_output() {
+    let rev = "a".repeat(40);
+    let header = format!("cache/fatbin/git/{rev}/name.h");
+    let users = ["one", "other"].map(|user| {
+        let table = format!("archs = ['80']\ninclude = [{{ git = 'absent', rev = '{rev}' }}]");
+        let project = Project::in_folder(
+            user,
+            &format!("{table}\n{LIGHT}\nmodules.ops.sources = ['cuda/k.cu']"),
+        );
+        let cache = project.dir.join("cache");
+        let project = project.var("XDG_CACHE_HOME", cache).var("CARGO_PKG_NAME", "app");
+        project.write("cuda/k.cu", &format!("#include <name.h>\n{}", kernel("k")));
+        project
+            .write(&header, "nonsense")
+            .script()
+            .fails("compile-failed")
+            .says(&format!("{header}("));
+        project
+            .write(&header, "__attribute__((device)) char file[] = __FILE__;")
+            .script()
+            .succeeds();
+        project
+    });
+    assert_same_files(&users[0].out_dir, &users[1].out_dir);
 }

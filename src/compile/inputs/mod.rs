@@ -285,9 +285,7 @@ impl InputChecker {
 
     fn snapshot(&self, files: &[&str], search: &Search, paths: &PathMap) -> Option<Arc<Snapshot>> {
         let mut key = Key::new("snapshot");
-        key.number(search.key)
-            .number(paths.is_renamed().into())
-            .number(paths.recorded.unwrap_or(0));
+        key.number(search.key).number(paths.is_renamed().into()).number(paths.key());
         let take = || Snapshot::take(self, files, search, paths).map(Arc::new);
         self.snapshots.get(&key.text(&files.join("\n")).finish().to_string(), &take)
     }

@@ -35,6 +35,10 @@ impl Search {
         &self.own
     }
 
+    pub fn system(&self) -> &[String] {
+        &self.system
+    }
+
     pub fn is_system(&self, file: &str) -> bool {
         let is_under =
             |folders: &[String]| folders.iter().any(|folder| inside(file, folder).is_some());

@@ -97,7 +97,7 @@ impl<'a> JobSteps<'a> {
             }
             facts.push(ran.facts);
         }
-        if let Some(time) = ends.into_iter().max().filter(|_| has_compiled) {
+        if has_compiled && let Some(time) = ends.into_iter().max() {
             self.cached.remember_time(time);
         }
         done.facts.unregistered_launches = launches::marked_launches(&files::read(&job.output)?);
@@ -168,8 +168,8 @@ impl<'a> JobSteps<'a> {
             Tool::HostCompiler => key.number(identity.host_compiler),
             Tool::Cicc | Tool::Ptxas | Tool::Cudafe => &mut key,
         };
-        key.number(program).number(identity.data).number(paths.recorded.unwrap_or(0));
-        // nvcc names its files after the whole list of archs. These two copy such a name only for `-G`.
+        key.number(program).number(identity.data).number(paths.key());
+        // nvcc names its files after the whole list of archs. cicc and ptxas copy such a name only for `-G`.
         let is_nameless = matches!(step.tool, Tool::Cicc | Tool::Ptxas) && !step.has_arg("-g");
         for arg in self.args(step) {
             match arg.split_once(WORK) {
@@ -237,7 +237,7 @@ impl<'a> JobSteps<'a> {
         let mut command = self.command(step);
         if step.tool.is_host() {
             command.args(["-MD", "-MT", "output", "-MF"]).arg(&depfile_path);
-            command.args(self.cached.paths.preprocessor_flag());
+            command.args(self.cached.paths.preprocessor_flags());
         }
         let assembler_depfile = depfile_path.with_extension("as.d");
         if step.tool == Tool::HostCompiler && self.cached.toolchain.has_gnu_assembler {
@@ -301,7 +301,7 @@ impl<'a> JobSteps<'a> {
         Ok(facts)
     }
 
-    /// With the source's name as the output should have it.
+    /// A step's arguments, with the source named as the output should have it.
     fn args(&self, step: &Step) -> Vec<String> {
         let paths = &self.cached.paths;
         let mut args = step.args.clone();
@@ -330,6 +330,8 @@ impl<'a> JobSteps<'a> {
         if step.tool == Tool::Fatbinary {
             command.current_dir(&self.dir);
             folder = "./".to_owned();
+        } else if self.cached.paths.hides_debug_paths && !step.tool.is_host() {
+            command.current_dir("/");
         }
         command.args(self.args(step).iter().map(|arg| arg.replace(WORK, &folder)));
         command

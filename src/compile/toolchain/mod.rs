@@ -190,8 +190,8 @@ fn nvccs(compiler: &Compiler, dry_run: &DryRun) -> Vec<PathBuf> {
 }
 
 fn route(settings: &Settings, job: &Job, dry_run: &DryRun, nvccs: &[PathBuf]) -> Route {
-    if settings.is_plain
-        || !settings.launcher.is_empty()
+    // Only fatbin's own steps can keep this machine's folders out of the output.
+    if ((settings.is_plain || !settings.launcher.is_empty()) && !job.is_shipped)
         || cfg!(windows)
         || wants_intermediates(job)
     {
