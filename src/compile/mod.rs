@@ -26,7 +26,9 @@ use std::time::Instant;
 pub(crate) use cache::{Cache, CacheEntry};
 use cached_job::{CachedJob, Done};
 pub(crate) use device_code::{DeviceCode, cubin_arch};
-pub(crate) use diagnose::{SHRINK, advise, is_glibc_clash, quote, quote_and_log};
+pub(crate) use diagnose::{
+    SHRINK, advise, is_glibc_clash, quote, quote_and_log, shared_memory_help,
+};
 pub(crate) use inputs::scan;
 use inputs::{InputChecker, UNKNOWN_INPUT};
 pub(crate) use job::{Job, JobTemplate, OutputKind, folder_option};

@@ -10,10 +10,14 @@ use crate::sys::Pool;
 use crate::toolkit::Compiler;
 
 pub(super) const UNRESOLVED: &str = "Unresolved extern function";
-const TOO_MUCH_SHARED: &str = "uses too much shared data";
-const DYNAMIC_SHARED: &str = "static shared memory is limited to 48 KiB: use dynamic shared memory \
-    (`extern __shared__`), give its size at the launch, and raise the kernel's \
-    `cudaFuncAttributeMaxDynamicSharedMemorySize` first";
+
+/// The fix, if ptxas or nvlink refuses a kernel for its static shared memory. No plain arch takes more.
+pub(crate) fn shared_memory_help(complaint: &str) -> Option<&'static str> {
+    complaint.contains("uses too much shared data").then_some(
+        "static shared memory is limited to 48 KiB: use dynamic shared memory (`extern __shared__`), give its \
+         size at the launch, and first raise the kernel's `cudaFuncAttributeMaxDynamicSharedMemorySize`",
+    )
+}
 
 /// The error for a source that does not compile, and the failed runs that show why.
 ///
@@ -74,7 +78,7 @@ pub(super) fn blame(
         Error::new(Code::CompileFailed, format!("`{source}` does not compile for {names}"))
     };
     // A floor at the lowest listed arch that works would exempt the GPUs below it that work too.
-    if required_arch(complaint).is_none() && !complaint.contains(TOO_MUCH_SHARED) {
+    if required_arch(complaint).is_none() && shared_memory_help(complaint).is_none() {
         let is_between = |arch: &Arch| {
             is_above(arch, &failing) && working.first().is_some_and(|good| arch < good)
         };
@@ -144,8 +148,8 @@ pub(crate) fn advise(
     if complaint.contains(UNRESOLVED) {
         return error.help("define that function in this file, or set `rdc = true` on a library that has both files");
     }
-    if complaint.contains(TOO_MUCH_SHARED) {
-        return error.help(DYNAMIC_SHARED);
+    if let Some(help) = shared_memory_help(complaint) {
+        return error.help(help);
     }
     let floors = [required_arch(complaint), working.first().copied()];
     let key = match floors.into_iter().flatten().find(|arch| is_above(arch, failing)) {

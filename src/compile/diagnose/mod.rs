@@ -6,7 +6,7 @@ mod output;
 
 use std::process::{Command, ExitStatus};
 
-pub(crate) use archs::advise;
+pub(crate) use archs::{advise, shared_memory_help};
 pub(crate) use machine::{SHRINK, is_glibc_clash};
 pub(crate) use output::{quote, quote_and_log};
 
