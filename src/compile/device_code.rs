@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Cache, CacheEntry, program_digest, quote};
+use super::{Cache, CacheEntry, program_digest, quote, quote_and_log};
 use crate::arch::{Arch, FileFacts, ImageKind};
 use crate::error::{Code, Error, Origin, Result};
 use crate::hash::{Key, digest};
@@ -175,7 +175,7 @@ impl DeviceCode<'_> {
             )
             .help("correct what nvcc reports, in the file or in `flags`")
         };
-        error.output(&quote(output)).command(&command_line(command))
+        quote_and_log(error, output, &self.scratch.join("nvcc.log")).command(&command_line(command))
     }
 
     fn invalid(&self, fault: &str, line: Option<usize>) -> Error {

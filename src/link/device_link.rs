@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::compile::{Job, folder_option, quote};
+use crate::compile::{Job, folder_option, quote_and_log, shared_memory_help};
 use crate::error::{Code, Error, Result};
 use crate::plan::Targets;
 use crate::sys::command_line;
@@ -77,8 +77,9 @@ fn link(
     let finished = compiler.run(&mut command)?;
     let (unit, printed) = (&job.unit, finished.text());
     let error = if !finished.status.success() {
-        Error::new(Code::CompileFailed, format!("the device link of `{unit}` fails"))
-            .help("every device function that the library calls must be defined in one of its own sources")
+        Error::new(Code::CompileFailed, format!("the device link of `{unit}` fails")).help(shared_memory_help(&printed).unwrap_or(
+            "every device function that the library calls must be defined in one of its own sources",
+        ))
     } else if printed.lines().any(|line| line.contains("SM Arch") && line.contains("not found")) {
         Error::new(
             Code::CoverageGap,
@@ -89,7 +90,8 @@ fn link(
     } else {
         return Ok(printed);
     };
-    Err(error.output(&quote(&printed)).command(&command_line(&command)))
+    Err(quote_and_log(error, &printed, &output.with_extension("log"))
+        .command(&command_line(&command)))
 }
 
 /// With `-x cu`, nvcc would compile the objects as if they were sources.

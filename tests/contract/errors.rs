@@ -76,6 +76,9 @@ fn stable_text(project: &Project, outcome: &Outcome) -> String {
     .map(|line| match line {
         _ if line.starts_with("  |") => "  | OUTPUT".to_owned(),
         _ if line.contains("the command was") => "  note: the command was COMMAND".to_owned(),
+        _ if line.contains("the whole output is in") => {
+            "  note: the whole output is in LOG".to_owned()
+        }
         _ => line.to_owned(),
     })
     .collect();

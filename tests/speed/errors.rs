@@ -95,3 +95,34 @@ fn too_much_static_shared_memory_suggests_dynamic_shared_memory() {
         refusal.says("dynamic shared memory").never_says("min-arch").never_says("only =");
     }
 }
+
+#[test]
+fn the_device_link_and_ptxas_keep_their_whole_output_too() {
+    let tile = "__shared__ volatile int tile[20000]; tile[out[0]] = 1; *out = tile[out[1]];";
+    let wait = "asm volatile(\"cp.async.wait_all;\");";
+    let ptx = ".version 7.0\n.target sm_80\n.address_size 64\n.entry k() { nonsense; }";
+    let cases = [
+        (
+            "'80'",
+            "libs.a = { sources = ['cuda/k.cu'], rdc = true }",
+            tile,
+            "dynamic shared memory",
+            "too much shared",
+        ),
+        ("'compute_75'", LIB, wait, "min-arch", "cp.async"),
+        ("'80'", "modules.a.sources = ['k.ptx']", "", "correct the PTX", "nonsense"),
+    ];
+    for (archs, unit, body, help, logged) in cases {
+        let lab = lab_with(
+            &format!("archs = [{archs}]\n{unit}"),
+            &kernel("k").replace("*out = 1;", body),
+        );
+        let log = lab
+            .write("k.ptx", ptx)
+            .project
+            .script()
+            .says(help)
+            .between("the whole output is in ", "\n");
+        assert!(fs::read_to_string(log).unwrap().contains(logged), "{unit}");
+    }
+}

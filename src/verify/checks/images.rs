@@ -93,10 +93,15 @@ pub(super) fn ptx_assembles(subject: &Subject<'_>, findings: &mut Findings) -> R
     for ((_, source, _, arch), rejection) in unproven.into_iter().zip(rejections) {
         let Some(rejection) = rejection else { continue };
         let what = format!("ptxas rejects the PTX of {source} for compute_{arch}");
-        let error = Error::new(Code::PtxInvalid, what)
-            .output(&compile::quote(&rejection.output))
-            .note("nvcc embeds such PTX without a word, and the driver then refuses it with error 218")
-            .command(&rejection.command);
+        // The scratch folder is removed below, and the unit's work folder beside it stays after a failure.
+        let log = scratch.with_file_name(subject.read.name()).join(files::random_name() + ".log");
+        let error = compile::quote_and_log(
+            Error::new(Code::PtxInvalid, what),
+            &rejection.output,
+            &log,
+        )
+        .note("nvcc embeds such PTX without a word, and the driver then refuses it with error 218")
+        .command(&rejection.command);
         findings.errors.push(compile::advise(
             error,
             subject.read.name(),
