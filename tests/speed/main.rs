@@ -15,3 +15,4 @@ mod limits;
 mod reproducibility;
 mod savings;
 mod scheduling;
+mod shipped;
