@@ -89,11 +89,17 @@ fn a_wrapper_is_called_unless_it_only_hands_on_its_arguments() {
 
 #[test]
 fn a_step_that_fails_only_when_we_run_it_is_left_to_nvcc() {
-    let lab = Lab::new("archs = ['80']");
-    lab.hook(
-        "case \"$tool $*\" in *--gen_module_id_file*) ;; cicc*) echo 'a new rule'; exit 1 ;; esac",
-    );
-    lab.build().gives("first").outcome.says("cicc fails when fatbin runs it").says("a new rule");
+    for start in ["", "cudafe1.stub.c:1:2: error: ", "cuda/k.cu(1): catastrophic error: "] {
+        let lab = Lab::new("archs = ['80']");
+        lab.hook(&format!(
+            "case \"$tool $*\" in *--gen_module_id_file*) ;; cicc*) echo '{start}a new rule'; exit 1 ;; esac"
+        ));
+        lab.build()
+            .gives("first")
+            .outcome
+            .says("cicc fails when fatbin runs it")
+            .says("a new rule");
+    }
 }
 
 #[test]

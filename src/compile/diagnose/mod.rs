@@ -48,13 +48,14 @@ impl Failed {
     }
 
     /// Whether the tool reports a fault in the user's code, which a plain nvcc call would only repeat.
-    /// An error in one of the files that pass between the steps may be fatbin's own.
+    /// An error in a file that passes between the steps, or in opening one, may be fatbin's own.
     pub fn blames_source(&self) -> bool {
         !self.ran_out_of_memory()
             && output::errors(&self.output).any(|(place, text)| {
                 let has_line = place.trim_end_matches(')').ends_with(|c: char| c.is_ascii_digit());
                 let is_intermediate =
-                    [".cudafe1.", ".fatbin.c"].iter().any(|name| place.contains(name));
+                    ["cudafe1.", ".fatbin.c"].iter().any(|name| place.contains(name))
+                        || text.starts_with("catastrophic");
                 (has_line && !is_intermediate)
                     || place == "ptxas error"
                     || text.starts_with(archs::UNRESOLVED)
