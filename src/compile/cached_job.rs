@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::cache::{Cache, CacheEntry};
-use super::inputs::{InputChecker, Inputs};
+use super::inputs::InputChecker;
 use super::job::{Job, OutputKind};
 use super::paths::PathMap;
 use super::timings::Timing;
@@ -65,29 +65,18 @@ impl<'a> CachedJob<'a> {
         };
         let [output, step_keys, facts] = &files[..] else { return Ok(None) };
         let facts = FileFacts::parse(&String::from_utf8_lossy(facts));
-        let (Some(facts), Some(read)) = (facts, self.confirm(&inputs)) else {
+        let (Some(facts), Some(read)) = (facts, self.checker.confirm(&inputs, self)) else {
             return Ok(None);
         };
         files::write(&self.job.output, output)?;
-        let keys = step_keys
-            .as_chunks()
-            .0
-            .iter()
-            .map(|bytes| u128::from_le_bytes(*bytes))
-            .chain([key])
-            .collect();
-        Ok(Some(Done {
-            read,
-            messages: self.paths.local(&messages),
-            keys,
-            facts,
-            ..Done::default()
-        }))
+        let step_keys = step_keys.as_chunks().0.iter().map(|bytes| u128::from_le_bytes(*bytes));
+        let (messages, keys) = (self.paths.local(&messages), step_keys.chain([key]).collect());
+        Ok(Some(Done { read, messages, keys, facts, ..Done::default() }))
     }
 
     /// Caches the output that was just made from the files `read`.
     pub fn save(&self, read: &[String], mut done: Done) -> Result<Done> {
-        let inputs = self.record(read);
+        let inputs = self.checker.record(read, self);
         if let Some(key) = self.key()
             && inputs.is_some()
             && self.toolchain.is_unchanged()
@@ -103,16 +92,6 @@ impl<'a> CachedJob<'a> {
             done.keys.push(key);
         }
         Ok(Done { read: read.to_vec(), ..done })
-    }
-
-    /// See [`InputChecker::confirm`].
-    pub fn confirm(&self, inputs: &Inputs) -> Option<Vec<String>> {
-        self.checker.confirm(inputs, self.job, &self.toolchain.search, &self.paths)
-    }
-
-    /// See [`InputChecker::record`].
-    pub fn record(&self, read: &[String]) -> Option<Inputs> {
-        self.checker.record(read, self.job, &self.toolchain.search, &self.paths)
     }
 
     /// Whether the job's host code, made from the files `read`, may have the assembler read others.

@@ -77,13 +77,10 @@ pub(super) fn run(
     let last_times: Vec<_> = jobs.iter().map(|cached| cached.last_time()).collect();
     let urgency = |(index, cached): (usize, &&CachedJob)| {
         let size = compiler.package_dir.join(&cached.job.source).metadata();
-        (
-            last_times[index].unwrap_or(Duration::MAX),
-            size.map_or(0, |size| size.len()),
-            Reverse(index),
-        )
+        let time = last_times[index].unwrap_or(Duration::MAX);
+        (time, size.map_or(0, |size| size.len()), Reverse(index))
     };
-
+    let peak = jobs.iter().filter_map(|cached| cached.last_peak()).max().unwrap_or(0);
     let state = State {
         unopened: jobs.iter().enumerate().map(urgency).collect(),
         started: 0,
@@ -91,10 +88,7 @@ pub(super) fn run(
         ready: BinaryHeap::new(),
         outcomes: jobs.iter().map(|_| None).collect(),
         killed: Vec::new(),
-        admission: Admission::new(
-            &compiler.env,
-            jobs.iter().filter_map(|cached| cached.last_peak()).max().unwrap_or(0),
-        ),
+        admission: Admission::new(&compiler.env, peak),
         has_failed: false,
     };
     let scheduler =
@@ -126,11 +120,8 @@ impl Work for Scheduler<'_> {
     fn ready(&self) -> usize {
         let state = lock(&self.state);
         let waiting = state.killed.len() + state.ready.len() + state.unopened.len();
-        if state.has_failed {
-            0
-        } else {
-            waiting.min(state.admission.room(!state.killed.is_empty()))
-        }
+        let room = state.admission.room(!state.killed.is_empty());
+        if state.has_failed { 0 } else { waiting.min(room) }
     }
 
     fn take(&self) -> Option<Task<'_>> {
@@ -199,7 +190,7 @@ impl<'a> Scheduler<'a> {
     fn release(&self, state: &mut State<'a>, index: usize) {
         let Some(Progress { steps, ran, released, .. }) = &mut state.open[index] else { return };
         for (number, step) in steps.graph.steps.iter().enumerate() {
-            if !released.contains(&number) && steps.is_ready(number, ran) {
+            if !released.contains(&number) && step.needs.iter().all(|need| ran[*need].is_some()) {
                 released.insert(number);
                 let left = time_left(step.tool, steps.input_size(number), self.last_times[index]);
                 state.ready.push((left, Reverse(index), Action::Step(Reverse(number))));
@@ -249,11 +240,8 @@ impl<'a> Scheduler<'a> {
                 let reason =
                     format!("{} fails when fatbin runs it, and not under nvcc", tool.name());
                 let warning = format!("{}\n{}", fallback(&reason), diagnose::quote(&failed.output));
-                state.ready.push((
-                    AT_ONCE,
-                    Reverse(index),
-                    Action::Plain { warning: Some(warning), failed_keys },
-                ));
+                let retry = Action::Plain { warning: Some(warning), failed_keys };
+                state.ready.push((AT_ONCE, Reverse(index), retry));
             }
             Err(stopped) => {
                 state.open[index] = None;

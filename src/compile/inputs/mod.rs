@@ -23,6 +23,7 @@ use snapshot::{Header, Snapshot, folder_of};
 pub(super) use stamp::{Stamp, as_debuggers_see};
 use tree::Tree;
 
+use super::cached_job::CachedJob;
 use super::job::Job;
 use super::paths::PathMap;
 use crate::error::Result;
@@ -132,38 +133,25 @@ impl InputChecker {
     }
 
     /// If nothing has changed, notes the files for Cargo to watch and returns them.
-    pub fn confirm(
-        &self,
-        inputs: &Inputs,
-        job: &Job,
-        search: &Search,
-        paths: &PathMap,
-    ) -> Option<Vec<String>> {
-        let files: Vec<String> = inputs.files.lines().map(|file| paths.local(file)).collect();
-        let input_state = self
-            .input_state(&files, job, search, paths)
-            .filter(|now| now.state == Some(inputs.state))?;
-        self.watch(&input_state);
+    pub fn confirm(&self, inputs: &Inputs, cached: &CachedJob) -> Option<Vec<String>> {
+        let files: Vec<String> =
+            inputs.files.lines().map(|file| cached.paths.local(file)).collect();
+        let now = self.input_state(&files, cached).filter(|now| now.state == Some(inputs.state))?;
+        self.watch(&now);
         Some(files)
     }
 
     /// Notes the files that a compiler has just read, for Cargo to watch. Returns `None` if they cannot
     /// vouch for its result, as when one changed while it ran.
-    pub fn record(
-        &self,
-        files: &[String],
-        job: &Job,
-        search: &Search,
-        paths: &PathMap,
-    ) -> Option<Inputs> {
-        let Some(input_state) = self.input_state(files, job, search, paths) else {
+    pub fn record(&self, files: &[String], cached: &CachedJob) -> Option<Inputs> {
+        let Some(input_state) = self.input_state(files, cached) else {
             lock(&self.watched).extend(files.iter().map(|file| self.package_dir.join(file)));
             return None;
         };
         self.watch(&input_state);
         let state =
             input_state.state.filter(|_| !files.is_empty() && self.is_settled(&input_state))?;
-        let portable: Vec<String> = files.iter().map(|file| paths.portable(file)).collect();
+        let portable: Vec<String> = files.iter().map(|file| cached.paths.portable(file)).collect();
         Some(Inputs { state, files: portable.join("\n") })
     }
 
@@ -211,13 +199,8 @@ impl InputChecker {
     }
 
     /// `None` if one of the files cannot be read.
-    fn input_state(
-        &self,
-        files: &[String],
-        job: &Job,
-        search: &Search,
-        paths: &PathMap,
-    ) -> Option<InputState> {
+    fn input_state(&self, files: &[String], cached: &CachedJob) -> Option<InputState> {
+        let (job, search, paths) = (cached.job, &cached.toolchain.search, &cached.paths);
         // Most sources include the same few hundred system headers, which therefore share a snapshot.
         let (system, own): (Vec<&str>, Vec<&str>) =
             files.iter().map(String::as_str).partition(|file| search.is_system(file));

@@ -111,11 +111,6 @@ impl<'a> JobSteps<'a> {
         sizes.map(|metadata| metadata.len()).sum()
     }
 
-    /// Whether a step can start, given the results of all the steps so far.
-    pub fn is_ready(&self, index: usize, ran: &[Option<Ran>]) -> bool {
-        self.graph.steps[index].needs.iter().all(|need| ran[*need].is_some())
-    }
-
     /// The sources and headers that the earlier steps read, if this is the host compiler's step.
     pub fn read_before(&self, index: usize, ran: &[Option<Ran>]) -> Vec<String> {
         match self.graph.steps[index].tool {
@@ -198,7 +193,7 @@ impl<'a> JobSteps<'a> {
         let Some(facts) = facts else { return Ok(None) };
         let mut ran = Ran { messages: paths.local(&entry.messages), facts, ..Ran::default() };
         if let Some(inputs) = &entry.inputs {
-            let Some(read) = self.cached.confirm(inputs) else {
+            let Some(read) = self.cached.checker.confirm(inputs, self.cached) else {
                 return Ok(None);
             };
             ran.read = read;
@@ -214,7 +209,7 @@ impl<'a> JobSteps<'a> {
         let mut entry =
             CacheEntry { messages: paths.portable_text(&ran.messages), ..CacheEntry::default() };
         if step.tool.is_host() {
-            entry.inputs = self.cached.record(&ran.read);
+            entry.inputs = self.cached.checker.record(&ran.read, self.cached);
         }
         if step.tool.is_host() == entry.inputs.is_some() && toolchain.is_unchanged() {
             for file in &step.writes {

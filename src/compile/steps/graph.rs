@@ -1,6 +1,6 @@
 //! Recognising each step, and which files it takes from which.
 //!
-//! Anything unfamiliar is refused. nvcc then runs the steps itself, which is slower and as right.
+//! Anything unfamiliar is refused. nvcc then runs the steps itself, which is slower but gives the same code.
 
 use std::path::Path;
 
@@ -42,7 +42,7 @@ pub(crate) enum Tool {
 }
 
 impl Tool {
-    /// By the program's name for NVIDIA's own, and by what it is asked to do for the host compiler.
+    /// Recognises NVIDIA's tools by their names, and the host compiler by what it is asked to do.
     pub fn of(words: &[String]) -> Option<Self> {
         let has = |word: &str| words.iter().any(|other| other == word);
         Some(match Path::new(words.first()?).file_name()?.to_str()? {
@@ -83,7 +83,7 @@ impl Tool {
     }
 }
 
-/// Files are named as they are in the work folder.
+/// One run of one tool. Its files are named as they are in the work folder.
 #[derive(Debug)]
 pub(crate) struct Step {
     pub tool: Tool,
@@ -92,9 +92,9 @@ pub(crate) struct Step {
     pub reads: Vec<String>,
     /// The files that a later step reads, and the output.
     pub writes: Vec<String>,
-    /// Earlier steps.
+    /// The earlier steps whose files it reads.
     pub needs: Vec<usize>,
-    /// As in `90a`, if it works for one arch alone.
+    /// The arch, such as `90a`, if the step works for one alone.
     pub arch: Option<String>,
 }
 
@@ -129,7 +129,7 @@ impl Graph {
         if graph.writer_of(OUTPUT).is_none() {
             return Err("none of nvcc's steps writes the output".to_owned());
         }
-        // The host code takes the stubs of one arch, which may get them from another.
+        // A cached cicc run must have its stubs, since a later build may take them from that arch.
         let has_host_code = graph.steps.iter().any(|step| step.tool == Tool::HostCompiler);
         for index in (0..graph.steps.len()).rev() {
             let (step, later) =
