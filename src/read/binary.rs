@@ -74,7 +74,9 @@ impl Binary {
     pub fn containers(&self) -> Result<Vec<Container<'_>>> {
         let mut all = Vec::new();
         for (member, bytes) in &self.files {
-            let found = containers_releasing(bytes, &mut |range| release(bytes, range));
+            // Only a mapped file can be large enough for threads to make its search quicker.
+            let is_mapped = !matches!(bytes, Bytes::Owned(_));
+            let found = containers_releasing(bytes, is_mapped, &mut |range| release(bytes, range));
             for mut container in found.map_err(|error| self.locate(error))? {
                 container.member = container.member.or_else(|| member.clone());
                 all.push(container);

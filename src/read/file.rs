@@ -48,16 +48,17 @@ pub(crate) fn looks_like_binary(prefix: &[u8]) -> bool {
 /// A thin archive is refused: ask [`archive::thin_members`] first.
 #[cfg(any(fuzzing, test))]
 pub(crate) fn containers(bytes: &[u8]) -> Result<Vec<Container<'_>>> {
-    containers_releasing(bytes, &mut |_| {})
+    containers_releasing(bytes, true, &mut |_| {})
 }
 
 /// Every container in a file, which may be mapped. Every few megabytes, `release` is given the range of `bytes`
 /// just passed, so that it can drop those pages. They must stay readable.
 pub(crate) fn containers_releasing<'a>(
     bytes: &'a [u8],
+    uses_threads: bool,
     release: &mut dyn FnMut(Range<usize>),
 ) -> Result<Vec<Container<'a>>> {
-    let mut listing = Listing::new(release);
+    let mut listing = Listing::new(release, uses_threads);
     list(Span::new(bytes), 0, &mut listing)?;
     Ok(listing.found)
 }

@@ -28,12 +28,21 @@ pub(super) struct Listing<'a, 'r> {
     bare_finders: [Finder<'static>; 2],
     release: &'r mut dyn FnMut(Range<usize>),
     released: usize,
+    uses_threads: bool,
 }
 
 impl<'a, 'r> Listing<'a, 'r> {
-    pub fn new(release: &'r mut dyn FnMut(Range<usize>)) -> Self {
+    pub fn new(release: &'r mut dyn FnMut(Range<usize>), uses_threads: bool) -> Self {
         let (finder, bare_finders) = (Finder::new(&MAGIC), embedded::STARTS.map(Finder::new));
-        Listing { found: Vec::new(), images: 0, finder, bare_finders, release, released: 0 }
+        Listing {
+            found: Vec::new(),
+            images: 0,
+            finder,
+            bare_finders,
+            release,
+            released: 0,
+            uses_threads,
+        }
     }
 
     pub fn push(&mut self, whole: Span<'a>, entries: Vec<Entry<'a>>) -> Result<()> {
@@ -61,8 +70,7 @@ impl<'a, 'r> Listing<'a, 'r> {
         while !rest.is_empty() {
             // Looking ahead no further than the lull so far bounds the work that a hit wastes.
             let ahead = (rest.offset - last_hit).min(STRIDE);
-            // A build script keeps to Cargo's job limit, and its files are small.
-            if cfg!(feature = "cli") && ahead >= LULL && rest.len() > STRIDE {
+            if self.uses_threads && ahead >= LULL && rest.len() > STRIDE {
                 let quiet = self.quiet_len(rest, ahead)?;
                 rest = rest.skip(quiet);
                 if quiet < ahead {

@@ -169,7 +169,7 @@ fn a_long_search_releases_what_it_passed_and_misses_nothing_at_the_seams() {
     for lead in [STRIDE - 3, STRIDE] {
         let bytes = [&vec![0; lead][..], &container].concat();
         let mut released = Vec::new();
-        let found = containers_releasing(&bytes, &mut |range| released.push(range)).unwrap();
+        let found = containers_releasing(&bytes, true, &mut |range| released.push(range)).unwrap();
         assert_eq!(found.iter().map(|found| found.offset).collect::<Vec<_>>(), [lead]);
         assert!(matches!(&released[..], [range] if range.start == 0 && range.end >= STRIDE));
     }
@@ -185,7 +185,7 @@ fn a_search_that_threads_share_misses_nothing_at_their_seams() {
         let data = image(name);
         let skipped = memchr::memmem::find(&data, b".version").filter(|_| name.ends_with("ptx"));
         let bytes = [&vec![0; lead][..], &data[skipped.unwrap_or(0)..], &vec![0; STRIDE]].concat();
-        let found = containers_releasing(&bytes, &mut |_| {}).unwrap();
+        let found = containers_releasing(&bytes, true, &mut |_| {}).unwrap();
         assert_eq!(found.iter().map(|found| found.offset).collect::<Vec<_>>(), [lead], "{name}");
     }
 }
