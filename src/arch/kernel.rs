@@ -19,7 +19,7 @@ pub(crate) enum Body {
     Works,
     /// It writes no memory. That may be all that it is meant to do.
     WritesNothing,
-    /// It always traps, or it has parameters and does nothing at all.
+    /// It always traps, or it does nothing with its parameters but give up.
     Empty,
 }
 

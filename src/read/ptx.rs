@@ -1,7 +1,7 @@
 //! What PTX text declares. Only the top level is parsed; whether the rest is valid is for ptxas.
 
 use super::container::Definitions;
-use super::ptx_body;
+use super::ptx_body::{self, Bodies};
 use super::span::{Span, damaged, until_nul};
 use crate::arch::{Arch, Kernel, PtxIsa};
 use crate::error::Result;
@@ -63,13 +63,13 @@ pub(super) fn module_at(data: &[u8]) -> Option<(usize, Arch, PtxIsa)> {
     let text = &data[..memchr::memchr2_iter(0, b'.', data).find(ends).unwrap_or(data.len())];
     let mut tokens = Tokens::new(text);
     header(&mut tokens, 0).ok()?;
-    let (mut found, mut len) = (Definitions::default(), 0);
+    let (mut bodies, mut len) = (Bodies::default(), 0);
     while let Some(token) = tokens.next() {
         match token {
             b".address_size" | b".file" | b".loc" | b".target" | b"," => _ = tokens.next(),
             [b'"', _, ..] => {}
             [b'0'..=b'9', ..] | b";" => {}
-            [b'.', ..] if statement(token, &mut tokens, &mut found).is_some() => len = tokens.at,
+            [b'.', ..] if statement(token, &mut tokens, &mut bodies).is_some() => len = tokens.at,
             _ => break,
         }
     }
@@ -77,7 +77,8 @@ pub(super) fn module_at(data: &[u8]) -> Option<(usize, Arch, PtxIsa)> {
     let is_name = |Kernel { symbol: name, .. }: &Kernel| {
         name != "$" && name.bytes().all(|it| is_word(it) && it != b'%')
     };
-    let is_module = !found.kernels.is_empty() && found.kernels.iter().all(is_name);
+    let kernels = bodies.into_kernels();
+    let is_module = !kernels.is_empty() && kernels.iter().all(is_name);
     (is_module && parse(Span::new(&text[..len])).is_ok()).then_some((len, arch, isa))
 }
 
@@ -95,54 +96,60 @@ fn isa(token: &[u8]) -> Option<PtxIsa> {
 
 /// Fails with the position of the statement that does not end.
 fn definitions(tokens: &mut Tokens<'_>) -> Result<Definitions, usize> {
-    let mut found = Definitions::default();
+    let (mut bodies, mut has_variables) = (Bodies::default(), false);
     while let Some(token) = tokens.next() {
         let start = tokens.at - token.len();
         match token {
             // These have no terminator. Further operands are passed over by the last arm.
             b".address_size" | b".file" | b".loc" | b".target" => _ = tokens.next().ok_or(start)?,
-            [b'.', ..] => statement(token, tokens, &mut found).ok_or(start)?,
+            [b'.', ..] => has_variables |= statement(token, tokens, &mut bodies).ok_or(start)?,
             b"{" | b"}" | b"/" | b"\"" => return Err(start),
             _ => {}
         }
     }
-    Ok(found)
+    Ok(Definitions { kernels: bodies.into_kernels(), has_variables, ..Definitions::default() })
 }
 
-/// Reads from the directive `first` to the `;` or the body that ends its statement.
-fn statement<'a>(first: &'a [u8], tokens: &mut Tokens<'a>, found: &mut Definitions) -> Option<()> {
-    let (mut kernel, mut function, mut variable, mut external) = (None, false, false, false);
-    let (mut token, mut has_parameters) = (first, false);
+/// Reads from the directive `first` to the `;` or the body that ends its statement. Says whether it
+/// defines a variable or a function.
+fn statement<'a>(
+    first: &'a [u8],
+    tokens: &mut Tokens<'a>,
+    bodies: &mut Bodies<'a>,
+) -> Option<bool> {
+    let (mut kernel, mut function, mut variable, mut external) = (false, false, false, false);
+    let (mut token, mut name, mut parameters) = (first, None, &[][..]);
     loop {
+        let start = tokens.at;
         match token {
-            b".entry" => kernel = Some(tokens.next()?),
+            b".entry" => (kernel, name) = (true, Some(tokens.next()?)),
             b".func" => function = true,
             b".extern" => external = true,
             b".global" | b".const" | b".shared" | b".tex" => variable = true,
             // Parameters name state spaces too.
             b"(" => {
-                while tokens.next()? != b")" {
-                    has_parameters = true;
-                }
+                while tokens.next()? != b")" {}
+                parameters = &tokens.text[start..tokens.at];
             }
             // One may stand between a kernel's parameters and its body.
-            b".pragma" if kernel.is_some() || function => while tokens.next()? != b";" {},
-            b"{" if variable => tokens.close_block()?,
+            b".pragma" if kernel || function => while tokens.next()? != b";" {},
             b"{" => {
-                let start = tokens.at;
                 tokens.close_block()?;
-                if let Some(name) = kernel.map(|name| String::from_utf8_lossy(name).into_owned()) {
-                    let body = ptx_body::classify(&tokens.text[start..tokens.at], has_parameters);
-                    found.kernels.push(Kernel::new(name, body));
+                let (name, block) = (name.unwrap_or_default(), &tokens.text[start..tokens.at]);
+                if variable {
+                    bodies.add_variable(name, block);
+                } else {
+                    if kernel {
+                        bodies.add_kernel(name, parameters, block);
+                    } else if function {
+                        bodies.add_function(name, block);
+                    }
+                    return Some(function);
                 }
-                found.has_variables |= function;
-                return Some(());
             }
-            b";" => {
-                found.has_variables |= variable && !external;
-                return Some(());
-            }
+            b";" => return Some(variable && !external),
             b"}" | b"\"" => return None,
+            _ if ptx_body::is_name(token) => name = name.or(Some(token)),
             _ => {}
         }
         token = tokens.next()?;
