@@ -1,12 +1,14 @@
 //! Finding launches of kernel instances that are never registered.
 //!
 //! For each kernel template, cudafe++ writes a generic wrapper that launches a null pointer, and cicc
-//! writes a specialisation for each instance that it saw. We add a marker to the generic wrapper. It
-//! reaches the object only if the host compiler uses that wrapper, and the linker discards it.
+//! writes a specialisation for each instance that it saw. We add a string to the generic wrapper as a
+//! marker. It reaches the object, of any format, only if the host compiler uses that wrapper.
 
 use std::collections::BTreeSet;
 
 use memchr::memmem;
+
+use crate::read::HostObject;
 
 const WRAPPER: &[u8] = b"__wrapper__device_stub_";
 const NULL_LAUNCH: &[u8] = b"::cudaLaunchKernel(0, 0, 0, 0, 0, 0);";
@@ -17,14 +19,9 @@ pub(super) fn with_markers(host_code: &[u8]) -> Vec<u8> {
     let (mut marked, mut copied) = (Vec::with_capacity(host_code.len()), 0);
     for at in memmem::find_iter(host_code, NULL_LAUNCH) {
         let Some(wrapper) = memmem::rfind(&host_code[copied..at], WRAPPER) else { continue };
-        let name = host_code[copied + wrapper + WRAPPER.len()..].iter();
-        let name: String = name
-            .take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_')
-            .map(|&byte| char::from(byte))
-            .collect();
-        let marker = format!(
-            r#"__asm__(".pushsection .fatbin.launches,\"e\"\n.asciz \"{MARKER}{name}\"\n.popsection"); "#
-        );
+        let name = identifier(&host_code[copied + wrapper + WRAPPER.len()..]);
+        let marker =
+            format!(r#"const char *volatile __fatbin = "{MARKER}{name}"; (void)__fatbin; "#);
         marked.extend_from_slice(&host_code[copied..at]);
         marked.extend_from_slice(marker.as_bytes());
         copied = at;
@@ -33,10 +30,56 @@ pub(super) fn with_markers(host_code: &[u8]) -> Vec<u8> {
     marked
 }
 
-/// The names of the kernel templates whose markers are in an object.
-pub(super) fn marked_launches(object: &[u8]) -> BTreeSet<String> {
-    let names = crate::read::section_of(object, ".fatbin.launches").split(|&byte| byte == 0);
-    names
-        .filter_map(|text| Some(str::from_utf8(text).ok()?.strip_prefix(MARKER)?.to_owned()))
-        .collect()
+/// The names of the kernel templates whose markers are in an object, or in marked host code.
+pub(super) fn marked_launches(bytes: &[u8]) -> BTreeSet<String> {
+    memmem::find_iter(bytes, MARKER).map(|at| identifier(&bytes[at + MARKER.len()..])).collect()
+}
+
+fn identifier(text: &[u8]) -> String {
+    let name = text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_');
+    name.map(|&byte| char::from(byte)).collect()
+}
+
+/// Fails if marked host code defines a kernel template and has no marker, as the output of a new
+/// toolkit might. An explicit specialisation needs no generic wrapper.
+pub(super) fn check_markers(marked: &[u8]) -> Result<(), String> {
+    let has = |text: &[u8]| memmem::find(marked, text).is_some();
+    let has_template =
+        has(NULL_LAUNCH) || (has(b"{__wrapper__device_stub_") && !has(b"__specialization_static"));
+    if has_template && !has(MARKER.as_bytes()) {
+        return Err("this toolkit writes host code that fatbin does not know".to_owned());
+    }
+    Ok(())
+}
+
+/// Whether an object that was compiled without markers could have used a generic wrapper. From CUDA
+/// 12.8, a registered launch calls `__cudaLaunchKernel`, so that few sound objects could.
+pub(super) fn may_launch_null(object: &[u8]) -> bool {
+    let is_launch = |name: &[u8]| {
+        name.ends_with(b"cudaLaunchKernel") || name.ends_with(b"cudaLaunchKernel_ptsz")
+    };
+    HostObject::parse(object).is_none_or(|object| {
+        object.undefined_symbols().any(|name| is_launch(name) && !name.starts_with(b"__cuda"))
+    })
+}
+
+/// The warning for a source whose launches could not be checked.
+pub(super) fn unchecked(source: &str, reason: &str) -> String {
+    format!("`{source}` was not checked for unregistered launches, because {reason}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_generic_wrapper_that_cannot_be_marked_is_reported() {
+        let known = "template<int W> static void __wrapper__device_stub_k(int *&p) { ::cudaLaunchKernel(0, 0, 0, 0, 0, 0);}
+            template<int W> void k(int *p) {__wrapper__device_stub_k<W>(p);return;}";
+        let check = |text: &str| check_markers(&with_markers(text.as_bytes()));
+        assert_eq!(Vec::from_iter(marked_launches(&with_markers(known.as_bytes()))), ["k"]);
+        assert!(check(known).is_ok() && check("void k(int *p);").is_ok());
+        assert!(check(&known.replace("cudaLaunchKernel", "cudaLaunch")).is_err());
+        assert!(check(&known.replace("__wrapper__", "__generic__")).is_err());
+    }
 }

@@ -9,6 +9,7 @@ mod depfile;
 mod device_code;
 mod diagnose;
 mod inputs;
+mod intermediates;
 mod job;
 mod launches;
 mod paths;

@@ -8,6 +8,7 @@ use super::cached_job::{CachedJob, Done};
 use super::depfile;
 use super::diagnose::{self, Failed, Stopped};
 use super::inputs::UNKNOWN_INPUT;
+use super::intermediates::Intermediates;
 use super::timings::Timing;
 use crate::sys::{files, windows};
 use crate::toolkit::Compiler;
@@ -20,8 +21,7 @@ pub(super) fn compile(
 ) -> Result<Done, Stopped> {
     let launcher = &*cached.toolchain.launcher;
     match (call(cached, compiler, launcher, threads), launcher) {
-        // Only a run without the launcher shows whether the fault is the source's or the launcher's.
-        (Err(Stopped::Compiler(failed)), [program, ..]) => {
+        (Err(Stopped::Compiler(failed)), [program, ..]) if !blames_source(&failed.output) => {
             let mut done = call(cached, compiler, &[], threads)?;
             done.warnings.push(format!(
                 "`{}` was compiled without FATBIN_LAUNCHER, because `{}` fails where nvcc alone does not:\n{}",
@@ -33,6 +33,20 @@ pub(super) fn compile(
         }
         (result, _) => result,
     }
+}
+
+/// Whether a compiler has reported an error in the user's code. A launcher that mixes up nvcc's
+/// intermediate files causes errors too, but those name the intermediate files.
+fn blames_source(output: &str) -> bool {
+    output.lines().any(|line| {
+        let ends = [": error", ": fatal error", ": catastrophic error", "; error"];
+        let place = ends.iter().find_map(|end| Some(line.split_once(end)?.0));
+        // A place ends with a line number, as in `k.cu(3)`, `k.cu:3:7` and `k.ptx, line 3`.
+        let has_line =
+            |place: &str| place.trim_end_matches(')').ends_with(|c: char| c.is_ascii_digit());
+        (place.is_some_and(has_line) || line.starts_with("ptxas error"))
+            && ![".cudafe1.", ".fatbin.c"].iter().any(|name| line.contains(name))
+    })
 }
 
 fn call(
@@ -47,13 +61,23 @@ fn call(
     if threads > 1 {
         command.arg("--threads").arg(threads.to_string());
     }
-    command.args(job.nvcc_args()).args(["-MD", "-MT", "output", "-MF"]).arg(&depfile_path);
-    command.arg("-o").arg(&job.output).arg(job.source_arg());
+    if !launcher.is_empty() {
+        // sccache 0.11 serves cudafe++'s output of a call without `--keep` to a call with it, which
+        // then fails. This repeats an option that nvcc passes anyway, and so only changes the cache key.
+        command.arg("-Xcudafe=--display_error_number");
+    }
+    let intermediates = Intermediates::new(cached, compiler)?;
+    command.args(["-MD", "-MT", "output", "-MF"]).arg(&depfile_path);
+    intermediates.add_args(&mut command, &job.output);
     let start = Instant::now();
     let finished = compiler.run(&mut command)?;
     files::check_room(&depfile_path)?;
+    intermediates.give_to_user()?;
     if let Some(failed) = Failed::of(&command, &finished) {
-        return Err(Stopped::Compiler(failed));
+        return Err(Stopped::Compiler(Failed {
+            command: intermediates.hidden_in(&failed.command),
+            ..failed
+        }));
     }
     let timings = vec![Timing::new(job, None, "nvcc", Some(start.elapsed()))];
     cached.remember_time(start.elapsed() / job.targets.archs().count().max(1) as u32);
@@ -62,5 +86,33 @@ fn call(
     let read = read.iter().map(|file| file.replace('/', MAIN_SEPARATOR_STR)).collect();
     let mut read = cached.checker.without_line_names(read);
     read.extend(cached.has_assembler_input(&read).then(|| UNKNOWN_INPUT.to_owned()));
-    Ok(cached.save(&read, Done { messages: finished.text(), timings, ..Done::default() })?)
+    let (facts, unchecked) = intermediates.facts()?;
+    let messages = [finished.text(), unchecked.join("\n\n")].join("\n\n");
+    let done = Done { messages, facts, timings, ..Done::default() };
+    // A build without the launcher shares the cache, and can find the facts that this one lacks.
+    if !unchecked.is_empty() && !launcher.is_empty() {
+        return Ok(Done { read, ..done });
+    }
+    Ok(cached.save(&read, done)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::blames_source;
+
+    #[test]
+    fn only_an_error_in_the_users_code_clears_the_launcher() {
+        for (output, is_users) in [
+            ("k.cu(3): error: expected a \";\"", true),
+            ("k.cu:1:10: fatal error: a.h: No such file or directory", true),
+            ("C:\\a\\k.cu(3): error C2065: 'x': undeclared identifier", true),
+            ("ptxas k.ptx, line 20; error   : Not a name of any known instruction", true),
+            ("ptxas error   : Entry function 'k' uses too much shared data", true),
+            ("sccache: error: Failed to open file for hashing", false),
+            ("k.cudafe1.stub.c:1:10: fatal error: k.cudafe1.stub.c: No such file", false),
+            ("k.cu(3): warning #177-D: unused\nfatbinary fatal : Could not open input file", false),
+        ] {
+            assert_eq!(blames_source(output), is_users, "{output}");
+        }
+    }
 }

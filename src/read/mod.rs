@@ -30,7 +30,7 @@ mod span;
 
 pub(crate) use binary::Binary;
 pub(crate) use container::{Container, Definition};
-pub(crate) use host_symbols::{Function, HostObject, section_of};
+pub(crate) use host_symbols::{HostObject, Symbol, host_objects};
 pub(crate) use link::device_links;
 #[cfg(any(fuzzing, test))]
 pub(crate) use {archive::thin_members, file::containers};

@@ -3,8 +3,8 @@
 
 pub(crate) use platform::{fits_code_page, short_path};
 
-/// What a tool printed or wrote. One depfile of nvcc 13.0 can have some lines in UTF-8 and others in
-/// the ANSI code page.
+/// What a tool printed or wrote. nvcc 13.0 writes paths in the ANSI code page, in its dry runs and
+/// messages as in its depfiles, and copies other lines from files that are in UTF-8.
 pub(crate) fn decode(bytes: &[u8]) -> String {
     let line =
         |line| str::from_utf8(line).map_or_else(|_| platform::from_ansi(line), str::to_owned);

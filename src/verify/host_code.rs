@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::arch::{Capability, FileFacts, describe_gpu};
 use crate::coverage::{Deployment, Scope, source_name};
 use crate::error::{Code, Error, Result, listed};
-use crate::read::{Binary, Function, HostObject};
+use crate::read::{Binary, HostObject, Symbol, host_objects};
 use crate::record::{self, UnitRecord};
 
 /// A unit that is an archive.
@@ -17,8 +17,8 @@ pub(crate) struct Library<'a> {
 }
 
 impl Library<'_> {
-    fn objects(&self) -> impl Iterator<Item = HostObject<'_>> {
-        self.binary.contents().flat_map(HostObject::all)
+    fn objects(&self) -> impl Iterator<Item = (String, Option<HostObject<'_>>)> {
+        self.binary.contents().flat_map(host_objects)
     }
 
     fn runs_on(&self, gpu: Capability) -> bool {
@@ -26,8 +26,8 @@ impl Library<'_> {
         program.judge(Deployment::new(gpu, None)).runs().is_some()
     }
 
-    /// The inline functions and templates that lead to one of the library's own kernels, each with the
-    /// number of calls on the way there.
+    /// The inline functions, templates and tables that lead to one of the library's own kernels, each
+    /// with the number of references on the way there.
     fn weak_launchers(&self) -> Result<BTreeMap<String, usize>> {
         let mut launchers = BTreeMap::new();
         let mut kernels = BTreeSet::new();
@@ -38,17 +38,17 @@ impl Library<'_> {
                 );
             }
         }
-        for object in self.objects() {
-            let mut callers: BTreeMap<Function, Vec<Function>> = BTreeMap::new();
+        for object in self.objects().filter_map(|(_, object)| object) {
+            let mut callers: BTreeMap<Symbol, Vec<Symbol>> = BTreeMap::new();
             for (from, to) in object.references() {
                 callers.entry(to).or_default().push(from);
             }
             // A kernel's host stub has the kernel's symbol, and the stub's body pops the launch's
             // configuration. That finds it where the stub itself has been inlined.
-            let is_stub = |it: &&Function| {
+            let is_stub = |it: &&Symbol| {
                 kernels.contains(it.name) || it.name == b"__cudaPopCallConfiguration"
             };
-            let mut reached: Vec<(Function, usize)> =
+            let mut reached: Vec<(Symbol, usize)> =
                 callers.keys().filter(is_stub).map(|&it| (it, 0)).collect();
             while let Some((function, calls)) = reached.pop() {
                 if function.is_weak {
@@ -91,7 +91,7 @@ pub(crate) fn shared_launcher(
         "{} and {} share the launcher `{}`, but are built for different GPUs",
         one.name,
         other.name,
-        source_name(symbol)
+        host_name(symbol)
     );
     Ok(Some(Error::new(Code::CoverageGap, what)
         .note(format!("the linker keeps one copy of `{symbol}`; that of {narrow} gives error 209 on GPU {}", describe_gpu(gpu)))
@@ -110,16 +110,24 @@ pub(crate) fn unregistered_launches(source: &str, facts: &FileFacts) -> Option<E
 }
 
 /// A warning for each pair of sources that define one symbol. In archives that is no error: the linker
-/// takes whichever it meets first. `source_of` names a member of a library.
+/// takes whichever it meets first. There is also one for each object whose symbols cannot be read.
+/// `source_of` names a member of a library.
 pub(crate) fn duplicate_symbols(
     libraries: &[Library<'_>],
     source_of: impl Fn(&str, &str) -> Option<String>,
 ) -> Vec<String> {
     let (mut definers, mut pairs) = (BTreeMap::<&[u8], String>::new(), BTreeMap::new());
+    let mut warnings = Vec::new();
     for library in libraries {
-        for object in library.objects() {
-            let Some(source) = source_of(&library.record.name, &object.member) else { continue };
+        for (member, object) in library.objects() {
+            let Some(source) = source_of(&library.record.name, &member) else { continue };
             let source = format!("`{source}` of {}", library.name);
+            let Some(object) = object else {
+                warnings.push(format!(
+                    "{source} was not checked for shared launchers or duplicate symbols, because its object is neither ELF nor COFF; turn off link-time optimisation of its host code"
+                ));
+                continue;
+            };
             for symbol in object.strong_symbols() {
                 let first = definers.entry(symbol).or_insert_with(|| source.clone());
                 if *first != source {
@@ -129,10 +137,21 @@ pub(crate) fn duplicate_symbols(
         }
     }
     let warning = |((first, second), symbol): ((String, String), &[u8])| {
-        let name = source_name(&String::from_utf8_lossy(symbol));
+        let name = host_name(&String::from_utf8_lossy(symbol));
         format!(
             "{first} and {second} both define `{name}`, and the linker may take either; `exclude` one, or rename it"
         )
     };
-    pairs.into_iter().map(warning).collect()
+    warnings.extend(pairs.into_iter().map(warning));
+    warnings
+}
+
+/// A host symbol's name in the source. MSVC writes `?name@…`, or `??$name@…` for a template.
+fn host_name(symbol: &str) -> String {
+    let mangled = symbol.strip_prefix("??$").or(symbol.strip_prefix('?'));
+    match mangled.and_then(|rest| rest.split_once('@')) {
+        Some((name, _)) if !name.starts_with('?') => name.to_owned(),
+        // A static variable within a function is known by that function's name.
+        _ => source_name(&symbol.replacen("_ZZ", "_Z", 1)),
+    }
 }

@@ -44,10 +44,44 @@ fn a_launcher_that_fails_is_named_and_passed_over() {
         .never_says("no server");
 }
 
+#[test]
+fn an_error_in_the_source_is_not_compiled_again_without_the_launcher() {
+    let lab = launched("shift; exec \"$@\"");
+    let failed = lab.write("cuda/k.cu", "nonsense").project.script().fails("compile-failed");
+    // The command that is shown is the last one that ran.
+    failed.says("bin/launcher --quiet").never_says("--keep");
+}
+
+#[test]
+fn a_launcher_that_keeps_no_files_draws_a_warning_for_each_check() {
+    let project = Project::with_lib("archs = ['80-real']");
+    let script = "for arg; do shift; [ \"$arg\" = --keep ] || set -- \"$@\" \"$arg\"; done; \"$@\"";
+    let launcher = project.program("bin/launcher", script);
+    let built = Outcome::of(project.script_command().env("FATBIN_LAUNCHER", launcher)).succeeds();
+    built
+        .says("`cuda/k.cu` was not checked for empty kernel bodies")
+        .says("`cuda/k.cu` was not checked for unregistered launches");
+    project.var("FATBIN_PLAIN", "1").script().succeeds().never_says("warning");
+}
+
 /// A server of this test's own, with its cache in a folder.
 struct Sccache<'a>(&'a Path);
 
-impl Sccache<'_> {
+impl<'a> Sccache<'a> {
+    fn start(folder: &'a Path) -> Self {
+        fs::write(folder.join("config"), "").unwrap();
+        let sccache = Sccache(folder);
+        sccache.ask("--start-server").succeeds();
+        sccache
+    }
+
+    /// Builds as a new machine would, which has the same checkout and no target folder.
+    fn build(&self, project: &Project) -> Outcome {
+        fs::remove_dir_all(project.dir.join("target")).unwrap();
+        fs::create_dir_all(&project.out_dir).unwrap();
+        Outcome::of(self.confine(project.script_command()).env("FATBIN_LAUNCHER", "sccache"))
+    }
+
     #[allow(clippy::disallowed_methods)]
     fn confine(&self, mut command: Command) -> Command {
         for (name, _) in
@@ -79,17 +113,10 @@ impl Drop for Sccache<'_> {
 #[ignore = "needs sccache 0.11 on PATH, and a toolkit up to 13.0"]
 fn a_real_sccache_serves_a_second_machine() {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("config"), "").unwrap();
-    let sccache = Sccache(folder.path());
-    sccache.ask("--start-server").succeeds();
-    let project = Project::with_lib("archs = ['80', '90']").var("FATBIN_LAUNCHER", "sccache");
+    let sccache = Sccache::start(folder.path());
+    let project = Project::with_lib("archs = ['80', '90']");
     let build = || {
-        // A new machine has the same checkout and no target folder.
-        fs::remove_dir_all(project.dir.join("target")).unwrap();
-        fs::create_dir_all(&project.out_dir).unwrap();
-        let built = Outcome::of(&mut sccache.confine(project.script_command()))
-            .succeeds()
-            .never_says("warning");
+        let built = sccache.build(&project).succeeds().never_says("warning");
         assert!(built.stdout.contains("/cuda_runtime.h\n"), "headers are watched");
         let archive = project.out_dir.join("libkernels.a");
         assert_eq!(cuobjdump_images(&archive), ["compute_90", "sm_80", "sm_90"]);
@@ -102,4 +129,35 @@ fn a_real_sccache_serves_a_second_machine() {
     assert!(sccache.count("Cache hits") > 0 && sccache.count("Cache misses") == misses);
     project.edit("cuda/k.cu", "= 7", "= 8");
     assert!(build() != first);
+}
+
+#[test]
+#[ignore = "needs sccache 0.11 on PATH, and CUDA 12.9 or 13.0"]
+fn the_launch_cases_are_judged_alike_on_a_miss_and_on_a_hit_of_a_real_sccache() {
+    let folder = tempfile::tempdir().unwrap();
+    let sccache = Sccache::start(folder.path());
+    for (name, refusal) in [
+        ("empty-body", Some(("kernel-missing", "empty or only traps"))),
+        ("trap-body", Some(("kernel-missing", "empty or only traps"))),
+        ("argument-by-arch", Some(("kernel-missing", "launches an instance of `mark`"))),
+        ("launch-by-arch", Some(("kernel-missing", "launches an instance of `mark`"))),
+        ("shared-launcher", Some(("coverage-gap", "share the launcher `launch_mark`"))),
+        ("control", None),
+    ] {
+        let project = Project::launch_case(name);
+        // Embedded PTX would show the bodies without any help from sccache.
+        if name.ends_with("-body") {
+            project.edit("Cargo.toml", r#""80""#, r#""80-real", "90-real""#);
+            project.edit("k.cu", ">= 900", ">= 1000");
+        }
+        let [first, second] = [(); 2].map(|()| {
+            let outcome = sccache.build(&project).never_says("warning");
+            match refusal {
+                Some((code, text)) => outcome.fails(code).says(text),
+                None => outcome.succeeds(),
+            };
+            sccache.count("Cache misses")
+        });
+        assert!(first > 0 && second == first, "{name}: {first} misses, then {second}");
+    }
 }

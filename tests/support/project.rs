@@ -63,6 +63,18 @@ impl Project {
         Self::new(&format!("{keys}\nlibs.kernels.sources = ['cuda/*.cu']"))
     }
 
+    /// One of the packages in tests/launch-cases.
+    pub fn launch_case(name: &str) -> Self {
+        let folder = Path::new(ROOT).join("tests/launch-cases").join(name);
+        let project =
+            Self::in_folder(name, &fs::read_to_string(folder.join("table.toml")).unwrap());
+        for file in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), project.dir.join(file.file_name())).unwrap();
+        }
+        // The cases name Blackwell targets.
+        project.var("NVCC", Cuda::at_least((12, 9)).nvcc)
+    }
+
     /// Rewrites the manifest. `table` may go on with other tables, such as `[dependencies]`, and it
     /// starts on line 7.
     pub fn table(&self, table: &str) -> &Self {

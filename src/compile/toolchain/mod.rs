@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use self::host_compiler::HostCompilerInfo;
 use super::cache::Cache;
 use super::inputs::{Search, Stamp};
+use super::intermediates::split_keep_options;
 use super::job::Job;
 use super::paths::PathMap;
 use super::steps::{Graph, Tool, dry_run};
@@ -151,11 +152,13 @@ impl Toolchain {
             Tool::of(words).is_none() || found.iter().any(|program| program.name == words[0])
         };
         let knows_all = dry_run.commands.iter().all(|line| is_known(&line.words));
-        let identity = identity().filter(|_| knows_all && !wants_intermediates(job));
+        // The files that the user's own `--keep` asks for come only from a real nvcc call.
+        let keeps_files = split_keep_options(job, compiler).1.is_some();
+        let identity = identity().filter(|_| knows_all && !keeps_files);
         found.iter_mut().for_each(|program| program.digest = digest_of(&program.path));
         Ok(Toolchain {
             launcher: settings.launcher.clone(),
-            route: route(settings, job, &dry_run, &nvccs),
+            route: route(settings, keeps_files, &dry_run, &nvccs),
             identity,
             search: info.search(compiler, job, host_args),
             records_paths: dry_run.commands.iter().any(|line| records_paths(&line.words)),
@@ -189,12 +192,8 @@ fn nvccs(compiler: &Compiler, dry_run: &DryRun) -> Vec<PathBuf> {
         .collect()
 }
 
-fn route(settings: &Settings, job: &Job, dry_run: &DryRun, nvccs: &[PathBuf]) -> Route {
-    // Only fatbin's own steps can keep this machine's folders out of the output.
-    if ((settings.is_plain || !settings.launcher.is_empty()) && !job.is_shipped)
-        || cfg!(windows)
-        || wants_intermediates(job)
-    {
+fn route(settings: &Settings, keeps_files: bool, dry_run: &DryRun, nvccs: &[PathBuf]) -> Route {
+    if settings.is_plain || !settings.launcher.is_empty() || cfg!(windows) || keeps_files {
         return Route::Plain;
     }
     match (nvccs, Graph::of(dry_run)) {
@@ -207,13 +206,6 @@ fn route(settings: &Settings, job: &Job, dry_run: &DryRun, nvccs: &[PathBuf]) ->
         (_, Err(reason)) => Route::Fallback(reason),
         (_, Ok(_)) => Route::Steps,
     }
-}
-
-/// Such files come only from a real nvcc call.
-fn wants_intermediates(job: &Job) -> bool {
-    job.args.iter().any(|arg| {
-        ["-keep", "--keep", "-save-temps", "--save-temps"].iter().any(|flag| arg == flag)
-    })
 }
 
 fn records_paths(command: &[String]) -> bool {

@@ -101,7 +101,7 @@ def with_windows_markers(text: bytes, source: str) -> bytes:
 @contextmanager
 def ansi_names(source: str) -> Iterator[None]:
     """nvcc's temporary files include each other by names in the ANSI code page, which clang takes as bytes."""
-    folder, prefix = os.path.dirname(source), os.path.basename(source)[: len("tmpxft_00000000")]
+    folder, prefix = os.path.dirname(source), os.path.basename(source).split(".")[0][: len("tmpxft_00000000")]
     names = [name for name in os.listdir(folder) if name.startswith(prefix) and not name.isascii()]
     links = {os.fsencode(folder) + b"/" + name.encode("cp1252"): name for name in names}
     for link, name in links.items():

@@ -1,0 +1,185 @@
+//! The files that pass between the steps of a plain nvcc call, and the facts that they show.
+//!
+//! nvcc leaves them in place with `--keep`. So does sccache, which restores them on a hit.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::cached_job::CachedJob;
+use super::job::{Job, OutputKind};
+use super::{diagnose, launches};
+use crate::arch::{FileFacts, ImageKind};
+use crate::error::Result;
+use crate::read::{Binary, Container};
+use crate::sys::{command_line, files};
+use crate::toolkit::{Compiler, DryRun};
+
+/// How the name of cudafe++'s output ends.
+const HOST_CODE: &str = ".cudafe1.cpp";
+const NOT_KEPT: &str = "`--keep` left no files that fatbin can read; a launcher must honour that option, and sccache's server needs the build's temporary folder";
+
+/// A temporary folder for one call, which is removed when this is dropped.
+pub(super) struct Intermediates<'a> {
+    cached: &'a CachedJob<'a>,
+    compiler: &'a Compiler,
+    dir: PathBuf,
+}
+
+/// A job's nvcc arguments without `--keep` and `--keep-dir`, and the folder in which the user wants the
+/// intermediate files, if any.
+pub(super) fn split_keep_options(
+    job: &Job,
+    compiler: &Compiler,
+) -> (Vec<OsString>, Option<PathBuf>) {
+    let (mut keeps, mut dir) = (false, PathBuf::new());
+    let mut without_options = |args: Vec<OsString>| {
+        let (mut args, mut others) = (args.into_iter(), Vec::new());
+        while let Some(arg) = args.next() {
+            let option = arg.to_str().filter(|text| text.starts_with('-')).unwrap_or_default();
+            match option.trim_start_matches('-') {
+                "keep" | "save-temps" => keeps = true,
+                "keep-dir" => dir = args.next().unwrap_or_default().into(),
+                name => match name.strip_prefix("keep-dir=") {
+                    Some(value) => dir = value.into(),
+                    None => others.push(arg),
+                },
+            }
+        }
+        others
+    };
+    for name in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"] {
+        let flags = compiler.env.var(name).unwrap_or_default().to_string_lossy();
+        without_options(flags.split_whitespace().map(OsString::from).collect());
+    }
+    (without_options(job.nvcc_args()), keeps.then(|| compiler.package_dir.join(dir)))
+}
+
+impl<'a> Intermediates<'a> {
+    /// The folder is where nvcc would put these files anyway. `OUT_DIR` may have a comma, at which
+    /// fatbinary splits a path, and sccache can move the files only within its own file system.
+    pub fn new(cached: &'a CachedJob<'a>, compiler: &'a Compiler) -> Result<Self> {
+        let given = compiler.host_compiler.vars.iter().find(|(name, _)| name == "TEMP");
+        let own = || compiler.env.unwatched_var(if cfg!(windows) { "TEMP" } else { "TMPDIR" });
+        let temp = given
+            .map(|(_, dir)| &**dir)
+            .or_else(own)
+            .map_or_else(std::env::temp_dir, PathBuf::from);
+        let dir = compiler.package_dir.join(temp).join(format!("fatbin-{}", files::random_name()));
+        files::create_dir(&dir)?;
+        Ok(Intermediates { cached, compiler, dir })
+    }
+
+    /// Adds the arguments that compile the job to `output`, and leave the intermediate files here.
+    pub fn add_args(&self, nvcc: &mut Command, output: &Path) {
+        let job = self.cached.job;
+        nvcc.args(split_keep_options(job, self.compiler).0).args(self.options());
+        nvcc.arg("-o").arg(output).arg(job.source_arg());
+    }
+
+    /// A command line without this folder, so that it still works when the user pastes it.
+    pub fn hidden_in(&self, line: &str) -> String {
+        let [keep, others @ ..] = self.options();
+        line.replace(&format!(" {}", command_line(self.compiler.tool(keep).args(others))), "")
+    }
+
+    fn options(&self) -> [&OsStr; 3] {
+        ["--keep".as_ref(), "--keep-dir".as_ref(), self.dir.as_ref()]
+    }
+
+    /// Copies the files to where the user's own `--keep` asks for them.
+    pub fn give_to_user(&self) -> Result<()> {
+        if let (_, Some(wanted)) = split_keep_options(self.cached.job, self.compiler) {
+            for file in files::list(&self.dir) {
+                files::write(
+                    &wanted.join(file.file_name().unwrap_or_default()),
+                    &files::read(&file)?,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The facts about the job's output, and a warning for each check whose facts are missing.
+    pub fn facts(&self) -> Result<(FileFacts, Vec<String>)> {
+        let job = self.cached.job;
+        let (mut facts, mut warnings) = (FileFacts::default(), Vec::new());
+        let output = Binary::open(&job.output)?;
+        // Damage to the output is reported when the output is verified.
+        let containers = output.containers().unwrap_or_default();
+        if containers.is_empty() {
+            return Ok((facts, warnings));
+        }
+        let open = |file: PathBuf| {
+            Some(Binary::open(&file).ok()?.containers().ok()?.first()?.open(0).ok()?.image)
+        };
+        let ptx = Vec::from_iter(self.ending_with(".ptx").filter_map(open));
+        for image in containers.iter().flat_map(Container::images) {
+            let ImageKind::Sass(arch) = image.kind else { continue };
+            match ptx.iter().find(|ptx| ptx.kind.arch() == Some(arch)) {
+                Some(ptx) => facts.note_bodies(arch, ptx),
+                None if warnings.is_empty() => warnings.push(format!(
+                    "`{}` was not checked for empty kernel bodies, because {NOT_KEPT}",
+                    job.name()
+                )),
+                None => {}
+            }
+        }
+        if job.output_kind != OutputKind::Fatbin {
+            match self.unregistered_launches()? {
+                Ok(kernels) => facts.unregistered_launches = kernels,
+                Err(reason) => warnings.push(launches::unchecked(&job.name(), &reason)),
+            }
+        }
+        Ok((facts, warnings))
+    }
+
+    /// Compiles the host code again with markers, if the output leaves room for such a launch. The
+    /// output itself stays nvcc's. The inner error says why there is no answer.
+    fn unregistered_launches(&self) -> Result<Result<BTreeSet<String>, String>> {
+        let Some(kept) = self.ending_with(HOST_CODE).next() else {
+            return Ok(Err(NOT_KEPT.into()));
+        };
+        let marked = launches::with_markers(&files::read(&kept)?);
+        if let Err(reason) = launches::check_markers(&marked) {
+            return Ok(Err(reason));
+        }
+        if launches::marked_launches(&marked).is_empty()
+            || !launches::may_launch_null(&files::read(&self.cached.job.output)?)
+        {
+            return Ok(Ok(BTreeSet::new()));
+        }
+        let (mut nvcc, object) = (self.compiler.nvcc(), self.dir.join("fatbin-marked.o"));
+        self.add_args(nvcc.arg("--dryrun"), &object);
+        let dry_run = DryRun::parse(&self.compiler.run(&mut nvcc)?.text());
+        let last_reader = dry_run.commands.iter().rev().find_map(|line| {
+            let (name, args) = line.words.split_first()?;
+            let source = args.iter().find(|arg| arg.ends_with(HOST_CODE))?;
+            Some((self.cached.toolchain.program(name)?, args, source))
+        });
+        let Some((program, args, source)) = last_reader else {
+            return Ok(Err("`nvcc --dryrun` does not show the host compiler's command".into()));
+        };
+        files::write(source.as_ref(), &marked)?;
+        let mut command = self.compiler.tool(&program.path);
+        let finished = self.compiler.run(command.envs(dry_run.variables.clone()).args(args))?;
+        Ok(match files::read(&object) {
+            Ok(object) if finished.status.success() => Ok(launches::marked_launches(&object)),
+            _ => Err(format!(
+                "its host code fails to compile again:\n{}",
+                diagnose::quote(&finished.text())
+            )),
+        })
+    }
+
+    fn ending_with(&self, end: &str) -> impl Iterator<Item = PathBuf> {
+        files::list(&self.dir).into_iter().filter(move |file| file.to_string_lossy().ends_with(end))
+    }
+}
+
+impl Drop for Intermediates<'_> {
+    fn drop(&mut self) {
+        let _ = files::remove(&self.dir);
+    }
+}
