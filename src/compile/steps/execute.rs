@@ -255,7 +255,7 @@ impl<'a> JobSteps<'a> {
                 status: finished.status,
             })
         })?;
-        self.edit_outputs(step, threads)?;
+        let warning = self.edit_outputs(step, threads)?;
         let listed_in = |path| {
             files::read(path).map(|it| depfile::from_host_compiler(&String::from_utf8_lossy(&it)))
         };
@@ -274,7 +274,7 @@ impl<'a> JobSteps<'a> {
             }
             _ => {}
         }
-        Ok(Ran { messages: local(&finished.text()), read, time, key: None, facts })
+        Ok(Ran { messages: local(&finished.text()) + &warning, read, time, key: None, facts })
     }
 
     /// Checks the PTX and the cubins that a step wrote, before they are cached. The other files are
@@ -333,8 +333,9 @@ impl<'a> JobSteps<'a> {
     }
 
     /// Takes this build's folders and its number of threads out of what a step wrote, and marks launches.
-    fn edit_outputs(&self, step: &Step, threads: usize) -> Result<()> {
-        let paths = &self.cached.paths;
+    /// Returns a warning if the launches cannot be marked.
+    fn edit_outputs(&self, step: &Step, threads: usize) -> Result<String> {
+        let (paths, mut warning) = (&self.cached.paths, String::new());
         for file in &step.writes {
             let path = self.dir.join(file);
             if step.tool == Tool::Preprocessor && paths.is_renamed() {
@@ -342,12 +343,16 @@ impl<'a> JobSteps<'a> {
             } else if threads > 1 {
                 files::write(&path, &split::as_from_one_thread(files::read(&path)?, threads))?;
             } else if step.tool == Tool::Cudafe {
-                files::write(&path, &launches::with_markers(&files::read(&path)?))?;
+                let marked = launches::with_markers(&files::read(&path)?);
+                if let Err(reason) = launches::check_markers(&marked) {
+                    warning = launches::unchecked(&self.cached.job.name(), &reason);
+                }
+                files::write(&path, &marked)?;
             } else if step.tool == Tool::Cicc && file.ends_with(".stub.c") {
                 files::write(&path, &without_own_path(&files::read(&path)?))?;
             }
         }
-        Ok(())
+        Ok(warning)
     }
 }
 
