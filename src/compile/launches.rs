@@ -52,8 +52,8 @@ pub(super) fn check_markers(marked: &[u8]) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether an object that was compiled without markers could have used a generic wrapper. From CUDA
-/// 12.8, a registered launch calls `__cudaLaunchKernel`, so that few sound objects could.
+/// Whether an object that was compiled without markers could have used a generic wrapper. In CUDA
+/// 12.9 and later, a registered launch calls `__cudaLaunchKernel`, so that few sound objects could.
 pub(super) fn may_launch_null(object: &[u8]) -> bool {
     let is_launch = |name: &[u8]| {
         name.ends_with(b"cudaLaunchKernel") || name.ends_with(b"cudaLaunchKernel_ptsz")

@@ -66,13 +66,13 @@ impl Project {
     /// One of the packages in tests/launch-cases.
     pub fn launch_case(name: &str) -> Self {
         let folder = Path::new(ROOT).join("tests/launch-cases").join(name);
-        let project =
-            Self::in_folder(name, &fs::read_to_string(folder.join("table.toml")).unwrap());
+        let table = fs::read_to_string(folder.join("table.toml")).unwrap();
+        let project = Self::in_folder(name, &table);
         for file in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), project.dir.join(file.file_name())).unwrap();
         }
-        // The cases name Blackwell targets.
-        project.var("NVCC", Cuda::at_least((12, 9)).nvcc)
+        let names_blackwell = table.contains("\"100\"") || table.contains("\"120\"");
+        if names_blackwell { project.var("NVCC", Cuda::at_least((12, 9)).nvcc) } else { project }
     }
 
     /// Rewrites the manifest. `table` may go on with other tables, such as `[dependencies]`, and it
