@@ -180,11 +180,6 @@ impl<'a> Container<'a> {
         Ok(most)
     }
 
-    /// Whether it is known to define nothing.
-    pub fn is_stub(&self) -> bool {
-        self.definition().is_ok_and(|definition| definition == Definition::Nothing)
-    }
-
     /// Whether it is a cubin or PTX text with no container around it.
     pub fn is_bare(&self) -> bool {
         self.entries.iter().any(|entry| entry.stream.storage == Storage::Bare)

@@ -58,6 +58,12 @@ impl<'a> HostObject<'a> {
         globals.filter(|symbol| symbol.place.is_some() && !symbol.is_weak).map(|symbol| symbol.name)
     }
 
+    /// Whether it has a function that a program could call.
+    pub fn defines_a_function(&self) -> bool {
+        let mut symbols = self.file.symbols();
+        symbols.any(|it| it.is_global() && !it.is_undefined() && it.kind() == SymbolKind::Text)
+    }
+
     pub fn undefined_symbols(&self) -> impl Iterator<Item = &'a [u8]> {
         self.file.symbols().filter(ObjectSymbol::is_undefined).filter_map(|it| it.name_bytes().ok())
     }

@@ -62,6 +62,11 @@ fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
             .at(&Origin::File("Cargo.toml".into()))
             .help("add `[package.metadata.cuda.libs.kernels]` with `sources = [\"cuda/*.cu\"]`"));
     }
+    if config.units.is_empty()
+        && let Ok(toolkit) = Toolkit::find(env, config.toolkit.as_ref())
+    {
+        dependencies::share_nvcc(context, &toolkit.nvcc, output);
+    }
     let min_driver = config.request.min_driver.as_ref().map(|driver| driver.value);
     let list = GpuList { gpus: config.request.named_gpus(), min_driver };
     let mut record = Record { list, ..Record::default() };

@@ -36,7 +36,10 @@ impl Package {
             let copy = package.sandbox.path(folder).join(path.strip_prefix(&stored).unwrap());
             files::write(&copy, &fs::read(path).unwrap()).unwrap();
         }
-        package.file("Cargo.toml", &format!("[package]\nname = 'app'\n[package.metadata.cuda]\n{table}"))
+        package.file(
+            "Cargo.toml",
+            &format!("[package]\nname = 'app'\n[package.metadata.cuda]\n{table}"),
+        )
     }
 
     fn file(self, path: &str, text: &str) -> Self {
@@ -53,8 +56,17 @@ impl Package {
         let env = self.sandbox.env().with_var("OUT_DIR", self.sandbox.path("out"));
         let mut env = env.with_var("CARGO_MANIFEST_DIR", self.sandbox.path(self.folder));
         let triple = "x86_64-unknown-linux-gnu";
-        let usual = [("HOST", triple), ("TARGET", triple), ("CARGO_PKG_NAME", "app"), ("CARGO_PKG_VERSION", "1.0.0"), ("FATBIN_GPUS", "none"), ("FATBIN_DRIVER", "none")];
-        for (name, value) in usual.into_iter().chain(self.variables.iter().map(|(name, value)| (*name, &**value))) {
+        let usual = [
+            ("HOST", triple),
+            ("TARGET", triple),
+            ("CARGO_PKG_NAME", "app"),
+            ("CARGO_PKG_VERSION", "1.0.0"),
+            ("FATBIN_GPUS", "none"),
+            ("FATBIN_DRIVER", "none"),
+        ];
+        for (name, value) in
+            usual.into_iter().chain(self.variables.iter().map(|(name, value)| (*name, &**value)))
+        {
             env = env.with_var(name, value);
         }
         env
@@ -89,16 +101,22 @@ impl Package {
 
 #[test]
 fn a_fatbin_source_is_held_to_the_list_and_the_driver_by_what_it_holds() {
-    let output = Package::new(&format!("archs = ['80', '90']\nmin-driver = '13.0'\n{GIVEN}")).output();
+    let output =
+        Package::new(&format!("archs = ['80', '90']\nmin-driver = '13.0'\n{GIVEN}")).output();
     assert!(output.directives.contains(&Directive::UnitBuilt("given".to_owned())));
     assert_eq!(output.findings.notices, [""; 0]);
-    Package::new(&format!("archs = ['70']\n{GIVEN}")).fails("gpu-uncovered", "has no code for GPU 7.0");
-    Package::new(&format!("archs = ['80']\nmin-driver = '12.8'\n{GIVEN}")).fails("driver-too-old", "CUDA 13.0");
+    Package::new(&format!("archs = ['70']\n{GIVEN}"))
+        .fails("gpu-uncovered", "has no code for GPU 7.0");
+    Package::new(&format!("archs = ['80']\nmin-driver = '12.8'\n{GIVEN}"))
+        .fails("driver-too-old", "CUDA 13.0");
 }
 
 #[test]
 fn local_gpu_counts_for_a_fatbin_source_as_for_compiled_code() {
-    let on = |gpus, policy| Package::new(&format!("archs = ['80']\nlocal-gpu = '{policy}'\n{GIVEN}")).var("FATBIN_GPUS", gpus);
+    let on = |gpus, policy| {
+        Package::new(&format!("archs = ['80']\nlocal-gpu = '{policy}'\n{GIVEN}"))
+            .var("FATBIN_GPUS", gpus)
+    };
     for (gpus, policy) in [("T4,A100", "any"), ("T4", "warn")] {
         assert!(on(gpus, policy).output().findings.notices[0].contains("no code for GPU 7.5"));
     }
@@ -109,7 +127,9 @@ fn local_gpu_counts_for_a_fatbin_source_as_for_compiled_code() {
 
 #[test]
 fn every_failure_is_reported_and_nothing_is_linked() {
-    let package = Package::new(&format!("archs = ['75', '80']\n{GIVEN}\nmodules.given.require-kernels = {{ one = '80', two = '80' }}"));
+    let package = Package::new(&format!(
+        "archs = ['75', '80']\n{GIVEN}\nmodules.given.require-kernels = {{ one = '80', two = '80' }}"
+    ));
     for words in ["no code for GPU 7.5", "no kernel `one`", "no kernel `two`"] {
         package.fails("gpu-uncovered", words);
     }
@@ -121,17 +141,25 @@ fn every_failure_is_reported_and_nothing_is_linked() {
 #[test]
 fn a_check_that_sass_does_not_allow_is_named() {
     let output = Package::new(&format!("archs = ['86']\n{GIVEN}")).output();
-    assert!(output.findings.notices[0].contains("not checked for kernels with empty bodies in the sm_80"));
+    assert!(
+        output.findings.notices[0]
+            .contains("not checked for kernels with empty bodies in the sm_80")
+    );
     // The index has what the compilation saw, and its warning reaches the record.
     let output = Package::new(&format!("gpus = ['8.6']\n{PREBUILT}")).output();
-    assert!(output.findings.notices.is_empty() && output.record.unwrap().warnings[0].contains("`hopper`"));
+    assert!(
+        output.findings.notices.is_empty()
+            && output.record.unwrap().warnings[0].contains("`hopper`")
+    );
 }
 
 #[test]
 fn a_second_build_that_fails_or_has_another_list_leaves_the_first_as_it_is() {
     let (package, session) = (Package::new("archs = ['80']"), &mut Session::default());
     let build = |name, arch| {
-        package.decide(|build| _ = build.archs([arch]).module(name).source("prebuilt/fill.fatbin")).0
+        package
+            .decide(|build| _ = build.archs([arch]).module(name).source("prebuilt/fill.fatbin"))
+            .0
     };
     assert!(package.publish(session, build("early", "75")).placeholders);
     let first = package.publish(session, build("one", "80"));
@@ -148,13 +176,17 @@ fn an_application_with_only_a_table_holds_its_dependency_to_its_list() {
     let dependency = Package::new(PREBUILT);
     dependency.publish(&mut Session::default(), dependency.output());
     let record = dependency.sandbox.path("out/fatbin.record");
-    let application = |table| Package::new(table).var("DEP_OPS_FATBIN_RECORD", record.to_str().unwrap());
+    let application =
+        |table| Package::new(table).var("DEP_OPS_FATBIN_RECORD", record.to_str().unwrap());
     assert_eq!(application("archs = ['80', '120']").output().record.unwrap().list.gpus.len(), 2);
     for table in ["archs = ['75']", "archs = ['all-major']"] {
         application(table).fails("gpu-uncovered", "no code for GPU 7.5");
     }
-    application("archs = ['80']\nprefer-native = true").var("FATBIN_GPUS", "T4").fails("gpu-uncovered", "GPU 7.5");
-    let allowed = application("archs = ['75']\nallow = ['dependency-gap']").output().record.unwrap();
+    application("archs = ['80']\nprefer-native = true")
+        .var("FATBIN_GPUS", "T4")
+        .fails("gpu-uncovered", "GPU 7.5");
+    let allowed =
+        application("archs = ['75']\nallow = ['dependency-gap']").output().record.unwrap();
     assert_eq!((allowed.warnings.len(), allowed.allowed.len()), (1, 1));
 }
 
@@ -167,7 +199,9 @@ fn prebuilt_files_are_refused_when_compiling_would_give_other_code() {
     for name in ["NVCC_APPEND_FLAGS", "PTXAS_FLAGS"] {
         with("").var(name, "-ccbin g++ -O0").fails("prebuilt-stale", &format!("unset {name}"));
     }
-    let harmless = with("toolkit = '13'").var("NVCC_PREPEND_FLAGS", " -ccbin=g++ --threads 4").var("FATBIN_ARCHS", "80");
+    let harmless = with("toolkit = '13'")
+        .var("NVCC_PREPEND_FLAGS", " -ccbin=g++ --threads 4")
+        .var("FATBIN_ARCHS", "80");
     assert_eq!(harmless.file("ops/notes.h", "").output().findings.warnings, [""; 0]);
     let nearest = with("").var("FATBIN_ARCHS", "120").output();
     assert!(nearest.findings.warnings[0].contains("asks for `120`"));

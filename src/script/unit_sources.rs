@@ -80,7 +80,8 @@ impl Chosen<'_> {
                 self.config.request.required_kernels.clone()
             },
             is_fallback: self.is_fallback,
-            is_host_only: self.config.kind == UnitKind::Lib && !self.sources.iter().any(has_kernel),
+            declares_no_kernel: self.config.kind == UnitKind::Lib
+                && !self.sources.iter().any(has_kernel),
             is_linked_at_run_time: config.options_of(self.config).leaves_functions_undefined(),
             ..UnitFiles::new(self.plan.clone(), files)
         }

@@ -59,7 +59,7 @@ pub(crate) struct UnitFiles {
     /// It was made from the unit's `fallback-sources`.
     pub is_fallback: bool,
     /// It is a library whose sources declare no kernel, such as a wrapper of cuBLAS.
-    pub is_host_only: bool,
+    pub declares_no_kernel: bool,
     /// Its flags say that the program resolves its undefined functions itself.
     pub is_linked_at_run_time: bool,
 }
@@ -95,7 +95,7 @@ impl UnitFiles {
             files,
             required_kernels: Vec::new(),
             is_fallback: false,
-            is_host_only: false,
+            declares_no_kernel: false,
             is_linked_at_run_time: false,
         }
     }

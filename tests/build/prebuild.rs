@@ -27,7 +27,9 @@ fn has_kernel(project: &Project, name: &str) -> bool {
 /// A repository in the package's parent folder whose one commit has l.h. Returns the keys of `include`.
 fn commit(project: &Project, header: &str) -> String {
     let repository = project.write("../repo/l.h", header).dir.with_file_name("repo");
-    let git = |args: &str| Outcome::of(command("git").args(args.split(' ')).current_dir(&repository)).succeeds().stdout;
+    let git = |args: &str| {
+        Outcome::of(command("git").args(args.split(' ')).current_dir(&repository)).succeeds().stdout
+    };
     for args in ["init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm a"] {
         git(args);
     }
@@ -45,7 +47,10 @@ fn a_file_that_the_compiler_would_now_find_makes_the_files_stale_and_no_other_do
         #if 0
         #include "unread.h"
         #endif"#;
-    let project = package("include = ['first', 'second']\nflags = ['-Iflagged', '-Xcompiler', '@host.rsp']", head);
+    let project = package(
+        "include = ['first', 'second']\nflags = ['-Iflagged', '-Xcompiler', '@host.rsp']",
+        head,
+    );
     for path in ["first/x", "flagged/x", "shared/up.h", "ops/present.h", "ops/unread.h"] {
         project.write(path, "");
     }
@@ -57,15 +62,32 @@ fn a_file_that_the_compiler_would_now_find_makes_the_files_stale_and_no_other_do
     let built = without_toolkit(&project, &[]).succeeds().never_says("warning");
     assert!(built.stdout.contains(&format!("rerun-if-changed={}/first\n", project.dir.display())));
 
-    for new in ["ops/optional.h", "flagged/deep/optional.h", "ops/name.h", "first/name.h", "first/stddef.h"] {
+    for new in [
+        "ops/optional.h",
+        "flagged/deep/optional.h",
+        "ops/name.h",
+        "first/name.h",
+        "first/stddef.h",
+    ] {
         project.write(new, "");
-        without_toolkit(&project, &[]).fails("prebuilt-stale").says(&format!("`{new}` has appeared"));
+        without_toolkit(&project, &[])
+            .fails("prebuilt-stale")
+            .says(&format!("`{new}` has appeared"));
         fs::remove_file(project.dir.join(new)).unwrap();
     }
     let elsewhere = project.write("../elsewhere/optional.h", "").dir.with_file_name("elsewhere");
-    without_toolkit(&project, &[("CPATH", elsewhere.to_str().unwrap())]).fails("prebuilt-stale").says("optional.h");
-    without_toolkit(project.write("host.rsp", "-DA=2"), &[]).fails("prebuilt-stale").says("`host.rsp` has changed");
-    project.write("host.rsp", "-DA=1").write("ops/name.h", "#define NAME fresh").script().succeeds().says("from source");
+    without_toolkit(&project, &[("CPATH", elsewhere.to_str().unwrap())])
+        .fails("prebuilt-stale")
+        .says("optional.h");
+    without_toolkit(project.write("host.rsp", "-DA=2"), &[])
+        .fails("prebuilt-stale")
+        .says("`host.rsp` has changed");
+    project
+        .write("host.rsp", "-DA=1")
+        .write("ops/name.h", "#define NAME fresh")
+        .script()
+        .succeeds()
+        .says("from source");
     assert!(has_kernel(&project, "fresh"));
     fs::remove_file(project.dir.join("ops/present.h")).unwrap();
     without_toolkit(&project, &[]).fails("prebuilt-stale").says("`ops/present.h` has been removed");
@@ -80,7 +102,9 @@ fn with_a_name_from_a_macro_any_new_file_in_the_searched_folders_counts() {
     without_toolkit(&project, &[]).succeeds();
     fs::rename(project.dir.join("ops/old.h"), project.dir.join("old.h")).unwrap();
     without_toolkit(&project, &[]).fails("prebuilt-stale").says("`ops/old.h` has been removed");
-    without_toolkit(project.write("ops/.local/x.h", ""), &[]).fails("prebuilt-stale").says("`ops/.local/x.h`");
+    without_toolkit(project.write("ops/.local/x.h", ""), &[])
+        .fails("prebuilt-stale")
+        .says("`ops/.local/x.h`");
 }
 
 #[test]
@@ -88,7 +112,12 @@ fn with_a_toolkit_the_end_user_gets_the_archs_and_the_flags_that_they_ask_for() 
     let head = "#if defined(__CUDA_ARCH_FEAT_SM90_ALL) || __CUDA_ARCH__ == 890 || defined(MORE)\n#define NAME special\n#endif";
     let project = package("", head);
     project.cli("prebuild").exits(0);
-    for (name, value, is_compiled) in [("FATBIN_ARCHS", "90a", true), ("FATBIN_ARCHS", "89", true), ("NVCC_APPEND_FLAGS", "-DMORE", true), ("FATBIN_ARCHS", "80", false)] {
+    for (name, value, is_compiled) in [
+        ("FATBIN_ARCHS", "90a", true),
+        ("FATBIN_ARCHS", "89", true),
+        ("NVCC_APPEND_FLAGS", "-DMORE", true),
+        ("FATBIN_ARCHS", "80", false),
+    ] {
         Outcome::of(project.script_command().env(name, value)).succeeds();
         assert_eq!(has_kernel(&project, "special"), is_compiled, "{name}={value}");
     }
@@ -96,7 +125,10 @@ fn with_a_toolkit_the_end_user_gets_the_archs_and_the_flags_that_they_ask_for() 
 
 #[test]
 fn a_module_that_the_builder_adds_to_is_prebuilt_even_behind_a_feature() {
-    let project = package("libs.other.sources = ['cuda/*.cu']\nlibs.other.required-features = ['host']\n[features]\ncuda = []\nhost = []", "#include <name.h>");
+    let project = package(
+        "libs.other.sources = ['cuda/*.cu']\nlibs.other.required-features = ['host']\n[features]\ncuda = []\nhost = []",
+        "#include <name.h>",
+    );
     project.write("src/main.rs", "this crate does not compile yet").write("build.rs", r##"fn main() {
         if !cfg!(feature = "cuda") { return }
         let out = std::env::var("OUT_DIR").unwrap();
@@ -110,10 +142,17 @@ fn a_module_that_the_builder_adds_to_is_prebuilt_even_behind_a_feature() {
     let index = String::from_utf8(read(&project, INDEX)).unwrap();
     assert!(index.contains(" $OUT_DIR/made.cu\n") && !index.contains(" /"), "{index}");
     // Other features give another OUT_DIR.
-    project.write("src/main.rs", "fn main() {}").cli("prebuild --check --features cuda,host").exits(0);
+    project
+        .write("src/main.rs", "fn main() {}")
+        .cli("prebuild --check --features cuda,host")
+        .exits(0);
     let project = project.var("NVCC", "/no/such/nvcc");
     project.cargo("check --features cuda").succeeds();
-    project.write("name.txt", "#define NAME new").cargo("check --features cuda").fails("prebuilt-stale").says("$OUT_DIR/name.h");
+    project
+        .write("name.txt", "#define NAME new")
+        .cargo("check --features cuda")
+        .fails("prebuilt-stale")
+        .says("$OUT_DIR/name.h");
     project.cli("prebuild").exits(2).says("toolkit-not-found");
 }
 
@@ -122,7 +161,8 @@ fn a_checkout_that_a_variable_names_serves_if_it_has_the_commits_headers() {
     let project = package("include = [{ COMMIT, env = 'L_DIR' }]", "#include <l.h>");
     let header = "#define NAME old\n__attribute__((device)) const char *file = __FILE__;\n";
     project.edit("Cargo.toml", "COMMIT", &commit(&project, header));
-    let [checkout, author, other_user] = ["repo", "author", "other user"].map(|name| project.dir.with_file_name(name));
+    let [checkout, author, other_user] =
+        ["repo", "author", "other user"].map(|name| project.dir.with_file_name(name));
     let project = project.var("XDG_CACHE_HOME", author);
     project.cli("prebuild").exits(0);
     let project = project.var("XDG_CACHE_HOME", other_user);
@@ -130,16 +170,26 @@ fn a_checkout_that_a_variable_names_serves_if_it_has_the_commits_headers() {
     project.cli("prebuild --check").exits(0);
     let named = [("L_DIR", checkout.to_str().unwrap())];
     without_toolkit(&project, &named).succeeds();
-    without_toolkit(project.write("../repo/l.h", ""), &named).fails("prebuilt-stale").says("`$L_DIR/l.h` has changed");
+    without_toolkit(project.write("../repo/l.h", ""), &named)
+        .fails("prebuilt-stale")
+        .says("`$L_DIR/l.h` has changed");
 }
 
 #[test]
 fn a_path_of_this_machine_is_never_shipped() {
     let project = package("", "__attribute__((device)) const char *data = DATA;");
-    project.edit("Cargo.toml", "defines = [", &format!("defines = ['DATA=\"{}/data\"', ", project.dir.display()));
+    project.edit(
+        "Cargo.toml",
+        "defines = [",
+        &format!("defines = ['DATA=\"{}/data\"', ", project.dir.display()),
+    );
     project.cli("prebuild").exits(2).says("holds this machine's path");
     assert!(!project.dir.join("prebuilt").exists());
-    project.write("ops/k.cu", KERNEL).edit("Cargo.toml", "defines", "flags = ['-lineinfo']\ndefines");
+    project.write("ops/k.cu", KERNEL).edit(
+        "Cargo.toml",
+        "defines",
+        "flags = ['-lineinfo']\ndefines",
+    );
     project.cli("prebuild").exits(0);
     project.cli("prebuild --check").exits(0);
 }
@@ -147,8 +197,12 @@ fn a_path_of_this_machine_is_never_shipped() {
 #[test]
 fn a_users_files_are_not_touched_by_two_prebuilds_at_once_or_after_an_interrupted_one() {
     let project = package("", "#include \"a.h\"");
-    project.write("ops/a.h", "#include \"b.h\"").write("ops/b.h", "").write("prebuilt/private/notes", "mine");
-    fs::set_permissions(project.dir.join("prebuilt/private"), fs::Permissions::from_mode(0o700)).unwrap();
+    project
+        .write("ops/a.h", "#include \"b.h\"")
+        .write("ops/b.h", "")
+        .write("prebuilt/private/notes", "mine");
+    fs::set_permissions(project.dir.join("prebuilt/private"), fs::Permissions::from_mode(0o700))
+        .unwrap();
     let state = || {
         ["prebuilt/private", "prebuilt/private/notes"].map(|path| {
             let file = project.dir.join(path).metadata().unwrap();
@@ -156,13 +210,21 @@ fn a_users_files_are_not_touched_by_two_prebuilds_at_once_or_after_an_interrupte
         })
     };
     let before = state();
-    let codes = std::thread::scope(|scope| [(); 2].map(|()| scope.spawn(|| project.cli("prebuild").code)).map(|run| run.join().unwrap()));
+    let codes = std::thread::scope(|scope| {
+        [(); 2]
+            .map(|()| scope.spawn(|| project.cli("prebuild").code))
+            .map(|run| run.join().unwrap())
+    });
     assert!(codes.contains(&Some(0)), "{codes:?}");
     without_toolkit(&project, &[]).succeeds();
 
     // A kill can leave the index without its files, and a merge can damage it.
     fs::remove_file(project.dir.join("ops/b.h")).unwrap();
-    project.write("ops/a.h", "").write("prebuilt/k.fatbin", "older").edit(INDEX, "options", "<<<<<<< ours\noptions");
+    project.write("ops/a.h", "").write("prebuilt/k.fatbin", "older").edit(
+        INDEX,
+        "options",
+        "<<<<<<< ours\noptions",
+    );
     project.cli("prebuild").exits(0);
     project.cli("prebuild --check").exits(0);
     // What the user has put in the place of a file that is no longer made is theirs.
@@ -177,7 +239,14 @@ fn cargo_package_fails_on_stale_files_although_the_author_has_a_toolkit() {
     project.edit("Cargo.toml", "prebuilt =", "required-features = ['cuda'], prebuilt =");
     project.cli("prebuild").exits(0);
     project.edit("Cargo.toml", "path = ", "version = '0.1'\npath = ");
-    let package = format!("package --allow-dirty --config patch.crates-io.fatbin.path='{}'", Path::new(ROOT).display());
+    let package = format!(
+        "package --allow-dirty --config patch.crates-io.fatbin.path='{}'",
+        Path::new(ROOT).display()
+    );
     project.cargo(&package).succeeds();
-    project.edit("ops/k.cu", "= 1", "= 2").cargo(&package).fails("prebuilt-stale").says("`ops/k.cu` has changed");
+    project
+        .edit("ops/k.cu", "= 1", "= 2")
+        .cargo(&package)
+        .fails("prebuilt-stale")
+        .says("`ops/k.cu` has changed");
 }

@@ -94,6 +94,12 @@ fn a_flag_that_needs_a_newer_driver_than_was_promised_is_caught() {
 #[test]
 fn a_library_of_host_code_alone_builds() {
     let project = Project::with_lib("archs = ['80']");
-    let wrapper = "// It has no __global__ function.\nextern \"C\" int answer(int *) { return 42; }";
-    project.write("cuda/k.cu", wrapper).script().succeeds().says("static=kernels").never_says("warning");
+    let wrapper =
+        "// It has no __global__ function.\nextern \"C\" int answer(int *) { return 42; }";
+    project
+        .write("cuda/k.cu", wrapper)
+        .script()
+        .succeeds()
+        .says("static=kernels")
+        .never_says("warning");
 }

@@ -84,9 +84,13 @@ fn separate_builds_keep_their_own_lists_and_one_that_fails_takes_nothing_away() 
             Ok(())
         }"#,
     );
-    project.write("other.cu", &crate::support::KERNEL.replace("fill", "more").replace("answer", "other"));
+    project.write(
+        "other.cu",
+        &crate::support::KERNEL.replace("fill", "more").replace("answer", "other"),
+    );
     let main = CALLER.replace("extern \"C\" {", "extern \"C\" { fn other(out: *mut i32) -> i32;");
-    project.write("src/main.rs", &main.replace("unsafe { ", "unsafe { other(std::ptr::null_mut()); "));
+    project
+        .write("src/main.rs", &main.replace("unsafe { ", "unsafe { other(std::ptr::null_mut()); "));
     project.cli("verify --deny-warnings").exits(0).says("sm_80").says("sm_90");
     project.cli("verify --gpu 9.0").exits(1).says("`cuda/k.cu` of `kernels`");
 }

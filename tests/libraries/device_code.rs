@@ -94,12 +94,18 @@ fn a_module_mixes_every_kind_of_source_and_the_program_verifies() {
 #[test]
 fn a_cubin_or_fatbin_that_still_needs_a_device_link_is_refused() {
     let project = Project::new("archs = '80'\nmodules.ops.sources = 'ops/*'");
-    project.write("k.cu", "extern __device__ int other(int);\n__global__ void k(int *out) { *out = other(1); }");
+    project.write(
+        "k.cu",
+        "extern __device__ int other(int);\n__global__ void k(int *out) { *out = other(1); }",
+    );
     for kind in ["cubin", "fatbin"] {
         let _ = fs::remove_dir_all(project.dir.join("ops"));
         fs::create_dir(project.dir.join("ops")).unwrap();
         let args = format!("-{kind} -rdc=true -arch=sm_80 k.cu -o ops/k.{kind}");
-        Outcome::of(command(&Cuda::under_test().nvcc).args(args.split(' ')).current_dir(&project.dir)).succeeds();
+        Outcome::of(
+            command(&Cuda::under_test().nvcc).args(args.split(' ')).current_dir(&project.dir),
+        )
+        .succeeds();
         project.script().fails("coverage-gap").says("uses `other`, which it does not define");
     }
     project.edit("Cargo.toml", "modules", "flags = ['-ewp']\nmodules").script().succeeds();
@@ -107,16 +113,27 @@ fn a_cubin_or_fatbin_that_still_needs_a_device_link_is_refused() {
 
 #[test]
 fn a_fatbin_is_judged_by_its_own_toolkit_even_beside_compiled_code() {
-    let project = Project::with_lib("archs = '80'\nmodules.ops.sources = 'k.fatbin'").var("NVCC", Cuda::install("13.0").nvcc);
-    let args = ["-fatbin", "-gencode=arch=compute_80,code=compute_80", "cuda/k.cu", "-o", "k.fatbin"];
-    Outcome::of(command(Cuda::install("13.5").nvcc).args(args).current_dir(&project.dir)).succeeds();
+    let project = Project::with_lib("archs = '80'\nmodules.ops.sources = 'k.fatbin'")
+        .var("NVCC", Cuda::install("13.0").nvcc);
+    let args =
+        ["-fatbin", "-gencode=arch=compute_80,code=compute_80", "cuda/k.cu", "-o", "k.fatbin"];
+    Outcome::of(command(Cuda::install("13.5").nvcc).args(args).current_dir(&project.dir))
+        .succeeds();
     project.script().succeeds().says("was not checked with ptxas");
-    project.edit("Cargo.toml", "modules", "min-driver = '13.0'\nmodules").script().fails("driver-too-old").says("`k.fatbin`");
+    project
+        .edit("Cargo.toml", "modules", "min-driver = '13.0'\nmodules")
+        .script()
+        .fails("driver-too-old")
+        .says("`k.fatbin`");
 }
 
 #[test]
 fn an_empty_body_in_a_ptx_source_is_seen_although_its_sass_is_for_other_archs() {
-    let project = with_ptx("archs = '90'\nptx = 'none'\nmodules.ops.require-kernels.idle = '90'", "7.1", "sm_80");
+    let project = with_ptx(
+        "archs = '90'\nptx = 'none'\nmodules.ops.require-kernels.idle = '90'",
+        "7.1",
+        "sm_80",
+    );
     project.write("ops/idle.ptx", ".version 7.1\n.target sm_80\n.address_size 64\n.visible .entry idle(.param .u64 out) { ret; }");
     project.script().fails("kernel-missing").says("empty or only traps");
 }

@@ -23,7 +23,10 @@ fn cc_compiles_the_plan_and_a_flag_that_it_was_not_given_is_a_gap() {
     project.cargo("run").succeeds().says("answer 42");
     assert_eq!(cuobjdump_images(&project.executable()), PLANNED);
     project.edit("Cargo.toml", "archs", "allow = ['shared-launcher']\narchs");
-    let record = project.cargo("check --message-format=json").succeeds().between("[\"FATBIN_RECORD\",\"", "\"");
+    let record = project
+        .cargo("check --message-format=json")
+        .succeeds()
+        .between("[\"FATBIN_RECORD\",\"", "\"");
     assert!(std::fs::read_to_string(record).unwrap().contains("+allow shared-launcher"));
     project.edit("build.rs", "plan.gencode_flags()", "&plan.gencode_flags()[1..]");
     project.cargo("build").fails("coverage-gap").says("lacks sm_80").says("libkernels.a");

@@ -27,7 +27,8 @@ fn a_launcher_that_two_crates_share_is_reported_and_so_is_the_unit_that_a_gpu_la
     refusal.says("share the launcher `launch_mark`").says("8.0 lacks all of `narrow`");
 
     // A package that has no part in it cannot allow it.
-    let unrelated = add_library(&project, "unrelated", "archs = ['80', '90']\nallow = ['shared-launcher']");
+    let unrelated =
+        add_library(&project, "unrelated", "archs = ['80', '90']\nallow = ['shared-launcher']");
     let with_unrelated = project.table(&format!("{}\n{unrelated}", table("")));
     with_unrelated.cli("verify --allow-unused unrelated").exits(1).says("error[coverage-gap]: `");
 
