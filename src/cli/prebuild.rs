@@ -49,17 +49,18 @@ struct Folder {
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let manifest = manifest::locate(args.manifest_path.as_deref())?;
     let package = manifest.parent().unwrap_or(Path::new(""));
-    let mut folders = run_script(env, args, &manifest, &args.features)?;
+    let (mut folders, mut rustc_errors) = run_script(env, args, &manifest, &args.features)?;
     if folders.is_empty() && args.features.is_empty() {
         // The script may call fatbin only with a feature.
         let location: [OsString; 2] = ["--manifest-path".into(), manifest.clone().into()];
         if let Some(feature) = packages::cuda_feature(env, &location) {
-            folders = run_script(env, args, &manifest, &[feature])?;
+            (folders, rustc_errors) = run_script(env, args, &manifest, &[feature])?;
         }
     }
     if folders.is_empty() {
-        return Err(Error::new(Code::ConfigInvalid, "the build script built no module that has `prebuilt`")
+        return Err(Error::new(Code::ConfigInvalid, "the build script did not run to its end, or built no module that has `prebuilt`")
             .at(&Origin::File(manifest))
+.output(&rustc_errors)
             .help("add `prebuilt = \"prebuilt/NAME\"` under `[package.metadata.cuda.modules.NAME]`")
             .help("check that build.rs calls this release of fatbin, and give `--features` if it does so only with some"));
     }
@@ -88,8 +89,14 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// Cargo runs a build script only on the way to its crate. The crate itself need not compile.
-fn run_script(env: &Env, args: &Args, manifest: &Path, features: &[String]) -> Result<Vec<Folder>> {
+/// Cargo runs a build script only on the way to its crate. The crate itself need not compile,
+/// so rustc's errors are returned, and matter only if there are no folders.
+fn run_script(
+    env: &Env,
+    args: &Args,
+    manifest: &Path,
+    features: &[String],
+) -> Result<(Vec<Folder>, String)> {
     let (scratch, variable) = (super::scratch()?, Request::variable_for(manifest));
     if args.check {
         files::write(&scratch.path().join(Request::CHECK), &[])?;
@@ -116,10 +123,9 @@ fn run_script(env: &Env, args: &Args, manifest: &Path, features: &[String]) -> R
             _ => {}
         }
     }
-    let failure = fs::read_to_string(scratch.path().join(Request::FAILURE));
-    if failure.is_ok() || (!has_answered && !finished.status.success()) {
+    if let Ok(failure) = fs::read_to_string(scratch.path().join(Request::FAILURE)) {
         // Cargo has shown the error, unless the script went on after it.
-        let unseen = if has_answered { failure.unwrap_or_default() } else { rustc_errors };
+        let unseen = if has_answered { failure } else { String::new() };
         return Err(Error::new(
             refusal.unwrap_or(Code::CompileFailed),
             "the build script failed, so nothing was prebuilt",
@@ -128,8 +134,10 @@ fn run_script(env: &Env, args: &Args, manifest: &Path, features: &[String]) -> R
         .help("correct what is reported above"));
     }
     let mut modules = files::list(&scratch.path().join(Request::MODULES));
+    // A script that failed in its own code may have left some modules out.
+    modules.retain(|_| has_answered);
     modules.sort();
-    modules.iter().map(|dir| read_folder(dir)).collect()
+    Ok((modules.iter().map(|dir| read_folder(dir)).collect::<Result<_>>()?, rustc_errors))
 }
 
 fn read_folder(dir: &Path) -> Result<Folder> {
