@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times fatbin beside CMake and nvcc on candle-kernels 0.11.1, and prints Markdown tables.
 
-Needs Linux and nvcc 12.8 or later; the `cmake` case also needs cmake and ninja on PATH. With --script,
---cli and --sources, only the `dependency` case needs cargo or a network. docs/performance.md has the
+Needs Linux and nvcc 12.8 or later; the `cmake` case also needs cmake and ninja on PATH. With --script
+and --sources, only the `dependency` case needs cargo or a network. docs/performance.md has the
 method and the results.
 """
 
@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from builders import FLAGS, Builders, build_script, candle_sources
-from measure import ROOT, Cores, Cost, all_cores, executable, on_two_cores, pairs_of_cores
+from measure import ROOT, Cores, Cost, all_cores, on_two_cores, pairs_of_cores
 
 QUICK_SET = "affine fill sort ternary cast reduce indexing conv unary".split()
 ARCHS = "80 86 89 90 100 120".split()
@@ -110,8 +110,7 @@ class Bench:
 
     def prebuilt(self) -> None:
         package, files, archs = self.package(), [*self.files, "binary", "quantized"], ["75", *ARCHS]
-        cli = self.options.cli or executable(ROOT / "Cargo.toml", "--features=cli")
-        compiled = self.show("Prebuilding", [self.builders.prebuild(cli, package, files, archs, self.cores)])
+        compiled = self.show("Prebuilding", [self.builders.prebuild(package, files, archs, self.cores)])
         no_toolkit = {"NVCC": "/no/nvcc"}
         costs = [
             self.builders.fatbin(
@@ -188,7 +187,6 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--nvcc", type=path, default=shutil.which("nvcc"), help="by default the one on PATH")
     parser.add_argument("--script", type=path, help="tests/script, already compiled")
-    parser.add_argument("--cli", type=path, help="cargo-fatbin, already compiled")
     parser.add_argument("--sources", type=path, help="the src folder of candle-kernels 0.11.1")
     parser.add_argument("--files", type=str.split, default=QUICK_SET, help="stems; the last is the heavy file")
     parser.add_argument("--count", type=int, default=200, help="sources in the smaller build of `scale`")

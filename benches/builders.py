@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import tempfile
@@ -57,9 +58,16 @@ class Builders:
             shutil.copytree(sources, folder / "src")
         return folder
 
-    def prebuild(self, cli: Path, package: Path, files: list[str], archs: list[str], cores: Cores) -> Cost:
+    def prebuild(self, package: Path, files: list[str], archs: list[str], cores: Cores) -> Cost:
+        """Does what `cargo fatbin prebuild` does with the script, but needs no Cargo."""
         write_manifest(package, files, archs, FLAGS, is_prebuilt=True)
-        return run([cli, "prebuild"], cores, package, dict(os.environ, NVCC=str(self.nvcc)))
+        env = self.script_variables(package, cores, "prebuild")
+        watched = subprocess.check_output([self.script], env=env | {"FATBIN_SKIP": "1"}, text=True)
+        answer = self.folder()
+        env[re.findall(r"FATBIN_PREBUILD_\w+", watched)[0]] = answer
+        cost = run([self.script], cores, package, env)
+        shutil.copytree(answer / "modules/ops", package / "prebuilt")
+        return cost
 
     def fatbin(
         self,
@@ -75,6 +83,12 @@ class Builders:
     ) -> Cost:
         """Plans, compiles, reads back and verifies. The cache is in the package's target folder."""
         write_manifest(package, files, archs, flags, is_prebuilt)
+        env = self.script_variables(package, cores, profile)
+        env.update(variables or {}, FATBIN_TIMINGS="1")
+        return run([self.script], cores, package, env, watch_memory)
+
+    def script_variables(self, package: Path, cores: Cores, profile: str) -> dict[str, str | Path]:
+        """What Cargo gives a build script."""
         out_dir = package / "target" / profile / "build/bench/out"
         out_dir.mkdir(parents=True, exist_ok=True)
         (package / "target/CACHEDIR.TAG").touch()
@@ -84,8 +98,7 @@ class Builders:
         }
         env.update(OUT_DIR=out_dir, CARGO_MANIFEST_DIR=package, CARGO_PKG_NAME="bench", HOST=triple, TARGET=triple)
         env.update(NUM_JOBS=str(len(cores)), NVCC=self.nvcc, FATBIN_GPUS="none", FATBIN_DRIVER="none")
-        env.update(variables or {}, FATBIN_TIMINGS="1")
-        return run([self.script], cores, package, env, watch_memory)
+        return env
 
     def nvcc_calls(self, package: Path, files: list[str], archs: list[str], cores: Cores) -> Cost:
         """One call a file, in parallel."""

@@ -1,4 +1,4 @@
-//! Modules that ship compiled. tests/data/prebuilt-1 is a package as a released version left it.
+//! Modules that ship compiled. tests/data/prebuilt-N is a package with an index of version N.
 
 use std::fs;
 use std::path::Path;
@@ -8,7 +8,11 @@ use crate::support::{Cuda, Outcome, Project, ROOT, command, lasting};
 const INDEX: &str = "prebuilt/fatbin-index.txt";
 
 fn stored() -> Project {
-    let stored = Path::new(ROOT).join("tests/data/prebuilt-1");
+    stored_as(1)
+}
+
+fn stored_as(version: u32) -> Project {
+    let stored = Path::new(ROOT).join(format!("tests/data/prebuilt-{version}"));
     let project = Project::new(&fs::read_to_string(stored.join("table.toml")).unwrap());
     Outcome::of(command("cp").arg("-r").arg(stored.join(".")).arg(&project.dir)).succeeds();
     project.var("NVCC", Cuda::install("13.0").nvcc)
@@ -168,4 +172,17 @@ fn a_packaged_crate_builds_and_runs_where_there_is_no_nvcc() {
         .cargo(&format!("run {patch} --manifest-path {unpacked}/Cargo.toml"))
         .succeeds()
         .says("runs on 9.0: true");
+}
+
+#[test]
+fn folders_of_every_version_serve_and_pass_the_check_until_a_header_is_hidden() {
+    for version in [1, 2] {
+        let project = stored_as(version);
+        without_toolkit(&project, &[]).succeeds().never_says("warning");
+        project.cli("prebuild --check").exits(0);
+    }
+    let project = stored_as(2);
+    without_toolkit(project.write("ops/value.h", ""), &[])
+        .fails("prebuilt-stale")
+        .says("`ops/value.h` has appeared");
 }

@@ -51,6 +51,7 @@ fn every_key_from_code(first: &Build) -> Result<(), Error> {
     build.include_env("DEP_A_ROOT", "").include_git(url, &rev, "include", "A_DIR");
     let unit = build.lib("second").sources(["cuda/*.cu"]).exclude(["cuda/module.cu"]);
     unit.only(["90a"]).min_arch("80").toolkit(">=12").optional(true).rdc(false);
+    unit.prebuilt("prebuilt");
     unit.fallback_sources(none).cfg("has_second").required_features(["gated"]);
     unit.includes(none).defines(none).flags(none).require_kernels("fi*", "8.0");
     let _: Unit =

@@ -168,6 +168,13 @@ mod tests {
     /// Written by a released version, so it must stay readable. Never edit it; add another.
     const VERSION_1: &str =
         include_str!("../../../tests/data/prebuilt-1/prebuilt/fatbin-index.txt");
+    const VERSION_2: &str =
+        include_str!("../../../tests/data/prebuilt-2/prebuilt/fatbin-index.txt");
+
+    #[test]
+    fn a_version_2_index_opens_whole() {
+        assert_eq!(Index::parse(VERSION_2).unwrap().to_string(), VERSION_2);
+    }
 
     #[test]
     fn a_version_1_index_opens_whole_and_a_cut_or_newer_one_is_refused() {
