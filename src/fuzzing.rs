@@ -43,7 +43,9 @@ pub fn reader(bytes: &[u8]) {
             accepted(container.glance(index));
             if let Some(contents) = accepted(container.open(index)) {
                 *image = contents.image;
-                image.symbols().for_each(|symbol| drop(coverage::source_name(symbol)));
+                for symbol in image.symbols() {
+                    coverage::name_hashes(symbol);
+                }
             }
         }
         let driver = CudaVersion::new(13, 0);

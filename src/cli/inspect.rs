@@ -5,13 +5,12 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::demangle::demangle;
 use super::output::{bytes, count, print, print_json, table, tell};
 use super::report::{OPENED_UNASKED, Problem, as_keyword, as_text, maybe_as_text};
 use super::scan::{self, ScannedFile, Source};
 use super::{Outcome, reach, verify};
 use crate::arch::{Capability, CudaVersion, Image, ImageKind, Linkage, Storage};
-use crate::coverage::{Deployment, Verdict, Way, load};
+use crate::coverage::{Deployment, Verdict, Way, demangle, load};
 use crate::error::{Printable, Result};
 use crate::read::{Binary, Container, Sizes};
 use crate::sys::Pool;

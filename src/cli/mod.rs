@@ -1,6 +1,5 @@
 //! The `cargo fatbin` command: one file a subcommand.
 
-mod demangle;
 mod diff;
 mod doctor;
 mod follow;

@@ -258,7 +258,7 @@ fn cfg_name(Sourced { value: name, origin }: Sourced<&str>) -> Result<String> {
 
 fn required_kernel(entry: &Node) -> Result<Sourced<RequiredKernel>> {
     let Sourced { value: text, origin } = &entry.key;
-    let pattern = glob::Pattern::new(text).map_err(|cause| {
+    let pattern = text.parse().map_err(|cause: glob::PatternError| {
         invalid(format!("`{text}` is not a kernel name or glob: {}", cause.msg), origin)
             .help("use `*` for any text and `?` for one character")
     })?;

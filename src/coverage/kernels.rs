@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::container::{crosses_to_jetson, load};
 use super::device_link::Loadable;
-use super::symbol::{is_called, source_name};
+use super::symbol::{KernelPattern, source_name};
 use super::{Cause, Choice, ContainerInfo, Deployment, Fault, Judgement, Program, Verdict};
 use crate::arch::{Body, Capability, Image, ImageKind};
 
@@ -45,8 +45,8 @@ impl Judgement {
 
 impl Program {
     /// Whether any image has a kernel of this name.
-    pub fn has_kernel(&self, name: &glob::Pattern) -> bool {
-        self.containers.iter().flat_map(ContainerInfo::symbols).any(|it| is_called(it, name))
+    pub fn has_kernel(&self, name: &KernelPattern) -> bool {
+        self.containers.iter().flat_map(ContainerInfo::symbols).any(|it| name.matches(it))
     }
 
     /// The symbols of the kernels that the GPU is sure to get.
@@ -128,12 +128,12 @@ impl Program {
     }
 
     /// Lowers the verdict unless there is a kernel of this name, and the GPU gets every such kernel.
-    pub fn require_kernel(&self, judgement: &mut Judgement, name: &glob::Pattern) {
+    pub fn require_kernel(&self, judgement: &mut Judgement, name: &KernelPattern) {
         if !matches!(judgement.verdict, Verdict::Runs(_) | Verdict::Partial) {
             return;
         }
         let no_such_kernel =
-            || Fault { container: 0, cause: Cause::KernelMissing(name.to_string()) };
+            || Fault { container: 0, cause: Cause::KernelMissing(name.text.clone()) };
         let fault = if self.has_kernel(name) {
             self.absent(judgement, name)
         } else {
@@ -149,7 +149,7 @@ impl Program {
     /// Each container that runs must give its own kernels, since two files of a module can each have
     /// one of the same name. Where a device link runs, the linked image decides for all its inputs.
     /// The kernels of a container that does not run may come from any other.
-    fn absent(&self, judgement: &Judgement, name: &glob::Pattern) -> Option<Fault> {
+    fn absent(&self, judgement: &Judgement, name: &KernelPattern) -> Option<Fault> {
         let gpu = judgement.deployment.gpu;
         let from_any = self.kernels(judgement);
         for (loadable, choices) in self.by_loadable(judgement) {
@@ -157,7 +157,7 @@ impl Program {
             let given = if choices.is_empty() { &from_any } else { &own };
             for &container in loadable.inputs.iter().chain(&loadable.links) {
                 let mut symbols = self.containers[container].symbols();
-                let Some(symbol) = symbols.find(|it| !given.contains(it) && is_called(it, name))
+                let Some(symbol) = symbols.find(|it| !given.contains(it) && name.matches(it))
                 else {
                     continue;
                 };

@@ -84,18 +84,16 @@ fn a_jetsons_sass_covers_no_desktop_gpu_unless_the_toolchain_says_so() {
 }
 
 /// The verdict on one container, if the GPU must get `kernel`.
-#[cfg(feature = "build")]
 fn with_kernel(images: &[Image], gpu: u32, kernel: &str) -> Verdict {
     let linkage = crate::arch::Linkage::Whole;
     let container = ContainerInfo::new(String::new(), linkage, images.to_vec(), false);
     let program = Program::new(vec![container], Vec::new());
     let mut judgement = program.judge(Deployment::new(Capability::of(gpu), None));
-    program.require_kernel(&mut judgement, &glob::Pattern::new(kernel).unwrap());
+    program.require_kernel(&mut judgement, &kernel.parse().unwrap());
     judgement.verdict
 }
 
 #[test]
-#[cfg(feature = "build")]
 fn a_kernel_must_be_in_every_image_that_the_driver_might_choose() {
     let kernel = |symbol| crate::arch::Kernel::new(symbol, crate::arch::Body::Unknown);
     let mut both = images("s80 s87", CUDA_12_9);

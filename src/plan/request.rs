@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::arch::{Arch, ArchEntry, Capability, CudaVersion};
+use crate::coverage::KernelPattern;
 use crate::error::{Origin, Sourced};
 
 /// The GPUs that a package is for.
@@ -68,7 +69,7 @@ pub(crate) enum ArchLimit {
 
 #[derive(Clone, Debug)]
 pub(crate) struct RequiredKernel {
-    pub pattern: glob::Pattern,
+    pub pattern: KernelPattern,
     pub floor: Capability,
 }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::arch::{Capability, CudaVersion, ImageKind};
 use crate::config::{UnitConfig, UnitKind};
-use crate::coverage::{Deployment, Scope, Way, source_name};
+use crate::coverage::{Deployment, Scope, Way, name_hashes};
 use crate::record::{self, ContainerRecord};
 use crate::verify::UnitFile;
 
@@ -99,6 +99,8 @@ pub(super) fn module(
 #[derive(Default)]
 struct KernelLists {
     names: BTreeMap<Vec<String>, String>,
+    /// By symbol. Most kernels are in several lists, and demangling is slow.
+    hashes: BTreeMap<String, [u64; 3]>,
     definitions: String,
 }
 
@@ -107,12 +109,13 @@ impl KernelLists {
     fn name(&mut self, symbols: BTreeSet<&str>) -> String {
         let name = format!("kernels_{}", self.names.len());
         let define = |_: &Vec<String>| {
-            let names = symbols
-                .iter()
-                .map(|symbol| source_name(symbol))
-                .filter(|name| !symbols.contains(name.as_str()));
-            let (names, symbols) =
-                (Vec::from_iter(names.collect::<BTreeSet<_>>()), Vec::from_iter(&symbols));
+            let mut names = BTreeSet::new();
+            for &symbol in &symbols {
+                names.extend(
+                    *self.hashes.entry(symbol.into()).or_insert_with(|| name_hashes(symbol)),
+                );
+            }
+            let (names, symbols) = (Vec::from_iter(names), Vec::from_iter(&symbols));
             self.definitions += &format!(
                 "    static {name}: Kernels = Kernels {{ symbols: &{symbols:?}, names: &{names:?} }};\n"
             );

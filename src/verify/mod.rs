@@ -21,7 +21,7 @@ pub(crate) use records::{DroppedCode, PackageGpus, RecordFile, Tracker};
 pub(crate) use unit::{Provenance, Source, UnitFile, UnitFiles, UnitVerifier};
 
 use crate::arch::{Capability, FileFacts, ImageKind};
-use crate::coverage::{Cause, Choice, Deployment, Judgement, Owner, Program};
+use crate::coverage::{Cause, Choice, Deployment, Judgement, KernelPattern, Owner, Program};
 use crate::error::Result;
 use crate::read::{Binary, Container};
 use crate::sys::Pool;
@@ -35,7 +35,7 @@ pub(crate) struct Expectation {
     /// For each container that fatbin built, by position: its name in messages, and its owner.
     pub owners: Vec<Option<(String, Owner)>>,
     /// Kernels that every deployment must get, if the file has them for any arch.
-    pub kernels: Vec<glob::Pattern>,
+    pub kernels: Vec<KernelPattern>,
     /// For each container, by position: what the build saw in the PTX that its SASS was made from.
     pub facts: Vec<FileFacts>,
     /// The file must have each of `kernels`.
@@ -73,8 +73,8 @@ impl Verifier<'_> {
         expected: &Expectation,
     ) -> Result<Verified> {
         let mut program = summary::program(self, binary, containers, expected)?;
-        let is_due = |name: &&glob::Pattern| expected.must_have_kernels || program.has_kernel(name);
-        let kernels: Vec<&glob::Pattern> = expected.kernels.iter().filter(is_due).collect();
+        let is_due = |name: &&KernelPattern| expected.must_have_kernels || program.has_kernel(name);
+        let kernels: Vec<&KernelPattern> = expected.kernels.iter().filter(is_due).collect();
         let mut results = Vec::new();
         for &deployment in &expected.deployments {
             let (mut judgement, complaint) = self.judge(&mut program, containers, deployment)?;

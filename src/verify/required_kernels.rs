@@ -56,7 +56,7 @@ pub(crate) fn check_required_kernels(
         let names: BTreeSet<String> =
             program.containers.iter().flat_map(ContainerInfo::symbols).map(source_name).collect();
         if let Some(meant) =
-            closest(pattern.as_str(), names.iter().map(String::as_str)).filter(|_| !exists)
+            closest(&pattern.text, names.iter().map(String::as_str)).filter(|_| !exists)
         {
             error = error.help(format!("did you mean `{meant}`?"));
         }

@@ -84,6 +84,59 @@ fn two_files_of_one_name_are_refused_in_a_module() {
 }
 
 #[test]
+fn a_kernel_is_found_by_the_name_that_inspect_prints() {
+    let source = r#"
+        template <class T> __global__ void scale(T *x) { *x *= 2; }
+        template __global__ void scale<float>(float *);
+        namespace ns {
+        template <class T, int N> struct Tile { T at[N]; };
+        template <class T, unsigned N, bool B> __global__ void gemm(T **x, int (*y)[3]) { x[N][B].at[0] = **y; }
+        template __global__ void gemm<Tile<float, 4>, 2, true>(Tile<float, 4> **, int (*)[3]);
+        }
+        namespace { template <int N> __global__ void fill(int *x) { *x = N; } }
+        void launch(int *x) { fill<-1><<<1, 1>>>(x); }"#;
+    let project = Project::new("archs = '80'\nmodules.ops.sources = 'k.cu'");
+    let main = r#"mod cuda { include!(concat!(env!("OUT_DIR"), "/fatbin.rs")); }
+        fn main() {
+            std::fs::write("k.fatbin", cuda::ops::K.bytes()).unwrap();
+            for name in std::fs::read_to_string("names").unwrap().lines() {
+                println!("[{name}] {}", cuda::ops::coverage().has_kernel((8, 0), name));
+            }
+        }"#;
+    project.write("k.cu", source).write("src/main.rs", main).write("names", "");
+    project.cargo("run").succeeds();
+    let printed = [
+        "scale<float>(float*)",
+        "ns::gemm<ns::Tile<float, 4>, (unsigned int)2, true>(ns::Tile<float, 4>**, int (*) [3])",
+        "(anonymous namespace)::fill<-1>(int*)",
+    ];
+    let mut listing = project.cli("inspect --kernels k.fatbin").succeeds();
+    for name in printed {
+        listing = listing.says(name);
+    }
+    let shorter =
+        ["scale", "scale<float>", "fill<-1>", "ns::gemm<ns::Tile<float,4>,(unsigned int)2,true>"];
+    let (right, wrong) = ([&printed[..], &shorter].concat(), ["scale<double>", "scale<float*>"]);
+
+    let required: String = right.iter().map(|name| format!("'{name}' = 80, ")).collect();
+    let key = format!("modules.ops.require-kernels = {{ {required}'sc*' = 80 }}\nmodules.");
+    project.write("names", &[&right[..], &wrong].concat().join("\n"));
+    let mut answers = project.edit("Cargo.toml", "modules.", &key).cargo("run").succeeds();
+    let verify = |name: &str| {
+        project.cli(&format!("verify k.fatbin --gpu 8.0 --kernel {}", name.replace(' ', "")))
+    };
+    for name in right {
+        answers = answers.says(&format!("[{name}] true"));
+        verify(name).succeeds();
+    }
+    for name in wrong {
+        answers = answers.says(&format!("[{name}] false"));
+        verify(name).exits(1).says("gets no kernel");
+    }
+    project.edit("Cargo.toml", "'sc*'", "'scale<double>'").script().fails("kernel-missing");
+}
+
+#[test]
 fn a_required_kernel_that_a_gpu_would_lack_suggests_its_arch() {
     let unit = "[package.metadata.cuda.modules.ops]\nsources = 'ops.cu'\nrequire-kernels = { 'fp8*' = '8.9', scale = 80 }";
     let project = Project::new(&format!("archs = ['80', '90']\n{unit}"));

@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::{Assembler, FileProfile, FileReport, Problem, Report, Row};
 use crate::arch::{Capability, ImageKind, arm_card, describe_gpu};
-use crate::cli::demangle::demangle;
 use crate::cli::follow::Follower;
 use crate::cli::scan::{self, Input, ScannedFile, Source};
-use crate::coverage::{Cause, Deployment, Judgement, Program, Verdict};
+use crate::coverage::{Cause, Deployment, Judgement, KernelPattern, Program, Verdict, demangle};
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, Container};
 use crate::sys::{Pool, real_path};
@@ -20,7 +19,7 @@ pub(in crate::cli) const OPENED_UNASKED: u64 = 64 << 20;
 
 #[derive(Default)]
 pub(in crate::cli) struct Reporter<'a> {
-    kernels: Vec<glob::Pattern>,
+    kernels: Vec<KernelPattern>,
     /// Those of `kernels` that some file has been held to.
     checked: BTreeSet<usize>,
     assembler: Option<Assembler<'a>>,
@@ -32,7 +31,7 @@ pub(in crate::cli) struct Reporter<'a> {
 
 impl<'a> Reporter<'a> {
     pub fn new(
-        kernels: Vec<glob::Pattern>,
+        kernels: Vec<KernelPattern>,
         assembler: Option<Assembler<'a>>,
         allow_partial: bool,
     ) -> Self {
@@ -127,9 +126,10 @@ impl<'a> Reporter<'a> {
         let mut report = Report::new(files, self.allow_partial);
         for (_, name) in self.kernels.iter().enumerate().filter(|it| !self.checked.contains(&it.0))
         {
-            let error = Error::new(Code::KernelMissing, format!("no file has a kernel `{name}`"))
-                .at(&Origin::Option("--kernel"))
-                .help("`cargo fatbin inspect --kernels` lists the names");
+            let error =
+                Error::new(Code::KernelMissing, format!("no file has a kernel `{}`", name.text))
+                    .at(&Origin::Option("--kernel"))
+                    .help("`cargo fatbin inspect --kernels` lists the names");
             report.problems.push(Problem(error));
         }
         report

@@ -13,7 +13,7 @@ use super::policy::Policy;
 use super::report::{Assembler, Problem, Report, Reporter};
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, parse_gpu};
-use crate::coverage::Deployment;
+use crate::coverage::{Deployment, KernelPattern};
 use crate::error::{Code, Error, Origin, Result};
 use crate::gpu::Machine;
 use crate::sys::Env;
@@ -29,9 +29,9 @@ pub(super) struct Args {
     /// The CUDA version of the driver, or `none` [default: this machine's, or `min-driver`]
     #[arg(long, value_name = "X.Y")]
     driver: Option<String>,
-    /// A kernel that every GPU must get: a name, a symbol or a glob
+    /// A kernel that every GPU must get: a name as `inspect --kernels` prints it, a symbol or a glob
     #[arg(long = "kernel", value_name = "NAME")]
-    kernels: Vec<glob::Pattern>,
+    kernels: Vec<KernelPattern>,
     /// Run ptxas on the PTX that would be used
     #[arg(long)]
     assemble: bool,

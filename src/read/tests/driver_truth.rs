@@ -57,7 +57,7 @@ fn assert_predicted(file: &str, deployment: Deployment, code: &str, ran: &str) {
     let container = ContainerInfo::new(file.to_owned(), container.linkage, images, false);
     let program = Program::new(vec![container], Vec::new());
     let mut judgement = program.judge(deployment);
-    program.require_kernel(&mut judgement, &glob::Pattern::new("probe").unwrap());
+    program.require_kernel(&mut judgement, &"probe".parse().unwrap());
     match judgement.fault.as_ref().map(|fault| fault.cause.error().expect(file)) {
         None => {
             let image = judgement.runs().unwrap().image;
