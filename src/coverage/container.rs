@@ -1,6 +1,6 @@
 //! Which image the driver picks from one container, and whether that image then loads.
 
-use super::Deployment;
+use super::{Cause, Deployment};
 use crate::arch::{Capability, CudaVersion, Image, ImageKind, Storage};
 
 /// The last driver that overlooks grouped images, and the first that reads them.
@@ -8,70 +8,29 @@ pub(crate) const BLIND_TO_GROUPS: CudaVersion = CudaVersion::new(13, 1);
 pub(super) const READS_GROUPS: CudaVersion = CudaVersion::new(13, 2);
 const READS_ZSTD: CudaVersion = CudaVersion::new(12, 4);
 
-/// What happens to one container. Each `image` is an index into its images.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What happens to one container. Each number is an index into its images.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Load {
     /// Runs, as SASS or through JIT by the image's kind, on drivers from `needs` on.
-    Runs {
-        image: usize,
-        needs: CudaVersion,
-    },
-    Fails(Failure),
+    Runs { image: usize, needs: CudaVersion },
+    /// With the image that the cause is about, unless no image fits.
+    Fails(Cause, Option<usize>),
     /// Never counts as covered.
-    Unknown(Doubt),
+    Unknown(Cause, usize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
-    NoImage,
-    DriverTooOld {
-        image: usize,
-        needs: CudaVersion,
-    },
-    /// ptxas refuses the PTX, or its text is for another GPU.
-    PtxInvalid {
-        image: usize,
-    },
-    /// The driver is older than the GPU, or has dropped it.
-    GpuUnsupported {
-        image: usize,
-    },
-    /// A JIT variable keeps the driver from this image: PTX if JIT is disabled, SASS if it is forced.
-    JitSetting {
-        image: usize,
-    },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Doubt {
-    /// Only SASS from across the line between Jetsons and other GPUs could serve it.
-    Jetson { image: usize },
-    /// Nothing that we can read fits, but this entry might.
-    Unreadable { image: usize },
-    /// The answer depends on the image's toolkit, which has not been read.
-    Unread { image: usize },
-}
+const NO_IMAGE: Load = Load::Fails(Cause::NoImage, None);
 
 impl Load {
-    pub fn runs(self) -> bool {
+    pub fn runs(&self) -> bool {
         matches!(self, Load::Runs { .. })
     }
 
     /// The image that the result is about.
-    pub fn image(self) -> Option<usize> {
-        use {Doubt::*, Failure::*};
-        match self {
-            Load::Fails(NoImage) => None,
-            Load::Runs { image, .. }
-            | Load::Fails(
-                DriverTooOld { image, .. }
-                | PtxInvalid { image }
-                | GpuUnsupported { image }
-                | JitSetting { image },
-            )
-            | Load::Unknown(Jetson { image } | Unreadable { image } | Unread { image }) => {
-                Some(image)
-            }
+    pub fn image(&self) -> Option<usize> {
+        match *self {
+            Load::Runs { image, .. } | Load::Unknown(_, image) => Some(image),
+            Load::Fails(_, image) => image,
         }
     }
 }
@@ -87,17 +46,17 @@ pub(crate) fn load(images: &[Image], deployment: Deployment) -> Load {
     };
     let result =
         load_among(images, deployment, |image| !is_unseen(image) && !is_passed_over(image));
-    if result != Load::Fails(Failure::NoImage) || !(is_blind || deployment.jit.is_forced) {
+    if result != NO_IMAGE || !(is_blind || deployment.jit.is_forced) {
         return result;
     }
     // If a hidden image would fit, what hides it is the cause.
-    match load_among(images, deployment, |_| true).image() {
-        Some(image) if is_unseen(&images[image]) => {
-            Load::Fails(Failure::DriverTooOld { image, needs: READS_GROUPS })
-        }
-        Some(image) => Load::Fails(Failure::JitSetting { image }),
-        None => result,
-    }
+    let Some(index) = load_among(images, deployment, |_| true).image() else { return result };
+    let cause = if is_unseen(&images[index]) {
+        Cause::DriverTooOld { image: images[index].kind, grouped: true, needs: READS_GROUPS }
+    } else {
+        Cause::JitForced
+    };
+    Load::Fails(cause, Some(index))
 }
 
 fn load_among(images: &[Image], deployment: Deployment, visible: impl Fn(&Image) -> bool) -> Load {
@@ -116,19 +75,16 @@ fn load_among(images: &[Image], deployment: Deployment, visible: impl Fn(&Image)
     let chosen = sass.or_else(|| {
         best(&|image| matches!(image.kind, ImageKind::Ptx(arch, _) if arch.ptx_fits(gpu) || image.storage == Storage::Bare))
     });
-    let result = chosen
-        .map_or(Load::Fails(Failure::NoImage), |index| load_chosen(images, index, deployment));
-    let renamed = || {
-        best(
-            &|image| matches!(image.kind, ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) if arch.capability.is_renamed(gpu)),
-        )
-    };
-    match (result, doubtful.or_else(renamed)) {
-        (Load::Fails(_), Some(image)) if sass.is_none() => Load::Unknown(Doubt::Jetson { image }),
-        (Load::Fails(Failure::NoImage), None) => {
-            best(&|image| matches!(image.kind, ImageKind::Tile(_) | ImageKind::Unknown(_)))
-                .map_or(result, |image| Load::Unknown(Doubt::Unreadable { image }))
-        }
+    let result = chosen.map_or(NO_IMAGE, |index| load_chosen(images, index, deployment));
+    if sass.is_some() || !matches!(result, Load::Fails(..)) {
+        return result;
+    }
+    let is_renamed = |image: &Image| matches!(image.kind, ImageKind::Sass(arch) | ImageKind::Ptx(arch, _) if arch.capability.is_renamed(gpu));
+    if let Some(index) = doubtful.or_else(|| best(&is_renamed)) {
+        return Load::Unknown(Cause::CrossesToJetson(images[index].kind), index);
+    }
+    match best(&|image| matches!(image.kind, ImageKind::Tile(_) | ImageKind::Unknown(_))) {
+        Some(index) if chosen.is_none() => Load::Unknown(Cause::Unread(images[index].kind), index),
         _ => result,
     }
 }
@@ -149,23 +105,22 @@ fn load_chosen(images: &[Image], index: usize, deployment: Deployment) -> Load {
     let needs = if image.grouped { needs.max(READS_GROUPS) } else { needs };
     let (gpu, is_ptx) = (deployment.gpu, matches!(image.kind, ImageKind::Ptx(..)));
     let target = image.text_target.or(image.kind.arch());
-    if is_ptx && deployment.jit.is_disabled {
-        Load::Fails(Failure::JitSetting { image: index })
+    let is_operated_by = |driver| gpu.first_driver() <= driver && gpu.has_driver_for(driver);
+    let cause = if is_ptx && deployment.jit.is_disabled {
+        Cause::JitDisabled
     } else if deployment.newest_driver().is_some_and(|driver| driver < needs) {
-        Load::Fails(Failure::DriverTooOld { image: index, needs })
-    } else if deployment
-        .driver
-        .is_some_and(|driver| driver < gpu.first_driver() || !gpu.has_driver_for(driver))
-    {
-        Load::Fails(Failure::GpuUnsupported { image: index })
+        Cause::DriverTooOld { image: image.kind, grouped: image.grouped, needs }
+    } else if !deployment.driver.is_none_or(is_operated_by) {
+        Cause::GpuUnsupported
     } else if image.rejected_by_ptxas || (is_ptx && !target.is_some_and(|arch| arch.ptx_fits(gpu)))
     {
-        Load::Fails(Failure::PtxInvalid { image: index })
+        Cause::PtxInvalid(image.kind)
     } else if certain {
-        Load::Runs { image: index, needs: needs.max(gpu.first_driver()) }
+        return Load::Runs { image: index, needs: needs.max(gpu.first_driver()) };
     } else {
-        Load::Unknown(Doubt::Unread { image: index })
-    }
+        return Load::Unknown(Cause::Unread(image.kind), index);
+    };
+    Load::Fails(cause, Some(index))
 }
 
 /// Whether an image is PTX that may never have been assembled. nvcc embeds PTX without checking it,

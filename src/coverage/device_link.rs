@@ -1,9 +1,9 @@
 //! What the driver loads as one: a container alone, or a device link with its inputs.
 
-use super::container::{Doubt, load};
+use super::Deployment;
+use super::container::{Load, load};
 use super::fault::{Cause, Fault};
 use super::program::{Choice, ContainerInfo, Run, Way};
-use super::{Deployment, container::Load};
 use crate::arch::{Arch, DeviceLink, Image, ImageKind, LinkInputs, Linkage};
 
 /// Each number is an index into the program's containers.
@@ -81,7 +81,7 @@ impl Loadable {
         // The driver links the inputs again only where it finds no linked image for the GPU.
         if !matches!(
             link_fault.cause,
-            Cause::NoImage | Cause::JitForced | Cause::Doubt(Doubt::Jetson { .. }, _)
+            Cause::NoImage | Cause::JitForced | Cause::CrossesToJetson(_)
         ) {
             return Some(Err(link_fault));
         }
@@ -120,9 +120,7 @@ fn run_one(all: &[ContainerInfo], container: usize, deployment: Deployment) -> R
             let way = if matches!(kind, ImageKind::Sass(_)) { Way::Sass } else { Way::Jit };
             Ok(Run { way, image: kind, needs, choices: vec![Choice { container, image }] })
         }
-        other => {
-            Err(Fault { container, cause: Cause::of(images, other).unwrap_or(Cause::NoImage) })
-        }
+        Load::Fails(cause, _) | Load::Unknown(cause, _) => Err(Fault { container, cause }),
     }
 }
 

@@ -1,7 +1,6 @@
 //! Why code does not run, and the error number that the program gets.
 
-use super::container::{Doubt, Failure, Load};
-use crate::arch::{CudaVersion, Image, ImageKind};
+use crate::arch::{CudaVersion, ImageKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fault {
@@ -30,6 +29,7 @@ pub(crate) enum Cause {
         image: ImageKind,
         needs: CudaVersion,
     },
+    /// ptxas refuses the PTX, or its text is for another GPU.
     PtxInvalid(ImageKind),
     /// The driver is older than the GPU, or has dropped it.
     GpuUnsupported,
@@ -43,31 +43,15 @@ pub(crate) enum Cause {
     KernelMissing(String),
     /// The chosen image has the kernel, but the driver might take this other image, which lacks it.
     KernelInDoubt(String, ImageKind),
-    Doubt(Doubt, ImageKind),
+    /// Only this SASS, from across the line between Jetsons and other GPUs, could serve the GPU.
+    CrossesToJetson(ImageKind),
+    /// The answer depends on this image, whose format is unknown or whose toolkit has not been read.
+    Unread(ImageKind),
     /// No linked image fits, and the inputs of the device link are in other files.
     InputsElsewhere,
 }
 
 impl Cause {
-    /// `None` if the container runs.
-    pub fn of(images: &[Image], load: Load) -> Option<Cause> {
-        Some(match load {
-            Load::Runs { .. } => return None,
-            Load::Fails(Failure::NoImage) => Cause::NoImage,
-            Load::Fails(Failure::DriverTooOld { image, needs }) => {
-                let Image { kind, grouped, .. } = images[image];
-                Cause::DriverTooOld { image: kind, grouped, needs }
-            }
-            Load::Fails(Failure::PtxInvalid { image }) => Cause::PtxInvalid(images[image].kind),
-            Load::Fails(Failure::GpuUnsupported { .. }) => Cause::GpuUnsupported,
-            Load::Fails(Failure::JitSetting { image }) => match images[image].kind {
-                ImageKind::Sass(_) => Cause::JitForced,
-                _ => Cause::JitDisabled,
-            },
-            Load::Unknown(doubt) => Cause::Doubt(doubt, images[load.image()?].kind),
-        })
-    }
-
     /// The CUDA error that the program would get. `None` where it is not known to get one.
     pub fn error(&self) -> Option<u32> {
         Some(match self {
@@ -82,7 +66,7 @@ impl Cause {
             Cause::CannotRelink { others_fit: false } | Cause::NotLinked => 500,
             Cause::KernelMissing(_) => 500,
             Cause::KernelInDoubt(..) | Cause::KernelEmpty(_) => return None,
-            Cause::Doubt(..) | Cause::InputsElsewhere => return None,
+            Cause::CrossesToJetson(_) | Cause::Unread(_) | Cause::InputsElsewhere => return None,
         })
     }
 

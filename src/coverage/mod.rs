@@ -17,7 +17,7 @@ mod symbol;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use container::{BLIND_TO_GROUPS, Doubt, Failure, Load, is_unproven_ptx, load};
+pub(crate) use container::{BLIND_TO_GROUPS, Load, is_unproven_ptx, load};
 pub(crate) use deployment::{Deployment, JitSettings, Scope};
 pub(crate) use fault::{Cause, Fault};
 pub(crate) use foreign::is_nvidia_library;

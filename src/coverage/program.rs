@@ -220,7 +220,9 @@ impl Program {
             }
         }
         let (mut run, mut worst) = (self.together(runs), commonest(faults));
-        if let Some((container, needs, image)) = self.runtime().filter(|_| total > 0) {
+        if total > 0
+            && let Some(Runtime { needs, container, image }) = self.runtime()
+        {
             if deployment.newest_driver().is_some_and(|driver| driver < needs) {
                 let images = &self.containers[container].images;
                 let chosen = load(images, deployment).image().map(|at| images[at].kind);
@@ -241,7 +243,8 @@ impl Program {
         Judgement { deployment, verdict, run, fault: worst.map(|(_, fault)| fault), served, total }
     }
 
-    /// The members of the device links that only their kernels show to be whole.
+    /// The device links whose inputs may have been pruned, with those inputs. Their kernel lists must
+    /// be read to tell whether the links are complete.
     pub fn links_in_doubt(&self) -> Vec<usize> {
         self.loadables.iter().flat_map(|it| it.members_in_doubt(&self.containers)).collect()
     }
@@ -267,19 +270,25 @@ impl Program {
         Loadable { links, inputs: due(&loadable.inputs), is_incomplete }
     }
 
-    /// The oldest driver that starts the CUDA runtime, between the container and the image that show
-    /// it. A file has one runtime, which is as new as its newest container, even a stub.
-    fn runtime(&self) -> Option<(usize, CudaVersion, ImageKind)> {
-        let loaded = self.containers.iter().enumerate().filter_map(|(at, container)| {
-            let (toolkit, image) = container.runtime?;
-            Some((CudaVersion::new(toolkit.major, 0), image, Reverse(at)))
+    /// A file has one CUDA runtime, which is as new as its newest container, even a stub.
+    fn runtime(&self) -> Option<Runtime> {
+        let loaded = self.containers.iter().enumerate().filter_map(|(container, info)| {
+            let (toolkit, image) = info.runtime?;
+            Some(Runtime { needs: CudaVersion::new(toolkit.major, 0), container, image })
         });
-        loaded.max().map(|(needs, image, Reverse(at))| (at, needs, image))
+        loaded.min_by_key(|runtime| Reverse((runtime.needs, runtime.image)))
     }
 }
 
-/// Of the most severe faults, the first with the commonest error. In a tie, a container that has code
-/// for the GPU comes first, since its fix is more specific.
+/// The oldest driver that starts a file's CUDA runtime, with the container and the image that show it.
+struct Runtime {
+    needs: CudaVersion,
+    container: usize,
+    image: ImageKind,
+}
+
+/// The fault to report: among the most severe, the first that has the commonest error. In a tie,
+/// a container that has code for the GPU comes first, since its fix is more specific.
 fn commonest(faults: Vec<(Severity, Fault)>) -> Option<(Severity, Fault)> {
     let mut counts = BTreeMap::<_, usize>::new();
     for (severity, fault) in &faults {

@@ -1,4 +1,4 @@
-use super::container::{Doubt, Failure, Load, READS_GROUPS, load};
+use super::container::READS_GROUPS;
 use super::*;
 use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, Storage};
 
@@ -30,7 +30,7 @@ fn agrees_with_the_toolchain_apart_from_the_jetson_rule() {
         for gpu in gpus {
             let accepted = runs_on.split(' ').any(|listed| listed == gpu.to_string());
             match on(&images, gpu, "any") {
-                Load::Unknown(Doubt::Jetson { .. }) if accepted => {
+                Load::Unknown(Cause::CrossesToJetson(_), _) if accepted => {
                     doubts.push(format!("{kind} {arch} on {gpu}"))
                 }
                 verdict => assert_eq!(verdict.runs(), accepted, "{kind} {arch} on {gpu}"),
@@ -43,7 +43,10 @@ fn agrees_with_the_toolchain_apart_from_the_jetson_rule() {
 
 #[test]
 fn ptx_does_not_cover_older_gpus() {
-    assert_eq!(on(&images("s80 s120 p120", CUDA_12_9), 90, "13.0"), Load::Fails(Failure::NoImage));
+    assert_eq!(
+        on(&images("s80 s120 p120", CUDA_12_9), 90, "13.0"),
+        Load::Fails(Cause::NoImage, None)
+    );
 }
 
 #[test]
@@ -51,10 +54,8 @@ fn sass_needs_its_toolkits_major_version_and_ptx_the_minor_too() {
     let built = images("s80 p80", CUDA_12_9);
     assert_eq!(on(&built, 86, "12.0"), Load::Runs { image: 0, needs: CudaVersion::new(12, 0) });
     assert!(!on(&built, 86, "11.8").runs());
-    assert_eq!(
-        on(&built, 90, "12.8"),
-        Load::Fails(Failure::DriverTooOld { image: 1, needs: CUDA_12_9 })
-    );
+    let too_old = Cause::DriverTooOld { image: built[1].kind, grouped: false, needs: CUDA_12_9 };
+    assert_eq!(on(&built, 90, "12.8"), Load::Fails(too_old, Some(1)));
     assert_eq!(on(&built, 90, "any"), Load::Runs { image: 1, needs: CUDA_12_9 });
 }
 
@@ -67,16 +68,16 @@ fn zstd_needs_a_12_4_driver() {
 
 #[test]
 fn a_jetson_needs_its_own_sass_or_ptx() {
-    assert!(matches!(on(&images("s80", CUDA_12_9), 87, "12.9"), Load::Unknown(_)));
-    assert!(matches!(on(&images("s80 p80", CUDA_12_9), 87, "12.6"), Load::Unknown(_)));
+    assert!(matches!(on(&images("s80", CUDA_12_9), 87, "12.9"), Load::Unknown(..)));
+    assert!(matches!(on(&images("s80 p80", CUDA_12_9), 87, "12.6"), Load::Unknown(..)));
     assert_eq!(on(&images("s80 p80", CUDA_12_9), 87, "12.9").image(), Some(1));
     assert!(on(&images("s87", CUDA_12_9), 87, "12.6").runs());
 }
 
 #[test]
 fn a_jetsons_sass_covers_no_desktop_gpu_unless_the_toolchain_says_so() {
-    assert!(matches!(on(&images("s72", CUDA_12_9), 75, "12.9"), Load::Unknown(_)));
-    assert!(matches!(on(&images("s87", CudaVersion::new(13, 0)), 89, "13.0"), Load::Unknown(_)));
+    assert!(matches!(on(&images("s72", CUDA_12_9), 75, "12.9"), Load::Unknown(..)));
+    assert!(matches!(on(&images("s87", CudaVersion::new(13, 0)), 89, "13.0"), Load::Unknown(..)));
     assert!(on(&images("s87", CudaVersion::new(13, 5)), 89, "13.0").runs());
 
     let both = images("s80 s87", CUDA_12_9);
@@ -107,7 +108,7 @@ fn a_kernel_must_be_in_every_image_that_the_driver_might_choose() {
 
 #[test]
 fn thors_old_number_covers_neither_its_new_one_nor_its_old_family() {
-    assert!(matches!(on(&images("s101", CUDA_12_9), 110, "13.0"), Load::Unknown(_)));
+    assert!(matches!(on(&images("s101", CUDA_12_9), 110, "13.0"), Load::Unknown(..)));
     assert!(!on(&images("s101 p101f", CUDA_12_9), 103, "13.0").runs());
     assert!(!on(&images("p100f", CUDA_12_9), 101, "12.9").runs());
 }
@@ -115,23 +116,23 @@ fn thors_old_number_covers_neither_its_new_one_nor_its_old_family() {
 #[test]
 fn groups_are_read_from_the_13_2_driver_on() {
     let built = [Image { grouped: true, ..Image::sass(Arch::of("90"), CudaVersion::new(13, 5)) }];
-    assert_eq!(Cause::of(&built, on(&built, 90, "13.0")).unwrap().error(), Some(209));
+    assert!(matches!(on(&built, 90, "13.0"), Load::Fails(cause, _) if cause.error() == Some(209)));
     assert!(!on(&built, 90, "13.1").runs() && on(&built, 90, "13.2").runs());
     assert_eq!(on(&built, 90, "any"), Load::Runs { image: 0, needs: READS_GROUPS });
 }
 
 #[test]
 fn what_cannot_be_read_is_never_covered() {
-    assert!(matches!(on(&[Image::new(ImageKind::Unknown(7))], 90, "13.0"), Load::Unknown(_)));
+    assert!(matches!(on(&[Image::new(ImageKind::Unknown(7))], 90, "13.0"), Load::Unknown(..)));
     assert!(matches!(
         on(&[Image::new(ImageKind::Sass(Arch::of("90")))], 90, "13.0"),
-        Load::Unknown(_)
+        Load::Unknown(..)
     ));
 }
 
 #[test]
 fn a_gpu_runs_nothing_before_its_first_driver_or_after_its_last() {
-    let unsupported = Load::Fails(Failure::GpuUnsupported { image: 0 });
+    let unsupported = Load::Fails(Cause::GpuUnsupported, Some(0));
     assert_eq!(on(&images("s70", CUDA_12_9), 70, "13.2"), unsupported);
     assert!(on(&images("s70", CUDA_12_9), 70, "13.0").runs());
     assert_eq!(on(&images("p90", CudaVersion::new(12, 4)), 120, "12.4"), unsupported);

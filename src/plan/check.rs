@@ -2,7 +2,7 @@
 
 use super::{PackagePlan, UnitPlan};
 use crate::arch::CudaVersion;
-use crate::coverage::{Deployment, Failure, JitSettings, Load, load};
+use crate::coverage::{Cause, Deployment, JitSettings, Load, load};
 use crate::error::{Code, Error, Origin, Result};
 use crate::plan::{LocalGpu, WantedGpu};
 
@@ -127,17 +127,17 @@ impl PackagePlan {
             let images = unit.targets.images(self.toolkit.release);
             let (error, needs) = match (load(&images, deployment), deployment.newest_driver()) {
                 (Load::Runs { .. }, _) => continue,
-                (Load::Fails(Failure::DriverTooOld { image, needs }), Some(driver)) => (
-                    self.driver_too_old(units, unit, gpu, images[image].kind, driver, needs),
+                (Load::Fails(Cause::DriverTooOld { image, needs, .. }, _), Some(driver)) => (
+                    self.driver_too_old(units, unit, gpu, image, driver, needs),
                     Some(needs).filter(|&needs| gpu.capability.has_driver_for(needs)),
                 ),
-                (Load::Fails(Failure::GpuUnsupported { .. }), Some(driver)) => {
+                (Load::Fails(Cause::GpuUnsupported, _), Some(driver)) => {
                     (unsupported_by(gpu, driver), None)
                 }
-                (Load::Fails(Failure::JitSetting { image }), _) => {
+                (Load::Fails(Cause::JitDisabled | Cause::JitForced, Some(image)), _) => {
                     (self.jit_setting(unit, gpu, images[image].kind), None)
                 }
-                (other, _) => (self.uncovered(unit, gpu, matches!(other, Load::Unknown(_))), None),
+                (other, _) => (self.uncovered(unit, gpu, matches!(other, Load::Unknown(..))), None),
             };
             return Err((gpu.origin.iter().fold(error, Error::at), needs));
         }

@@ -1,7 +1,7 @@
 //! A fault in words, and its fix.
 
 use crate::arch::ImageKind;
-use crate::coverage::{Cause, Deployment, Doubt, Fault, JitSettings, Program};
+use crate::coverage::{Cause, Deployment, Fault, JitSettings, Program};
 
 /// What is wrong, and the fix.
 pub(crate) fn explain(
@@ -42,10 +42,10 @@ pub(super) fn reason(cause: &Cause, container: &str) -> String {
         Cause::KernelInDoubt(name, image) => {
             format!("this GPU may get the {image} in {container}, which has no kernel `{name}`")
         }
-        Cause::Doubt(Doubt::Jetson { .. }, image) => format!(
+        Cause::CrossesToJetson(image) => format!(
             "{container} has only {image}, and SASS is not promised to cross between a Jetson and another GPU"
         ),
-        Cause::Doubt(_, image) => format!("{container} has {image}, which fatbin cannot judge"),
+        Cause::Unread(image) => format!("{container} has {image}, which fatbin cannot judge"),
         Cause::InputsElsewhere => {
             format!(
                 "{container} is a device link for other GPUs, and its inputs are in other files"
@@ -56,35 +56,29 @@ pub(super) fn reason(cause: &Cause, container: &str) -> String {
 
 /// `package` is the one that built the code, if a build record names it.
 fn fix(cause: &Cause, deployment: Deployment, package: Option<&str>) -> String {
-    let arch = deployment.gpu.number();
+    let Deployment { gpu, driver, .. } = deployment;
+    let (arch, first) = (gpu.number(), gpu.first_driver());
     let rebuild = match package {
         Some(package) => format!("add \"{arch}\" to `archs` of `{package}` or to FATBIN_ARCHS"),
         None => format!("rebuild with `-gencode arch=compute_{arch},code=sm_{arch}`"),
     };
-    let gpu = deployment.gpu;
-    let needs = cause
-        .newer_driver()
-        .map(|(_, needs)| needs)
-        .or(deployment.driver.filter(|_| *cause == Cause::GpuUnsupported));
-    if let Some(last) = gpu.last_driver().filter(|&last| needs > Some(last)) {
-        let fix = if *cause == Cause::GpuUnsupported {
-            "use that driver".to_owned()
-        } else {
-            format!("use a build made with CUDA {last} or older")
-        };
-        return format!("this GPU's last driver is for CUDA {last}; {fix}");
-    }
-    match (cause, deployment.driver) {
-        (Cause::GpuUnsupported, _) => {
-            format!("use a driver for CUDA {} or later", gpu.first_driver())
+    if let Some(last) = gpu.last_driver() {
+        let ended = format!("this GPU's last driver is for CUDA {last}");
+        if cause.newer_driver().is_some_and(|(_, needs)| needs > last) {
+            return format!("{ended}; use a build made with CUDA {last} or older");
+        } else if *cause == Cause::GpuUnsupported && driver > Some(last) {
+            return format!("{ended}; use that driver");
         }
+    }
+    match (cause, driver) {
+        (Cause::GpuUnsupported, _) => format!("use a driver for CUDA {first} or later"),
         (Cause::JitDisabled, _) => format!("unset {}, or {rebuild}", JitSettings::DISABLE),
         (Cause::JitForced, _) => format!("unset {}", JitSettings::FORCE),
         (Cause::KernelEmpty(_), _) => format!(
             "look for `#if __CUDA_ARCH__` in it; if this GPU's own arch has the code, {rebuild}"
         ),
         (Cause::NoImage, _) if package.is_none() => {
-            format!("get a build for GPU {}, or {rebuild}", deployment.gpu)
+            format!("get a build for GPU {gpu}, or {rebuild}")
         }
         (Cause::NotLinked | Cause::CannotRelink { .. }, _) if package.is_none() => {
             format!("{rebuild}, in every file and in the device link")
@@ -96,20 +90,14 @@ fn fix(cause: &Cause, deployment: Deployment, package: Option<&str>) -> String {
             format!("update the NVIDIA driver, or {rebuild}")
         }
         (Cause::DriverTooOld { .. } | Cause::RuntimeTooNew { .. }, Some(driver)) => {
-            if driver < gpu.first_driver() {
-                format!(
-                    "update the NVIDIA driver: this GPU needs CUDA {} or later",
-                    gpu.first_driver()
-                )
+            if driver < first {
+                format!("update the NVIDIA driver: this GPU needs CUDA {first} or later")
             } else {
                 format!("update the NVIDIA driver, or use a build made with CUDA {driver} or older")
             }
         }
-        (Cause::PtxInvalid(ImageKind::Ptx(arch, _)), _) if !arch.ptx_fits(gpu) => {
-            format!(
-                "get a build for GPU {gpu}, or compile that PTX with `-arch=compute_{}`",
-                gpu.number()
-            )
+        (Cause::PtxInvalid(ImageKind::Ptx(target, _)), _) if !target.ptx_fits(gpu) => {
+            format!("get a build for GPU {gpu}, or compile that PTX with `-arch=compute_{arch}`")
         }
         (Cause::PtxInvalid(_), _) => format!("{rebuild}, so that nvcc shows what is wrong"),
         (Cause::KernelMissing(_), _) => format!(

@@ -8,8 +8,11 @@ use crate::arch::{Arch, Capability, ImageKind};
 use crate::cli::installed::Package;
 use crate::cli::report::{FileReport, Row};
 use crate::cli::unpack::base_name;
-use crate::coverage::Verdict;
+use crate::coverage::{Cause, Verdict};
 use crate::error::listed;
+
+const HARMLESS: &str = "this may be harmless, since the package may never load this file on this GPU; \
+                        to accept it, add an exception with --policy";
 
 #[derive(Serialize)]
 pub(super) struct Advice {
@@ -27,45 +30,41 @@ pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optiona
         true => format!("{} of {package}", base_name(&file.path)),
         false => package.to_string(),
     };
-    let (reason, fix) = match (row.verdict, row.error, row.oldest_driver.zip(row.driver)) {
-        (Verdict::Partial, ..) => (
-            format!(
-                "{subject} has code for GPU {gpu} in only {} of {} containers",
-                row.served, row.containers
-            ),
-            "it may keep the rest for other GPUs; if it works, pass --allow-partial".to_owned(),
-        ),
-        (_, Some(35 | 200 | 222), Some((needs, driver))) if gpu.has_driver_for(needs) => {
-            let other = match driver >= gpu.first_driver() {
-                true => format!(", or install a build of {name} for CUDA {driver} or older"),
-                false => String::new(),
-            };
-            (
-                format!(
-                    "{subject} needs a driver for CUDA {needs} on GPU {gpu}; this one is for {driver}"
-                ),
-                format!("update the NVIDIA driver{other}"),
-            )
+    let lacks_image = match &row.cause {
+        Some(Cause::PtxInvalid(ImageKind::Ptx(arch, _))) => !arch.ptx_fits(gpu),
+        cause => {
+            matches!(cause, Some(Cause::NoImage | Cause::NotLinked | Cause::CannotRelink { .. }))
         }
-        (_, Some(209 | 218 | 300 | 500), _) if row.lacks_image => (
-            format!(
-                "{subject} was built for {}; this GPU is {gpu}",
-                built_for(&row.built_for, gpu)
-            ),
-            other_build(name, row),
-        ),
-        _ => (
-            format!("{subject} on GPU {gpu}: {}", row.reason.as_deref().unwrap_or_default()),
-            row.fix.clone().unwrap_or_default(),
-        ),
     };
-    let harmless =
-        "perhaps none, since the package may not load it on this GPU; --policy can except it";
-    Advice {
-        reason,
-        error: row.symptom(),
-        fix: if is_optional { harmless.to_owned() } else { fix },
+    let (reason, mut fix);
+    if row.verdict == Verdict::Partial {
+        let (served, all) = (row.served, row.containers);
+        reason = format!("{subject} has code for GPU {gpu} in only {served} of {all} containers");
+        fix = "it may keep the rest for other GPUs; if it works, pass --allow-partial".to_owned();
+    } else if let Some(Cause::DriverTooOld { grouped: false, .. } | Cause::RuntimeTooNew { .. }) =
+        row.cause
+        && let Some((needs, driver)) = row.oldest_driver.zip(row.driver)
+        && gpu.has_driver_for(needs)
+    {
+        reason = format!(
+            "{subject} needs a driver for CUDA {needs} on GPU {gpu}; this one is for {driver}"
+        );
+        fix = "update the NVIDIA driver".to_owned();
+        if driver >= gpu.first_driver() {
+            fix += &format!(", or install a build of {name} for CUDA {driver} or older");
+        }
+    } else if lacks_image {
+        let gpus = built_for(&row.built_for, gpu);
+        reason = format!("{subject} was built for {gpus}; this GPU is {gpu}");
+        fix = other_build(name, row);
+    } else {
+        reason = format!("{subject} on GPU {gpu}: {}", row.reason.as_deref().unwrap_or_default());
+        fix = row.fix.clone().unwrap_or_default();
     }
+    if is_optional {
+        fix = HARMLESS.to_owned();
+    }
+    Advice { reason, error: row.symptom(), fix }
 }
 
 /// "5.0 to 9.0 with no PTX". A range that holds the GPU is spelled out.

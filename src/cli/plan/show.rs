@@ -27,8 +27,8 @@ pub(super) fn served(plan: &PackagePlan, unit: &UnitPlan, gpu: Capability) -> Se
             Served { verdict, image: Some(kind), driver: Some(needs) }
         }
         _ if !unit.scope.includes(gpu) => nothing("exempt"),
-        Load::Unknown(_) => nothing("unknown"),
-        Load::Fails(_) => nothing("none"),
+        Load::Unknown(..) => nothing("unknown"),
+        Load::Fails(..) => nothing("none"),
     }
 }
 

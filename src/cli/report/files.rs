@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::{Assembler, FileProfile, FileReport, Problem, Report, Row};
-use crate::arch::{Capability, ImageKind, arm_card, describe_gpu};
+use crate::arch::{Capability, arm_card, describe_gpu};
 use crate::cli::follow::Follower;
 use crate::cli::scan::{self, Input, ScannedFile, Source};
-use crate::coverage::{Cause, Deployment, Judgement, KernelPattern, Program, Verdict, demangle};
+use crate::coverage::{Deployment, Judgement, KernelPattern, Program, Verdict, demangle};
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, Container};
 use crate::sys::{Pool, real_path};
@@ -234,15 +234,11 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
         ),
     };
     let owners = program.containers.iter().filter_map(|container| container.owner.as_ref());
-    let lacks_image = cause.is_some_and(|cause| match cause {
-        Cause::PtxInvalid(ImageKind::Ptx(arch, _)) => !arch.ptx_fits(deployment.gpu),
-        _ => matches!(cause, Cause::NoImage | Cause::NotLinked | Cause::CannotRelink { .. }),
-    });
     let failing = program.containers.iter().enumerate().filter(|(at, container)| {
         !container.is_stub && fault.as_ref().is_some_and(|it| *served == 0 || it.container == *at)
     });
     Row {
-        lacks_image,
+        cause: cause.cloned(),
         built_for: failing.flat_map(|(_, it)| &it.images).map(|image| image.kind).collect(),
         image,
         error: cause.and_then(|cause| cause.error()),
@@ -287,7 +283,7 @@ impl Row {
             missing_kernels: None,
             exempt_units: BTreeSet::new(),
             excepted: None,
-            lacks_image: false,
+            cause: None,
             built_for: BTreeSet::new(),
         }
     }

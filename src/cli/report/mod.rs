@@ -19,7 +19,7 @@ pub(super) use units::BuiltUnit;
 
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, ImageKind};
-use crate::coverage::{Verdict, Way};
+use crate::coverage::{Cause, Verdict, Way};
 use crate::error::Error;
 
 #[derive(Serialize)]
@@ -87,9 +87,8 @@ pub(super) struct Row {
     exempt_units: BTreeSet<String>,
     /// Why the policy does not hold the file to this GPU.
     excepted: Option<String>,
-    /// It fails because nothing was compiled for this GPU.
     #[serde(skip)]
-    pub lacks_image: bool,
+    pub cause: Option<Cause>,
     /// The images of the code that fails.
     #[serde(skip)]
     pub built_for: BTreeSet<ImageKind>,
