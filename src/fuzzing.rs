@@ -116,9 +116,9 @@ pub fn nvcc(bytes: &[u8]) {
 /// Anything that nvidia-smi might print.
 pub fn smi(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    let findings = gpu::smi::parse_gpus(&text);
-    assert!(findings.gpus.len() <= text.lines().count());
-    assert!(findings.gpus.iter().all(|gpu| text.contains(&gpu.capability.to_string())));
+    let machine = gpu::smi::parse_gpus(&text);
+    assert!(machine.gpus.len() <= text.lines().count());
+    assert!(machine.gpus.iter().all(|gpu| text.contains(&gpu.capability.to_string())));
     assert!(
         gpu::smi::parse_driver(&text).is_none_or(|driver| text.contains(&driver.major.to_string()))
     );

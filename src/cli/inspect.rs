@@ -95,7 +95,7 @@ struct Kernel {
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
-    let gpus = BTreeSet::from_iter(verify::parse_gpus(&args.gpus)?);
+    let gpus = BTreeSet::from_iter(verify::Asked::parse(&args.gpus, None)?.gpus);
     let mut files = Vec::new();
     for path in &args.paths {
         let mut found = Vec::new();

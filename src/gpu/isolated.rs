@@ -7,41 +7,37 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::Gpu;
 use super::library::{self, Driver, DriverError};
-use super::probe::Findings;
+use super::smi::REPAIR;
+use super::{Gpu, Machine};
 use crate::arch::{Capability, CudaVersion};
 use crate::sys::Stream;
 
 /// `None` if there is no such library. The driver is started even for its version alone, because
 /// only `cuInit` tells a stub from a real driver.
-pub(super) fn ask(names: Vec<OsString>, limit: Duration) -> Option<Findings> {
+pub(super) fn ask(names: Vec<OsString>, limit: Duration) -> Option<Machine> {
     let (report, timed_out) = match collect_report(names, limit) {
         Ok(report) => report,
         Err(cause) => {
             let problem = format!("cannot start a process to ask the driver: {cause}; try again");
-            return Some(Findings::default().unsure(problem));
+            return Some(Machine::default().unsure(problem));
         }
     };
     if report.starts_with("absent") {
         return None;
     }
-    let mut findings = report.lines().fold(Findings::default(), read_line);
+    let mut machine = report.lines().fold(Machine::default(), read_line);
     if report.ends_with("done\n") {
-        return Some(findings);
+        return Some(machine);
     }
     let fate = if timed_out {
         format!("gave no answer within {:.0} s", limit.as_secs_f32())
     } else {
-        findings.start_failure = Some(
-            "the CUDA driver library crashes; restart the machine or reinstall the driver"
-                .to_owned(),
-        );
+        machine.start_failure = Some(format!("the CUDA driver library crashes; {REPAIR}"));
         "crashed".to_owned()
     };
-    Some(findings.unsure(format!(
-        "the CUDA driver library {fate}; restart the machine or reinstall the driver, or set \
-         FATBIN_GPUS and FATBIN_DRIVER to skip detection"
+    Some(machine.unsure(format!(
+        "the CUDA driver library {fate}; {REPAIR}, or set FATBIN_GPUS and FATBIN_DRIVER to skip detection"
     )))
 }
 
@@ -135,30 +131,30 @@ fn write_report(names: &[OsString], out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "done")
 }
 
-fn read_line(mut findings: Findings, line: &str) -> Findings {
+fn read_line(mut machine: Machine, line: &str) -> Machine {
     let mut words = line.splitn(3, ' ');
     match (words.next(), words.next().unwrap_or_default()) {
-        (Some("driver"), version) => findings.driver = CudaVersion::parse(version).ok(),
-        (Some("no-jit"), _) => findings.lacks_jit_compiler = true,
+        (Some("driver"), version) => machine.driver = CudaVersion::parse(version).ok(),
+        (Some("no-jit"), _) => machine.lacks_jit_compiler = true,
         (Some("no-start"), number) => {
-            findings.start_failure = number.parse().ok().map(|it| DriverError(it).to_string())
+            machine.start_failure = number.parse().ok().map(|it| DriverError(it).to_string())
         }
         (Some("gpu"), capability) => {
             let name = words.next().filter(|name| !name.is_empty()).map(str::to_owned);
             let gpu =
                 Capability::from_dotted(capability).map(|capability| Gpu { capability, name });
-            findings.gpus.extend(gpu);
+            machine.gpus.extend(gpu);
         }
         (Some("fault"), number) => {
-            let Ok(fault) = number.parse().map(DriverError) else { return findings };
+            let Ok(fault) = number.parse().map(DriverError) else { return machine };
             if fault == DriverError::STUB {
                 // A stub may give its toolkit's version, which says nothing about any driver.
-                findings.driver = None;
+                machine.driver = None;
             }
-            findings.gpus_unknown |= !matches!(fault, DriverError::STUB | DriverError::NO_DEVICE);
-            findings.problems.push(fault.to_string());
+            machine.gpus_unknown |= !matches!(fault, DriverError::STUB | DriverError::NO_DEVICE);
+            machine.problems.push(fault.to_string());
         }
         _ => {}
     }
-    findings
+    machine
 }

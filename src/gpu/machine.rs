@@ -1,14 +1,16 @@
 //! What is known about this machine, from the user's variables and from detection.
 
-use std::time::Duration;
+use std::ffi::OsString;
+use std::time::{Duration, Instant};
 
-use super::Gpu;
-use super::probe::{Probe, Questions};
+use super::smi::{self, Smi};
+use super::{Gpu, isolated, library};
 use crate::arch::{CudaVersion, parse_gpu_list};
-use crate::coverage::JitSettings;
+use crate::coverage::{Deployment, JitSettings};
 use crate::error::{Code, Error, Origin, Result};
 use crate::sys::Env;
 
+/// What one source, or all together, could tell.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Machine {
     pub gpus: Vec<Gpu>,
@@ -42,39 +44,55 @@ impl Machine {
     }
 
     /// Each of its GPUs once, with its driver and its JIT variables.
-    pub fn deployments(&self) -> Vec<crate::coverage::Deployment> {
+    pub fn deployments(&self) -> Vec<Deployment> {
         let mut all = Vec::new();
         for gpu in &self.gpus {
-            let deployment = crate::coverage::Deployment {
-                gpu: gpu.capability,
-                driver: self.driver,
-                jit: self.jit,
-            };
-            all.extend(Some(deployment).filter(|it| !all.contains(it)));
+            let deployment = Deployment { gpu: gpu.capability, driver: self.driver, jit: self.jit };
+            if !all.contains(&deployment) {
+                all.push(deployment);
+            }
         }
         all
     }
 
     pub(super) fn detect_with(env: &Env, probe: Probe) -> Result<Machine> {
-        let mut machine = Machine::from_variables(env)?;
-        machine.jit = JitSettings::read(|name| env.var(name).map(Into::into));
-        let asked = Questions {
-            gpus: machine.gpus_origin.is_none(),
-            driver: machine.driver_origin.is_none(),
-        };
-        if asked.gpus || asked.driver {
-            let findings = probe.run(env, asked);
-            machine.problems = findings.problems;
-            if asked.gpus {
-                (machine.start_failure, machine.lacks_jit_compiler) =
-                    (findings.start_failure, findings.lacks_jit_compiler);
-                (machine.gpus, machine.gpus_unknown) = (findings.gpus, findings.gpus_unknown);
-            }
-            if asked.driver {
-                machine.driver = findings.driver;
-            }
+        let jit = JitSettings::read(|name| env.var(name).map(Into::into));
+        let given = Machine { jit, ..Machine::from_variables(env)? };
+        let (needs_gpus, needs_driver) =
+            (given.gpus_origin.is_none(), given.driver_origin.is_none());
+        if !needs_gpus && !needs_driver {
+            return Ok(given);
         }
-        Ok(machine)
+        let found = probe.run(env, needs_gpus, needs_driver);
+        let driver = if needs_driver { found.driver } else { given.driver };
+        Ok(if needs_gpus {
+            Machine { driver, driver_origin: given.driver_origin, jit, ..found }
+        } else {
+            Machine { driver, problems: found.problems, ..given }
+        })
+    }
+
+    /// Adds a problem that may hide GPUs.
+    pub(super) fn unsure(mut self, problem: String) -> Self {
+        self.gpus_unknown = true;
+        self.problems.push(problem);
+        self
+    }
+
+    /// Why the driver cannot run all that a toolkit builds, with the fix.
+    pub fn driver_warning(&self, release: CudaVersion) -> Option<String> {
+        let driver = self.driver?;
+        let (limit, other_fix) = if driver.major < release.major {
+            ("nothing built with", "")
+        } else if driver.ptx_isa() < release.ptx_isa() {
+            ("only the SASS, not the PTX, of", "list your GPU's own arch, ")
+        } else {
+            return None;
+        };
+        Some(format!(
+            "this machine's driver supports CUDA {driver}, so it runs {limit} {release}; \
+             {other_fix}update the driver, or build with CUDA {driver} or older"
+        ))
     }
 
     /// Only what FATBIN_GPUS and FATBIN_DRIVER say, for a build that will run somewhere else.
@@ -87,10 +105,7 @@ impl Machine {
             machine.gpus_origin = Some(text.origin);
         }
         if let Some(text) = env.text("FATBIN_DRIVER")? {
-            if !is_none(text.value) {
-                let version = CudaVersion::parse_driver(text.value);
-                machine.driver = Some(version.map_err(|error| error.at(&text.origin))?);
-            }
+            machine.driver = parse_driver(text.value).map_err(|error| error.at(&text.origin))?;
             machine.driver_origin = Some(text.origin);
         }
         Ok(machine)
@@ -99,6 +114,11 @@ impl Machine {
 
 fn is_none(text: &str) -> bool {
     text.eq_ignore_ascii_case("none")
+}
+
+/// Reads a driver's version as a user gives it, or `none`.
+pub(crate) fn parse_driver(text: &str) -> Result<Option<CudaVersion>> {
+    if is_none(text) { Ok(None) } else { CudaVersion::parse_driver(text).map(Some) }
 }
 
 fn parse_gpus(list: &str) -> Result<Vec<Gpu>> {
@@ -114,4 +134,76 @@ fn parse_gpus(list: &str) -> Result<Vec<Gpu>> {
         return Err(refuse("names no GPU"));
     }
     Ok(gpus.into_iter().map(|(_, capability)| Gpu { capability, name: None }).collect())
+}
+
+/// Detection: the driver library first, and nvidia-smi for what that cannot tell.
+pub(super) struct Probe {
+    pub libraries: Vec<OsString>,
+    /// For everything together. The library gets half, so that its hanging leaves nvidia-smi a turn.
+    pub patience: Duration,
+}
+
+impl Default for Probe {
+    fn default() -> Self {
+        // With the time to end what hangs, this stays under 10 s.
+        let patience = Duration::from_secs(8);
+        Probe { libraries: library::NAMES.iter().map(OsString::from).collect(), patience }
+    }
+}
+
+impl Probe {
+    /// The library comes first, as it is what programs will use and Jetson has nothing else.
+    ///
+    /// The result is every GPU of the machine, whatever CUDA_VISIBLE_DEVICES says: that changes from
+    /// one run to the next, and must neither narrow a build nor cause a new one.
+    pub fn run(self, env: &Env, needs_gpus: bool, needs_driver: bool) -> Machine {
+        let deadline = Instant::now() + self.patience;
+        let from_library = isolated::ask(self.libraries, self.patience / 2);
+        let has_library = from_library.is_some();
+        let mut found = from_library.unwrap_or_default();
+
+        let masked = needs_gpus && env.is_set("CUDA_VISIBLE_DEVICES") && found.driver.is_some();
+        let lacks_gpus = needs_gpus && (found.gpus.is_empty() || found.gpus_unknown || masked);
+        let lacks_driver = needs_driver && found.driver.is_none();
+        found.gpus_unknown |= masked;
+        match smi::locate(env).map(|program| Smi { env, program, deadline }) {
+            Some(smi) => {
+                if lacks_gpus {
+                    found = with_second_opinion(found, smi.gpus());
+                }
+                if lacks_driver {
+                    found.driver = smi.driver();
+                }
+            }
+            None if masked => found.problems.push(
+                "CUDA_VISIBLE_DEVICES may hide GPUs, and there is no nvidia-smi to list them; unset \
+                 it, or name them all in FATBIN_GPUS"
+                    .to_owned(),
+            ),
+            None if has_library => {}
+            None => found.problems.push(format!(
+                "there is no NVIDIA driver: neither {} nor nvidia-smi was found; install the \
+                 driver, or start the container with `--gpus all`",
+                library::NAMES[0]
+            )),
+        }
+        if needs_gpus && found.gpus.is_empty() && found.problems.is_empty() {
+            found
+                .problems
+                .push(format!("the NVIDIA driver lists no GPU; if there is one, {}", smi::REPAIR));
+        }
+        found.problems.dedup();
+        found
+    }
+}
+
+/// The two sources number GPUs differently, so their lists cannot be merged: the longer is taken.
+fn with_second_opinion(mut first: Machine, second: Machine) -> Machine {
+    if !second.gpus.is_empty() && second.gpus.len() >= first.gpus.len() {
+        (first.gpus, first.gpus_unknown) = (second.gpus, second.gpus_unknown);
+    } else {
+        first.gpus_unknown |= second.gpus_unknown;
+    }
+    first.problems.extend(second.problems);
+    first
 }

@@ -8,14 +8,12 @@ pub(crate) mod library;
 #[cfg(feature = "build")]
 mod machine;
 #[cfg(feature = "build")]
-mod probe;
-#[cfg(feature = "build")]
 pub(crate) mod smi;
 #[cfg(all(test, unix, feature = "build"))]
 mod tests;
 
 #[cfg(feature = "build")]
-pub(crate) use machine::Machine;
+pub(crate) use machine::{Machine, parse_driver};
 
 use crate::arch::Capability;
 

@@ -4,8 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use super::Gpu;
-use super::probe::Findings;
+use super::{Gpu, Machine};
 use crate::arch::{Capability, CudaVersion};
 use crate::sys::Env;
 
@@ -31,17 +30,17 @@ pub(super) struct Smi<'a> {
 }
 
 impl Smi<'_> {
-    pub fn gpus(&self) -> Findings {
+    pub fn gpus(&self) -> Machine {
         match self.run(&QUERY) {
             Ok(answer) => {
-                let findings = parse_gpus(&answer.text());
+                let machine = parse_gpus(&answer.text());
                 if answer.status.success() || !answer.text().trim().is_empty() {
-                    findings
+                    machine
                 } else {
-                    findings.unsure(format!("nvidia-smi failed ({}); {REPAIR}", answer.status))
+                    machine.unsure(format!("nvidia-smi failed ({}); {REPAIR}", answer.status))
                 }
             }
-            Err(cause) => Findings::default().unsure(format!(
+            Err(cause) => Machine::default().unsure(format!(
                 "nvidia-smi failed: {cause}; {REPAIR}, or set FATBIN_GPUS and FATBIN_DRIVER to \
                  skip detection"
             )),
@@ -69,25 +68,25 @@ pub(super) const REPAIR: &str = "restart the machine or reinstall the driver";
 const MOST_PROBLEMS: usize = 8;
 
 /// Reads the answer to [`QUERY`].
-pub(crate) fn parse_gpus(text: &str) -> Findings {
-    let mut findings = Findings::default();
+pub(crate) fn parse_gpus(text: &str) -> Machine {
+    let mut machine = Machine::default();
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
         match row(line) {
             Some((name, capability)) => match Capability::from_dotted(capability) {
-                Some(capability) => findings.gpus.push(Gpu { capability, name }),
+                Some(capability) => machine.gpus.push(Gpu { capability, name }),
                 None => {
-                    findings = findings.unsure(format!(
+                    machine = machine.unsure(format!(
                         "nvidia-smi gives `{capability}` as the compute capability of {}; name \
                          this machine's GPUs in FATBIN_GPUS",
                         name.as_deref().unwrap_or("a GPU")
                     ));
                 }
             },
-            None => findings = complaint(findings, line),
+            None => machine = complaint(machine, line),
         }
     }
-    findings.problems.truncate(MOST_PROBLEMS);
-    findings
+    machine.problems.truncate(MOST_PROBLEMS);
+    machine
 }
 
 /// The name and the capability's cell. Cells are counted from both ends: a name may hold commas.
@@ -101,7 +100,7 @@ fn row(line: &str) -> Option<(Option<String>, &str)> {
     (index.parse::<u32>().is_ok() || missing(index)).then_some((name, capability))
 }
 
-fn complaint(mut findings: Findings, line: &str) -> Findings {
+fn complaint(mut machine: Machine, line: &str) -> Machine {
     let says = |words: &str| line.to_ascii_lowercase().contains(words);
     let (hides_gpus, fix) = if says("no devices were found") {
         (
@@ -110,7 +109,7 @@ fn complaint(mut findings: Findings, line: &str) -> Findings {
         )
     } else if says("nvml library version") {
         // The second line of a version mismatch.
-        return findings;
+        return machine;
     } else if line.starts_with("WARNING") {
         (false, "this does not affect builds")
     } else if says("not a valid field") {
@@ -122,9 +121,9 @@ fn complaint(mut findings: Findings, line: &str) -> Findings {
     } else {
         (true, REPAIR)
     };
-    findings.gpus_unknown |= hides_gpus;
-    findings.problems.push(format!("nvidia-smi says `{line}`; {fix}"));
-    findings
+    machine.gpus_unknown |= hides_gpus;
+    machine.problems.push(format!("nvidia-smi says `{line}`; {fix}"));
+    machine
 }
 
 /// Reads the driver's CUDA version from `--version` or from the table's heading. The driver's own

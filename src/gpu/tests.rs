@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use super::Machine;
-use super::probe::Probe;
+use super::machine::Probe;
 use crate::arch::CudaVersion;
 use crate::error::Origin;
 use crate::sys::Env;

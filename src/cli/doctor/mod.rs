@@ -70,7 +70,9 @@ struct ToolkitEntry {
 }
 
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
-    let machine = machine(args, env)?;
+    // The driver of another machine's GPU is not taken to be this machine's.
+    let asked = verify::Asked::parse(&args.gpus, args.driver.as_deref())?;
+    let machine = asked.machine(env, Machine::from_variables)?;
     let policy = args.policy.as_deref().map(Policy::load).transpose()?.unwrap_or_default();
     let is_environment = args.paths.iter().any(|path| scan::is_collection(path));
     let tools = (args.json || !is_environment).then(|| build_tools(&args.paths, env));
@@ -152,42 +154,13 @@ fn build_tools(folders: &[PathBuf], env: &Env) -> Result<(Toolkits, Option<trial
     Ok((toolkits, host_compiler))
 }
 
-/// This machine, or the one that the options describe. That one's driver is not taken to be this one's.
-fn machine(args: &Args, env: &Env) -> Result<Machine> {
-    let gpus = verify::parse_gpus(&args.gpus)?;
-    let driver = args.driver.as_deref().map(verify::parse_driver).transpose()?;
-    let mut machine = match gpus.is_empty() {
-        true => Machine::detect_patiently(env)?,
-        false => Machine {
-            gpus: gpus.into_iter().map(|capability| Gpu { capability, name: None }).collect(),
-            gpus_origin: Some(Origin::Option("--gpu")),
-            ..Machine::from_variables(env)?
-        },
-    };
-    if let Some(driver) = driver {
-        (machine.driver, machine.driver_origin) = (driver, Some(Origin::Option("--driver")));
-    }
-    Ok(machine)
-}
-
 /// Toolkits that are broken, or whose output would not run here.
 fn mismatches(machine: &Machine, toolkits: &Toolkits) -> Vec<String> {
     let mut found: Vec<String> =
         toolkits.broken.iter().map(|broken| broken.error.clone().into_warning()).collect();
     let Some(toolkit) = toolkits.default_choice() else { return found };
     let release = toolkit.release();
-    if let Some(driver) = machine.driver {
-        let fix = format!("update the driver, or build with CUDA {driver} or older");
-        if driver.major < release.major {
-            found
-                .push(format!("nothing from nvcc {release} runs on a CUDA {driver} driver; {fix}"));
-        } else if driver < release.ptx_isa().first_driver() {
-            found.push(format!(
-                "a CUDA {driver} driver runs SASS from nvcc {release}, but not its PTX; list your \
-                 GPU's own arch, {fix}"
-            ));
-        }
-    }
+    found.extend(machine.driver_warning(release));
     let gpus = machine.deployments().into_iter().map(|deployment| deployment.gpu);
     for gpu in gpus.filter(|&gpu| !toolkit.targets.iter().any(|arch| arch.sass_fits(gpu))) {
         let fix = match Arch::plain(gpu).last_toolkit() {

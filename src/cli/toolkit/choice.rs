@@ -5,17 +5,17 @@ use crate::error::{Code, Error, Result};
 use crate::gpu::Machine;
 use crate::toolkit::{DEFAULT_RELEASE, INSTALLABLE};
 
-/// What the user asked for.
+/// The version that the user asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Wish {
+pub(super) enum VersionRequest {
     Any,
     Major(u32),
     Release(CudaVersion),
 }
 
-impl Wish {
-    pub fn parse(text: Option<&str>) -> Result<Wish> {
-        let Some(text) = text else { return Ok(Wish::Any) };
+impl VersionRequest {
+    pub fn parse(text: Option<&str>) -> Result<VersionRequest> {
+        let Some(text) = text else { return Ok(VersionRequest::Any) };
         let release = CudaVersion::parse(text)?;
         if release < INSTALLABLE[0] {
             let what = format!(
@@ -30,8 +30,8 @@ impl Wish {
                 .help("or, with a driver for CUDA 12 and a GPU from 5.0 up, install 12.9"));
         }
         match text.matches('.').count() {
-            0 => Ok(Wish::Major(release.major)),
-            1 => Ok(Wish::Release(release)),
+            0 => Ok(VersionRequest::Major(release.major)),
+            1 => Ok(VersionRequest::Release(release)),
             _ => Err(Error::new(
                 Code::ConfigInvalid,
                 format!("`{text}` names one update of a release"),
@@ -43,9 +43,9 @@ impl Wish {
     /// The newest release whose PTX the driver reads and that still compiles for the GPUs.
     pub fn resolve(self, machine: &Machine) -> CudaVersion {
         let (major, fallback) = match self {
-            Wish::Release(release) => return release,
-            Wish::Any => (None, DEFAULT_RELEASE),
-            Wish::Major(major) => (Some(major), usual_release_of(major)),
+            VersionRequest::Release(release) => return release,
+            VersionRequest::Any => (None, DEFAULT_RELEASE),
+            VersionRequest::Major(major) => (Some(major), usual_release_of(major)),
         };
         let runnable = INSTALLABLE.iter().copied().filter(|release| {
             major.is_none_or(|major| release.major == major)
@@ -73,26 +73,13 @@ fn drops(release: CudaVersion, machine: &Machine) -> Option<(Arch, CudaVersion)>
 
 /// Why what `release` builds may not run on this machine. It may be meant for another.
 pub(super) fn machine_warnings(release: CudaVersion, machine: &Machine) -> Vec<String> {
-    let about_driver = machine.driver.and_then(|driver| {
-        let limit = if driver.major < release.major {
-            "nothing built with"
-        } else if driver.ptx_isa() < release.ptx_isa() {
-            "only the SASS, not the PTX, of"
-        } else {
-            return None;
-        };
-        Some(format!(
-            "this machine's driver supports CUDA {driver}, so it runs {limit} {release}; update the \
-             driver, or use a toolkit no newer than {driver}"
-        ))
-    });
     let about_gpu = drops(release, machine).map(|(arch, last)| {
         format!(
             "CUDA {release} does not compile for this machine's {} GPU; {last} is the last that does",
             arch.capability
         )
     });
-    about_driver.into_iter().chain(about_gpu).collect()
+    machine.driver_warning(release).into_iter().chain(about_gpu).collect()
 }
 
 #[cfg(test)]
@@ -105,8 +92,8 @@ mod tests {
         Machine::from_variables(&env).unwrap()
     }
 
-    fn chosen(wish: Option<&str>, gpus: &str, driver: &str) -> String {
-        Wish::parse(wish).unwrap().resolve(&machine(gpus, driver)).to_string()
+    fn chosen(request: Option<&str>, gpus: &str, driver: &str) -> String {
+        VersionRequest::parse(request).unwrap().resolve(&machine(gpus, driver)).to_string()
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::choice::{self, Wish};
+use super::choice::{self, VersionRequest};
 use super::installer::Installer;
 use super::staging::{self, InstallLock, Stage};
 use super::{libraries, tell, warn};
@@ -15,8 +15,8 @@ use crate::toolkit::{Found, INSTALLABLE, Product, Store, Toolkit, nvcc_under};
 
 const LICENCE: &str = "https://docs.nvidia.com/cuda/eula/";
 
-pub(super) fn run(env: &Env, wish: Option<&str>, with: &[String]) -> Result<()> {
-    let (wish, with) = (Wish::parse(wish)?, &libraries::parse(with)?);
+pub(super) fn run(env: &Env, request: Option<&str>, with: &[String]) -> Result<()> {
+    let (request, with) = (VersionRequest::parse(request)?, &libraries::parse(with)?);
     let store = Store::locate(env).ok_or_else(|| {
         let home = if cfg!(windows) { "LOCALAPPDATA" } else { "HOME" };
         let what = format!(
@@ -25,8 +25,10 @@ pub(super) fn run(env: &Env, wish: Option<&str>, with: &[String]) -> Result<()> 
         Error::new(Code::InstallFailed, what).help("set XDG_DATA_HOME to a folder with 1 GB free")
     })?;
     let machine = Machine::detect(env)?;
-    let release = wish.resolve(&machine);
-    if let (Wish::Any | Wish::Major(_), Some(driver)) = (wish, machine.driver) {
+    let release = request.resolve(&machine);
+    if let (VersionRequest::Any | VersionRequest::Major(_), Some(driver)) =
+        (request, machine.driver)
+    {
         tell(&format!("Choosing CUDA {release}; this machine's driver supports {driver}."));
     }
     if release.major < 13 && env.system_folder("etc/nv_tegra_release").exists() {

@@ -15,7 +15,7 @@ use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, parse_gpu};
 use crate::coverage::{Deployment, KernelPattern};
 use crate::error::{Code, Error, Origin, Result};
-use crate::gpu::Machine;
+use crate::gpu::{Gpu, Machine, parse_driver};
 use crate::sys::Env;
 
 #[derive(Debug, clap::Args)]
@@ -60,15 +60,15 @@ pub(super) struct Args {
     cargo: CargoOptions,
 }
 
-/// What the options say in place of the machine or the manifest.
-struct Asked {
-    gpus: Vec<Capability>,
+/// What `--gpu` and `--driver` say in place of the machine or the manifest.
+pub(super) struct Asked {
+    pub gpus: Vec<Capability>,
     /// `Some(None)` for `--driver none`.
     driver: Option<Option<CudaVersion>>,
 }
 
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
-    let asked = Asked::parse(args)?;
+    let asked = Asked::parse(&args.gpus, args.driver.as_deref())?;
     let assembler = args.assemble.then(|| Assembler::find(env)).transpose()?;
     let reporter = Reporter::new(args.kernels.clone(), assembler, args.allow_partial);
     let mut report = if args.paths.is_empty() {
@@ -98,21 +98,33 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
 }
 
 impl Asked {
-    fn parse(args: &Args) -> Result<Self> {
-        let driver = args.driver.as_deref().map(parse_driver).transpose()?;
-        Ok(Asked { gpus: parse_gpus(&args.gpus)?, driver })
+    pub fn parse(gpus: &[String], driver: Option<&str>) -> Result<Self> {
+        let gpus: Result<_> = gpus.iter().map(|name| parse_gpu(name)).collect();
+        let driver = driver.map(parse_driver).transpose();
+        Ok(Asked {
+            gpus: gpus.map_err(|error| error.at(&Origin::Option("--gpu")))?,
+            driver: driver.map_err(|error| error.at(&Origin::Option("--driver")))?,
+        })
     }
-}
 
-pub(super) fn parse_gpus(gpus: &[String]) -> Result<Vec<Capability>> {
-    gpus.iter()
-        .map(|it| parse_gpu(it).map_err(|error| error.at(&Origin::Option("--gpu"))))
-        .collect()
-}
-
-pub(super) fn parse_driver(text: &str) -> Result<Option<CudaVersion>> {
-    let version = (!text.eq_ignore_ascii_case("none")).then(|| CudaVersion::parse_driver(text));
-    version.transpose().map_err(|error| error.at(&Origin::Option("--driver")))
+    /// This machine, or the one that the options describe. If they name GPUs and no driver, the
+    /// driver is that of `other`.
+    pub fn machine(&self, env: &Env, other: fn(&Env) -> Result<Machine>) -> Result<Machine> {
+        let mut machine = Machine::default();
+        if self.gpus.is_empty() {
+            machine = Machine::detect_patiently(env)?;
+        } else {
+            machine.gpus.extend(self.gpus.iter().map(|&capability| Gpu { capability, name: None }));
+            machine.gpus_origin = Some(Origin::Option("--gpu"));
+        }
+        if let Some(driver) = self.driver {
+            (machine.driver, machine.driver_origin) = (driver, Some(Origin::Option("--driver")));
+        } else if !self.gpus.is_empty() {
+            Machine { driver: machine.driver, driver_origin: machine.driver_origin, .. } =
+                other(env)?;
+        }
+        Ok(machine)
+    }
 }
 
 fn paths(env: &Env, args: &Args, asked: Asked, reporter: Reporter<'_>) -> Result<Report> {
@@ -130,35 +142,20 @@ fn paths(env: &Env, args: &Args, asked: Asked, reporter: Reporter<'_>) -> Result
             |it: &Deployment| Deployment { driver: asked.driver.unwrap_or(it.driver), ..*it };
         return Ok(check(&policy.fleet.iter().map(with_driver).collect::<Vec<_>>()));
     }
-    let is_local = asked.gpus.is_empty();
-    let machine = match (is_local, asked.driver) {
-        (true, _) => Machine::detect_patiently(env)?,
-        (false, None) => Machine::detect(env)?,
-        (false, Some(_)) => Machine::default(),
-    };
-    let driver = asked.driver.unwrap_or(machine.driver);
-    let local =
-        machine.deployments().into_iter().map(|deployment| Deployment { driver, ..deployment });
-    let deployments = if is_local { local.collect() } else { deployments(&asked.gpus, driver) };
+    let machine = asked.machine(env, Machine::detect)?;
     let no_gpu = |what: &str| {
         let error = Error::new(Code::GpuNotFound, what);
         machine.problems.iter().fold(error, Error::note).help("name the GPUs, as in `--gpu 9.0`")
     };
-    if deployments.is_empty() {
+    if machine.gpus.is_empty() {
         return Err(no_gpu("no GPU was found on this machine to check for"));
     }
-    let mut report = check(&deployments);
-    if is_local && machine.gpus_unknown {
+    let mut report = check(&machine.deployments());
+    if machine.gpus_unknown {
         report.problems.push(Problem(no_gpu("not every GPU of this machine could be identified")));
     }
-    report.problems.extend(start_failure(&machine).filter(|_| is_local));
+    report.problems.extend(start_failure(&machine));
     Ok(report)
-}
-
-/// In the order given, each once.
-pub(super) fn deployments(gpus: &[Capability], driver: Option<CudaVersion>) -> Vec<Deployment> {
-    let first_times = gpus.iter().enumerate().filter(|(at, gpu)| !gpus[..*at].contains(gpu));
-    first_times.map(|(_, &gpu)| Deployment::new(gpu, driver)).collect()
 }
 
 /// No file passes for a machine whose driver cannot start.
