@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::output::{bytes, count, print, print_json, table, tell};
-use super::report::{OPENED_UNASKED, Problem, as_keyword, as_text, maybe_as_text};
+use super::report::{OPENED_UNASKED, Problem};
 use super::scan::{self, ScannedFile, Source};
 use super::{Outcome, reach, verify};
-use crate::arch::{Capability, CudaVersion, Image, ImageKind, Linkage, Storage};
+use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, Linkage, PtxIsa, Storage};
 use crate::coverage::{Deployment, Verdict, Way, demangle, load};
 use crate::error::{Printable, Result};
 use crate::read::{Binary, Container, Sizes};
@@ -53,11 +53,8 @@ struct FileEntry {
 
 #[derive(Serialize)]
 struct GpuEntry {
-    #[serde(serialize_with = "as_text")]
     gpu: Capability,
-    #[serde(serialize_with = "as_keyword")]
     verdict: Verdict,
-    #[serde(serialize_with = "maybe_as_text")]
     oldest_driver: Option<CudaVersion>,
 }
 
@@ -78,18 +75,18 @@ struct ImageEntry {
     #[serde(skip)]
     image: ImageKind,
     kind: &'static str,
-    arch: Option<String>,
-    ptx_version: Option<String>,
+    arch: Option<Arch>,
+    ptx_version: Option<PtxIsa>,
     compression: Option<&'static str>,
     grouped: bool,
     size: u64,
     uncompressed_size: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    kernels: Option<Vec<Kernel>>,
+    kernels: Option<Vec<KernelEntry>>,
 }
 
 #[derive(Serialize)]
-struct Kernel {
+struct KernelEntry {
     name: String,
     symbol: String,
 }
@@ -207,16 +204,16 @@ impl ImageEntry {
     fn of((image, sizes): (Image, Sizes)) -> Self {
         let (kind, ptx_version) = match image.kind {
             ImageKind::Sass(_) => ("sass", None),
-            ImageKind::Ptx(_, isa) => ("ptx", Some(isa.to_string())),
+            ImageKind::Ptx(_, isa) => ("ptx", Some(isa)),
             ImageKind::Lto(_) => ("lto", None),
             ImageKind::Tile(_) => ("tile", None),
             ImageKind::Unknown(_) => ("unknown", None),
         };
-        let kernel = |symbol: String| Kernel { name: demangle(&symbol), symbol };
+        let kernel = |symbol: &str| KernelEntry { name: demangle(symbol), symbol: symbol.into() };
         ImageEntry {
             image: image.kind,
             kind,
-            arch: image.kind.arch().map(|arch| arch.to_string()),
+            arch: image.kind.arch(),
             ptx_version,
             compression: match image.storage {
                 Storage::Bare | Storage::Plain => None,
@@ -226,9 +223,7 @@ impl ImageEntry {
             grouped: image.grouped,
             size: sizes.stored,
             uncompressed_size: sizes.uncompressed,
-            kernels: image
-                .kernels
-                .map(|kernels| kernels.into_iter().map(|it| kernel(it.symbol)).collect()),
+            kernels: image.kernels.is_some().then(|| image.symbols().map(kernel).collect()),
         }
     }
 }
@@ -290,7 +285,9 @@ impl FileEntry {
 
     fn sizes(&self) -> String {
         let mut by_kind: BTreeMap<ImageKind, Vec<&ImageEntry>> = BTreeMap::new();
-        self.images().for_each(|entry| by_kind.entry(entry.image).or_default().push(entry));
+        for entry in self.images() {
+            by_kind.entry(entry.image).or_default().push(entry);
+        }
         let row = |name: String, entries: &[&ImageEntry]| {
             let sum = |size: fn(&&ImageEntry) -> u64| {
                 format!("{:>10}", bytes(entries.iter().map(size).fold(0, u64::saturating_add)))

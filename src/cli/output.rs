@@ -3,7 +3,11 @@
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 
-use crate::error::{Error, Printable, Result, listed};
+use serde::{Serialize, Serializer};
+
+use crate::arch::{Arch, Capability, CudaVersion, ImageKind, PtxIsa};
+use crate::coverage::{Verdict, Way};
+use crate::error::{Error, Printable, Result};
 use crate::sys::Env;
 
 /// Prints a command's result and a newline. A reader that has gone, as `head` does, is no error.
@@ -17,7 +21,7 @@ pub(super) fn print(text: &str) -> Result<()> {
 }
 
 /// Prints one line of JSON in which no character can steer a terminal.
-pub(super) fn print_json(value: &impl serde::Serialize) -> Result<()> {
+pub(super) fn print_json(value: &impl Serialize) -> Result<()> {
     let json = serde_json::to_string(value).expect("strings, numbers and lists are valid JSON");
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
@@ -29,6 +33,32 @@ pub(super) fn print_json(value: &impl serde::Serialize) -> Result<()> {
         }
     }
     print(&safe)
+}
+
+/// In JSON, these types are the strings that they print as.
+macro_rules! serialize_as_text {
+    ($($type:ty),*) => {$(
+        impl Serialize for $type {
+            fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+    )*};
+}
+serialize_as_text!(Arch, Capability, CudaVersion, ImageKind, PtxIsa);
+
+impl Serialize for Verdict {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(match self {
+            Verdict::Runs(Way::Sass) => "sass",
+            Verdict::Runs(Way::Jit) => "jit",
+            Verdict::Runs(Way::JitLink) => "jit-link",
+            Verdict::Partial => "partial",
+            Verdict::Nothing => "none",
+            Verdict::Unknown => "unknown",
+            Verdict::Exempt => "exempt",
+        })
+    }
 }
 
 pub(super) fn has_colour(env: &Env) -> bool {
@@ -59,11 +89,10 @@ pub(super) fn table(rows: &[Vec<String>]) -> String {
         .iter()
         .map(|row| row.iter().map(|cell| Printable(cell).to_string()).collect())
         .collect();
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max()
-    };
-    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..columns).filter_map(width).collect();
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+        widths[column] = cell.chars().count().max(widths[column]);
+    }
     let line = |row: &Vec<String>| {
         let cells: Vec<String> =
             row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
@@ -78,10 +107,4 @@ pub(super) fn bytes(size: u64) -> String {
         Some((shift, unit)) => format!("{:.1} {unit}", size as f64 / (1_u64 << shift) as f64),
         None => format!("{size} B"),
     }
-}
-
-/// "a, b and 3 more".
-pub(super) fn some_of(names: &[impl AsRef<str>], shown: usize) -> String {
-    let more = (names.len() > shown).then(|| format!("{} more", names.len() - shown));
-    listed(names.iter().take(shown).map(|name| name.as_ref().to_owned()).chain(more), "and")
 }

@@ -101,6 +101,10 @@ impl Toolkits {
             .any(|variable| self.broken.iter().any(|broken| broken.found == variable));
         (!decisive).then_some(first)
     }
+
+    pub fn is_default(&self, toolkit: &Toolkit) -> bool {
+        self.default_choice().is_some_and(|chosen| chosen.nvcc == toolkit.nvcc)
+    }
 }
 
 impl Toolkit {

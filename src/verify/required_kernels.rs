@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::arch::{Capability, Linkage, describe_gpu};
 use crate::coverage::{Cause, ContainerInfo, Deployment, Fault, Program, load, source_name};
-use crate::error::{Code, Error, Result, Sourced, closest, listed};
+use crate::error::{Code, Error, Result, Sourced, closest, listed, some_of};
 use crate::plan::{PackagePlan, RequiredKernel, UnitPlan};
 
 /// Fails unless every GPU from each floor up gets every kernel that the name or glob matches.
@@ -14,11 +14,8 @@ pub(crate) fn check_required_kernels(
     program: &Program,
     required: &[Sourced<RequiredKernel>],
 ) -> Result<()> {
-    let gpus: Vec<Capability> = if plan.request.overridden {
-        plan.required.iter().map(|gpu| gpu.capability).collect()
-    } else {
-        plan.known.iter().copied().collect()
-    };
+    let gpus =
+        if plan.request.overridden { plan.gpus() } else { Vec::from_iter(plan.known.clone()) };
     for Sourced { value: RequiredKernel { pattern, floor }, origin } in required {
         let mut failures: Vec<(Capability, Fault)> = Vec::new();
         for &gpu in gpus.iter().filter(|gpu| *gpu >= floor) {
@@ -48,16 +45,12 @@ pub(crate) fn check_required_kernels(
             error = error.note("the symbol is there, but its body is empty or only traps");
         }
         if failures.len() > 1 {
-            error = error.note(format!(
-                "it is missing for {} too",
-                listed(failures[1..].iter().map(|(gpu, _)| gpu), "and")
-            ));
+            let others = listed(failures[1..].iter().map(|(gpu, _)| gpu), "and");
+            error = error.note(format!("it is missing for {others} too"));
         }
         let names: BTreeSet<String> =
             program.containers.iter().flat_map(ContainerInfo::symbols).map(source_name).collect();
-        if let Some(meant) =
-            closest(&pattern.text, names.iter().map(String::as_str)).filter(|_| !exists)
-        {
+        if !exists && let Some(meant) = closest(&pattern.text, names.iter().map(String::as_str)) {
             error = error.help(format!("did you mean `{meant}`?"));
         }
         let is_dropped = |link: &ContainerInfo| {
@@ -101,18 +94,17 @@ pub(crate) fn empty_kernels(
 ) -> Option<String> {
     const SHOWN: usize = 3;
     let (mut gpus, mut better, mut names) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
-    for gpu in plan.required.iter().map(|gpu| gpu.capability) {
+    for gpu in plan.gpus() {
         let empty = program.empty_by_fallback(&program.judge(Deployment::new(gpu, None)));
         let Some((_, image)) = empty.first() else { continue };
         gpus.push(format!("{} from {image}", describe_gpu(gpu)));
         better.insert(gpu.number());
         names.extend(empty.iter().map(|(symbol, _)| format!("`{}`", source_name(symbol))));
     }
-    let more = (names.len() > SHOWN).then(|| format!("{} more", names.len() - SHOWN));
     (!gpus.is_empty()).then(|| {
         format!(
             "an `#if` leaves {} of `{}` empty or trapping for GPU {}; add {} to {} if such a GPU is meant to get the code",
-            listed(names.into_iter().take(SHOWN).chain(more), "and"),
+            some_of(names, SHOWN),
             unit.name,
             listed(gpus, "and"),
             listed(better.iter().map(|arch| format!("`{arch}`")), "and"),

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::arch::{Capability, CudaVersion};
-use crate::cli::report::as_text;
 use crate::coverage::Way;
 
+/// What is compared of one build.
 #[derive(Default)]
-pub(super) struct Build {
+pub(super) struct Summary {
     pub path: String,
     /// Those with device code.
     pub files: Vec<File>,
@@ -38,8 +38,8 @@ pub(super) struct Difference {
     pub passed: bool,
     pub old: Side,
     pub new: Side,
-    lost: Vec<String>,
-    gained: Vec<String>,
+    lost: BTreeSet<Capability>,
+    gained: BTreeSet<Capability>,
     pub changes: Vec<Change>,
     pub lost_kernels: Vec<String>,
 }
@@ -53,30 +53,24 @@ pub(super) struct Side {
 #[derive(Serialize)]
 pub(super) struct Change {
     pub file: String,
-    #[serde(serialize_with = "as_text")]
     pub gpu: Capability,
     #[serde(flatten)]
-    pub kind: Kind,
+    pub kind: ChangeKind,
 }
 
 /// From the worst to the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "change", rename_all = "kebab-case")]
-pub(super) enum Kind {
+pub(super) enum ChangeKind {
     Lost,
-    NewerDriver {
-        #[serde(serialize_with = "as_text")]
-        from: CudaVersion,
-        #[serde(serialize_with = "as_text")]
-        to: CudaVersion,
-    },
+    NewerDriver { from: CudaVersion, to: CudaVersion },
     NowPartial,
     NowJit,
     Gained,
 }
 
 impl Difference {
-    pub fn of(old: &Build, new: &Build) -> Self {
+    pub fn of(old: &Summary, new: &Summary) -> Self {
         let mut changes = Vec::new();
         let (mut removed, mut added) = (Vec::from_iter(&old.files), Vec::from_iter(&new.files));
         // Names hold versions, as in `libfoo.so.1.2` and `foo-1.2/`.
@@ -92,14 +86,14 @@ impl Difference {
         let heirs = best_of(if added.is_empty() { Vec::from_iter(&new.files) } else { added });
         for file in removed {
             let mut found = compare(&file.name, &file.runs, &heirs);
-            found.retain(|change| change.kind != Kind::Gained);
+            found.retain(|change| change.kind != ChangeKind::Gained);
             changes.extend(found);
         }
         let gpus = |changes: &[Change], kind| -> BTreeSet<Capability> {
             changes.iter().filter(|change| change.kind == kind).map(|change| change.gpu).collect()
         };
         let known = [
-            gpus(&changes, Kind::Gained),
+            gpus(&changes, ChangeKind::Gained),
             best_of(Vec::from_iter(&old.files)).into_keys().collect(),
         ];
         for file in &new.files {
@@ -107,20 +101,20 @@ impl Difference {
             changes.extend(first.map(|&gpu| Change {
                 file: file.name.clone(),
                 gpu,
-                kind: Kind::Gained,
+                kind: ChangeKind::Gained,
             }));
         }
-        let (lost, gained) = (gpus(&changes, Kind::Lost), gpus(&changes, Kind::Gained));
-        let side = |build: &Build| Side { path: build.path.clone(), size: build.size };
+        let (lost, gained) = (gpus(&changes, ChangeKind::Lost), gpus(&changes, ChangeKind::Gained));
+        let side = |build: &Summary| Side { path: build.path.clone(), size: build.size };
         Difference {
             schema: 1,
             passed: !changes
                 .iter()
-                .any(|it| matches!(it.kind, Kind::Lost | Kind::NewerDriver { .. })),
+                .any(|it| matches!(it.kind, ChangeKind::Lost | ChangeKind::NewerDriver { .. })),
             old: side(old),
             new: side(new),
-            gained: gained.difference(&lost).map(Capability::to_string).collect(),
-            lost: lost.iter().map(Capability::to_string).collect(),
+            gained: &gained - &lost,
+            lost,
             changes,
             lost_kernels: old.kernels.difference(&new.kernels).cloned().collect(),
         }
@@ -171,20 +165,20 @@ fn compare(
     let mut add = |gpu, kind| changes.push(Change { file: file.to_owned(), gpu, kind });
     for (&gpu, before) in old {
         let Some(after) = new.get(&gpu) else {
-            add(gpu, Kind::Lost);
+            add(gpu, ChangeKind::Lost);
             continue;
         };
         if after.needs > before.needs {
-            add(gpu, Kind::NewerDriver { from: before.needs, to: after.needs });
+            add(gpu, ChangeKind::NewerDriver { from: before.needs, to: after.needs });
         }
         match (before.way, after.way) {
-            (Some(_), None) => add(gpu, Kind::NowPartial),
-            (Some(Way::Sass), Some(Way::Jit | Way::JitLink)) => add(gpu, Kind::NowJit),
+            (Some(_), None) => add(gpu, ChangeKind::NowPartial),
+            (Some(Way::Sass), Some(Way::Jit | Way::JitLink)) => add(gpu, ChangeKind::NowJit),
             _ => {}
         }
     }
     for &gpu in new.keys().filter(|gpu| !old.contains_key(gpu)) {
-        add(gpu, Kind::Gained);
+        add(gpu, ChangeKind::Gained);
     }
     changes
 }

@@ -6,7 +6,7 @@ mod render;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use compare::{Build, Difference, File, Support};
+use compare::{Difference, File, Summary, Support};
 
 use super::output::{print, print_json};
 use super::scan::{self, Input, ScannedFile};
@@ -46,8 +46,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
 }
 
 /// Fails if any file cannot be read, since a comparison without it could hide a loss.
-fn read(path: &Path, gpus: &BTreeSet<Capability>) -> Result<Build> {
-    let mut build = Build { path: path.display().to_string(), ..Build::default() };
+fn read(path: &Path, gpus: &BTreeSet<Capability>) -> Result<Summary> {
+    let mut build = Summary { path: path.display().to_string(), ..Summary::default() };
     let mut result = Ok(());
     scan::each_file(path, &mut |found| {
         if let (ScannedFile::Binary(input), Ok(())) = (found, &result) {
@@ -57,7 +57,7 @@ fn read(path: &Path, gpus: &BTreeSet<Capability>) -> Result<Build> {
     result.map(|()| build)
 }
 
-fn add(build: &mut Build, input: Input, gpus: &BTreeSet<Capability>) -> Result<()> {
+fn add(build: &mut Summary, input: Input, gpus: &BTreeSet<Capability>) -> Result<()> {
     let binary = input.binary?;
     let containers = binary.containers()?;
     let verified = reach::verify(&binary, &containers, gpus, true)?;

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::compare::{Difference, Kind};
-use crate::cli::output::{bytes, count, some_of, table};
+use super::compare::{ChangeKind, Difference};
+use crate::cli::output::{bytes, count, table};
 use crate::cli::report::escape;
 use crate::cli::unpack::base_name;
-use crate::error::Printable;
+use crate::error::{Printable, some_of};
 
 const SHOWN: usize = 5;
 
@@ -44,11 +44,13 @@ impl Difference {
         let mut rows = Vec::new();
         for ((kind, gpus), mut files) in by_gpus {
             let change = match kind {
-                Kind::Lost => "lost".to_owned(),
-                Kind::NewerDriver { from, to } => format!("needs a CUDA {to} driver, was {from}"),
-                Kind::NowPartial => "now runs only in part".to_owned(),
-                Kind::NowJit => "SASS became JIT".to_owned(),
-                Kind::Gained => "gained".to_owned(),
+                ChangeKind::Lost => "lost".to_owned(),
+                ChangeKind::NewerDriver { from, to } => {
+                    format!("needs a CUDA {to} driver, was {from}")
+                }
+                ChangeKind::NowPartial => "now runs only in part".to_owned(),
+                ChangeKind::NowJit => "SASS became JIT".to_owned(),
+                ChangeKind::Gained => "gained".to_owned(),
             };
             files.retain(|file| !file.is_empty());
             let place = if files.is_empty() { "" } else { " in " };

@@ -8,12 +8,12 @@ use serde::Serialize;
 use super::advice::{Advice, advise};
 use super::ptxas::BundledPtxas;
 use crate::cli::installed::{InstalledPackages, Package};
-use crate::cli::output::{count, some_of};
+use crate::cli::output::count;
 use crate::cli::report::{FileReport, Report, Row};
 use crate::cli::scan::ScannedFile;
 use crate::cli::unpack::base_name;
 use crate::coverage::{Deployment, Verdict};
-use crate::error::Printable;
+use crate::error::{Printable, some_of};
 
 /// With the machine and the summary, these fit in 25 lines.
 const EXPLAINED: usize = 3;

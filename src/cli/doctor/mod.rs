@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 
 use environment::{Culprit, Environment};
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::output::{has_colour, print, print_json, table};
 use super::policy::Policy;
 use super::report::{Problem, Report, Reporter};
 use super::{Outcome, scan, trial, verify};
-use crate::arch::{Arch, describe_gpu, familiar_cards};
-use crate::error::{Code, Error, Origin, Printable, Result};
+use crate::arch::{Arch, CudaVersion, describe_gpu, familiar_cards};
+use crate::error::{Code, Error, Printable, Result};
 use crate::gpu::library::JIT_COMPILER;
 use crate::gpu::{Gpu, Machine};
 use crate::sys::{Env, real_path};
@@ -46,27 +47,14 @@ pub(super) struct Args {
 struct Diagnosis {
     #[serde(flatten)]
     report: Report,
-    gpus: Vec<GpuEntry>,
-    driver: Option<String>,
-    toolkits: Vec<ToolkitEntry>,
+    gpus: Vec<Value>,
+    driver: Option<CudaVersion>,
+    toolkits: Vec<Value>,
     host_compiler: Option<trial::Trial>,
     /// What is wrong with the machine, each with its fix.
     findings: Vec<String>,
     /// The packages that do not pass, with the likeliest cause of a failure first.
     culprits: Vec<Culprit>,
-}
-
-#[derive(Serialize)]
-struct GpuEntry {
-    gpu: String,
-    name: Option<String>,
-}
-
-#[derive(Serialize)]
-struct ToolkitEntry {
-    version: String,
-    nvcc: String,
-    in_use: bool,
 }
 
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
@@ -75,16 +63,17 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let machine = asked.machine(env, Machine::from_variables)?;
     let policy = args.policy.as_deref().map(Policy::load).transpose()?.unwrap_or_default();
     let is_environment = args.paths.iter().any(|path| scan::is_collection(path));
-    let tools = (args.json || !is_environment).then(|| build_tools(&args.paths, env));
-    let (toolkits, host_compiler) = tools.transpose()?.unzip();
-    let host_compiler = host_compiler.flatten();
-    let in_use = toolkits.as_ref().and_then(Toolkits::default_choice);
+    let (toolkits, host_compiler) = if args.json || !is_environment {
+        build_tools(&args.paths, env)?
+    } else {
+        Default::default()
+    };
     let mut findings = machine.problems.clone();
     if machine.lacks_jit_compiler {
         findings.push(format!("{JIT_COMPILER} is missing, so code that needs JIT fails with error 221; install the whole driver, or give the container all its libraries"));
     }
     findings.extend(host_compiler.as_ref().and_then(|it| it.problem.clone()));
-    findings.extend(toolkits.iter().flat_map(|toolkits| mismatches(&machine, toolkits)));
+    findings.extend(mismatches(&machine, &toolkits));
 
     let deployments = machine.deployments();
     let mut environment = Environment::default();
@@ -106,20 +95,16 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     report.problems.extend(verify::start_failure(&machine).filter(|_| !args.paths.is_empty()));
     let outcome = report.conclude();
 
-    let gpu = |gpu: &Gpu| GpuEntry {
-        gpu: gpu.capability.to_string(),
-        name: gpu.name.clone().or(familiar_cards(gpu.capability).map(str::to_owned)),
-    };
-    let toolkit = |toolkit: &Toolkit| ToolkitEntry {
-        version: toolkit.version.to_string(),
-        nvcc: toolkit.nvcc.display().to_string(),
-        in_use: in_use.is_some_and(|it| it.nvcc == toolkit.nvcc),
+    let gpu = |gpu: &Gpu| json!({ "gpu": gpu.capability, "name": card_name(gpu) });
+    let toolkit = |toolkit: &Toolkit| {
+        let (version, nvcc) = (toolkit.version.to_string(), toolkit.nvcc.to_string_lossy());
+        json!({ "version": version, "nvcc": nvcc, "in_use": toolkits.is_default(toolkit) })
     };
     let diagnosis = Diagnosis {
         report,
         gpus: machine.gpus.iter().map(gpu).collect(),
-        driver: machine.driver.map(|driver| driver.to_string()),
-        toolkits: toolkits.iter().flat_map(|it| &it.toolkits).map(toolkit).collect(),
+        driver: machine.driver,
+        toolkits: toolkits.toolkits.iter().map(toolkit).collect(),
         host_compiler,
         findings,
         culprits,
@@ -131,7 +116,8 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
             true => environment::text(&diagnosis.report, &diagnosis.culprits, packages),
             false => diagnosis.report.text(has_colour(env)),
         };
-        print(format!("{}\n\n{files}", diagnosis.text(&machine, !is_environment)).trim_end())?;
+        let setup = diagnosis.text(&machine, (!is_environment).then_some(&toolkits));
+        print(format!("{setup}\n\n{files}").trim_end())?;
     }
     diagnosis.report.tell_problems();
     Ok(outcome)
@@ -172,40 +158,46 @@ fn mismatches(machine: &Machine, toolkits: &Toolkits) -> Vec<String> {
     found
 }
 
+fn card_name(gpu: &Gpu) -> Option<&str> {
+    gpu.name.as_deref().or(familiar_cards(gpu.capability))
+}
+
 impl Diagnosis {
-    fn text(&self, machine: &Machine, with_toolkits: bool) -> String {
+    fn text(&self, machine: &Machine, toolkits: Option<&Toolkits>) -> String {
         let mut rows = Vec::new();
         let mut section = |title: &str, mut lines: Vec<String>, absent: &str| {
-            lines.extend(lines.is_empty().then(|| absent.to_owned()));
+            if lines.is_empty() {
+                lines.push(absent.to_owned());
+            }
             let titles = std::iter::once(title).chain(std::iter::repeat(""));
             rows.extend(titles.zip(lines).map(|(title, line)| vec![title.to_owned(), line]));
         };
-        let said =
-            |origin: &Option<_>| origin.as_ref().map(|origin: &Origin| format!(", from {origin}"));
-        let (of_gpus, of_driver) = (said(&machine.gpus_origin), said(&machine.driver_origin));
-        let (of_gpus, of_driver) = (of_gpus.unwrap_or_default(), of_driver.unwrap_or_default());
+        let [of_gpus, of_driver] = [&machine.gpus_origin, &machine.driver_origin].map(|origin| {
+            origin.as_ref().map_or(String::new(), |origin| format!(", from {origin}"))
+        });
 
-        let gpu = |GpuEntry { gpu, name }: &GpuEntry| match name {
-            Some(name) => format!("{gpu} ({name}){of_gpus}"),
-            None => format!("{gpu}{of_gpus}"),
+        let line = |alike: &[Gpu]| {
+            let name = card_name(&alike[0]).map_or(String::new(), |name| format!(" ({name})"));
+            let times =
+                if alike.len() > 1 { format!(", {} times", alike.len()) } else { String::new() };
+            format!("{}{name}{of_gpus}{times}", alike[0].capability)
         };
         let no_gpu = if machine.gpus_unknown { "unknown" } else { "none" };
-        let alike =
-            self.gpus.chunk_by(|one, other| (&one.gpu, &one.name) == (&other.gpu, &other.name));
-        let line = |alike: &[GpuEntry]| match alike.len() {
-            1 => gpu(&alike[0]),
-            count => format!("{}, {count} times", gpu(&alike[0])),
-        };
-        section("GPU", alike.map(line).collect(), &format!("{no_gpu}{of_gpus}"));
+        section(
+            "GPU",
+            machine.gpus.chunk_by(Gpu::eq).map(line).collect(),
+            &format!("{no_gpu}{of_gpus}"),
+        );
         let driver = self.driver.iter().map(|driver| format!("for CUDA {driver}{of_driver}"));
         let no_driver = if self.gpus.is_empty() { no_gpu } else { "unknown" };
         section("driver", driver.collect(), &format!("{no_driver}{of_driver}"));
-        let toolkit = |ToolkitEntry { version, nvcc, in_use }: &ToolkitEntry| {
-            format!("{version} {nvcc}{}", if *in_use { " (in use)" } else { "" })
-        };
-        let no_toolkit = "none; only building needs one: `cargo fatbin toolkit install`";
-        if with_toolkits {
-            section("toolkit", self.toolkits.iter().map(toolkit).collect(), no_toolkit);
+        if let Some(survey) = toolkits {
+            let line = |toolkit: &Toolkit| {
+                let mark = if survey.is_default(toolkit) { " (in use)" } else { "" };
+                format!("{} {}{mark}", toolkit.version, toolkit.nvcc.display())
+            };
+            let no_toolkit = "none; only building needs one: `cargo fatbin toolkit install`";
+            section("toolkit", survey.toolkits.iter().map(line).collect(), no_toolkit);
             let compiler = self.host_compiler.iter().map(trial::Trial::to_string);
             section("host compiler", compiler.collect(), "not tried without a toolkit");
         }

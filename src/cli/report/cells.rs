@@ -3,7 +3,7 @@
 use super::{FileReport, Row, image_names};
 use crate::arch::familiar_cards;
 use crate::coverage::{Verdict, Way};
-use crate::error::listed;
+use crate::error::{listed, some_of};
 
 pub(super) const HEADINGS: [&str; 5] = ["GPU", "cards", "runs", "oldest driver", "error"];
 const KERNELS_SHOWN: usize = 3;
@@ -68,9 +68,7 @@ impl Row {
             Some((end, _)) => format!("`{}...`", &name[..end]),
             None => format!("`{name}`"),
         };
-        let more = missing.len().checked_sub(KERNELS_SHOWN).filter(|more| *more > 0);
-        let names = missing.iter().take(KERNELS_SHOWN).map(short);
-        let names = listed(names.chain(more.map(|more| format!("{more} more"))), "and");
+        let names = some_of(missing.iter().map(short), KERNELS_SHOWN);
         Some(format!("lacks {names}, which other archs have"))
     }
 

@@ -19,7 +19,7 @@ pub(super) use units::BuiltUnit;
 
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, ImageKind};
-use crate::coverage::{Cause, Verdict, Way};
+use crate::coverage::{Cause, Verdict};
 use crate::error::Error;
 
 #[derive(Serialize)]
@@ -66,16 +66,11 @@ pub(super) struct FileProfile {
 
 #[derive(Serialize)]
 pub(super) struct Row {
-    #[serde(serialize_with = "as_text")]
     pub gpu: Capability,
-    #[serde(serialize_with = "maybe_as_text")]
     pub driver: Option<CudaVersion>,
-    #[serde(serialize_with = "as_keyword")]
     pub verdict: Verdict,
-    #[serde(serialize_with = "maybe_as_text")]
     image: Option<ImageKind>,
     pub error: Option<u32>,
-    #[serde(serialize_with = "maybe_as_text")]
     pub oldest_driver: Option<CudaVersion>,
     pub served: usize,
     pub containers: usize,
@@ -171,29 +166,6 @@ impl Serialize for Problem {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_map([("code", self.0.code()), ("message", self.0.what())])
     }
-}
-
-pub(super) fn as_keyword<S: Serializer>(verdict: &Verdict, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_str(match verdict {
-        Verdict::Runs(Way::Sass) => "sass",
-        Verdict::Runs(Way::Jit) => "jit",
-        Verdict::Runs(Way::JitLink) => "jit-link",
-        Verdict::Partial => "partial",
-        Verdict::Nothing => "none",
-        Verdict::Unknown => "unknown",
-        Verdict::Exempt => "exempt",
-    })
-}
-
-pub(super) fn as_text<S: Serializer>(value: &impl ToString, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_str(&value.to_string())
-}
-
-pub(super) fn maybe_as_text<S: Serializer>(
-    value: &Option<impl ToString>,
-    to: S,
-) -> Result<S::Ok, S::Error> {
-    value.as_ref().map(ToString::to_string).serialize(to)
 }
 
 /// Two PTX versions of one target have one name.

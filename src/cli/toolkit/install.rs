@@ -5,18 +5,18 @@ use std::path::Path;
 use super::choice::{self, VersionRequest};
 use super::installer::Installer;
 use super::staging::{self, InstallLock, Stage};
-use super::{libraries, tell, warn};
 use crate::arch::CudaVersion;
-use crate::cli::{output, trial};
-use crate::error::{Code, Error, Result, listed};
+use crate::cli::output::{self, warn};
+use crate::cli::trial::{self, Trial};
+use crate::error::{Code, Error, Origin, Printable, Result, listed};
 use crate::gpu::Machine;
 use crate::sys::{Env, command_line};
-use crate::toolkit::{Found, INSTALLABLE, Product, Store, Toolkit, nvcc_under};
+use crate::toolkit::{Found, INSTALLABLE, PRODUCTS, Product, Store, Toolkit, nvcc_under};
 
 const LICENCE: &str = "https://docs.nvidia.com/cuda/eula/";
 
 pub(super) fn run(env: &Env, request: Option<&str>, with: &[String]) -> Result<()> {
-    let (request, with) = (VersionRequest::parse(request)?, &libraries::parse(with)?);
+    let (request, with) = (VersionRequest::parse(request)?, &parse_libraries(with)?);
     let store = Store::locate(env).ok_or_else(|| {
         let home = if cfg!(windows) { "LOCALAPPDATA" } else { "HOME" };
         let what = format!(
@@ -40,7 +40,7 @@ pub(super) fn run(env: &Env, request: Option<&str>, with: &[String]) -> Result<(
         .help("install JetPack's own toolkit: `sudo apt install nvidia-cuda-dev`"));
     }
     for warning in choice::machine_warnings(release, &machine) {
-        tell(&format!("warning: {warning}"));
+        warn(&warning);
     }
 
     staging::sweep(&store, None);
@@ -82,12 +82,9 @@ fn install(
 
     // The whole toolkit is fetched anew and swapped in, so that a build never sees half of it.
     let folder = store.folder_of(release);
-    installer.keep(&libraries::installed(&folder));
-    tell(&format!(
-        "Installing CUDA {release} from {} into {}",
-        installer.source(),
-        folder.display()
-    ));
+    installer.keep(&installed_libraries(&folder));
+    let source = installer.source();
+    tell(&format!("Installing CUDA {release} from {source} into {}", folder.display()));
     tell(&format!("It is NVIDIA's software, under the CUDA Toolkit's licence: {LICENCE}"));
     let stage = install_lock.stage()?;
     fetch(env, &installer, &stage, release)?;
@@ -96,7 +93,12 @@ fn install(
 
     let toolkit = prove(env, &folder, release, with)?;
     tell(&format!("Installed nvcc {} in {}", toolkit.version, folder.display()));
-    try_compiling(env, &toolkit);
+    // The toolkit is kept either way, since the fix is another compiler.
+    match trial::run(env, &toolkit) {
+        Ok(Trial { problem: Some(problem), .. }) => warn(&problem),
+        Ok(_) => {}
+        Err(error) => warn(&error.into_warning()),
+    }
     Ok(toolkit)
 }
 
@@ -108,17 +110,14 @@ fn fetch(env: &Env, installer: &Installer, stage: &Stage, release: CudaVersion) 
         Err(cause) => cause.to_string(),
     };
     let what = format!("cannot fetch CUDA {release} from {} ({why})", installer.source());
-    let error = Error::new(Code::InstallFailed, what).command(&command_line(&command)).help(
+    let mut error = Error::new(Code::InstallFailed, what).command(&command_line(&command)).help(
         "its own message is above; check the network and the disk's free space, and try again",
     );
-    Err(if INSTALLABLE.contains(&release) {
-        error
-    } else {
-        error.help(format!(
-            "there may be no such release; we know of {}",
-            listed(INSTALLABLE, "and")
-        ))
-    })
+    if !INSTALLABLE.contains(&release) {
+        let known = listed(INSTALLABLE, "and");
+        error = error.help(format!("there may be no such release; we know of {known}"));
+    }
+    Err(error)
 }
 
 /// The toolkit in `folder`, if it runs, is `release`, and has the libraries.
@@ -135,20 +134,11 @@ fn prove(env: &Env, folder: &Path, release: CudaVersion, with: &[&Product]) -> R
     if toolkit.release() != release {
         return Err(refuse(&format!("has nvcc {}", toolkit.version)));
     }
-    let installed = if with.is_empty() { Vec::new() } else { libraries::installed(folder) };
+    let installed = if with.is_empty() { Vec::new() } else { installed_libraries(folder) };
     if let Some(lacking) = with.iter().find(|product| !installed.contains(product)) {
         return Err(refuse(&format!("has no {}", lacking.name)));
     }
     Ok(toolkit)
-}
-
-/// The toolkit is kept either way, since the fix is another compiler.
-fn try_compiling(env: &Env, toolkit: &Toolkit) {
-    let problem = trial::run(env, toolkit)
-        .map_or_else(|error| Some(error.into_warning()), |tried| tried.problem);
-    if let Some(problem) = problem {
-        tell(&format!("warning: {problem}"));
-    }
 }
 
 fn say_if_builds_pick_another(env: &Env, installed: &Toolkit) {
@@ -169,6 +159,37 @@ fn say_if_builds_pick_another(env: &Env, installed: &Toolkit) {
                 installed.nvcc.display()
             ));
         }
-        Err(error) => warn(error.note("builds will fail until that is corrected")),
+        Err(error) => warn(&error.note("builds will fail until that is corrected").into_warning()),
     }
+}
+
+/// Reads `--with`, which takes the name of any of a product's libraries, as `link` does.
+fn parse_libraries(names: &[String]) -> Result<Vec<&'static Product>> {
+    let product = |name: &String| {
+        let known = || PRODUCTS.iter().find(|product| product.name.eq_ignore_ascii_case(name));
+        Product::of_library(name).or_else(known).ok_or_else(|| {
+            let all = listed(PRODUCTS.iter().map(|product| product.name), "and");
+            Error::new(Code::ConfigInvalid, format!("there is no library `{name}` to install"))
+                .at(&Origin::Option("--with"))
+                .help(format!("the libraries are {all}"))
+        })
+    };
+    names.iter().map(product).collect()
+}
+
+/// The products of which the toolkit in `folder` has a library to link.
+fn installed_libraries(folder: &Path) -> Vec<&'static Product> {
+    let files = walkdir::WalkDir::new(folder).into_iter().flatten();
+    let product = |file: walkdir::DirEntry| {
+        let name = file.file_name().to_str()?;
+        let unix = name.strip_prefix("lib").and_then(|rest| Some(rest.split_once(".so")?.0));
+        Product::of_library(unix.or(name.strip_suffix(".lib"))?)
+    };
+    let found: Vec<_> = files.filter_map(product).collect();
+    PRODUCTS.iter().filter(|product| found.contains(product)).collect()
+}
+
+/// One line on standard error, which may hold paths and other programs' words.
+fn tell(line: &str) {
+    output::tell(&Printable(line).to_string());
 }

@@ -1,6 +1,6 @@
 //! `cargo fatbin toolkit list`.
 
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::cli::output;
 use crate::error::Result;
@@ -9,14 +9,13 @@ use crate::toolkit::{Broken, Found, Toolkit, Toolkits};
 
 pub(super) fn run(env: &Env, json: bool) -> Result<()> {
     let survey = Toolkit::all(env);
-    let listing = ToolkitList::of(&survey);
     if json {
-        output::print(&serde_json::to_string(&listing).expect("strings and lists are valid JSON"))?;
-    } else if !listing.toolkits.is_empty() {
-        output::print(&listing.table())?;
+        output::print_json(&to_json(&survey))?;
+    } else if !survey.toolkits.is_empty() {
+        output::print(&table(&survey))?;
     }
     for broken in &survey.broken {
-        super::warn(broken.error.clone());
+        output::warn(&broken.error.clone().into_warning());
     }
     if survey.toolkits.is_empty() {
         output::tell(
@@ -29,72 +28,40 @@ pub(super) fn run(env: &Env, json: bool) -> Result<()> {
     Ok(())
 }
 
-#[derive(Serialize)]
-struct ToolkitList {
-    schema: u32,
-    toolkits: Vec<ToolkitJson>,
-    broken: Vec<BrokenEntry>,
+fn to_json(survey: &Toolkits) -> Value {
+    let toolkit = |toolkit: &Toolkit| {
+        json!({
+            "version": toolkit.version.to_string(),
+            "release": toolkit.release(),
+            "nvcc": toolkit.nvcc.to_string_lossy(),
+            "found": keyword(toolkit.found),
+            "in_use": survey.is_default(toolkit),
+            "targets": toolkit.targets,
+        })
+    };
+    let broken = |Broken { path, found, error }: &Broken| json!({ "path": path.to_string_lossy(), "found": keyword(*found), "error": error.what() });
+    json!({
+        "schema": 1,
+        "toolkits": Value::from_iter(survey.toolkits.iter().map(toolkit)),
+        "broken": Value::from_iter(survey.broken.iter().map(broken)),
+    })
 }
 
-#[derive(Serialize)]
-struct ToolkitJson {
-    version: String,
-    release: String,
-    nvcc: String,
-    found: &'static str,
-    #[serde(skip)]
-    found_in_words: String,
-    in_use: bool,
-    targets: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct BrokenEntry {
-    path: String,
-    found: &'static str,
-    error: String,
-}
-
-impl ToolkitList {
-    fn of(survey: &Toolkits) -> Self {
-        let chosen = survey.default_choice().map(|toolkit| &toolkit.nvcc);
-        let entry = |toolkit: &Toolkit| ToolkitJson {
-            version: toolkit.version.to_string(),
-            release: toolkit.release().to_string(),
-            nvcc: toolkit.nvcc.display().to_string(),
-            found: keyword(toolkit.found),
-            found_in_words: toolkit.found.to_string(),
-            in_use: chosen == Some(&toolkit.nvcc),
-            targets: toolkit.targets.iter().map(ToString::to_string).collect(),
-        };
-        let broken = |broken: &Broken| BrokenEntry {
-            path: broken.path.display().to_string(),
-            found: keyword(broken.found),
-            error: broken.error.what().to_owned(),
-        };
-        ToolkitList {
-            schema: 1,
-            toolkits: survey.toolkits.iter().map(entry).collect(),
-            broken: survey.broken.iter().map(broken).collect(),
-        }
+/// Paths and target lists are too long to share a line.
+fn table(survey: &Toolkits) -> String {
+    let mut rows = Vec::new();
+    for toolkit in &survey.toolkits {
+        let mark = if survey.is_default(toolkit) { '*' } else { ' ' };
+        let targets: Vec<String> = toolkit.targets.iter().map(ToString::to_string).collect();
+        rows.push(vec![format!("{mark} {}", toolkit.version), toolkit.nvcc.display().to_string()]);
+        rows.push(vec![String::new(), toolkit.found.to_string()]);
+        rows.push(vec![String::new(), format!("targets: {}", targets.join(" "))]);
     }
-
-    /// Paths and target lists are too long to share a line.
-    fn table(&self) -> String {
-        let rows = self.toolkits.iter().flat_map(|entry| {
-            let mark = if entry.in_use { '*' } else { ' ' };
-            [
-                vec![format!("{mark} {}", entry.version), entry.nvcc.clone()],
-                vec![String::new(), entry.found_in_words.clone()],
-                vec![String::new(), format!("targets: {}", entry.targets.join(" "))],
-            ]
-        });
-        let mut text = output::table(&rows.collect::<Vec<_>>());
-        if self.toolkits.iter().any(|entry| entry.in_use) {
-            text += "\n\n* in use, unless a package's `toolkit` requirement rules it out";
-        }
-        text
+    let mut text = output::table(&rows);
+    if survey.default_choice().is_some() {
+        text += "\n\n* in use, unless a package's `toolkit` requirement rules it out";
     }
+    text
 }
 
 /// For scripts: unlike the prose, these never change.

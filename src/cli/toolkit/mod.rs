@@ -3,12 +3,11 @@
 mod choice;
 mod install;
 mod installer;
-mod libraries;
 mod list;
 mod staging;
 
-use super::{Outcome, output};
-use crate::error::{Error, Printable, Result};
+use super::Outcome;
+use crate::error::Result;
 use crate::sys::Env;
 
 #[derive(Debug, clap::Subcommand)]
@@ -41,14 +40,4 @@ pub(super) fn run(command: Command, env: &Env) -> Result<Outcome> {
         Command::Install { release, with } => install::run(env, release.as_deref(), &with)?,
     }
     Ok(Outcome::Fine)
-}
-
-/// Tells of a failure that does not stop the command.
-fn warn(error: Error) {
-    tell(&format!("warning: {}", error.into_warning()));
-}
-
-/// One line on standard error, which may hold paths and other programs' words.
-fn tell(line: &str) {
-    output::tell(&Printable(line).to_string());
 }
