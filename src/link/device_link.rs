@@ -1,13 +1,12 @@
 //! The device link of a library with separate compilation.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::compile::{Job, folder_option, quote_and_log, shared_memory_help};
 use crate::error::{Code, Error, Result};
 use crate::plan::Targets;
 use crate::sys::command_line;
-use crate::toolkit::Compiler;
+use crate::toolkit::{Compiler, flags};
 
 /// Links `objects` into `output`, and returns the warnings. `job` is any of the unit's jobs: they
 /// share targets and flags.
@@ -41,12 +40,11 @@ pub(super) fn run(
 fn watch_named_inputs(compiler: &Compiler, job: &Job) {
     let args: Vec<_> = job.args.iter().map(|arg| arg.to_string_lossy()).collect();
     let words: Vec<&str> = args.iter().flat_map(|arg| arg.split(['=', ','])).collect();
-    let values = |option: &'static str| {
-        let joined = words.iter().filter_map(move |word| word.strip_prefix(option));
-        joined.chain(words.windows(2).filter(move |pair| pair[0] == option).map(|pair| pair[1]))
-    };
-    let libraries = values("-L").flat_map(|folder| {
-        values("-l").map(move |name| Path::new(folder).join(format!("lib{name}.a")))
+    // What is forwarded to nvlink counts as well.
+    let flags = flags::parse(words.iter().filter(|word| !flags::forwards(word)));
+    let libraries = flags::values(&flags, &["-L"]).into_iter().flat_map(|folder| {
+        let names = flags::values(&flags, &["-l"]).into_iter();
+        names.map(move |name| Path::new(folder).join(format!("lib{name}.a")))
     });
     for input in words.iter().map(PathBuf::from).chain(libraries) {
         let path = compiler.package_dir.join(input);
@@ -66,11 +64,12 @@ fn link(
     output: &Path,
 ) -> Result<String> {
     let mut command = compiler.nvcc();
-    command
-        .arg("-dlink")
-        .args(targets.gencode_flags())
-        .args(without_language(&job.args))
-        .args(more);
+    command.arg("-dlink").args(targets.gencode_flags());
+    // With `-x cu`, nvcc would compile the objects as if they were sources.
+    for flag in flags::parse(&job.args).into_iter().filter(|flag| flag.option != "-x") {
+        command.args(&job.args[flag.words]);
+    }
+    command.args(more);
     // The wheels of CUDA 13.0 point nvcc at a folder that does not exist.
     command.args(compiler.layout.library_dirs.iter().map(|folder| folder_option("-L", folder)));
     command.arg("-o").arg(output).args(objects);
@@ -92,15 +91,4 @@ fn link(
     };
     Err(quote_and_log(error, &printed, &output.with_extension("log"))
         .command(&command_line(&command)))
-}
-
-/// With `-x cu`, nvcc would compile the objects as if they were sources.
-fn without_language(args: &[OsString]) -> impl Iterator<Item = &OsString> {
-    let is_option = |arg: &OsString| arg == "-x" || arg == "--x";
-    args.iter().enumerate().filter_map(move |(index, arg)| {
-        let is_value = index > 0 && is_option(&args[index - 1]);
-        let is_joined =
-            ["-x=", "--x="].iter().any(|start| arg.to_string_lossy().starts_with(start));
-        (!is_option(arg) && !is_value && !is_joined).then_some(arg)
-    })
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use super::shell::check_path;
-use super::{HostCompiler, Layout, Toolkit, msvc};
+use super::{HostCompiler, Layout, Toolkit, flags, msvc};
 use crate::arch::Platform;
 use crate::error::{Code, Error, Result, Sourced};
 use crate::sys::{Env, Finished, command_line};
@@ -49,9 +49,10 @@ impl Compiler {
         // nvcc puts both of these into shell commands, whatever arguments it is given.
         check_path(package_dir)?;
         check_path(&toolkit.nvcc)?;
-        COMPILER_VARIABLES.into_iter().for_each(|name| _ = env.var(name));
+        for name in COMPILER_VARIABLES {
+            env.var(name);
+        }
         let host_compiler = HostCompiler::choose(env, platform, flags)?;
-        let flags = flags.iter().map(|flag| OsString::from(&flag.value));
         let layout = toolkit.layout(env, &host_compiler, &deciding_folders(flags))?;
         Ok(Compiler {
             env: Arc::clone(env),
@@ -103,27 +104,12 @@ impl Compiler {
     }
 }
 
-/// The flags, each with its value, that change which of the toolkit's folders are used.
-fn deciding_folders(mut flags: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    const OPTIONS: [&str; 9] = [
-        "-I",
-        "-L",
-        "-isystem",
-        "--include-path",
-        "--library-path",
-        "-ccbin",
-        "--compiler-bindir",
-        "-target-dir",
-        "--target-directory",
-    ];
+/// The words of the flags that change which of the toolkit's folders are used.
+fn deciding_folders(words: &[Sourced<String>]) -> Vec<String> {
     let mut kept = Vec::new();
-    while let Some(flag) = flags.next() {
-        let text = flag.to_string_lossy().into_owned();
-        if OPTIONS.contains(&text.split('=').next().unwrap_or_default()) {
-            kept.push(flag);
-            kept.extend(flags.by_ref().take(usize::from(!text.contains('='))));
-        } else if text.starts_with("-I") || text.starts_with("-L") {
-            kept.push(flag);
+    for flag in flags::parse(words.iter().map(|word| &word.value)) {
+        if ["-I", "-isystem", "-L", "-ccbin", "-target-dir"].contains(&&*flag.option) {
+            kept.extend(words[flag.words].iter().map(|word| word.value.clone()));
         }
     }
     kept

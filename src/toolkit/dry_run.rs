@@ -1,5 +1,6 @@
 //! What `nvcc --dryrun` prints: the variables that it sets, and the commands that it would run.
 
+use super::flags;
 use super::shell::{self, Words};
 
 #[derive(Debug, Default)]
@@ -37,18 +38,17 @@ impl DryRun {
     }
 
     pub fn include_dirs(&self) -> Vec<String> {
-        ["INCLUDES", "SYSTEM_INCLUDES"].map(|name| self.values(name, ["-isystem", "-I"])).concat()
+        ["INCLUDES", "SYSTEM_INCLUDES"].map(|name| self.values(name, &["-isystem", "-I"])).concat()
     }
 
     pub fn library_dirs(&self) -> Vec<String> {
-        self.values("LIBRARIES", ["-L", "/LIBPATH:"])
+        self.values("LIBRARIES", &["-L"])
     }
 
-    fn values(&self, variable: &str, options: [&str; 2]) -> Vec<String> {
-        shell::values_of(
-            &options,
-            shell::split(self.variable(variable).unwrap_or_default(), &[]).words,
-        )
+    fn values(&self, variable: &str, options: &[&str]) -> Vec<String> {
+        let line = self.variable(variable).unwrap_or_default().replace("/LIBPATH:", "-L");
+        let flags = flags::parse(shell::split(&line, &[]).words);
+        flags::values(&flags, options).into_iter().map(str::to_owned).collect()
     }
 }
 

@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::msvc;
-use super::shell::{self, check_path};
+use super::shell::check_path;
+use super::{flags, msvc};
 use crate::arch::Platform;
 use crate::error::{Code, Error, Origin, Result, Sourced};
 use crate::sys::{Env, files};
@@ -47,10 +47,8 @@ pub(crate) fn watch_tool_variables(env: &Env, tool: &str, platform: &Platform) -
     names.iter().filter(|name| env.var(name).is_some()).count() > 0
 }
 
-const COMPILER_OPTIONS: [&str; 2] = ["-ccbin", "--compiler-bindir"];
-
 pub(crate) fn names_host_compiler(flag: &str) -> bool {
-    COMPILER_OPTIONS.iter().any(|option| flag.starts_with(option))
+    flags::parse([flag])[0].option == "-ccbin"
 }
 
 /// The compiler that a variable names. nvcc takes one program there, and gives it gcc's arguments.
@@ -102,12 +100,8 @@ impl HostCompiler {
             })?;
             // `cc` gives no variables with a compiler that CXX names.
             let default = cc::windows_registry::find_tool(&platform.target, "cl.exe");
-            let vars = default
-                .as_ref()
-                .unwrap_or(&tool)
-                .get_envs()
-                .map(|(name, value)| (name.to_owned(), value.to_owned()))
-                .collect();
+            let vars = default.as_ref().unwrap_or(&tool).get_envs();
+            let vars = vars.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
             Ok(CcTool { path: tool.path().to_owned(), args: tool.args().to_vec(), vars })
         })
     }
@@ -126,12 +120,10 @@ impl HostCompiler {
             .help("on Windows it works with MSVC alone: build for x86_64-pc-windows-msvc"));
         }
         let mut chosen = HostCompiler::default();
-        let [before, after] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"].map(|name| {
-            shell::split(&env.var(name).unwrap_or_default().to_string_lossy(), &[]).words
-        });
-        let words = [before, flags.iter().map(|flag| flag.value.clone()).collect(), after].concat();
-        let has_own = words.iter().any(|word| names_host_compiler(word));
-        let mut program = shell::values_of(&COMPILER_OPTIONS, words).pop().map(PathBuf::from);
+        let words: Vec<String> = flags.iter().map(|flag| flag.value.clone()).collect();
+        let flags = flags::with_variables(env, &words);
+        let mut program = flags::values(&flags, &["-ccbin"]).pop().map(PathBuf::from);
+        let has_own = program.is_some();
         // nvcc reads NVCC_CCBIN itself only from 12.6.
         let named = named_compiler(env, has_own)?;
 
@@ -145,9 +137,7 @@ impl HostCompiler {
         } else {
             None
         };
-        if let Some(path) =
-            named.or_else(|| found.as_ref().map(|found| found.path.clone())).filter(|_| !has_own)
-        {
+        if !has_own && let Some(path) = named.or_else(|| Some(found.as_ref()?.path.clone())) {
             check_path(&path)?;
             let path = program.insert(env.which(&path).unwrap_or(path));
             chosen.args.extend(["-ccbin".into(), path.clone().into()]);
@@ -162,19 +152,12 @@ impl HostCompiler {
             // Only what says which machine the code is for. The rest of CXXFLAGS is meant for plain
             // C++, and some of it, such as -flto, breaks the link of nvcc's objects.
             watch_tool_variables(env, "CXXFLAGS", platform);
-            let is_target = |arg: &&str| {
-                ["--target=", "--sysroot=", "--gcc-toolchain="]
-                    .iter()
-                    .any(|start| arg.starts_with(start))
-            };
-            for_compiler.extend(
-                found
-                    .args
-                    .iter()
-                    .filter_map(|arg| arg.to_str())
-                    .filter(is_target)
-                    .map(str::to_owned),
-            );
+            for arg in found.args.iter().filter_map(|arg| arg.to_str()) {
+                if let Some(("--target" | "--sysroot" | "--gcc-toolchain", _)) = arg.split_once('=')
+                {
+                    for_compiler.push(arg.to_owned());
+                }
+            }
             if platform.is_msvc() {
                 chosen.vars = msvc::variables(env, &found.vars, program.as_deref())?;
             }

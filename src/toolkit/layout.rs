@@ -1,11 +1,10 @@
 //! Where a toolkit keeps its parts. nvcc is asked, because every way of packaging it differs.
 
 use std::env::consts::EXE_SUFFIX;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::nvcc::PATIENCE;
-use super::{DryRun, HostCompiler, Toolkit, shell};
+use super::{DryRun, HostCompiler, Toolkit, flags};
 use crate::error::{Code, Error, Origin, Result};
 use crate::sys::{Env, command_line, files, real_path};
 
@@ -28,7 +27,7 @@ impl Toolkit {
     ///
     /// This shows that the host compiler runs, not that the toolkit's headers accept it: that takes
     /// a real compilation.
-    pub fn layout(&self, env: &Env, host: &HostCompiler, args: &[OsString]) -> Result<Layout> {
+    pub fn layout(&self, env: &Env, host: &HostCompiler, args: &[String]) -> Result<Layout> {
         let mut command = host.command(env, &self.nvcc);
         // A dry run never opens its input.
         command.args(&host.args).args(args).args(["--dryrun", "-c", "layout.cu"]);
@@ -47,12 +46,10 @@ impl Toolkit {
         }
     }
 
-    fn read_layout(&self, env: &Env, args: &[OsString], dry_run: &str) -> Result<Layout> {
+    fn read_layout(&self, env: &Env, args: &[String], dry_run: &str) -> Result<Layout> {
         let dry_run = DryRun::parse(dry_run);
-        let here = dry_run
-            .variable("_HERE_")
-            .map(|folder| Path::new(folder.trim()))
-            .or(self.nvcc.parent());
+        let here = dry_run.variable("_HERE_").map(|folder| Path::new(folder.trim()));
+        let here = here.or(self.nvcc.parent());
         let tool = |folder: &Path, name: &str| {
             Some(real_path(folder)?.join(format!("{name}{EXE_SUFFIX}")))
                 .filter(|tool| tool.is_file())
@@ -80,15 +77,13 @@ impl Toolkit {
         // Nix and others keep the runtime apart from nvcc, and name it in flags or variables.
         let has_runtime = |folder: &PathBuf| folder.join("cuda_runtime.h").is_file();
         if !include_dirs.iter().any(has_runtime) {
-            let named = users_folders(
-                env,
-                args,
-                &["-I", "-isystem", "--include-path"],
-                &["CPATH", "CPLUS_INCLUDE_PATH"],
-            );
-            include_dirs.extend(existing(named.filter(has_runtime)));
+            let named =
+                users_folders(env, args, &["-I", "-isystem"], &["CPATH", "CPLUS_INCLUDE_PATH"]);
+            include_dirs.extend(existing(named.into_iter().filter(has_runtime)));
         }
-        if let Some(named) = headers.first().filter(|_| include_dirs.is_empty()) {
+        if include_dirs.is_empty()
+            && let Some(named) = headers.first()
+        {
             return Err(self.unusable(&format!("has no headers in `{named}`")).help(
                 "for a cross build, add the toolkit's files for the target: NVIDIA's packages are \
                  `cuda-cross-sbsa` and `cuda-cross-aarch64`",
@@ -101,10 +96,8 @@ impl Toolkit {
             })
         };
         if !library_dirs.iter().any(has_runtime) {
-            library_dirs.extend(existing(
-                users_folders(env, args, &["-L", "--library-path"], &["LIBRARY_PATH"])
-                    .filter(has_runtime),
-            ));
+            let named = users_folders(env, args, &["-L"], &["LIBRARY_PATH"]);
+            library_dirs.extend(existing(named.into_iter().filter(has_runtime)));
         }
         let library_dirs = named_library_dir(env)?.map_or(library_dirs, |dir| vec![dir]);
         Ok(Layout { ptxas, include_dirs, library_dirs })
@@ -156,24 +149,12 @@ fn named_library_dir(env: &Env) -> Result<Option<PathBuf>> {
     })
 }
 
-/// The folders that follow one of `options` in nvcc's arguments, then those in the lists `variables`.
-fn users_folders(
-    env: &Env,
-    args: &[OsString],
-    options: &[&str],
-    variables: &[&str],
-) -> impl Iterator<Item = PathBuf> + use<> {
-    let mut words: Vec<String> =
-        args.iter().map(|arg| arg.to_string_lossy().into_owned()).collect();
-    for flags in FLAG_VARIABLES[..2].iter().filter_map(|name| env.var(name)) {
-        words.extend(shell::split(&flags.to_string_lossy(), &[]).words);
-    }
-    let lists = shell::values_of(options, words);
-    let mut folders: Vec<PathBuf> =
-        lists.iter().flat_map(|list| list.split(',')).map(PathBuf::from).collect();
-    folders
-        .extend(variables.iter().filter_map(|name| env.var(name)).flat_map(std::env::split_paths));
-    folders.into_iter()
+/// The folders that the user gives to one of `options`, then those in the path lists `variables`.
+fn users_folders(env: &Env, args: &[String], options: &[&str], variables: &[&str]) -> Vec<PathBuf> {
+    let flags = flags::with_variables(env, args);
+    let named = flags::values(&flags, options).into_iter().flat_map(|list| list.split(','));
+    let lists = variables.iter().filter_map(|name| env.var(name));
+    named.map(PathBuf::from).chain(lists.flat_map(std::env::split_paths)).collect()
 }
 
 fn existing(folders: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {

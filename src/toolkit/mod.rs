@@ -2,6 +2,7 @@
 
 mod compiler;
 mod dry_run;
+pub(crate) mod flags;
 mod host_compiler;
 mod layout;
 mod msvc;

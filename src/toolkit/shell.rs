@@ -64,19 +64,6 @@ pub(super) fn split(line: &str, variables: &[(String, String)]) -> Words {
     split
 }
 
-/// What follows any of `options` among `words`: in the same word, after any `=`, or in the next.
-pub(super) fn values_of(options: &[&str], words: Vec<String>) -> Vec<String> {
-    let (mut words, mut values) = (words.into_iter(), Vec::new());
-    while let Some(word) = words.next() {
-        match options.iter().find_map(|option| word.strip_prefix(option)) {
-            Some("") => values.extend(words.next()),
-            Some(value) => values.push(value.trim_start_matches('=').to_owned()),
-            None => {}
-        }
-    }
-    values
-}
-
 /// Special to a shell even between the double quotes that nvcc puts around a value.
 pub(crate) fn is_special_in_quotes(c: char) -> bool {
     c.is_control() || if cfg!(windows) { c == '%' } else { matches!(c, '$' | '`' | '\\') }

@@ -26,7 +26,10 @@ fn a_toolkit_that_is_too_new_or_refuses_the_host_compiler_is_explained() {
     let project = Project::new("").var("NVCC", &cuda.nvcc).var("FATBIN_GPUS", "6.1");
     let project = project.var("FATBIN_DRIVER", "12.4");
     let outcome = project.cli("doctor").exits(0).says("(in use)").says("works with that nvcc");
-    outcome.says("supports CUDA 12.4, so it runs nothing built with 13.0; update").says("GPU 6.1").says("CUDA 12.9 or older");
+    outcome
+        .says("supports CUDA 12.4, so it runs nothing built with 13.0; update")
+        .says("GPU 6.1")
+        .says("CUDA 12.9 or older");
 
     let compiler = project.program("bin/g++", "exec g++ -U__GNUC__ -D__GNUC__=99 \"$@\"");
     let outcome = project.var("NVCC_CCBIN", compiler).cli("doctor").exits(0);

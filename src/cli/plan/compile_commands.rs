@@ -13,7 +13,7 @@ use crate::link;
 use crate::plan::{ArchLimit, named_archs};
 use crate::script::Planner;
 use crate::sys::Env;
-use crate::toolkit::{Compiler, Toolkit};
+use crate::toolkit::{Compiler, Toolkit, flags};
 
 /// An entry for every source, whatever the features and the list: an editor opens those too.
 pub(super) fn of(
@@ -81,26 +81,16 @@ fn lowest_arch(unit: &UnitConfig, planner: &Planner) -> Arch {
 
 /// The folders and defines, and those flags that change how a source reads.
 fn preprocessor(options: &Options, dir: &Path, is_cxx: bool) -> Vec<String> {
-    const SHARED: [(&str, &str); 6] = [
-        ("-I", "--include-path"),
-        ("-D", "--define-macro"),
-        ("-U", "--undefine-macro"),
-        ("-isystem", "--system-include"),
-        ("-include", "--pre-include"),
-        ("-std=", "--std"),
-    ];
     let folders = options.include.iter().map(|it| format!("-I{}", dir.join(&it.value).display()));
     let mut arguments: Vec<_> =
         folders.chain(options.defines.iter().map(|it| format!("-D{}", it.value))).collect();
-    let mut flags = options.flags.iter().map(|flag| flag.value.as_str());
-    while let Some(flag) = flags.next() {
-        for (short, long) in SHARED.into_iter().filter(|(short, _)| is_cxx || *short != "-std=") {
-            let value =
-                match flag.strip_prefix(long).or(flag.strip_prefix(short.trim_end_matches('='))) {
-                    Some("") => flags.next(),
-                    joined => joined.map(|value| value.trim_start_matches('=')),
-                };
-            arguments.extend(value.map(|value| format!("{short}{value}")));
+    for flag in flags::parse(options.flags.iter().map(|flag| &flag.value)) {
+        match &*flag.option {
+            "-I" | "-D" | "-U" | "-isystem" | "-include" => {
+                arguments.push(flag.option + &flag.value)
+            }
+            "-std" if is_cxx => arguments.push(format!("-std={}", flag.value)),
+            _ => {}
         }
     }
     arguments
