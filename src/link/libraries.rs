@@ -1,9 +1,9 @@
 //! What a binary must link beside our libraries: the CUDA runtime and C++'s.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use object::Object;
 use object::read::archive::ArchiveFile;
 
 use super::dlls;
@@ -32,25 +32,23 @@ pub(crate) fn runtime(
 ) -> Result<Vec<LinkLine>> {
     let env = &compiler.env;
     let mut lines = Vec::new();
-    let names = library_names(cudart, rdc);
-    for name in &names {
+    for name in library_names(cudart, rdc) {
         let library = find(compiler, platform, name)?;
         // A folder of our own holds just these files. The toolkit's can hold much else, such as
         // conda's libstdc++, and `cargo run` finds shared libraries only inside the target folder.
-
-        let file_name = library.file_name().unwrap_or_default().to_string_lossy();
-        for alias in [&*file_name, &file_of(name, platform)] {
-            make_alias(&folder.join(alias), &library)?;
-        }
+        make_alias(&folder.join(library.file_name().unwrap_or_default()), &library)?;
+        make_alias(&folder.join(file_of(name, platform)), &library)?;
         env.watch(&library);
-        if let Some(name) = name.strip_prefix("dylib=").filter(|_| platform.is_windows()) {
+        if platform.is_windows()
+            && let Some(name) = name.strip_prefix("dylib=")
+        {
             dlls::provide(env, name, &library, folder)?;
         }
-        lines.push(LinkLine::Search(folder.to_owned()));
+        if lines.is_empty() {
+            lines.push(LinkLine::Search(folder.to_owned()));
+        }
+        lines.push(LinkLine::Library(name.to_owned()));
     }
-    lines.dedup();
-    lines.extend(names.into_iter().map(|name| LinkLine::Library(name.to_owned())));
-
     if !platform.is_windows() {
         let cxx = env.var("CXXSTDLIB").map_or("stdc++".into(), |name| name.to_string_lossy());
         let system: &[&str] = if cudart == Cudart::Static { &["rt", "pthread", "dl"] } else { &[] };
@@ -84,42 +82,48 @@ fn find(compiler: &Compiler, platform: &Platform, name: &str) -> Result<PathBuf>
     // The wheels have only the versioned name, which is also the one that the program asks for when it starts.
     let versioned = format!("{file}.{}", compiler.toolkit.version.major);
     let old_versioned = format!("{versioned}.0");
-    let folders = &compiler.layout.library_dirs;
-    let candidates = folders
-        .iter()
-        .flat_map(|folder| [&versioned, &old_versioned, &file].map(|name| folder.join(name)));
-    let (fitting, others): (Vec<_>, Vec<_>) =
-        candidates.filter(|path| path.is_file()).partition(|path| {
-            !platform.is_cross() || is_for(&fs::read(path).unwrap_or_default(), platform)
-        });
-    fitting.into_iter().next().ok_or_else(|| {
-        let target = &platform.target;
-        let error = Error::new(Code::ToolkitNotFound, format!("{} has no {file} for {target}", compiler.toolkit.describe()));
-        let error = others.iter().fold(error, |error, path| error.note(format!("{} is for another processor", path.display())));
-        error
-            .help(if platform.is_cross() {
-                "install `cuda-cross-sbsa` or `cuda-cross-aarch64` from NVIDIA, or set FATBIN_LIBRARY_DIR to a folder \
-                 with the target's runtime, such as `lib` in its `nvidia-cuda-runtime` wheel"
-            } else {
-                "install the toolkit's runtime: `cuda-cudart-static` and `cuda-cudart-dev` with conda, the `cudart` extra with pip"
-            })
-            .help("or set `cudart = \"none\"` and link one yourself")
-    })
+    let (toolkit, target) = (compiler.toolkit.describe(), &platform.target);
+    let mut error =
+        Error::new(Code::ToolkitNotFound, format!("{toolkit} has no {file} for {target}"));
+    for folder in &compiler.layout.library_dirs {
+        for path in [&versioned, &old_versioned, &file].map(|name| folder.join(name)) {
+            if path.is_file() && (!platform.is_cross() || fits(&path, platform)) {
+                return Ok(path);
+            } else if path.is_file() {
+                error = error.note(format!("{} is for another processor", path.display()));
+            }
+        }
+    }
+    let help = if platform.is_cross() {
+        "install `cuda-cross-sbsa` or `cuda-cross-aarch64` from NVIDIA, or set FATBIN_LIBRARY_DIR to a folder \
+         with the target's runtime, such as `lib` in its `nvidia-cuda-runtime` wheel"
+    } else {
+        "install the toolkit's runtime: `cuda-cudart-static` and `cuda-cudart-dev` with conda, the `cudart` extra with pip"
+    };
+    Err(error.help(help).help("or set `cudart = \"none\"` and link one yourself"))
 }
 
-/// Whether a library is for the target's processor, as far as can be told.
+/// Whether the file is there, and is not for another processor. Only its start is read, since some
+/// libraries run to hundreds of megabytes. In an archive, a symbol table comes before the first object.
+pub(super) fn fits(path: &Path, platform: &Platform) -> bool {
+    let mut start = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(4 << 20).read_to_end(&mut start));
+    read.is_ok() && is_for(&start, platform)
+}
+
+/// Whether a library is for the target's processor, as far as an ELF or COFF header can tell.
 pub(super) fn is_for(bytes: &[u8], platform: &Platform) -> bool {
-    let wanted = match platform.processor() {
-        "aarch64" => object::Architecture::Aarch64,
-        "x86_64" => object::Architecture::X86_64,
+    let first_member =
+        || Some(ArchiveFile::parse(bytes).ok()?.members().next()?.ok()?.file_range().0);
+    let object = bytes.get(first_member().unwrap_or(0) as usize..).unwrap_or_default();
+    let is_elf = object.starts_with(b"\x7fELF");
+    let processor = match object.get(if is_elf { 18..20 } else { 0..2 }) {
+        Some([62, 0] | [0x64, 0x86]) => "x86_64",
+        Some([183, 0] | [0x64, 0xaa]) => "aarch64",
+        _ if is_elf => "other",
         _ => return true,
     };
-
-    let first_member = ArchiveFile::parse(bytes)
-        .ok()
-        .and_then(|archive| archive.members().next()?.ok()?.data(bytes).ok());
-    object::File::parse(first_member.unwrap_or(bytes))
-        .map_or(true, |file| file.architecture() == wanted)
+    processor == platform.processor() || !["x86_64", "aarch64"].contains(&platform.processor())
 }
 
 pub(super) fn make_alias(alias: &Path, library: &Path) -> Result<()> {
@@ -128,7 +132,8 @@ pub(super) fn make_alias(alias: &Path, library: &Path) -> Result<()> {
     #[cfg(unix)]
     let made = std::os::unix::fs::symlink(library, alias);
     #[cfg(not(unix))]
-    let made = fs::hard_link(library, alias).or_else(|_| fs::copy(library, alias).map(drop));
+    let made =
+        std::fs::hard_link(library, alias).or_else(|_| std::fs::copy(library, alias).map(drop));
     made.map_err(|cause| Error::io("create", alias, &cause))
 }
 

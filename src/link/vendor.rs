@@ -1,11 +1,9 @@
 //! The `link` key: the toolkit's other libraries, NVIDIA's separate ones, and the driver.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::dlls;
-use super::libraries::{LinkLine, make_alias};
+use super::libraries::{LinkLine, fits, make_alias};
 use crate::arch::Platform;
 use crate::error::{Code, Error, Result, Sourced, closest};
 use crate::sys::{Env, files};
@@ -134,21 +132,6 @@ fn find_in(folder: &Path, name: &str, toolkit_major: u64, platform: &Platform) -
     versioned.sort_by_key(|path| (number(path) == Some(toolkit_major), number(path)));
     let candidates = [folder.join(&shared)].into_iter().chain(versioned.into_iter().rev());
     candidates.chain([folder.join(format!("lib{name}.a"))]).find(|path| fits(path, platform))
-}
-
-/// Whether the file is there, and is not an ELF file for another processor. Only its start is read,
-/// since these libraries run to hundreds of megabytes.
-fn fits(path: &Path, platform: &Platform) -> bool {
-    let mut start = [0; 20];
-    if File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_err() {
-        return false;
-    }
-    let machine = match platform.processor() {
-        "x86_64" => 62_u16,
-        "aarch64" => 183,
-        _ => return true,
-    };
-    !start.starts_with(b"\x7fELF") || start[18..] == machine.to_le_bytes()
 }
 
 /// The shared libraries that `name` may load, as cuBLAS does cuBLASLt and cuDNN does NVRTC, with its own
