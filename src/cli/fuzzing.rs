@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::installed::InstalledPackages;
 use super::policy::Policy;
-use super::unpack::{Member, each_member};
+use super::scan::ScannedFile;
+use super::unpack::each_member;
 use crate::fuzzing::accepted;
 
 /// Any file as an archive: zips, tars, their compression, and the manifests and layers of images.
@@ -14,11 +15,13 @@ pub fn archive(bytes: &[u8]) {
     lists(bytes);
     let mut file = tempfile::tempfile().expect("a temporary file");
     file.write_all(&with_tar_checksums(bytes)).expect("room for the input");
-    each_member("x.conda", &file, &mut |path, member| {
-        assert!(path.starts_with("x.conda"), "{path}");
+    each_member("x.conda", &file, &mut |member| {
+        assert!(member.path().starts_with("x.conda"), "{}", member.path());
         match member {
-            Member::Binary(binary) => drop(accepted(binary)),
-            Member::FileList(list) => InstalledPackages::default().add_list(path, &list),
+            ScannedFile::Binary(input) => drop(accepted(input.binary)),
+            ScannedFile::FileList(path, list) => {
+                InstalledPackages::default().add_list(&path, &list)
+            }
         }
     });
 }

@@ -60,13 +60,13 @@ enum Command {
 const NOT_COVERED: [Code; 4] =
     [Code::GpuUncovered, Code::DriverTooOld, Code::CoverageGap, Code::KernelMissing];
 
-/// How a command that ran to its end went.
+/// How a command that ran to its end went, as its exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Outcome {
-    Fine,
-    NotCovered,
+    Fine = 0,
+    NotCovered = 1,
     /// Some of the input could not be read, and the command has said so.
-    BadInput,
+    BadInput = 2,
 }
 
 /// The whole of the `cargo-fatbin` binary, and of the wheel's `fatbin`.
@@ -93,9 +93,7 @@ pub fn main() -> ExitCode {
         Command::Toolkit(command) => toolkit::run(command, &env),
     };
     ExitCode::from(match result {
-        Ok(Outcome::Fine) => 0,
-        Ok(Outcome::NotCovered) => 1,
-        Ok(Outcome::BadInput) => 2,
+        Ok(outcome) => outcome as u8,
         Err(error) => {
             output::tell(&error.to_string());
             if NOT_COVERED.contains(&error.kind()) { 1 } else { 2 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::unpack::{self, Format, Member};
+use super::unpack::{self, Format};
 use crate::error::{Error, Printable, Result};
 use crate::read::{Binary, SNIFF_LEN};
 
@@ -31,6 +31,13 @@ pub(super) enum Source {
     Archive,
 }
 
+impl ScannedFile {
+    pub fn path(&self) -> &str {
+        let (ScannedFile::Binary(Input { path, .. }) | ScannedFile::FileList(path, _)) = self;
+        path
+    }
+}
+
 impl Input {
     /// Whether it is in an archive that a test suite under `root` keeps. Python's own has damaged ones.
     pub fn is_test_data(&self, root: &Path) -> bool {
@@ -49,7 +56,7 @@ pub(super) fn is_collection(path: &Path) -> bool {
 /// Visits `path`, or every binary in it: those of a folder in the order of their names, and those of
 /// an archive in its own order.
 pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(ScannedFile)) {
-    let progress = Progress::new();
+    let progress = ProgressLine { is_shown: io::stderr().is_terminal() };
     let (files, source) = if path.is_dir() {
         progress.show("searching", path);
         (search(path), Source::Folder)
@@ -66,15 +73,9 @@ pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(ScannedFile)) {
             Err(error) => Err(error),
             Ok(None) => Binary::open(&file),
             Ok(Some(archive)) => {
-                unpack::each_member(&path, &archive, &mut |path, member| {
-                    progress.show(&action, Path::new(path));
-                    let (path, source) = (path.to_owned(), Source::Archive);
-                    visit(match member {
-                        Member::Binary(binary) => {
-                            ScannedFile::Binary(Input { path, source, binary })
-                        }
-                        Member::FileList(bytes) => ScannedFile::FileList(path, bytes),
-                    });
+                unpack::each_member(&path, &archive, &mut |member| {
+                    progress.show(&action, Path::new(member.path()));
+                    visit(member);
                 });
                 continue;
             }
@@ -135,16 +136,12 @@ fn format(path: &Path) -> Result<Format> {
 }
 
 /// A line on a terminal that is rewritten, and erased at the end.
-struct Progress {
+struct ProgressLine {
     is_shown: bool,
 }
 
-impl Progress {
+impl ProgressLine {
     const WIDTH: usize = 60;
-
-    fn new() -> Self {
-        Progress { is_shown: io::stderr().is_terminal() }
-    }
 
     fn show(&self, action: &str, path: &Path) {
         let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
@@ -159,7 +156,7 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for ProgressLine {
     fn drop(&mut self) {
         self.write("");
     }

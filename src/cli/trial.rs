@@ -1,14 +1,14 @@
 //! Compiling a small kernel: nothing less shows that a toolkit accepts the host compiler.
 
 use std::ffi::OsStr;
+use std::fmt;
 use std::time::Duration;
-use std::{fmt, fs};
 
 use serde::Serialize;
 
 use crate::arch::Platform;
 use crate::error::{Error, Result};
-use crate::sys::Env;
+use crate::sys::{Env, files};
 use crate::toolkit::{HostCompiler, Toolkit};
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -24,18 +24,14 @@ pub(super) struct Trial {
 
 pub(super) fn run(env: &Env, toolkit: &Toolkit) -> Result<Trial> {
     let scratch = super::scratch()?;
-    let source = scratch.path().join("trial.cu");
-    fs::write(&source, SOURCE).map_err(|cause| Error::io("write", &source, &cause))?;
+    files::write(&scratch.path().join("trial.cu"), SOURCE.as_bytes())?;
 
     // The very choice that a build makes.
     let chosen = match HostCompiler::choose(env, &Platform::from_here(None), &[]) {
         Ok(chosen) => chosen,
         Err(error) => {
-            return Ok(Trial {
-                name: "none".to_owned(),
-                version: None,
-                problem: Some(error.into_warning()),
-            });
+            let problem = Some(error.into_warning());
+            return Ok(Trial { name: "none".to_owned(), version: None, problem });
         }
     };
     let name = chosen.program().unwrap_or(OsStr::new("gcc"));

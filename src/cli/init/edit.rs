@@ -135,27 +135,18 @@ impl Manifest {
         if self.get(&TABLE).and_then(|table| table.get("workspace")?.as_bool()) == Some(true) {
             return Ok(false);
         }
-        self.add(
-            &TABLE,
-            "archs",
-            value(archs.map_or_else(|| Array::from_iter(["all-major"]), Array::from_iter)),
-        )
+        let list = archs.map_or_else(|| Array::from_iter(["all-major"]), Array::from_iter);
+        self.add(&TABLE, "archs", value(list))
     }
 
     /// Adds a unit to `libs` or `modules`, unless that group has one. Says whether it did.
     pub fn add_unit(&mut self, group: &str, name: &str, sources: &str) -> Result<bool> {
-        if self
-            .get(&["package", "metadata", "cuda", group])
-            .and_then(Item::as_table_like)
-            .is_some_and(|units| !units.is_empty())
-        {
+        let unit = ["package", "metadata", "cuda", group, name];
+        let units = self.get(&unit[..4]).and_then(Item::as_table_like);
+        if units.is_some_and(|units| !units.is_empty()) {
             return Ok(false);
         }
-        self.add(
-            &["package", "metadata", "cuda", group, name],
-            "sources",
-            value(Array::from_iter([sources])),
-        )
+        self.add(&unit, "sources", value(Array::from_iter([sources])))
     }
 
     /// Writes the file if anything was added, and says whether it did.

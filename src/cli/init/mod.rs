@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use dependency::Dependency;
 use edit::Manifest;
 
-use super::output::{print, tell};
+use super::output::{print, warn};
 use super::{Outcome, manifest};
 use crate::arch::Form;
 use crate::config::parse_archs;
 use crate::error::{Error, Origin, Printable, Result};
 use crate::plan::{named_archs, refuse_clash};
+use crate::sys::files;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -73,18 +74,7 @@ impl Template {
 pub(super) fn run(args: &Args) -> Result<Outcome> {
     let path = manifest::locate(args.manifest_path.as_deref())?;
     let dir = path.parent().unwrap_or(Path::new(""));
-    let archs = args
-        .archs
-        .as_deref()
-        .map(|list| parse_archs(&Origin::Option("--archs").of(list)))
-        .transpose()?;
-    refuse_clash(
-        named_archs(archs.as_deref().unwrap_or_default())
-            .filter(|(_, entry)| entry.value.form != Form::PtxOnly)
-            .map(|(arch, entry)| (arch, &entry.origin)),
-    )?;
-    let archs: Option<Vec<String>> =
-        archs.map(|entries| entries.into_iter().map(|entry| entry.value.text).collect());
+    let archs = args.archs.as_deref().map(checked_archs).transpose()?;
     let is_in_package = args.manifest_path.is_none() && Path::new("Cargo.toml").is_file();
     let dependency = match &args.path {
         Some(checkout) => Some(Dependency::at_path(checkout, is_in_package)?),
@@ -97,9 +87,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         manifest.add_fatbin(&dependency.map_or_else(Dependency::of_this_program, Ok)?)?;
     }
     if !manifest.add_archs(archs.as_deref())? && archs.is_some() {
-        tell(
-            "warning: Cargo.toml has its own list of architectures, which is kept; --archs was not used",
-        );
+        warn("Cargo.toml has its own list of architectures, which is kept; --archs was not used");
     }
     let [kernel, example] = args.template.files();
     let (group, unit) = args.template.unit();
@@ -119,8 +107,8 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
         if args.template == Template::Module || manifest.examples_can_link() {
             create(dir, example.0, &example.1.replace("@LIBRARY@", &library))?;
         } else {
-            tell(
-                "warning: no example was written, since `crate-type` has no \"rlib\" for one to link; call `launch_saxpy` from the library",
+            warn(
+                "no example was written, since `crate-type` has no \"rlib\" for one to link; call `launch_saxpy` from the library",
             );
         }
     }
@@ -128,10 +116,7 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     print(if manifest.save(&path)? { "edited   Cargo.toml" } else { "kept     Cargo.toml" })?;
 
     if !fs::read_to_string(dir.join(&script)).is_ok_and(|text| text.contains("fatbin::")) {
-        tell(&format!(
-            "warning: {} does not call fatbin yet: add `fatbin::build();` to its `main`",
-            Printable(&script)
-        ));
+        warn(&format!("{script} does not call fatbin yet: add `fatbin::build();` to its `main`"));
     }
     if dir.join(example.0).exists() {
         let name = Path::new(example.0).file_stem().unwrap_or_default();
@@ -140,11 +125,18 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     Ok(Outcome::Fine)
 }
 
+/// The entries of `--archs` as they were written.
+fn checked_archs(list: &str) -> Result<Vec<String>> {
+    let entries = parse_archs(&Origin::Option("--archs").of(list))?;
+    let with_sass = named_archs(&entries).filter(|(_, entry)| entry.value.form != Form::PtxOnly);
+    refuse_clash(with_sass.map(|(arch, entry)| (arch, &entry.origin)))?;
+    Ok(entries.into_iter().map(|entry| entry.value.text).collect())
+}
+
 /// Writes a file unless one is there.
 fn create(dir: &Path, name: &str, text: &str) -> Result<()> {
     let path = dir.join(name);
-    let folder = path.parent().unwrap_or(dir);
-    fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, &cause))?;
+    files::create_dir(path.parent().unwrap_or(dir))?;
     match fs::File::create_new(&path).and_then(|mut file| file.write_all(text.as_bytes())) {
         Ok(()) => print(&format!("created  {}", Printable(name))),
         Err(cause) if cause.kind() == std::io::ErrorKind::AlreadyExists => {

@@ -53,23 +53,20 @@ impl Row {
 
     /// "lacks …", if there are units or kernels that other GPUs get.
     pub(super) fn lack(&self) -> Option<String> {
-        let units = listed(self.exempt_units.iter().map(|unit| format!("`{unit}`")), "and");
-        let units =
-            (!units.is_empty()).then(|| format!("lacks all of {units}, by `min-arch` or `only`"));
-        units
-            .into_iter()
-            .chain(self.lacking_kernels())
-            .reduce(|units, kernels| format!("{units}; and {kernels}"))
-    }
-
-    fn lacking_kernels(&self) -> Option<String> {
-        let missing = self.missing_kernels.as_ref().filter(|missing| !missing.is_empty())?;
+        let mut lacks = Vec::new();
+        if !self.exempt_units.is_empty() {
+            let units = listed(self.exempt_units.iter().map(|unit| format!("`{unit}`")), "and");
+            lacks.push(format!("lacks all of {units}, by `min-arch` or `only`"));
+        }
         let short = |name: &String| match name.char_indices().nth(NAME_SHOWN) {
             Some((end, _)) => format!("`{}...`", &name[..end]),
             None => format!("`{name}`"),
         };
-        let names = some_of(missing.iter().map(short), KERNELS_SHOWN);
-        Some(format!("lacks {names}, which other archs have"))
+        if let Some(missing @ [_, ..]) = self.missing_kernels.as_deref() {
+            let names = some_of(missing.iter().map(short), KERNELS_SHOWN);
+            lacks.push(format!("lacks {names}, which other archs have"));
+        }
+        (!lacks.is_empty()).then(|| lacks.join("; and "))
     }
 
     /// The error as a program prints it, for those who searched for those words.

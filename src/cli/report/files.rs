@@ -20,8 +20,8 @@ pub(in crate::cli) const OPENED_UNASKED: u64 = 64 << 20;
 #[derive(Default)]
 pub(in crate::cli) struct Reporter<'a> {
     kernels: Vec<KernelPattern>,
-    /// Those of `kernels` that some file has been held to.
-    checked: BTreeSet<usize>,
+    /// The patterns that no file has been checked for yet.
+    unchecked: Vec<KernelPattern>,
     assembler: Option<Assembler<'a>>,
     allow_partial: bool,
     /// The first file with device code whose host code is for x86-64.
@@ -35,7 +35,8 @@ impl<'a> Reporter<'a> {
         assembler: Option<Assembler<'a>>,
         allow_partial: bool,
     ) -> Self {
-        Reporter { kernels, assembler, allow_partial, ..Reporter::default() }
+        let unchecked = kernels.clone();
+        Reporter { kernels, unchecked, assembler, allow_partial, ..Reporter::default() }
     }
 
     /// Takes the GPUs as the user wrote them: a card's name can say more than its capability.
@@ -119,17 +120,20 @@ impl<'a> Reporter<'a> {
             }
             Ok(report)
         });
-        report.unwrap_or_else(|error| Some(unread(input.path, deployments, error)))
+        report.unwrap_or_else(|error| {
+            let gpus = deployments.iter().map(|&it| Row::blank(it, Verdict::Unknown)).collect();
+            let (path, problem) = (input.path, Some(Problem(error)));
+            Some(FileReport { path, problem, gpus, ..FileReport::default() })
+        })
     }
 
     pub fn report(self, files: Vec<FileReport>) -> Report {
-        let mut report = Report::new(files, self.allow_partial);
-        for (_, name) in self.kernels.iter().enumerate().filter(|it| !self.checked.contains(&it.0))
-        {
-            let error =
-                Error::new(Code::KernelMissing, format!("no file has a kernel `{}`", name.text))
-                    .at(&Origin::Option("--kernel"))
-                    .help("`cargo fatbin inspect --kernels` lists the names");
+        let allow_partial = self.allow_partial;
+        let mut report = Report { schema: 1, files, allow_partial, ..Report::default() };
+        for KernelPattern { text, .. } in self.unchecked {
+            let error = Error::new(Code::KernelMissing, format!("no file has a kernel `{text}`"))
+                .at(&Origin::Option("--kernel"))
+                .help("`cargo fatbin inspect --kernels` lists the names");
             report.problems.push(Problem(error));
         }
         report
@@ -176,8 +180,7 @@ impl<'a> Reporter<'a> {
             if !has_code && !is_named {
                 break;
             }
-            let is_checked = |at: &usize| is_named || program.has_kernel(&self.kernels[*at]);
-            self.checked.extend((0..self.kernels.len()).filter(is_checked));
+            self.unchecked.retain(|name| !is_named && !program.has_kernel(name));
             let mut gpus = Vec::new();
             for (judgement, complaint) in &verified.results {
                 let mut row = row(program, judgement);
@@ -216,14 +219,12 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
     let Judgement { deployment, verdict, run, fault, served, total } = judgement;
     let run = run.as_ref().filter(|_| matches!(verdict, Verdict::Runs(_) | Verdict::Partial));
     let cause = fault.as_ref().map(|fault| &fault.cause);
-    let (image, oldest_driver) = match (run, cause.and_then(|cause| cause.newer_driver())) {
-        (Some(run), _) => (Some(run.image), Some(run.needs)),
+    let oldest_driver = match run {
         // Another container may need a driver that is newer still.
-        (None, Some(_)) => {
-            let unbounded = program.judge(Deployment { driver: None, ..*deployment });
-            (None, unbounded.run.map(|run| run.needs))
+        None if cause.is_some_and(|cause| cause.newer_driver().is_some()) => {
+            program.judge(Deployment { driver: None, ..*deployment }).run.map(|run| run.needs)
         }
-        _ => (None, None),
+        _ => run.map(|run| run.needs),
     };
     let (reason, fix) = match fault {
         Some(fault) => Some(explain(program, fault, *deployment)).unzip(),
@@ -240,7 +241,7 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
     Row {
         cause: cause.cloned(),
         built_for: failing.flat_map(|(_, it)| &it.images).map(|image| image.kind).collect(),
-        image,
+        image: run.map(|run| run.image),
         error: cause.and_then(|cause| cause.error()),
         oldest_driver,
         served: *served,
@@ -252,18 +253,6 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
         reason,
         fix,
         ..Row::blank(*deployment, *verdict)
-    }
-}
-
-fn unread(path: String, deployments: &[Deployment], error: Error) -> FileReport {
-    FileReport {
-        path,
-        problem: Some(Problem(error)),
-        gpus: deployments
-            .iter()
-            .map(|&deployment| Row::blank(deployment, Verdict::Unknown))
-            .collect(),
-        ..FileReport::default()
     }
 }
 

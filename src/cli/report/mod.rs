@@ -6,7 +6,6 @@ mod exceptions;
 mod files;
 mod markdown;
 mod text;
-mod units;
 
 use std::collections::BTreeSet;
 
@@ -15,14 +14,14 @@ use serde::{Serialize, Serializer};
 pub(super) use assemble::Assembler;
 pub(super) use files::{OPENED_UNASKED, Reporter};
 pub(super) use markdown::escape;
-pub(super) use units::BuiltUnit;
 
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, ImageKind};
 use crate::coverage::{Cause, Verdict};
 use crate::error::Error;
+use crate::record::Record;
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(super) struct Report {
     schema: u32,
     /// The exit status is 0.
@@ -89,23 +88,18 @@ pub(super) struct Row {
     pub built_for: BTreeSet<ImageKind>,
 }
 
+/// A unit of any package in the build.
+#[derive(Serialize)]
+pub(super) struct BuiltUnit {
+    package: String,
+    name: String,
+    images: Vec<String>,
+}
+
 #[derive(Clone)]
 pub(super) struct Problem(pub Error);
 
 impl Report {
-    pub fn new(files: Vec<FileReport>, allow_partial: bool) -> Self {
-        let (problems, warnings) = (Vec::new(), Vec::new());
-        Report {
-            schema: 1,
-            passed: false,
-            files,
-            units: Vec::new(),
-            problems,
-            warnings,
-            allow_partial,
-        }
-    }
-
     pub fn accepts(&self, row: &Row) -> bool {
         row.excepted.is_some() || row.passes(self.allow_partial)
     }
@@ -128,8 +122,12 @@ impl Report {
 
     /// Puts errors and warnings on standard error, whatever the format of the rest.
     pub fn tell_problems(&self) {
-        self.warnings.iter().for_each(|warning| output::warn(warning));
-        self.errors().for_each(|error| output::tell(&error.to_string()));
+        for warning in &self.warnings {
+            output::warn(warning);
+        }
+        for error in self.errors() {
+            output::tell(&error.to_string());
+        }
     }
 
     fn errors(&self) -> impl Iterator<Item = &Error> {
@@ -153,6 +151,16 @@ impl FileReport {
     pub fn generations(&self) -> usize {
         let archs = self.images.iter().filter_map(|image| image.arch());
         archs.map(|arch| arch.capability.major()).collect::<BTreeSet<_>>().len()
+    }
+}
+
+impl BuiltUnit {
+    pub fn all(record: &Record) -> impl Iterator<Item = BuiltUnit> {
+        record.units.iter().map(|unit| {
+            let images = unit.containers.iter().flat_map(|container| &container.images);
+            let images = image_names(&images.map(|image| image.kind).collect());
+            BuiltUnit { package: record.package.clone(), name: unit.name.clone(), images }
+        })
     }
 }
 

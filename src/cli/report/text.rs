@@ -17,11 +17,18 @@ const REASONS_SHOWN: usize = 5;
 
 impl Report {
     pub fn text(&self, colour: bool) -> String {
-        let mut blocks = Vec::from_iter(super::BuiltUnit::table(&self.units));
+        let mut blocks = Vec::new();
+        if !self.units.is_empty() {
+            let mut rows = vec![["package", "unit", "images"].map(str::to_owned).to_vec()];
+            for unit in &self.units {
+                rows.push(vec![unit.package.clone(), unit.name.clone(), unit.images.join(" ")]);
+            }
+            blocks.push(table(&rows));
+        }
         if self.files.len() > SHOWN_IN_FULL {
             blocks.extend(self.overview(colour));
         } else {
-            self.files.iter().for_each(|file| blocks.extend(in_full(file, colour)));
+            blocks.extend(self.files.iter().flat_map(|file| in_full(file, colour)));
         }
         if rows(&self.files).any(|(_, row)| row.is_partial()) {
             blocks.push(PARTIAL.join("\n"));
@@ -57,23 +64,25 @@ impl Report {
         let labels = |file: &FileReport| file.gpus.iter().map(|it| file.label(it)).collect();
         let heading: Vec<String> = labels(&self.files[0]);
         if heading.len() > 1 && self.files.iter().all(|file| labels(file) == heading) {
-            let line = |file| FileReport::grid_line(file, name(file));
-            let heading = [heading, vec!["file".to_owned()]].concat();
-            blocks.push(table(&[vec![heading], self.files.iter().map(line).collect()].concat()));
+            let mut grid = vec![[heading, vec!["file".to_owned()]].concat()];
+            for file in &self.files {
+                grid.push(file.gpus.iter().map(Row::brief).chain([name(file)]).collect());
+            }
+            blocks.push(table(&grid));
             blocks.extend(self.errors_in_grid(name));
             return blocks;
         }
         // Names go last, where a long one pushes nothing else off the screen.
         let lay_out =
             |[gpu, _, runs, driver, error]: [String; 5], name| vec![gpu, runs, driver, error, name];
-        let mut lines = vec![(None, lay_out(HEADINGS.map(str::to_owned), "file".to_owned()))];
-        lines.extend(
-            rows(&self.files).map(|(it, row)| (Some(row), lay_out(row.cells(it), name(it)))),
-        );
-        blocks.push(painted(&lines, colour));
-        let telling =
-            rows(&self.files).map(|(file, row)| (format!("{} on {}", name(file), row.gpu), row));
-        blocks.extend(findings(telling.collect(), false));
+        let mut cells = vec![lay_out(HEADINGS.map(str::to_owned), "file".to_owned())];
+        let mut labelled = Vec::new();
+        for (file, row) in rows(&self.files) {
+            cells.push(lay_out(row.cells(file), name(file)));
+            labelled.push((format!("{} on {}", name(file), row.gpu), row));
+        }
+        blocks.push(painted(&cells, rows(&self.files).map(|(_, row)| row), colour));
+        blocks.extend(findings(labelled, false));
         blocks
     }
 
@@ -86,12 +95,6 @@ impl Report {
             failing.into_iter().filter(|(_, it)| seen.insert((it.error, it.is_partial())));
         let label = |(file, row)| (format!("{} on {}", name(file), file.label(row)), row);
         findings(examples.map(label).collect(), true)
-    }
-}
-
-impl FileReport {
-    fn grid_line(&self, name: String) -> Vec<String> {
-        self.gpus.iter().map(Row::brief).chain([name]).collect()
     }
 }
 
@@ -112,28 +115,32 @@ fn in_full(file: &FileReport, colour: bool) -> Vec<String> {
     let title = format!("{}{premise}", file.path);
     let mut blocks = vec![format!("{}\n  {}", Printable(&title), file.contents())];
     if file.has_code && !file.gpus.is_empty() {
-        let mut lines = vec![(None, HEADINGS.map(str::to_owned).to_vec())];
-        lines.extend(file.gpus.iter().map(|row| (Some(row), row.cells(file).to_vec())));
-        blocks.push(painted(&lines, colour));
+        let mut cells = vec![HEADINGS.map(str::to_owned).to_vec()];
+        cells.extend(file.gpus.iter().map(|row| row.cells(file).to_vec()));
+        blocks.push(painted(&cells, file.gpus.iter(), colour));
     }
     blocks.extend(findings(file.gpus.iter().map(|it| (file.label(it), it)).collect(), true));
     blocks
 }
 
-fn painted(lines: &[(Option<&Row>, Vec<String>)], colour: bool) -> String {
-    let text = table(&lines.iter().map(|(_, cells)| cells.clone()).collect::<Vec<_>>());
-    let paint = |(line, (row, _)): (&str, &(Option<&Row>, _))| {
-        let style = match row.map(|row| row.verdict) {
-            _ if row.is_some_and(|row| row.excepted.is_some()) => "2",
-            None => "1",
-            Some(Verdict::Runs(_)) => "32",
-            Some(Verdict::Exempt) => "2",
-            Some(Verdict::Partial | Verdict::Unknown) => "33",
-            Some(Verdict::Nothing) => "31",
-        };
+/// `cells` has a line of headings, and then a line for each of `rows`.
+fn painted<'a>(cells: &[Vec<String>], rows: impl Iterator<Item = &'a Row>, colour: bool) -> String {
+    let styles = rows.map(|row| match row.verdict {
+        _ if row.excepted.is_some() => "2",
+        Verdict::Runs(_) => "32",
+        Verdict::Exempt => "2",
+        Verdict::Partial | Verdict::Unknown => "33",
+        Verdict::Nothing => "31",
+    });
+    let paint = |(line, style): (&str, &str)| {
         if colour { format!("\x1b[{style}m{line}\x1b[0m") } else { line.to_owned() }
     };
-    text.lines().zip(lines).map(paint).collect::<Vec<_>>().join("\n")
+    table(cells)
+        .lines()
+        .zip(["1"].into_iter().chain(styles))
+        .map(paint)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// A block for each error and fix, with the rows that it applies to, and one for missing kernels.

@@ -18,14 +18,14 @@ const FIRST_CUOBJDUMP_WHEEL: CudaVersion = CudaVersion::new(13, 2);
 
 #[derive(Debug)]
 pub(super) struct Installer {
-    kind: Kind,
+    manager: Manager,
     program: PathBuf,
     release: CudaVersion,
     libraries: Vec<&'static Product>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
+enum Manager {
     PythonModule,
     Pip,
     Uv,
@@ -36,19 +36,19 @@ impl Installer {
     /// The first one on PATH that has `release`.
     pub fn find(env: &Env, release: CudaVersion) -> Result<Installer> {
         let wheels = release >= FIRST_WHEELS;
-        let choices: &[(&str, Kind)] = if wheels {
+        let choices: &[(&str, Manager)] = if wheels {
             &[
-                ("python3", Kind::PythonModule),
-                ("python", Kind::PythonModule),
-                ("pip3", Kind::Pip),
-                ("pip", Kind::Pip),
-                ("uv", Kind::Uv),
+                ("python3", Manager::PythonModule),
+                ("python", Manager::PythonModule),
+                ("pip3", Manager::Pip),
+                ("pip", Manager::Pip),
+                ("uv", Manager::Uv),
             ]
         } else {
-            &[("micromamba", Kind::Conda), ("mamba", Kind::Conda), ("conda", Kind::Conda)]
+            &[("micromamba", Manager::Conda), ("mamba", Manager::Conda), ("conda", Manager::Conda)]
         };
-        let mut on_path = choices.iter().filter_map(|&(name, kind)| {
-            Some(Installer { kind, program: env.which(name)?, release, libraries: Vec::new() })
+        let mut on_path = choices.iter().filter_map(|&(name, manager)| {
+            Some(Installer { manager, program: env.which(name)?, release, libraries: Vec::new() })
         });
         on_path.find(|installer| installer.works(env)).ok_or_else(|| {
             let refuse = |needs| {
@@ -97,7 +97,7 @@ impl Installer {
     }
 
     fn offers(&self, product: &Product) -> bool {
-        self.kind == Kind::Conda || product.wheel != Wheel::None
+        self.manager == Manager::Conda || product.wheel != Wheel::None
     }
 
     /// Debian's Python comes without pip, and a version manager's shim may lead nowhere.
@@ -108,14 +108,14 @@ impl Installer {
 
     fn program(&self, env: &Env) -> Command {
         let mut command = env.command(&self.program);
-        if self.kind == Kind::PythonModule {
+        if self.manager == Manager::PythonModule {
             command.args(["-m", "pip"]);
         }
         command
     }
 
     pub fn source(&self) -> &'static str {
-        if self.kind == Kind::Conda { "conda-forge" } else { "NVIDIA's wheels" }
+        if self.manager == Manager::Conda { "conda-forge" } else { "NVIDIA's wheels" }
     }
 
     /// Installs into `target`, which does not exist yet. Temporary files go to `scratch`, so that
@@ -123,39 +123,31 @@ impl Installer {
     pub fn command(&self, env: &Env, target: &Path, scratch: &Path) -> Command {
         let mut command = self.program(env);
         command.env("TMPDIR", scratch);
-        match self.kind {
-            Kind::PythonModule | Kind::Pip => {
+        match self.manager {
+            Manager::PythonModule | Manager::Pip => {
                 command.args(["install", "--no-compile", "--no-warn-conflicts"]);
                 // These settings are about Python's own folders, which `--target` leaves alone, yet
                 // pip refuses to combine them with it. A variable also overrides pip.conf.
                 command.env("PIP_USER", "0").env("PIP_REQUIRE_VIRTUALENV", "0");
-                command
-                    .env_remove("PIP_REQUIRE_VENV")
-                    .env_remove("PIP_PREFIX")
-                    .env_remove("PIP_ROOT");
-                command
-                    .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
-                    .env("PIP_ROOT_USER_ACTION", "ignore");
+                for name in ["PIP_REQUIRE_VENV", "PIP_PREFIX", "PIP_ROOT"] {
+                    command.env_remove(name);
+                }
+                command.env("PIP_DISABLE_PIP_VERSION_CHECK", "1");
+                command.env("PIP_ROOT_USER_ACTION", "ignore");
                 self.add_wheels(&mut command, target);
             }
-            Kind::Uv => self.add_wheels(command.args(["pip", "install"]), target),
-            Kind::Conda => {
-                command.args([
-                    "create",
-                    "--yes",
-                    "--override-channels",
-                    "--channel",
-                    "conda-forge",
-                ]);
-                command.arg("--prefix").arg(target);
+            Manager::Uv => self.add_wheels(command.args(["pip", "install"]), target),
+            Manager::Conda => {
+                let release = self.release;
+                command.args(["create", "--yes", "--override-channels"]);
+                command.args(["--channel", "conda-forge", "--prefix"]).arg(target);
                 // `cuda-nvcc` would add a whole gcc. `cuda-version` holds the rest to the release.
-                command.args(
-                    ["cuda-version", "cuda-nvcc-impl"]
-                        .map(|name| format!("{name}={}", self.release)),
-                );
+                command.arg(format!("cuda-version={release}"));
+                command.arg(format!("cuda-nvcc-impl={release}"));
                 command.args(["cuda-cudart-static", "cuda-cudart-dev"]);
-                command
-                    .args((self.release >= FIRST_CUOBJDUMP_IN_CONDA).then_some("cuda-cuobjdump"));
+                if release >= FIRST_CUOBJDUMP_IN_CONDA {
+                    command.arg("cuda-cuobjdump");
+                }
                 command.args(self.libraries.iter().map(|product| product.conda));
                 // The folder is about to move, and is no environment for anyone to activate.
                 command.env("CONDA_REGISTER_ENVS", "false");

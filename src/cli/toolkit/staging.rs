@@ -26,10 +26,8 @@ pub(super) struct InstallLock<'a> {
 impl<'a> InstallLock<'a> {
     /// Calls `on_wait` if another process has to finish first.
     pub fn take(store: &'a Store, release: CudaVersion, on_wait: impl FnOnce()) -> Result<Self> {
-        fs::create_dir_all(&store.folder).map_err(|cause| {
-            Error::io("create", &store.folder, &cause)
-                .help("or set XDG_DATA_HOME to install elsewhere")
-        })?;
+        let elsewhere = "or set XDG_DATA_HOME to install elsewhere";
+        files::create_dir(&store.folder).map_err(|error| error.help(elsewhere))?;
         let lock = lock(store, &release.to_string(), on_wait)?;
         Ok(InstallLock { store, release, _lock: lock })
     }
@@ -43,8 +41,7 @@ impl<'a> InstallLock<'a> {
             folder: self.store.folder.join(name),
             destination: self.store.folder_of(self.release),
         };
-        fs::create_dir_all(stage.scratch())
-            .map_err(|cause| Error::io("create", &stage.folder, &cause))?;
+        files::create_dir(&stage.scratch())?;
         Ok(stage)
     }
 }
@@ -84,17 +81,14 @@ impl Drop for Stage {
 /// Removes what killed installs left behind, as far as it can. The stages of a release that another
 /// process has claimed may be in use.
 pub(super) fn sweep(store: &Store, own: Option<&InstallLock>) {
-    for entry in fs::read_dir(&store.folder).into_iter().flatten().flatten() {
-        let name = entry.file_name();
-        let staged =
-            name.to_str().and_then(|name| name.strip_prefix(STAGING_PREFIX)?.split_once('-'));
+    for path in files::list(&store.folder) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let staged = name.strip_prefix(STAGING_PREFIX).and_then(|rest| rest.split_once('-'));
         let Some((release, _)) = staged else { continue };
         let held =
             open(&lock_path(store, release)).ok().filter(|file| FileExt::try_lock(file).is_ok());
-        if held.is_some()
-            || own.is_some_and(|install_lock| install_lock.release.to_string() == release)
-        {
-            let _ = fs::remove_dir_all(entry.path());
+        if held.is_some() || own.is_some_and(|own| own.release.to_string() == release) {
+            let _ = fs::remove_dir_all(&path);
         }
     }
 }

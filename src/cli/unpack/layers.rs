@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::{BufReader, Read};
 
 use super::spool::Window;
-use super::tars::{Entry, Kind, each_entry};
+use super::tars::{TarEntry, TarKind, each_entry};
 use super::{Format, Unpacker, read_up_to, unreadable};
 use crate::error::Result;
 use crate::hash::fingerprint;
@@ -24,7 +24,7 @@ fn key(name: &str) -> u128 {
 }
 
 impl Mask {
-    fn add(&mut self, entry: &Entry<'_>) {
+    fn add(&mut self, entry: &TarEntry<'_>) {
         let (folder, base) = entry.name.rsplit_once('/').unwrap_or(("", &entry.name));
         if base == ".wh..wh..opq" {
             self.folders.insert(key(folder));
@@ -35,7 +35,7 @@ impl Mask {
             None => key(&entry.name),
         };
         self.files.insert(hidden);
-        if !matches!(entry.kind, Kind::Folder) && !entry.name.is_empty() {
+        if !matches!(entry.kind, TarKind::Folder) && !entry.name.is_empty() {
             self.folders.insert(hidden);
         }
     }
@@ -60,7 +60,7 @@ impl Unpacker<'_> {
                 if above.hides(&entry.name) {
                     return None;
                 }
-                if let Kind::HardLink(target) = &entry.kind
+                if let TarKind::HardLink(target) = &entry.kind
                     && above.hides(target)
                 {
                     linked.entry(key(target)).or_insert_with(|| entry.name.clone());
@@ -82,7 +82,7 @@ impl Unpacker<'_> {
         path: &str,
         layer: Window<'_>,
         depth: u32,
-        visible_name: &mut dyn FnMut(&Entry<'_>) -> Option<String>,
+        visible_name: &mut dyn FnMut(&TarEntry<'_>) -> Option<String>,
     ) -> Result<()> {
         let start = read_up_to(path, &mut { layer }, SNIFF_LEN as u64)?;
         let mut stored = BufReader::new(layer);
@@ -95,15 +95,12 @@ impl Unpacker<'_> {
         };
         let budget = self.budget;
         // Some tools write layers with no end marker. The tar around a layer shows if it was cut.
-        each_entry(budget, path, &mut budget.metered(plain), &mut |entry| match (
-            visible_name(&entry),
-            entry.kind,
-        ) {
-            (Some(name), Kind::File(data, _)) => {
+        let mut visit = |entry: TarEntry<'_>| match (visible_name(&entry), entry.kind) {
+            (Some(name), TarKind::File(data, _)) => {
                 self.member(&format!("{path}!{name}"), data, None, depth)
             }
             _ => Ok(()),
-        })
-        .map(drop)
+        };
+        each_entry(budget, path, &mut budget.metered(plain), &mut visit).map(drop)
     }
 }

@@ -20,34 +20,28 @@ pub(super) use format::Format;
 use spool::Window;
 
 use super::installed::is_file_list;
+use super::scan::{Input, ScannedFile, Source};
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, SNIFF_LEN};
 
 /// The most that is read of a manifest, or of a package's list of files.
 const LARGEST_LIST: u64 = 64 << 20;
 
-pub(super) enum Member {
-    /// A binary, or why a member or an archive could not be read.
-    Binary(Result<Binary>),
-    /// A RECORD or a conda-meta file.
-    FileList(Vec<u8>),
-}
-
 /// Visits the members of an archive, each with a path such as `x.whl!lib/a.so`.
-pub(super) fn each_member(path: &str, file: &File, visit: &mut dyn FnMut(&str, Member)) {
+pub(super) fn each_member(path: &str, file: &File, visit: &mut dyn FnMut(ScannedFile)) {
     let budget = Budget::default();
     let mut unpacker = Unpacker { budget: &budget, visit };
     let result = Window::whole(file)
         .map_err(|cause| unreadable(path, &cause))
         .and_then(|window| unpacker.open(path, &mut BufReader::new(window), Some(window), 0));
     if let Some(error) = budget.refusal().map(|error| at(error, path)).or(result.err()) {
-        visit(path, Member::Binary(Err(error)));
+        unpacker.found(path, Err(error));
     }
 }
 
 struct Unpacker<'a> {
     budget: &'a Budget,
-    visit: &'a mut dyn FnMut(&str, Member),
+    visit: &'a mut dyn FnMut(ScannedFile),
 }
 
 impl Unpacker<'_> {
@@ -64,9 +58,18 @@ impl Unpacker<'_> {
         self.report(path, result)
     }
 
+    /// Passes on a binary, or why a member or an archive could not be read.
+    fn found(&mut self, path: &str, binary: Result<Binary>) {
+        (self.visit)(ScannedFile::Binary(Input {
+            path: path.into(),
+            source: Source::Archive,
+            binary,
+        }));
+    }
+
     fn report(&mut self, path: &str, result: Result<()>) -> Result<()> {
         self.budget.check()?;
-        result.unwrap_or_else(|error| (self.visit)(path, Member::Binary(Err(error))));
+        result.unwrap_or_else(|error| self.found(path, Err(error)));
         Ok(())
     }
 
@@ -84,12 +87,12 @@ impl Unpacker<'_> {
         match Format::of(path, &start) {
             Format::Other if is_file_list(path) => {
                 let list = read_up_to(path, data, LARGEST_LIST)?;
-                (self.visit)(path, Member::FileList(list));
+                (self.visit)(ScannedFile::FileList(path.to_owned(), list));
             }
             Format::Other => {}
             Format::Binary => {
                 let file = spool::copy(path, &mut self.budget.one_binary(data))?;
-                (self.visit)(path, Member::Binary(Binary::of_file(path.into(), &file)));
+                self.found(path, Binary::of_file(path.into(), &file));
             }
             Format::Tar => self.tar(path, data, window, self.budget.deeper(depth)?)?,
             Format::Zip => match window {

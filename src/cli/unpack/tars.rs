@@ -12,13 +12,13 @@ use crate::error::{Code, Error, Result};
 /// The tar crate holds an entry's long name and attributes in memory.
 const LARGEST_HEADER: u64 = 1 << 20;
 
-pub(super) struct Entry<'a> {
+pub(super) struct TarEntry<'a> {
     /// With no `./` or `/` before it, and no `/` after it.
     pub name: String,
-    pub kind: Kind<'a>,
+    pub kind: TarKind<'a>,
 }
 
-pub(super) enum Kind<'a> {
+pub(super) enum TarKind<'a> {
     /// With its position and length in the tar, unless it is sparse.
     File(&'a mut dyn Read, Option<(u64, u64)>),
     Folder,
@@ -39,10 +39,10 @@ impl Unpacker<'_> {
     ) -> Result<()> {
         let spooled = OnceCell::new();
         let (mut parts, mut links) = (BTreeMap::new(), Vec::new());
-        let has_end = each_entry(self.budget, path, data, &mut |Entry { name, kind }| {
+        let has_end = each_entry(self.budget, path, data, &mut |TarEntry { name, kind }| {
             let inner = format!("{path}!{name}");
             match kind {
-                Kind::File(data, range) => {
+                TarKind::File(data, range) => {
                     let in_place = window.zip(range).map(|(it, (start, len))| it.part(start, len));
                     if !image::may_be_part(&name) || parts.contains_key(&name) {
                         return self.member(&inner, data, in_place, depth);
@@ -57,7 +57,9 @@ impl Unpacker<'_> {
                     };
                     parts.insert(name, part);
                 }
-                Kind::HardLink(target) | Kind::Symlink(target) if image::may_be_part(&name) => {
+                TarKind::HardLink(target) | TarKind::Symlink(target)
+                    if image::may_be_part(&name) =>
+                {
                     links.push((name, target));
                 }
                 _ => {}
@@ -85,7 +87,7 @@ pub(super) fn each_entry(
     budget: &Budget,
     path: &str,
     data: &mut dyn Read,
-    visit: &mut dyn FnMut(Entry<'_>) -> Result<()>,
+    visit: &mut dyn FnMut(TarEntry<'_>) -> Result<()>,
 ) -> Result<bool> {
     let fault = |cause: std::io::Error| unreadable(path, &cause);
     let (allowance, is_at_end) = (Cell::new(LARGEST_HEADER), Cell::new(false));
@@ -110,17 +112,17 @@ pub(super) fn each_entry(
         }
         if kind.is_gnu_sparse() {
             let data = &mut budget.metered(&mut entry);
-            visit(Entry { name, kind: Kind::File(data, None) })?;
+            visit(TarEntry { name, kind: TarKind::File(data, None) })?;
             drain(path, data)?;
         } else {
             let kind = match kind {
-                tar::EntryType::Directory => Kind::Folder,
-                tar::EntryType::Link => Kind::HardLink(normal(&target)),
-                tar::EntryType::Symlink => Kind::Symlink(normal(&format!("{name}/../{target}"))),
-                _ if range.1 > 0 => Kind::File(&mut entry, Some(range)),
-                _ => Kind::Other,
+                tar::EntryType::Directory => TarKind::Folder,
+                tar::EntryType::Link => TarKind::HardLink(normal(&target)),
+                tar::EntryType::Symlink => TarKind::Symlink(normal(&format!("{name}/../{target}"))),
+                _ if range.1 > 0 => TarKind::File(&mut entry, Some(range)),
+                _ => TarKind::Other,
             };
-            visit(Entry { name, kind })?;
+            visit(TarEntry { name, kind })?;
             drain(path, &mut entry)?;
         }
         allowance.set(LARGEST_HEADER);
