@@ -4,7 +4,6 @@ mod capability;
 mod cards;
 mod image;
 mod kernel;
-mod linkage;
 mod platform;
 mod spelling;
 mod target;
@@ -12,9 +11,8 @@ mod version;
 
 pub(crate) use capability::Capability;
 pub(crate) use cards::{arm_card, describe_gpu, familiar_cards, parse_gpu, parse_gpu_list};
-pub(crate) use image::{Image, ImageKind, Storage};
+pub(crate) use image::{DeviceLink, Image, ImageKind, LinkInputs, Linkage, Storage};
 pub(crate) use kernel::{Body, FileFacts, Kernel};
-pub(crate) use linkage::{DeviceLink, LinkInputs, Linkage};
 pub(crate) use platform::Platform;
 pub(crate) use spelling::{ArchEntry, Form, Selection, split_list};
 pub(crate) use target::{Arch, Variant};

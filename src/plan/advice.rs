@@ -1,11 +1,10 @@
 //! The error for a GPU that the plan leaves out, with fixes that are known to work.
 
 use super::unsupported::install_hint;
-use super::{PackagePlan, UnitPlan};
+use super::{PackagePlan, PtxPolicy, UnitPlan, WantedGpu};
 use crate::arch::{Arch, Capability, CudaVersion, ImageKind, Variant};
 use crate::coverage::{Deployment, JitSettings, Scope, load};
 use crate::error::{Code, Error, Origin};
-use crate::plan::{PtxPolicy, WantedGpu};
 
 impl PackagePlan {
     /// Where a target has to be listed for `unit` to be built for it.
@@ -60,38 +59,34 @@ impl PackagePlan {
         let release = self.toolkit.release;
         let is_ptx = matches!(image, ImageKind::Ptx(..));
         let code = if is_ptx { "only PTX" } else { "SASS" };
-        let error = Error::new(
-            Code::DriverTooOld,
-            format!("a CUDA {driver} driver cannot run this build on {gpu}"),
-        )
-        .note(format!(
+        let what = format!("a CUDA {driver} driver cannot run this build on {gpu}");
+        let why = format!(
             "that GPU gets {code} ({image}), which from nvcc {release} needs a CUDA {needs} driver"
-        ))
-        .note(format!("this is {}", self.toolkit.identity));
-        if driver < gpu.capability.first_driver() {
-            return error.help(format!(
-                "check the versions: no driver before CUDA {} operates it",
-                gpu.capability.first_driver()
-            ));
+        );
+        let mut error = Error::new(Code::DriverTooOld, what)
+            .note(why)
+            .note(format!("this is {}", self.toolkit.identity));
+        let first = gpu.capability.first_driver();
+        if driver < first {
+            return error
+                .help(format!("check the versions: no driver before CUDA {first} operates it"));
         }
-        let error = match gpu.capability.last_driver().filter(|last| *last < needs) {
-            Some(last) => error.note(format!("that GPU's last driver is for CUDA {last}")),
-            None => error,
-        };
+        if let Some(last) = gpu.capability.last_driver().filter(|last| *last < needs) {
+            error = error.note(format!("that GPU's last driver is for CUDA {last}"));
+        }
         let older = match self.toolkit_for(units, gpu.capability, driver) {
             Some(release) => format!("build with CUDA {release}{}", install_hint(release)),
             None => format!("build with CUDA {driver} or older, without the archs that it lacks"),
         };
-        match self.sass_for(gpu.capability).filter(|_| is_ptx && driver.major >= release.major) {
-            Some(arch) => error
-                .help(format!(
-                    "add `{arch}` to {}: SASS runs on any CUDA {} driver",
-                    self.lists_of(unit),
-                    release.major
-                ))
-                .help(format!("or {older}")),
-            None => error.help(older),
+        if is_ptx
+            && driver.major >= release.major
+            && let Some(arch) = self.sass_for(gpu.capability)
+        {
+            let (list, major) = (self.lists_of(unit), release.major);
+            let add = format!("add `{arch}` to {list}: SASS runs on any CUDA {major} driver");
+            return error.help(add).help(format!("or {older}"));
         }
+        error.help(older)
     }
 
     /// A JIT variable keeps the driver from `image`, which would run.
@@ -134,39 +129,31 @@ impl PackagePlan {
         }
 
         let mut fixes = Vec::new();
-        let as_family = |arch: &Arch| Arch { variant: Variant::Family, ..*arch };
-        let narrow =
-            unit.targets.sass.iter().filter(|arch| arch.variant == Variant::Specific).rfind(
-                |arch| {
-                    as_family(arch).sass_fits(capability)
-                        && self.toolkit.targets.contains(&as_family(arch))
-                },
-            );
-        if let Some(narrow) = narrow {
-            let family = as_family(narrow);
-            fixes.push(format!(
-                "write `{family}` in place of `{narrow}`, which runs on {} alone",
-                narrow.capability
-            ));
+        for narrow in
+            unit.targets.sass.iter().rev().filter(|arch| arch.variant == Variant::Specific)
+        {
+            let family = Arch { variant: Variant::Family, ..*narrow };
+            if family.sass_fits(capability) && self.toolkit.targets.contains(&family) {
+                let own = narrow.capability;
+                fixes.push(format!(
+                    "write `{family}` in place of `{narrow}`, which runs on {own} alone"
+                ));
+                break;
+            }
         }
-        let nearest = self.toolkit.plain_targets().rfind(|arch| arch.ptx_fits(capability));
-        fixes.push(
-            match (self.sass_for(capability), nearest, Arch::plain(capability).last_toolkit()) {
-                (Some(arch), ..) => format!("add `{arch}` to {list}"),
-                (None, Some(arch), _) => format!(
-                    "add `compute_{arch}` to {list}: nvcc {release} has no SASS for that GPU"
-                ),
-                (None, None, last) => {
-                    let toolkit = last.map_or("an older CUDA".to_owned(), |last| {
-                        format!("CUDA {last}{}", install_hint(last))
-                    });
-                    format!(
-                        "nvcc {release} has dropped that GPU; add `{}` to {list} and use {toolkit}",
-                        capability.number()
-                    )
-                }
-            },
-        );
+        let nearest = self.toolkit.ptx_for(capability);
+        fixes.push(if let Some(arch) = self.sass_for(capability) {
+            format!("add `{arch}` to {list}")
+        } else if let Some(arch) = nearest {
+            format!("add `compute_{arch}` to {list}: nvcc {release} has no SASS for that GPU")
+        } else {
+            let arch = Arch::plain(capability);
+            let toolkit = match arch.last_toolkit() {
+                Some(last) => format!("CUDA {last}{}", install_hint(last)),
+                None => "an older CUDA".to_owned(),
+            };
+            format!("nvcc {release} has dropped that GPU; add `{arch}` to {list} and use {toolkit}")
+        });
         if unit.scope == Scope::Every
             && self.apply(&PtxPolicy::Auto, &self.requested).cover(capability, release)
         {
@@ -177,9 +164,9 @@ impl PackagePlan {
         {
             fixes.push("set FATBIN_ARCHS=native to build for this machine alone".to_owned());
         }
-        let choices = fixes.into_iter().enumerate();
-        choices.fold(error, |error, (index, fix)| {
-            error.help(if index == 0 { fix } else { format!("or {fix}") })
-        })
+        for (index, fix) in fixes.into_iter().enumerate() {
+            error = error.help(if index == 0 { fix } else { format!("or {fix}") });
+        }
+        error
     }
 }

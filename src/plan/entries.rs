@@ -1,12 +1,13 @@
-//! From the entries of a list to what is wished for each target.
+//! From the entries of a list to what is asked for each target, and which targets then get PTX.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::unsupported::unsupported;
-use super::{Abilities, Targets, list_name};
+use super::{
+    Abilities, PackagePlan, PtxPolicy, Request, Targets, WantedGpu, list_name, named_archs,
+};
 use crate::arch::{Arch, ArchEntry, Form, Selection, Variant};
 use crate::error::{Code, Error, Origin, Result, Sourced, listed};
-use crate::plan::{PtxPolicy, Request, WantedGpu, named_archs};
 
 pub(super) type RequestedTargets = BTreeMap<Arch, RequestedTarget>;
 
@@ -47,7 +48,9 @@ pub(super) fn expand(
                 if *keyword == Selection::AllMajor {
                     archs.dedup_by_key(|arch| arch.capability.major());
                 }
-                archs.into_iter().for_each(|arch| list.require(arch, Form::Default, &entry.origin));
+                for arch in archs {
+                    list.require(arch, Form::Default, &entry.origin);
+                }
             }
             Selection::Native => list.add_native(entry, toolkit, native)?,
         }
@@ -58,12 +61,8 @@ pub(super) fn expand(
     if let PtxPolicy::List(entries) = &request.ptx {
         list.add_ptx_list(entries, toolkit)?;
     }
-    refuse_clash(
-        list.requested
-            .iter()
-            .filter(|(_, target)| target.sass)
-            .map(|(arch, target)| (*arch, &target.origin)),
-    )?;
+    let with_sass = list.requested.iter().filter(|(_, target)| target.sass);
+    refuse_clash(with_sass.map(|(arch, target)| (*arch, &target.origin)))?;
     Ok(list)
 }
 
@@ -117,8 +116,7 @@ impl Expanded {
         toolkit: &Abilities,
         gpus: &[WantedGpu],
     ) -> Result<()> {
-        let nearest =
-            |gpu: &WantedGpu| toolkit.plain_targets().rfind(|arch| arch.ptx_fits(gpu.capability));
+        let nearest = |gpu: &WantedGpu| toolkit.ptx_for(gpu.capability);
         for gpu in gpus {
             let own = Arch::plain(gpu.capability);
             let cannot = format!("`native`: nvcc {} cannot compile for {gpu}", toolkit.release);
@@ -161,6 +159,35 @@ impl Expanded {
             }
         }
         Ok(())
+    }
+}
+
+impl PackagePlan {
+    /// The images for `requested`: those spelt out, and the PTX that `policy` adds.
+    pub(super) fn apply(&self, policy: &PtxPolicy, requested: &RequestedTargets) -> Targets {
+        let those = |has: fn(&RequestedTarget) -> bool| -> BTreeSet<Arch> {
+            requested.iter().filter(|(_, target)| has(target)).map(|(arch, _)| *arch).collect()
+        };
+        let mut targets =
+            Targets { sass: those(|target| target.sass), ptx: those(|target| target.ptx) };
+        let open = those(|target| target.open_to_ptx);
+        // Only plain PTX reaches later generations, which is what a fallback is for.
+        let plain = || open.iter().copied().filter(|arch| arch.is_plain());
+        match policy {
+            PtxPolicy::None | PtxPolicy::List(_) => {}
+            PtxPolicy::All => targets.ptx.extend(&open),
+            PtxPolicy::Highest => targets.ptx.extend(plain().next_back()),
+            PtxPolicy::Auto => {
+                targets.ptx.extend(plain().next_back());
+                // In ascending order, so that PTX added for one hole also closes those above it.
+                for &gpu in &self.known {
+                    if !targets.cover(gpu, self.toolkit.release) {
+                        targets.ptx.extend(plain().rfind(|arch| arch.ptx_fits(gpu)));
+                    }
+                }
+            }
+        }
+        targets
     }
 }
 

@@ -6,7 +6,6 @@ mod advice;
 mod check;
 mod entries;
 mod narrow;
-mod policy;
 mod request;
 mod targets;
 #[cfg(test)]
@@ -44,6 +43,11 @@ impl Abilities {
     fn plain_targets(&self) -> impl DoubleEndedIterator<Item = Arch> {
         self.targets.iter().copied().filter(|arch| arch.is_plain())
     }
+
+    /// The highest plain target whose PTX runs on `gpu`. `None` if the toolkit has dropped the GPU.
+    fn ptx_for(&self, gpu: Capability) -> Option<Arch> {
+        self.plain_targets().rfind(|arch| arch.ptx_fits(gpu))
+    }
 }
 
 /// The package's images, and the GPUs that they answer for.
@@ -80,14 +84,11 @@ impl PackagePlan {
         let is_usable =
             |gpu: Capability| gpu.has_driver_for(CudaVersion::new(toolkit.release.major, 0));
         if required.iter().any(|gpu| is_usable(gpu.capability)) {
-            for gpu in
-                required.extract_if(.., |gpu| !is_usable(gpu.capability) && gpu.name.is_none())
-            {
+            let is_dropped = |gpu: &mut WantedGpu| !is_usable(gpu.capability) && gpu.name.is_none();
+            for gpu in required.extract_if(.., is_dropped) {
                 if named_archs(&request.archs).any(|(arch, _)| arch.capability == gpu.capability) {
-                    warnings.push(format!(
-                        "{gpu} is not covered: it has no driver for code from nvcc {}",
-                        toolkit.release
-                    ));
+                    let why = format!("it has no driver for code from nvcc {}", toolkit.release);
+                    warnings.push(format!("{gpu} is not covered: {why}"));
                 }
             }
         }
@@ -112,7 +113,7 @@ impl PackagePlan {
             replaced: None,
             requested,
         };
-        plan.targets = plan.apply_policy(&plan.requested);
+        plan.targets = plan.apply(&request.ptx, &plan.requested);
         Ok(plan)
     }
 

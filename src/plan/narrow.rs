@@ -1,7 +1,7 @@
 //! `prefer-native`: this machine's GPUs in place of the list.
 
 use super::{Abilities, PackagePlan, Request, WantedGpu, named_archs};
-use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, Form, Selection, Variant};
+use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, Selection, Variant};
 use crate::error::{Origin, Result};
 
 /// What the list asks for, where this machine's GPUs have taken its place.
@@ -21,8 +21,7 @@ impl PackagePlan {
         origin: &Origin,
         jetson: bool,
     ) -> Result<Option<PackagePlan>> {
-        let can_serve =
-            |gpu: &WantedGpu| toolkit.plain_targets().any(|arch| arch.ptx_fits(gpu.capability));
+        let can_serve = |gpu: &WantedGpu| toolkit.ptx_for(gpu.capability).is_some();
         if !gpus.iter().any(can_serve) {
             return Ok(None);
         }
@@ -34,12 +33,7 @@ impl PackagePlan {
         }
         // The local check reports a GPU that the toolkit has dropped.
         unlisted.retain(can_serve);
-        archs.push(origin.of(ArchEntry {
-            text: "native".to_owned(),
-            selection: Selection::Native,
-            form: Form::Default,
-            optional: false,
-        }));
+        archs.push(origin.of(ArchEntry::parse("native")?));
         let mut narrowed = request.clone();
         narrowed.override_archs(archs);
         narrowed.gpus = listed;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::arch::{Arch, Capability, CudaVersion, Image};
+use crate::arch::{Arch, Capability, CudaVersion, Image, Variant};
 use crate::coverage::{Deployment, load};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,12 +35,9 @@ impl Targets {
 
     /// One `-gencode` an image. nvcc's `-arch` shorthands would add images of their own.
     pub fn gencode_flags(&self) -> Vec<String> {
-        let sass =
-            self.sass.iter().map(|arch| format!("-gencode=arch=compute_{arch},code=sm_{arch}"));
-        sass.chain(
-            self.ptx.iter().map(|arch| format!("-gencode=arch=compute_{arch},code=compute_{arch}")),
-        )
-        .collect()
+        let flag = |arch, code| format!("-gencode=arch=compute_{arch},code={code}_{arch}");
+        let sass = self.sass.iter().map(|arch| flag(arch, "sm"));
+        sass.chain(self.ptx.iter().map(|arch| flag(arch, "compute"))).collect()
     }
 
     /// The value of `CMAKE_CUDA_ARCHITECTURES`.
@@ -55,15 +52,11 @@ impl Targets {
 
     /// The PTX-only target, if there is one, whose added SASS in `torch_list` would clash with an `f` one.
     pub fn torch_clash(&self) -> Option<Arch> {
-        let twins = |a: &Arch, b: &Arch| {
-            a != b
-                && a.capability == b.capability
-                && ![a, b].iter().any(|arch| arch.variant == crate::arch::Variant::Specific)
+        let clashes = |arch: &Arch| {
+            let pair = [Variant::Plain, Variant::Family].map(|variant| Arch { variant, ..*arch });
+            pair.contains(arch) && pair.iter().all(|twin| self.archs().any(|other| other == *twin))
         };
-        self.ptx
-            .difference(&self.sass)
-            .copied()
-            .find(|arch| self.archs().any(|other| twins(arch, &other)))
+        self.ptx.difference(&self.sass).copied().find(clashes)
     }
 
     /// The targets that PyTorch's own list of supported ones lacks.

@@ -1,11 +1,12 @@
 //! The plan of one library or module, under its `min-arch` or `only`.
 
 use super::unsupported::{explain, unsupported};
-use super::{PackagePlan, Targets, refuse_clash};
+use super::{ArchLimit, PackagePlan, Targets, UnitRequest, named_archs, refuse_clash};
 use crate::arch::{Arch, ArchEntry, Capability};
 use crate::coverage::Scope;
 use crate::error::{Result, Sourced};
-use crate::plan::{ArchLimit, UnitRequest, named_archs};
+
+const SKIP_IT: &str = "or set `optional = true`, so that the unit is skipped with this toolkit";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UnitPlan {
@@ -29,30 +30,25 @@ impl PackagePlan {
 
     /// `None` for an optional unit that the list or the toolkit rules out.
     pub fn unit(&self, unit: &UnitRequest) -> Result<Option<UnitPlan>> {
-        let limited = match &unit.limit {
-            ArchLimit::None => return Ok(Some(self.whole(&unit.name.value))),
-            ArchLimit::MinArch(floor) => {
-                self.above(floor, unit.optional)?.map(|targets| (Scope::From(floor.value), targets))
+        let (name, optional) = (unit.name.value.clone(), unit.optional);
+        let (targets, scope) = match &unit.limit {
+            ArchLimit::None => return Ok(Some(self.whole(&name))),
+            ArchLimit::MinArch(floor) => (self.above(floor, optional)?, Scope::From(floor.value)),
+            ArchLimit::Only(list) => {
+                let targets = self.only(list, optional)?;
+                (targets.clone(), Scope::Only(targets.archs().collect()))
             }
-            ArchLimit::Only(list) => self
-                .only(list, unit.optional)?
-                .map(|targets| (Scope::Only(targets.archs().collect()), targets)),
         };
-        Ok(limited.map(|(scope, targets)| UnitPlan {
-            name: unit.name.value.clone(),
-            targets,
-            scope,
-            optional: unit.optional,
-        }))
+        Ok((!targets.is_empty()).then_some(UnitPlan { name, targets, scope, optional }))
     }
 
-    fn above(&self, floor: &Sourced<Capability>, optional: bool) -> Result<Option<Targets>> {
+    fn above(&self, floor: &Sourced<Capability>, optional: bool) -> Result<Targets> {
         if optional && !self.required.iter().any(|gpu| gpu.capability >= floor.value) {
-            return Ok(None);
+            return Ok(Targets::default());
         }
         let mut requested = self.requested.clone();
         requested.retain(|arch, _| arch.capability >= floor.value);
-        let mut targets = self.apply_policy(&requested);
+        let mut targets = self.apply(&self.request.ptx, &requested);
 
         let release = self.toolkit.release;
         let is_lost =
@@ -60,22 +56,20 @@ impl PackagePlan {
         if targets.is_empty() || self.known.range(floor.value..).any(is_lost) {
             match self.toolkit.plain_targets().find(|arch| arch.capability >= floor.value) {
                 Some(arch) => targets.ptx.extend([arch]),
-                None if optional => return Ok(None),
+                None if optional => return Ok(Targets::default()),
                 None => {
                     return Err(explain(Arch::plain(floor.value), &self.toolkit, &floor.origin)
-                        .help("or set `optional = true`, so that the unit is skipped with this toolkit"));
+                        .help(SKIP_IT));
                 }
             }
         }
-        Ok(Some(targets))
+        Ok(targets)
     }
 
-    fn only(&self, list: &[Sourced<ArchEntry>], optional: bool) -> Result<Option<Targets>> {
+    fn only(&self, list: &[Sourced<ArchEntry>], optional: bool) -> Result<Targets> {
         let can_build = |arch: &Arch| self.toolkit.targets.contains(arch);
-        let refuse = |(arch, entry)| {
-            unsupported(arch, entry, "`only`", &self.toolkit)
-                .help("or set `optional = true`, so that the unit is skipped with this toolkit")
-        };
+        let refuse =
+            |(arch, entry)| unsupported(arch, entry, "`only`", &self.toolkit).help(SKIP_IT);
         let is_wanted =
             |arch: &Arch| self.required.iter().any(|gpu| arch.sass_fits(gpu.capability));
         let (mut chosen, lacking): (Vec<_>, Vec<_>) = named_archs(list)
@@ -94,8 +88,6 @@ impl PackagePlan {
             }
         }
         refuse_clash(chosen.iter().map(|(arch, entry)| (*arch, &entry.origin)))?;
-        let targets =
-            Targets { sass: chosen.iter().map(|(arch, _)| *arch).collect(), ..Targets::default() };
-        Ok((!targets.is_empty()).then_some(targets))
+        Ok(Targets { sass: chosen.iter().map(|(arch, _)| *arch).collect(), ..Targets::default() })
     }
 }

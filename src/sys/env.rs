@@ -107,12 +107,17 @@ impl Env {
 
     /// Our folder among this user's caches. None for a user without a home.
     pub fn user_cache_dir(&self) -> Option<PathBuf> {
+        self.user_dir("XDG_CACHE_HOME", ".cache")
+    }
+
+    /// Our folder under an XDG variable or its default. The specification says to ignore relative paths.
+    pub fn user_dir(&self, variable: &'static str, in_home: &str) -> Option<PathBuf> {
         let absolute = |name| self.var(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let usual = || match cfg!(windows) {
             true => absolute("LOCALAPPDATA"),
-            false => absolute("HOME").map(|home| home.join(".cache")),
+            false => absolute("HOME").map(|home| home.join(in_home)),
         };
-        Some(absolute("XDG_CACHE_HOME").or_else(usual)?.join("fatbin"))
+        Some(absolute(variable).or_else(usual)?.join("fatbin"))
     }
 
     /// For another program's variable, to which an empty value means something. It is not watched.

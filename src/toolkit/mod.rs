@@ -10,14 +10,12 @@ mod nvcc;
 pub(crate) mod parse;
 mod products;
 mod refusal;
-mod releases;
 mod requirement;
 mod search;
 pub(crate) mod shell;
 mod store;
 #[cfg(all(test, unix))]
 mod tests;
-mod watch;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -27,12 +25,10 @@ pub(crate) use compiler::{COMPILER_VARIABLES, Compiler};
 pub(crate) use dry_run::DryRun;
 pub(crate) use host_compiler::{HostCompiler, names_host_compiler, quiet_cc, watch_tool_variables};
 pub(crate) use layout::Layout;
-pub(crate) use products::Wheel;
-pub(crate) use products::{DRIVER, PRODUCTS, Product};
-pub(crate) use releases::{DEFAULT_RELEASE, INSTALLABLE};
+pub(crate) use products::{DRIVER, PRODUCTS, Product, Wheel};
 pub(crate) use requirement::Requirement;
 pub(crate) use search::nvcc_under;
-pub(crate) use store::Store;
+pub(crate) use store::{DEFAULT_RELEASE, INSTALLABLE, Store};
 
 use crate::arch::{Arch, CudaVersion};
 use crate::error::{Error, Result, Sourced};
@@ -170,7 +166,7 @@ fn search(
             Err(broken) => return Some(Err(broken)),
         };
         // Those passed over are watched too: an upgrade in place can make one the answer.
-        watch::nvcc(env, &path);
+        nvcc::watch(env, &path);
         (may_run(&path) && seen.insert(nvcc::resolve(&path)))
             .then(|| Toolkit::at(env, &path, found).map_err(|error| Broken { path, found, error }))
     })

@@ -1,11 +1,32 @@
-//! The per-user folder of `cargo fatbin toolkit install`, as builds read it.
+//! The releases that `cargo fatbin toolkit install` offers, and its per-user folder as builds read it.
 
 use std::cmp::Reverse;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use crate::arch::CudaVersion;
-use crate::sys::Env;
+use crate::sys::{Env, files};
+
+/// The oldest release that needs nothing but pip, so its output runs on the most drivers.
+pub(crate) const DEFAULT_RELEASE: CudaVersion = CudaVersion::new(13, 0);
+
+/// The releases that have been seen in conda-forge (12.x) or on PyPI, in ascending order. They pick
+/// the default and improve messages; a later release installs all the same.
+pub(crate) const INSTALLABLE: &[CudaVersion] = &[
+    CudaVersion::new(12, 0),
+    CudaVersion::new(12, 1),
+    CudaVersion::new(12, 2),
+    CudaVersion::new(12, 4),
+    CudaVersion::new(12, 6),
+    CudaVersion::new(12, 8),
+    CudaVersion::new(12, 9),
+    CudaVersion::new(13, 0),
+    CudaVersion::new(13, 1),
+    CudaVersion::new(13, 2),
+    CudaVersion::new(13, 3),
+    CudaVersion::new(13, 4),
+    CudaVersion::new(13, 5),
+];
 
 /// Holds a folder for each release, named as in `12.9`, and a file that ranks them.
 #[derive(Clone, Debug)]
@@ -16,16 +37,7 @@ pub(crate) struct Store {
 impl Store {
     /// None for a user without a home.
     pub fn locate(env: &Env) -> Option<Store> {
-        // The XDG specification says to ignore relative paths.
-        let absolute = |name| env.var(name).map(Path::new).filter(|path| path.is_absolute());
-        let data = absolute("XDG_DATA_HOME").map(Path::to_owned).or_else(|| {
-            if cfg!(windows) {
-                absolute("LOCALAPPDATA").map(Path::to_owned)
-            } else {
-                absolute("HOME").map(|home| home.join(".local/share"))
-            }
-        })?;
-        Some(Store { folder: data.join("fatbin").join("toolkits") })
+        Some(Store { folder: env.user_dir("XDG_DATA_HOME", ".local/share")?.join("toolkits") })
     }
 
     pub fn folder_of(&self, release: CudaVersion) -> PathBuf {
@@ -44,13 +56,12 @@ impl Store {
         let rank = |release: CudaVersion| {
             ranking.lines().position(|line| line == release.to_string()).unwrap_or(usize::MAX)
         };
-        let mut releases: Vec<CudaVersion> = (fs::read_dir(&self.folder).into_iter().flatten())
-            .filter_map(|entry| {
-                let path = entry.ok()?.path();
-                let release = CudaVersion::parse(path.file_name()?.to_str()?).ok()?;
-                (path == self.folder_of(release)).then_some(release)
-            })
-            .collect();
+        let release_in = |path: PathBuf| {
+            let release = CudaVersion::parse(path.file_name()?.to_str()?).ok()?;
+            (path == self.folder_of(release)).then_some(release)
+        };
+        let mut releases: Vec<_> =
+            files::list(&self.folder).into_iter().filter_map(release_in).collect();
         releases.sort_by_key(|&release| (rank(release), Reverse(release)));
         releases
     }
