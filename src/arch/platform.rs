@@ -18,11 +18,7 @@ impl Platform {
     pub fn from_here(target: Option<&str>) -> Self {
         let system = if cfg!(windows) { "pc-windows-msvc" } else { "unknown-linux-gnu" };
         let host = format!("{}-{system}", std::env::consts::ARCH);
-        Platform {
-            target: target.map_or_else(|| host.clone(), str::to_owned),
-            host,
-            crt_static: false,
-        }
+        Platform { target: target.unwrap_or(&host).to_owned(), host, crt_static: false }
     }
 
     pub fn processor(&self) -> &str {

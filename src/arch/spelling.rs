@@ -88,13 +88,8 @@ impl ArchEntry {
             }
             keyword
         } else if let Some((_, numbers)) = GENERATIONS.iter().find(|(name, _)| *name == body) {
-            Selection::Archs(
-                numbers
-                    .iter()
-                    .filter_map(|&n| Capability::from_number(n))
-                    .map(Arch::plain)
-                    .collect(),
-            )
+            let gpus = numbers.iter().filter_map(|&number| Capability::from_number(number));
+            Selection::Archs(gpus.map(Arch::plain).collect())
         } else {
             let (name, virtual_prefix) = strip_prefix(body);
             let arch = parse_arch(name).map_err(|help| invalid(text).help(help))?;

@@ -83,6 +83,11 @@ pub(super) fn tell(text: &str) {
     let _ = writeln!(io::stderr().lock(), "{text}");
 }
 
+/// Joins lines that may hold anyone's text.
+pub(super) fn lines(lines: &[String]) -> String {
+    Vec::from_iter(lines.iter().map(|line| Printable(line).to_string())).join("\n")
+}
+
 /// Lays rows out in aligned columns. Cells may hold anyone's text.
 pub(super) fn table(rows: &[Vec<String>]) -> String {
     let rows: Vec<Vec<String>> = rows

@@ -41,13 +41,13 @@ impl Packages {
     pub fn linked_into(&self, mut roots: Vec<PackageId>) -> HashSet<PackageId> {
         let mut reached = HashSet::new();
         while let Some(package) = roots.pop() {
-            if reached.insert(package.clone()) {
-                let linked = self.node(&package).into_iter().flat_map(|node| &node.deps).filter(
-                    |dependency| {
-                        dependency.dep_kinds.iter().any(|it| it.kind == DependencyKind::Normal)
-                    },
-                );
-                roots.extend(linked.map(|dependency| dependency.pkg.clone()));
+            if !reached.insert(package.clone()) {
+                continue;
+            }
+            for dependency in self.dependencies(&package) {
+                if dependency.dep_kinds.iter().any(|it| it.kind == DependencyKind::Normal) {
+                    roots.push(dependency.pkg.clone());
+                }
             }
         }
         reached
@@ -55,23 +55,22 @@ impl Packages {
 
     /// What the roots link that has a `cuda` table and builds with fatbin.
     pub fn dependencies_with_tables(&self) -> Vec<&Package> {
-        let roots: Vec<PackageId> = self.0.root_package().iter().map(|it| it.id.clone()).collect();
-        let linked = self.linked_into(self.roots().iter().map(|it| it.id.clone()).collect());
-        let builds_with_fatbin = |package: &Package| {
-            let mut resolved = self.node(&package.id).into_iter().flat_map(|node| &node.deps);
-            resolved.any(|dependency| self.0[&dependency.pkg].name == "fatbin")
-        };
+        let linked = self.linked_into(self.roots().iter().map(|root| root.id.clone()).collect());
         let is_shown = |package: &&Package| {
             linked.contains(&package.id)
-                && !roots.contains(&package.id)
+                && self.0.root_package().is_none_or(|root| root.id != package.id)
                 && package.metadata.get("cuda").is_some()
-                && builds_with_fatbin(package)
+                && self.dependencies(&package.id).iter().any(|it| self.0[&it.pkg].name == "fatbin")
         };
         self.0.packages.iter().filter(is_shown).collect()
     }
 
     pub fn is_on(&self, package: &Package, feature: &str) -> bool {
         self.node(&package.id).is_some_and(|node| node.features.iter().any(|it| **it == feature))
+    }
+
+    fn dependencies(&self, id: &PackageId) -> &[cargo_metadata::NodeDep] {
+        self.node(id).map_or(&[], |node| &node.deps)
     }
 
     fn node(&self, id: &PackageId) -> Option<&cargo_metadata::Node> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::arch::Platform;
+use crate::compile::is_glibc_clash;
 use crate::error::{Error, Result};
 use crate::sys::{Env, files};
 use crate::toolkit::{HostCompiler, Toolkit};
@@ -50,7 +51,7 @@ pub(super) fn run(env: &Env, toolkit: &Toolkit) -> Result<Trial> {
     let problem = complaint.map(|text| {
         let telling = text.lines().find(|line| line.contains("error") || line.contains("fatal"));
         let line = telling.or(text.lines().next()).unwrap_or("no message").trim();
-        let fix = if text.contains("exception specification is incompatible") {
+        let fix = if is_glibc_clash(&text) {
             "its headers clash with this glibc, so install a newer toolkit"
         } else {
             "set NVCC_CCBIN to a C++ compiler that it supports, or use another toolkit"

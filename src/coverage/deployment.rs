@@ -47,9 +47,8 @@ impl Deployment {
     /// does not operate their GPU, so a list with 120 in it can still promise 12.4 for the rest.
     pub fn promised(gpu: Capability, min_driver: Option<CudaVersion>) -> Self {
         let usable = |driver: CudaVersion| {
-            driver
-                .max(gpu.first_driver())
-                .min(gpu.last_driver().unwrap_or(driver.max(gpu.first_driver())))
+            let driver = driver.max(gpu.first_driver());
+            gpu.last_driver().map_or(driver, |last| driver.min(last))
         };
         Deployment::new(gpu, min_driver.map(usable))
     }

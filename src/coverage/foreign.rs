@@ -67,7 +67,7 @@ impl ContainerInfo {
 }
 
 impl Program {
-    /// For each loadable.
+    /// The role of each loadable, in their order.
     pub(super) fn roles(&self) -> Vec<Role> {
         let matters = |loadable: &Loadable| {
             self.members(loadable).any(|it| !it.is_stub && (it.has_kernels || it.owner.is_some()))
@@ -98,7 +98,7 @@ impl Program {
         loadable.members().map(|at| &self.containers[at])
     }
 
-    /// Those that it has SASS or PTX for.
+    /// The GPU generations that the loadable has SASS or PTX for.
     fn generations(&self, loadable: &Loadable) -> BTreeSet<u32> {
         let images = self
             .members(loadable)

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use super::library::{self, Driver, DriverError};
-use super::smi::REPAIR;
+use super::smi::{REPAIR, SKIP};
 use super::{Gpu, Machine};
 use crate::arch::{Capability, CudaVersion};
 use crate::sys::Stream;
@@ -36,9 +36,7 @@ pub(super) fn ask(names: Vec<OsString>, limit: Duration) -> Option<Machine> {
         machine.start_failure = Some(format!("the CUDA driver library crashes; {REPAIR}"));
         "crashed".to_owned()
     };
-    Some(machine.unsure(format!(
-        "the CUDA driver library {fate}; {REPAIR}, or set FATBIN_GPUS and FATBIN_DRIVER to skip detection"
-    )))
+    Some(machine.unsure(format!("the CUDA driver library {fate}; {REPAIR}, or {SKIP}")))
 }
 
 /// What [`write_report`] wrote within `limit`, and whether it was still running then.

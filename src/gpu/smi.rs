@@ -31,20 +31,14 @@ pub(super) struct Smi<'a> {
 
 impl Smi<'_> {
     pub fn gpus(&self) -> Machine {
-        match self.run(&QUERY) {
-            Ok(answer) => {
-                let machine = parse_gpus(&answer.text());
-                if answer.status.success() || !answer.text().trim().is_empty() {
-                    machine
-                } else {
-                    machine.unsure(format!("nvidia-smi failed ({}); {REPAIR}", answer.status))
-                }
+        let problem = match self.run(&QUERY) {
+            Ok(answer) if answer.status.success() || !answer.text().trim().is_empty() => {
+                return parse_gpus(&answer.text());
             }
-            Err(cause) => Machine::default().unsure(format!(
-                "nvidia-smi failed: {cause}; {REPAIR}, or set FATBIN_GPUS and FATBIN_DRIVER to \
-                 skip detection"
-            )),
-        }
+            Ok(answer) => format!("nvidia-smi failed ({}); {REPAIR}", answer.status),
+            Err(cause) => format!("nvidia-smi failed: {cause}; {REPAIR}, or {SKIP}"),
+        };
+        Machine::default().unsure(problem)
     }
 
     /// Older versions have no `--version`, and give the number only above their table.
@@ -64,6 +58,7 @@ impl Smi<'_> {
 }
 
 pub(super) const REPAIR: &str = "restart the machine or reinstall the driver";
+pub(super) const SKIP: &str = "set FATBIN_GPUS and FATBIN_DRIVER to skip detection";
 /// A broken nvidia-smi can complain at any length, and the first lines say it all.
 const MOST_PROBLEMS: usize = 8;
 
@@ -71,18 +66,18 @@ const MOST_PROBLEMS: usize = 8;
 pub(crate) fn parse_gpus(text: &str) -> Machine {
     let mut machine = Machine::default();
     for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        match row(line) {
-            Some((name, capability)) => match Capability::from_dotted(capability) {
-                Some(capability) => machine.gpus.push(Gpu { capability, name }),
-                None => {
-                    machine = machine.unsure(format!(
-                        "nvidia-smi gives `{capability}` as the compute capability of {}; name \
-                         this machine's GPUs in FATBIN_GPUS",
-                        name.as_deref().unwrap_or("a GPU")
-                    ));
-                }
-            },
-            None => machine = complaint(machine, line),
+        let Some((name, cell)) = row(line) else {
+            add_complaint(&mut machine, line);
+            continue;
+        };
+        if let Some(capability) = Capability::from_dotted(cell) {
+            machine.gpus.push(Gpu { capability, name });
+        } else {
+            machine = machine.unsure(format!(
+                "nvidia-smi gives `{cell}` as the compute capability of {}; name this machine's \
+                 GPUs in FATBIN_GPUS",
+                name.as_deref().unwrap_or("a GPU")
+            ));
         }
     }
     machine.problems.truncate(MOST_PROBLEMS);
@@ -100,7 +95,7 @@ fn row(line: &str) -> Option<(Option<String>, &str)> {
     (index.parse::<u32>().is_ok() || missing(index)).then_some((name, capability))
 }
 
-fn complaint(mut machine: Machine, line: &str) -> Machine {
+fn add_complaint(machine: &mut Machine, line: &str) {
     let says = |words: &str| line.to_ascii_lowercase().contains(words);
     let (hides_gpus, fix) = if says("no devices were found") {
         (
@@ -109,7 +104,7 @@ fn complaint(mut machine: Machine, line: &str) -> Machine {
         )
     } else if says("nvml library version") {
         // The second line of a version mismatch.
-        return machine;
+        return;
     } else if line.starts_with("WARNING") {
         (false, "this does not affect builds")
     } else if says("not a valid field") {
@@ -123,7 +118,6 @@ fn complaint(mut machine: Machine, line: &str) -> Machine {
     };
     machine.gpus_unknown |= hides_gpus;
     machine.problems.push(format!("nvidia-smi says `{line}`; {fix}"));
-    machine
 }
 
 /// Reads the driver's CUDA version from `--version` or from the table's heading. The driver's own

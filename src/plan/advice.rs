@@ -99,9 +99,11 @@ impl PackagePlan {
         )
         .at(&Origin::Variable(variable.to_owned()))
         .help(format!("unset {variable}"));
-        match self.sass_for(gpu.capability).filter(|_| !is_sass) {
-            Some(arch) => error.help(format!("or add `{arch}` to {}", self.lists_of(unit))),
-            None => error,
+        match self.sass_for(gpu.capability) {
+            Some(arch) if !is_sass => {
+                error.help(format!("or add `{arch}` to {}", self.lists_of(unit)))
+            }
+            _ => error,
         }
     }
 

@@ -53,10 +53,8 @@ pub(super) fn explain(arch: Arch, toolkit: &Abilities, origin: &Origin) -> Error
             .note(format!("it was dropped in CUDA {}", last.major + 1))
             .help(format!("use CUDA {last}{}", install_hint(last))),
         _ => {
-            let shortened = Capability::from_number(arch.capability.number() / 10)
-                .filter(|_| arch.capability.minor() == 0);
             let error = error.note(format!("it compiles for {}", listed(&toolkit.targets, "and")));
-            match shortened.filter(|gpu| Capability::known().any(|known| known == *gpu)) {
+            match Capability::known().find(|gpu| gpu.number() * 10 == arch.capability.number()) {
                 Some(meant) => error.help(format!("did you mean `{}`?", meant.number())),
                 None => error.help("check the number; if it is right, use a newer CUDA toolkit"),
             }

@@ -166,11 +166,17 @@ fn toolkit_in_header(start: &[u8]) -> Option<CudaVersion> {
 
 /// Reads the first note. In linked code that is nvlink's, which refuses input newer than itself.
 fn toolkit_in_notes(bytes: &[u8]) -> Option<CudaVersion> {
+    release_in_banner(&bytes[memmem::find(bytes, TOOLKIT_NOTE)?..])
+}
+
+/// The release in the first banner of NVIDIA's tools that names one.
+pub(crate) fn release_in_banner(bytes: &[u8]) -> Option<CudaVersion> {
     const LEAD: &[u8] = b"Cuda compilation tools, release ";
-    let note = &bytes[memmem::find(bytes, TOOLKIT_NOTE)?..];
-    let release = &note[memmem::find(note, LEAD)? + LEAD.len()..];
-    let len = release.iter().take(8).position(|&byte| byte == b',')?;
-    CudaVersion::parse(str::from_utf8(&release[..len]).ok()?).ok()
+    memmem::find_iter(bytes, LEAD).find_map(|at| {
+        let release = &bytes[at + LEAD.len()..];
+        let len = release.iter().take(8).position(|&byte| byte == b',')?;
+        CudaVersion::parse(str::from_utf8(&release[..len]).ok()?).ok()
+    })
 }
 
 /// Each record of `.nv.compat` is a format, an id and two bytes, which in format 4 are the length

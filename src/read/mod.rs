@@ -30,6 +30,7 @@ mod span;
 
 pub(crate) use binary::Binary;
 pub(crate) use container::{Container, Definition};
+pub(crate) use cubin::release_in_banner;
 pub(crate) use host_symbols::{HostObject, Symbol, host_objects};
 pub(crate) use link::device_links;
 #[cfg(any(fuzzing, test))]

@@ -40,7 +40,7 @@ pub(super) fn machine(
         Ok(gpu) => one_gpu(record, driver, jit, gpu),
         Err(fault) => Err(broken_driver(*fault)),
     };
-    let mut problem = match (device, gpus.len()) {
+    let chosen = match (device, gpus.len()) {
         (_, 0) => return Err(broken_driver(DriverError::NO_DEVICE)),
         (Some(number), count) if number >= count => {
             let message = format!(
@@ -50,16 +50,16 @@ pub(super) fn machine(
             );
             return Err(GpuError::new(Code::GpuNotFound, message));
         }
-        (Some(number), _) => check(&gpus[number]).err(),
-        (None, _) => gpus.iter().find_map(|gpu| check(gpu).err()),
+        (Some(number), _) => &gpus[number..=number],
+        (None, _) => gpus,
     };
-    let usable = gpus.iter().filter(|gpu| check(gpu).is_ok()).flatten().next();
-    if let (Some(problem), Some(usable)) = (&mut problem, usable) {
+    let Some(mut problem) = chosen.iter().find_map(|gpu| check(gpu).err()) else { return Ok(()) };
+    if let Some(Ok(usable)) = gpus.iter().find(|gpu| check(gpu).is_ok()) {
         let name = name(usable);
         problem.message +=
             &format!(" It does run on the {name}, which CUDA_VISIBLE_DEVICES can select.");
     }
-    problem.map_or(Ok(()), Err)
+    Err(problem)
 }
 
 fn judge(record: &Record, deployment: Deployment) -> Judgement {
@@ -94,34 +94,27 @@ fn one_gpu(
             .map(|last| format!("with this driver. Install the one for CUDA {last}")),
     };
     if let Some(obstacle) = obstacle {
-        return Err(GpuError::new(
-            Code::GpuUncovered,
-            format!("This program cannot run on the {name} {obstacle}."),
-        ));
+        let message = format!("This program cannot run on the {name} {obstacle}.");
+        return Err(GpuError::new(Code::GpuUncovered, message));
     }
     // A newer driver is only the fix if it would make everything run.
     let with_any_driver = judge(record, Deployment::new(capability, None));
-    let (code, message) = match with_any_driver.runs().map(|run| run.needs) {
-        Some(needs) => (
-            Code::DriverTooOld,
-            format!(
-                "The NVIDIA driver is too old to run this program on the {name}: it supports CUDA \
-                 {driver}, and CUDA {needs} is needed. Update the driver."
-            ),
-        ),
-        None => {
-            let fails = with_any_driver.fault.is_none_or(|fault| fault.cause.error().is_some());
-            let claim = if fails { "cannot run" } else { "is not known to run" };
-            let message = format!(
-                "This program {claim} on the {name}: it was built for {}. Get a build for compute \
-                 capability {capability}, or build it with FATBIN_ARCHS={}.",
-                built_for(record),
-                capability.number()
-            );
-            (Code::GpuUncovered, message)
-        }
-    };
-    Err(GpuError::new(code, message))
+    if let Some(needs) = with_any_driver.runs().map(|run| run.needs) {
+        let message = format!(
+            "The NVIDIA driver is too old to run this program on the {name}: it supports CUDA \
+             {driver}, and CUDA {needs} is needed. Update the driver."
+        );
+        return Err(GpuError::new(Code::DriverTooOld, message));
+    }
+    let fails = with_any_driver.fault.is_none_or(|fault| fault.cause.error().is_some());
+    let claim = if fails { "cannot run" } else { "is not known to run" };
+    let message = format!(
+        "This program {claim} on the {name}: it was built for {}. Get a build for compute \
+         capability {capability}, or build it with FATBIN_ARCHS={}.",
+        built_for(record),
+        capability.number()
+    );
+    Err(GpuError::new(Code::GpuUncovered, message))
 }
 
 fn name(gpu: &Gpu) -> String {

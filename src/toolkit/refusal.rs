@@ -18,11 +18,9 @@ pub(super) fn variable_unfit(
         .at(&Origin::Variable(name.to_owned()))
         .at(&requirement.origin);
     match Toolkit::all(env).toolkits.iter().find(|other| wanted.matches(&other.version)) {
-        Some(other) => error.help(format!(
-            "set NVCC to `{}`, which is {}",
-            other.nvcc.display(),
-            other.version
-        )),
+        Some(Toolkit { nvcc, version, .. }) => {
+            error.help(format!("set NVCC to `{}`, which is {version}", nvcc.display()))
+        }
         None => how_to_meet(error, wanted).help(format!("then unset {name}, or point it there")),
     }
 }

@@ -3,13 +3,12 @@
 use std::cmp::Reverse;
 use std::env::consts::EXE_SUFFIX;
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use super::{Broken, Found, Store};
 use crate::error::{Code, Error, Origin};
-use crate::sys::Env;
+use crate::sys::{Env, files};
 
 /// The first two name nvcc itself, the others its toolkit's folder.
 pub(super) const VARIABLES: [&str; 5] = ["NVCC", "CUDACXX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
@@ -29,8 +28,11 @@ const PLACES: [(Found, Finder); 6] = [
 pub(super) fn candidates(env: &Env) -> impl Iterator<Item = Result<(PathBuf, Found), Broken>> {
     let named = VARIABLES.into_iter().filter_map(|name| {
         let (value, found) = (env.var(name)?, Found::Variable(name));
-        let nvcc =
-            if names_a_program(name) { program(env, name, value) } else { home(name, value) };
+        let nvcc = if VARIABLES[..2].contains(&name) {
+            program(env, name, value)
+        } else {
+            home(name, value)
+        };
         let broken = |error| Broken { path: value.into(), found, error };
         Some(nvcc.map(|nvcc| (nvcc, found)).map_err(broken))
     });
@@ -38,10 +40,6 @@ pub(super) fn candidates(env: &Env) -> impl Iterator<Item = Result<(PathBuf, Fou
         .into_iter()
         .flat_map(|(found, place)| place(env).into_iter().map(move |nvcc| Ok((nvcc, found))));
     named.chain(searched)
-}
-
-fn names_a_program(variable: &str) -> bool {
-    VARIABLES[..2].contains(&variable)
 }
 
 fn program(env: &Env, name: &str, value: &OsStr) -> Result<PathBuf, Error> {
@@ -56,20 +54,19 @@ fn program(env: &Env, name: &str, value: &OsStr) -> Result<PathBuf, Error> {
         return Ok(path::absolute(&nvcc).unwrap_or(nvcc));
     }
     let fix = format!("set {name} to the full path of nvcc, or unset it");
-    Err(if path.is_dir() {
+    if path.is_dir() {
         let meant = nvcc_under(path).map(|nvcc| format!("set {name} to `{}`", nvcc.display()));
-        wrong_value(name, path, "is a folder").help(meant.unwrap_or(fix))
-    } else {
-        let error = wrong_value(name, path, if bare { "is not on PATH" } else { "does not exist" });
-        if value.to_string_lossy().contains(' ') {
-            error.help(fix).help(format!(
-                "{name} is one path, not a command: give a launcher such as sccache in \
-                 FATBIN_LAUNCHER, and flags in NVCC_APPEND_FLAGS"
-            ))
-        } else {
-            error.help(fix)
-        }
-    })
+        return Err(wrong_value(name, path, "is a folder").help(meant.unwrap_or(fix)));
+    }
+    let fault = if bare { "is not on PATH" } else { "does not exist" };
+    let mut error = wrong_value(name, path, fault).help(fix);
+    if value.to_string_lossy().contains(' ') {
+        error = error.help(format!(
+            "{name} is one path, not a command: give a launcher such as sccache in \
+             FATBIN_LAUNCHER, and flags in NVCC_APPEND_FLAGS"
+        ));
+    }
+    Err(error)
 }
 
 fn home(name: &str, value: &OsStr) -> Result<PathBuf, Error> {
@@ -116,15 +113,15 @@ fn in_wheels(site_packages: &Path) -> Vec<PathBuf> {
 
 /// The entries whose names start with `prefix`, the highest version first.
 fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    let mut names: Vec<String> = (fs::read_dir(folder).into_iter().flatten())
-        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
-        .filter(|name| name.starts_with(prefix))
-        .collect();
-    names.sort_by_cached_key(|name| {
+    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let mut children = files::list(folder);
+    children.retain(|path| name(path).starts_with(prefix));
+    children.sort_by_cached_key(|path| {
+        let name = name(path);
         let numbers = name.split(|c: char| !c.is_ascii_digit()).filter_map(|n| n.parse().ok());
-        (Reverse(numbers.collect::<Vec<u64>>()), name.clone())
+        (Reverse(numbers.collect::<Vec<u64>>()), name)
     });
-    names.into_iter().map(|name| folder.join(name)).collect()
+    children
 }
 
 fn on_path(env: &Env) -> Vec<PathBuf> {

@@ -92,8 +92,10 @@ fn built_for(images: &BTreeSet<ImageKind>, gpu: Capability) -> String {
 fn other_build(name: &str, row: &Row) -> String {
     let (gpu, arch) = (row.gpu, Arch::plain(row.gpu));
     let is_newer = row.built_for.iter().filter_map(|it| it.arch()).all(|it| it.capability < gpu);
-    let build = match (arch.first_toolkit().filter(|_| is_newer), arch.last_toolkit()) {
-        (Some(first), _) => format!("a release of {name} that is built with CUDA {first} or later"),
+    let build = match (arch.first_toolkit(), arch.last_toolkit()) {
+        (Some(first), _) if is_newer => {
+            format!("a release of {name} that is built with CUDA {first} or later")
+        }
         (_, Some(last)) => {
             format!("a build of {name} that lists {gpu}, which takes CUDA {last} or older")
         }

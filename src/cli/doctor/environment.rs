@@ -8,12 +8,12 @@ use serde::Serialize;
 use super::advice::{Advice, advise};
 use super::ptxas::BundledPtxas;
 use crate::cli::installed::{InstalledPackages, Package};
-use crate::cli::output::count;
+use crate::cli::output::{count, lines};
 use crate::cli::report::{FileReport, Report, Row};
 use crate::cli::scan::ScannedFile;
 use crate::cli::unpack::base_name;
 use crate::coverage::{Deployment, Verdict};
-use crate::error::{Printable, some_of};
+use crate::error::some_of;
 
 /// With the machine and the summary, these fit in 25 lines.
 const EXPLAINED: usize = 3;
@@ -77,12 +77,8 @@ impl Environment {
         for ptxas in std::mem::take(&mut self.assemblers) {
             let package = self.owner(&ptxas.path).to_string();
             if let Some(advice) = ptxas.check(&package, deployments, report) {
-                culprits.push(Culprit {
-                    rank: Rank::Fails,
-                    package,
-                    files: vec![ptxas.path],
-                    advice,
-                });
+                let files = vec![ptxas.path];
+                culprits.push(Culprit { rank: Rank::Fails, package, files, advice });
             }
         }
         culprits
@@ -170,10 +166,7 @@ pub(super) fn text(report: &Report, culprits: &[Culprit], packages: usize) -> St
             .push(format!("{passing} of {files} with device code passed, in {packages}{detail}"));
     }
     blocks.push(summary);
-    let block = |lines: &Vec<String>| {
-        lines.iter().map(|line| Printable(line).to_string()).collect::<Vec<_>>().join("\n")
-    };
-    blocks.iter().map(block).collect::<Vec<_>>().join("\n\n")
+    Vec::from_iter(blocks.iter().map(|block| lines(block))).join("\n\n")
 }
 
 impl Culprit {

@@ -83,16 +83,11 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     report.apply(&policy);
     let assemblers = environment.check_assemblers(&mut report, &deployments);
     let (culprits, packages) = environment.culprits(&report, assemblers);
-    if !args.paths.is_empty() && (deployments.is_empty() || machine.gpus_unknown) {
-        let what = if machine.gpus_unknown {
-            "not every GPU of this machine could be identified"
-        } else {
-            "no device code runs here, because there is no GPU"
-        };
-        let help = "to ask about a GPU by name: `cargo fatbin doctor PATH --gpu H100`";
-        report.problems.push(Problem(Error::new(Code::GpuNotFound, what).help(help)));
+    if !args.paths.is_empty() {
+        report
+            .problems
+            .extend(missing_gpu(&machine).into_iter().chain(verify::start_failure(&machine)));
     }
-    report.problems.extend(verify::start_failure(&machine).filter(|_| !args.paths.is_empty()));
     let outcome = report.conclude();
 
     let gpu = |gpu: &Gpu| json!({ "gpu": gpu.capability, "name": card_name(gpu) });
@@ -123,6 +118,16 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     Ok(outcome)
 }
 
+fn missing_gpu(machine: &Machine) -> Option<Problem> {
+    let what = match machine.gpus[..] {
+        _ if machine.gpus_unknown => "not every GPU of this machine could be identified",
+        [] => "no device code runs here, because there is no GPU",
+        _ => return None,
+    };
+    let help = "to ask about a GPU by name: `cargo fatbin doctor PATH --gpu H100`";
+    Some(Problem(Error::new(Code::GpuNotFound, what).help(help)))
+}
+
 /// The toolkits and the host compiler. Finding them runs them, so those in `folders` are left out.
 fn build_tools(folders: &[PathBuf], env: &Env) -> Result<(Toolkits, Option<trial::Trial>)> {
     let folders: Vec<PathBuf> = folders.iter().filter_map(|it| real_path(it)).collect();
@@ -135,8 +140,10 @@ fn build_tools(folders: &[PathBuf], env: &Env) -> Result<(Toolkits, Option<trial
     // `cc` chooses and runs a compiler by this process's own variables.
     let mut choosers = env.names().filter(|name| *name == "PATH" || name.contains("CXX"));
     let may_try = choosers.all(|name| env.var(name) == outside.var(name));
-    let in_use = toolkits.default_choice().filter(|_| may_try);
-    let host_compiler = in_use.map(|toolkit| trial::run(&outside, toolkit)).transpose()?;
+    let host_compiler = match toolkits.default_choice() {
+        Some(toolkit) if may_try => Some(trial::run(&outside, toolkit)?),
+        _ => None,
+    };
     Ok((toolkits, host_compiler))
 }
 

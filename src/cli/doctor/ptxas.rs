@@ -1,7 +1,5 @@
 //! A ptxas that a package brings along, to compile kernels as the program runs. It is read, never run.
 
-use memchr::memmem;
-
 use super::advice::Advice;
 use crate::arch::CudaVersion;
 use crate::cli::report::{Problem, Report};
@@ -9,8 +7,7 @@ use crate::cli::scan::Input;
 use crate::cli::unpack::base_name;
 use crate::coverage::Deployment;
 use crate::error::{Code, Error};
-
-const BANNER: &[u8] = b"Cuda compilation tools, release ";
+use crate::read::release_in_banner;
 
 pub(super) struct BundledPtxas {
     pub path: String,
@@ -19,14 +16,10 @@ pub(super) struct BundledPtxas {
 
 impl BundledPtxas {
     pub fn of(input: &Input) -> Option<Self> {
-        let binary =
-            input.binary.as_ref().ok().filter(|_| base_name(&input.path).starts_with("ptxas"))?;
-        let bytes = binary.contents().next()?;
-        let release = memmem::find_iter(bytes, BANNER).find_map(|at| {
-            let rest = &bytes[at + BANNER.len()..];
-            let len = rest.iter().take(8).position(|&byte| byte == b',')?;
-            CudaVersion::parse(str::from_utf8(&rest[..len]).ok()?).ok()
-        })?;
+        if !base_name(&input.path).starts_with("ptxas") {
+            return None;
+        }
+        let release = release_in_banner(input.binary.as_ref().ok()?.contents().next()?)?;
         Some(BundledPtxas { path: input.path.clone(), release })
     }
 
@@ -42,9 +35,9 @@ impl BundledPtxas {
         let users = deployments.iter().filter(|it| !is_for_blackwell || it.gpu.major() >= 10);
         let driver =
             users.filter_map(|it| it.newest_driver()).min().filter(|&it| it < self.release)?;
+        let release = self.release;
         let reason = format!(
-            "{package} brings ptxas {}, which is newer than the CUDA {driver} driver",
-            self.release
+            "{package} brings ptxas {release}, which is newer than the CUDA {driver} driver"
         );
         let is_triton = self.path.split(['/', '!', '\\']).any(|folder| folder == "triton");
         let other = match (is_triton, is_for_blackwell) {

@@ -101,22 +101,22 @@ impl FileReport {
 
     /// A row's GPU, with its driver where those differ.
     pub(super) fn label(&self, row: &Row) -> String {
-        match row.driver.filter(|_| self.has_several_drivers()) {
-            Some(driver) => format!("{} (CUDA {driver})", row.gpu),
-            None => row.gpu.to_string(),
+        match row.driver {
+            Some(driver) if self.has_several_drivers() => format!("{} (CUDA {driver})", row.gpu),
+            _ => row.gpu.to_string(),
         }
     }
 
-    /// What the verdicts assume.
-    pub(super) fn premise(&self) -> Option<String> {
-        let driver = self.gpus.iter().filter_map(|row| row.driver).min();
+    /// What the verdicts assume, with a comma before it, or nothing.
+    pub(super) fn premise(&self) -> String {
+        let mut text = self.package.as_ref().map_or(String::new(), |name| format!(" for `{name}`"));
         // A package raises its driver for newer GPUs. A fleet's drivers are shown with each GPU.
-        let driver = driver.filter(|_| !self.has_several_drivers());
-        let parts = [
-            self.package.as_ref().map(|package| format!("for `{package}`")),
-            driver.map(|driver| format!("with a CUDA {driver} driver")),
-        ];
-        Some(parts.into_iter().flatten().collect::<Vec<_>>().join(" ")).filter(|it| !it.is_empty())
+        if !self.has_several_drivers()
+            && let Some(driver) = self.gpus.iter().filter_map(|row| row.driver).min()
+        {
+            text += &format!(" with a CUDA {driver} driver");
+        }
+        if text.is_empty() { text } else { format!(",{text}") }
     }
 }
 

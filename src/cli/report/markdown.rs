@@ -9,9 +9,8 @@ impl Report {
         let line = |cells: [String; 5]| format!("| {} |\n", cells.join(" | "));
         let mut text = String::new();
         for file in &self.files {
-            let premise = file.premise().map(|premise| format!(", {premise}")).unwrap_or_default();
             text += &format!("### {}\n\n", escape(&file.path));
-            text += &format!("Contents: {}.\n\n", escape(&(file.contents() + &premise)));
+            text += &format!("Contents: {}.\n\n", escape(&(file.contents() + &file.premise())));
             text += &line(HEADINGS.map(str::to_owned));
             text += &line(HEADINGS.map(|_| "---".to_owned()));
             let mut notes = String::new();
@@ -19,8 +18,8 @@ impl Report {
                 text += &line(row.cells(file));
                 let fault = row.reason.as_ref().zip(row.fix.as_ref());
                 let fault = fault.map(|(reason, fix)| format!("{reason}; {fix}"));
-                let excuse = row.excepted.as_ref().map(|reason| format!("excepted: {reason}"));
-                for note in excuse.or(fault).into_iter().chain(row.lack()) {
+                let exception = row.excepted.as_ref().map(|reason| format!("excepted: {reason}"));
+                for note in exception.or(fault).into_iter().chain(row.lack()) {
                     notes += &format!("- GPU {}: {}\n", row.gpu, escape(&note));
                 }
             }

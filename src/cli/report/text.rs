@@ -5,7 +5,7 @@ use std::path::MAIN_SEPARATOR;
 
 use super::cells::{HEADINGS, PARTIAL};
 use super::{FileReport, Report, Row};
-use crate::cli::output::{count, table};
+use crate::cli::output::{self, count, table};
 use crate::cli::unpack::base_name;
 use crate::coverage::Verdict;
 use crate::error::Printable;
@@ -51,11 +51,12 @@ impl Report {
             1 => base_name(path).to_owned(),
             _ => path[folder.len()..].to_owned(),
         };
-        let mut premises: Vec<String> = self.files.iter().filter_map(FileReport::premise).collect();
+        let mut premises: Vec<String> = self.files.iter().map(FileReport::premise).collect();
+        premises.retain(|premise| !premise.is_empty());
         premises.dedup();
         let place = if folder.is_empty() { String::new() } else { format!(" under {folder}") };
-        let title = [count(self.files.len(), "file") + &place];
-        let mut blocks = vec![Printable(&[&title[..], &premises].concat().join(", ")).to_string()];
+        let title = count(self.files.len(), "file") + &place + &premises.concat();
+        let mut blocks = vec![Printable(&title).to_string()];
         if rows(&self.files).next().is_none() {
             let cells: Vec<_> = self.files.iter().map(|it| vec![name(it), it.contents()]).collect();
             blocks.push(table(&cells));
@@ -111,8 +112,7 @@ fn common_folder(files: &[FileReport]) -> &str {
 }
 
 fn in_full(file: &FileReport, colour: bool) -> Vec<String> {
-    let premise = file.premise().map(|premise| format!(", {premise}")).unwrap_or_default();
-    let title = format!("{}{premise}", file.path);
+    let title = file.path.clone() + &file.premise();
     let mut blocks = vec![format!("{}\n  {}", Printable(&title), file.contents())];
     if file.has_code && !file.gpus.is_empty() {
         let mut cells = vec![HEADINGS.map(str::to_owned).to_vec()];
@@ -149,14 +149,12 @@ fn findings(rows: Vec<(String, &Row)>, with_split: bool) -> Vec<String> {
     // Where a file is split by arch, the table's counts say more than one example would.
     let is_split = |row: &Row| row.verdict == Verdict::Partial && row.error == Some(209);
     for (label, row) in rows.iter().filter(|(_, row)| with_split || !is_split(row)) {
-        let Some(reason) = row.reason.as_ref().filter(|_| row.excepted.is_none()) else { continue };
+        let (Some(reason), None) = (&row.reason, &row.excepted) else { continue };
         let others = row.containers.saturating_sub(row.served + 1);
         let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
         let line = format!("{label}: {reason}{more}");
-        match groups
-            .iter_mut()
-            .find(|(first, _)| (first.error, &first.fix) == (row.error, &row.fix))
-        {
+        let is_alike = |other: &Row| (other.error, &other.fix) == (row.error, &row.fix);
+        match groups.iter_mut().find(|(first, _)| is_alike(first)) {
             Some((_, lines)) => lines.push(line),
             None => groups.push((row, vec![line])),
         }
@@ -166,8 +164,7 @@ fn findings(rows: Vec<(String, &Row)>, with_split: bool) -> Vec<String> {
             let hidden = lines.split_off(REASONS_SHOWN).len();
             lines.push(format!("and {hidden} more like these"));
         }
-        let lines = lines.iter().chain(&tail).map(|line| Printable(line).to_string());
-        lines.collect::<Vec<_>>().join("\n")
+        output::lines(&[lines, tail].concat())
     };
     let mut blocks = Vec::new();
     for (first, lines) in groups {

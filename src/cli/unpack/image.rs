@@ -75,20 +75,16 @@ pub(super) fn images<'a>(
     if named.iter().map(|image| image.layers.len()).sum::<usize>() > MOST_LAYERS {
         return Err(unreadable(path, &format_args!("it has more than {MOST_LAYERS} layers")));
     }
-    let mut used = Vec::new();
-    let mut images = Vec::new();
-    for ContainerImage { name, layers } in named {
-        let window = |layer: String| {
+    let (mut images, mut used) = (Vec::new(), Vec::new());
+    for ContainerImage { name, layers: names } in named {
+        let mut layers = Vec::new();
+        for layer in names {
             let layer = links.iter().find(|link| link.0 == layer).map_or(layer, |it| it.1.clone());
             let missing = || unreadable(path, &format_args!("the layer `{layer}` is missing"));
-            let window = parts.get(&layer).copied().ok_or_else(missing);
+            layers.push(*parts.get(&layer).ok_or_else(missing)?);
             used.push(layer);
-            window
-        };
-        images.push(ContainerImage {
-            name,
-            layers: layers.into_iter().map(window).collect::<Result<_>>()?,
-        });
+        }
+        images.push(ContainerImage { name, layers });
     }
     for layer in used {
         parts.remove(&layer);
@@ -114,10 +110,8 @@ fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<ContainerImage<String>>> {
         let files = manifest.layers.iter().filter(|layer| !layer.media_type.ends_with("json"));
         let layers: Vec<String> = files.map(Descriptor::blob).collect();
         if !layers.is_empty() {
-            images.push(ContainerImage {
-                name: super::base_name(&name).chars().take(12).collect(),
-                layers,
-            });
+            let name = super::base_name(&name).chars().take(12).collect();
+            images.push(ContainerImage { name, layers });
         }
     }
     if images.is_empty() {

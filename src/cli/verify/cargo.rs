@@ -6,8 +6,8 @@ use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::mpsc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use std::{iter, thread};
 
 use cargo_metadata::{Artifact, CrateType, Message, PackageId};
 
@@ -40,11 +40,9 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     command.args(["build", "--message-format=json-render-diagnostics"]).args(options.for_build());
     let (finished, refusal) = run_build(env, command)?;
     if !finished.status.success() {
-        return Err(Error::new(
-            refusal.unwrap_or(Code::CompileFailed),
-            "`cargo build` failed, so nothing was checked",
-        )
-        .help("correct what it reports above, or give the files to check as arguments"));
+        let code = refusal.unwrap_or(Code::CompileFailed);
+        return Err(Error::new(code, "`cargo build` failed, so nothing was checked")
+            .help("correct what it reports above, or give the files to check as arguments"));
     }
     let mut products = Products::default();
     let selected = LazyCell::new(|| selected_packages(env, options));
@@ -59,14 +57,12 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
                 if artifact.executable.is_some()
                     || (is_final_library(&artifact) && is_among(&artifact, &selected)) =>
             {
-                products.linked.extend(final_files(&artifact).into_iter().map(|path| Linked {
-                    path,
-                    package: artifact.package_id.clone(),
-                    manifest: artifact.manifest_path.clone().into(),
-                    is_test: artifact.profile.test
-                        || artifact.target.is_test()
-                        || artifact.target.is_bench(),
-                }));
+                let Artifact { target, profile, package_id, manifest_path, .. } = &artifact;
+                let is_test = profile.test || target.is_test() || target.is_bench();
+                for path in final_files(&artifact) {
+                    let (package, manifest) = (package_id.clone(), manifest_path.into());
+                    products.linked.push(Linked { path, package, manifest, is_test });
+                }
             }
             _ => {}
         }
@@ -102,25 +98,21 @@ pub(in crate::cli) fn run_build(
 /// command must end as that refusal would, and Cargo's JSON does not say why a script failed.
 fn run_relaying(env: &Env, mut command: Command) -> io::Result<(Finished, Option<Code>)> {
     let (messages, writer) = io::pipe()?;
-    let (refusals, refusal) = mpsc::channel();
-    let relay = thread::spawn(move || {
+    let (sender, refusals) = mpsc::channel();
+    thread::spawn(move || {
         for line in BufReader::new(messages).split(b'\n').map_while(io::Result::ok) {
             let line = String::from_utf8_lossy(&line);
             tell(&line);
-            let code = NOT_COVERED
-                .into_iter()
-                .find(|code| line.contains(&format!("error[{}]", code.name())));
-            code.map(|code| refusals.send(code));
+            let is_named = |code: &Code| line.contains(&format!("error[{}]", code.name()));
+            NOT_COVERED.into_iter().find(is_named).map(|code| sender.send(code));
         }
     });
     let finished = env.run(command.stderr(writer))?;
     drop(command);
     // A server that the build started, such as sccache's, may keep the pipe open for ever.
-    let deadline = Instant::now() + Duration::from_secs(1);
-    while !relay.is_finished() && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(1));
-    }
-    Ok((finished, refusal.try_recv().ok()))
+    let refusals =
+        Vec::from_iter(iter::from_fn(|| refusals.recv_timeout(Duration::from_secs(1)).ok()));
+    Ok((finished, refusals.first().copied()))
 }
 
 fn final_files(artifact: &Artifact) -> Vec<PathBuf> {
@@ -128,12 +120,8 @@ fn final_files(artifact: &Artifact) -> Vec<PathBuf> {
         return vec![executable.into()];
     }
     let is_library = |extension| matches!(extension, Some("so" | "dll" | "dylib" | "a" | "lib"));
-    artifact
-        .filenames
-        .iter()
-        .filter(|file| is_library(file.extension()))
-        .map(PathBuf::from)
-        .collect()
+    let libraries = artifact.filenames.iter().filter(|file| is_library(file.extension()));
+    libraries.map(PathBuf::from).collect()
 }
 
 fn is_final_library(artifact: &Artifact) -> bool {
