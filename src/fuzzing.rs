@@ -5,8 +5,7 @@ use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, parse_gpu, split_lis
 pub use crate::cli::fuzzing::archive;
 use crate::coverage::{Deployment, Load, load};
 use crate::error::{Origin, Result};
-use crate::plan::Request;
-use crate::plan::{Abilities, PackagePlan};
+use crate::plan::{Abilities, PackagePlan, Request};
 use crate::record::Record;
 use crate::toolkit::Requirement;
 use crate::{compile, coverage, gpu, read, toolkit};
@@ -82,12 +81,7 @@ pub fn archs(bytes: &[u8]) {
     let targets =
         "50 60 75 80 86 87 89 90 90a 100 100a 100f 101 101f 103 103a 120 120a 120f 121 121f";
     let targets = split_list(targets).filter_map(Arch::from_name).collect();
-    let toolkit = Abilities {
-        release: CudaVersion::new(12, 9),
-        targets,
-        identity: String::new(),
-        installable: toolkit::INSTALLABLE,
-    };
+    let toolkit = Abilities { release: CudaVersion::new(12, 9), targets, identity: String::new() };
     let archs = entries.into_iter().map(|entry| Origin::BuildScript.of(entry)).collect();
     if let Some(plan) = accepted(PackagePlan::resolve(
         &Request { archs, ..Request::default() },

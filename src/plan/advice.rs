@@ -5,6 +5,7 @@ use super::{PackagePlan, PtxPolicy, UnitPlan, WantedGpu};
 use crate::arch::{Arch, Capability, CudaVersion, ImageKind, Variant};
 use crate::coverage::{Deployment, JitSettings, Scope, load};
 use crate::error::{Code, Error, Origin};
+use crate::toolkit::INSTALLABLE;
 
 impl PackagePlan {
     /// Where a target has to be listed for `unit` to be built for it.
@@ -25,7 +26,7 @@ impl PackagePlan {
         gpu: Capability,
         driver: CudaVersion,
     ) -> Option<CudaVersion> {
-        let promised = self.request.min_driver.as_ref().map(|driver| driver.value);
+        let promised = self.request.oldest_driver();
         let required =
             self.required.iter().map(|gpu| Deployment::promised(gpu.capability, promised));
         let deployments: Vec<Deployment> =
@@ -44,7 +45,7 @@ impl PackagePlan {
                     && deployments.iter().all(|deployment| serves(unit, deployment))
             })
         };
-        self.toolkit.installable.iter().copied().rfind(|&release| would_do(release))
+        INSTALLABLE.iter().copied().rfind(|&release| would_do(release))
     }
 
     pub(super) fn driver_too_old(

@@ -1,22 +1,10 @@
 //! Whether the planned images serve the GPUs and drivers that they must.
 
-use super::{PackagePlan, UnitPlan};
+use super::{LocalGpu, PackagePlan, UnitPlan, WantedGpu};
 use crate::arch::CudaVersion;
-use crate::coverage::{Cause, Deployment, JitSettings, Load, load};
-use crate::error::{Code, Error, Origin, Result};
-use crate::plan::{LocalGpu, WantedGpu};
-
-/// The machine that builds.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Local {
-    pub gpus: Vec<WantedGpu>,
-    pub driver: Option<CudaVersion>,
-    pub jit: JitSettings,
-    /// Set if a variable gave the driver.
-    pub driver_origin: Option<Origin>,
-    /// The user named a driver but no GPU, as on a login node: it is taken to drive those of the list.
-    pub has_required_gpus: bool,
-}
+use crate::coverage::{Cause, Deployment, Load, load};
+use crate::error::{Code, Error, Result};
+use crate::gpu::Machine;
 
 /// The GPUs and drivers that the plan serves, and that the built code must therefore serve too.
 #[derive(Clone, Debug, Default)]
@@ -39,19 +27,19 @@ impl LocalGpu {
 impl PackagePlan {
     /// Checks the GPUs of `archs` and `gpus`, with `min-driver`.
     pub fn check_required(&self, units: &[UnitPlan]) -> Result<Vec<Deployment>> {
-        let min_driver = self.request.min_driver.as_ref();
-        let check = |gpu: &WantedGpu| {
-            let check = Deployment::promised(gpu.capability, min_driver.map(|driver| driver.value));
-            self.serve(units, gpu, check).map(|()| check).map_err(|(error, needs)| {
-                match (min_driver, needs) {
-                    (Some(driver), Some(needs)) => {
-                        error.at(&driver.origin).help(format!("or set `min-driver = \"{needs}\"`"))
-                    }
-                    _ => error,
+        let mut served = Vec::new();
+        for gpu in &self.required {
+            let deployment = Deployment::promised(gpu.capability, self.request.oldest_driver());
+            match (self.serve(units, gpu, deployment), &self.request.min_driver) {
+                (Ok(()), _) => served.push(deployment),
+                (Err((error, Some(needs))), Some(driver)) => {
+                    let fix = format!("or set `min-driver = \"{needs}\"`");
+                    return Err(error.at(&driver.origin).help(fix));
                 }
-            })
-        };
-        self.required.iter().map(check).collect()
+                (Err((error, _)), _) => return Err(error),
+            }
+        }
+        Ok(served)
     }
 
     /// A warning for each required GPU that needs no code only because no unit is meant for it.
@@ -63,20 +51,23 @@ impl PackagePlan {
     pub fn check_local(
         &self,
         units: &[UnitPlan],
-        local: &Local,
+        local: &Machine,
     ) -> Result<(Vec<Deployment>, Vec<String>)> {
         let policy = self.request.local_gpu;
         if policy == LocalGpu::Ignore {
             return Ok(Default::default());
         }
-        let gpus = if local.has_required_gpus { &self.required } else { &local.gpus };
+        // The user named a driver but no GPU, as on a login node: it is taken to drive those of the list.
+        let is_login_node =
+            local.driver_origin.is_some() && local.gpus_origin.is_none() && local.gpus.is_empty();
+        let gpus = if is_login_node { &self.required } else { &WantedGpu::all_of(local) };
         let (mut served, mut refused, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         let mut exempt = Vec::new();
         for gpu in gpus {
             let deployment =
                 Deployment { gpu: gpu.capability, driver: local.driver, jit: local.jit };
             if is_exempt(units, gpu) {
-                match units.iter().find(|unit| !unit.optional && !local.has_required_gpus) {
+                match units.iter().find(|unit| !unit.optional && !is_login_node) {
                     Some(unit) => {
                         exempt.push(gpu.origin.iter().fold(all_exempt(gpu, unit), Error::at))
                     }
@@ -103,10 +94,17 @@ impl PackagePlan {
         }
         warnings.extend(refused.into_iter().map(Error::into_warning));
         let release = self.toolkit.release;
-        if let Some(driver) =
-            local.driver.filter(|driver| gpus.is_empty() && driver.major < release.major)
+        if gpus.is_empty() && local.driver.is_some_and(|driver| driver.major < release.major) {
+            warnings.extend(local.driver_warning(release));
+        }
+        if !local.gpus.is_empty()
+            && let Some(why) = &local.start_failure
         {
-            warnings.push(format!("this machine's driver is for CUDA {driver}, and cannot run code from nvcc {release}"));
+            warnings.push(format!("nothing will run on this machine: {why}"));
+        }
+        if local.gpus_unknown {
+            let what = "not every GPU of this machine could be checked".to_owned();
+            warnings.push([&[what], &local.problems[..]].concat().join("; "));
         }
         warnings.dedup();
         Ok((served, warnings))

@@ -15,7 +15,7 @@ mod unsupported;
 
 use std::collections::BTreeSet;
 
-pub(crate) use check::{Deployments, Local};
+pub(crate) use check::Deployments;
 use entries::RequestedTargets;
 pub(crate) use entries::refuse_clash;
 pub(crate) use request::{
@@ -26,6 +26,7 @@ pub(crate) use unit::UnitPlan;
 
 use crate::arch::{Arch, Capability, CudaVersion};
 use crate::error::{Origin, Result};
+use crate::record::GpuList;
 
 /// What the plan needs to know of a toolkit.
 #[derive(Clone, Debug)]
@@ -35,8 +36,6 @@ pub(crate) struct Abilities {
     pub targets: BTreeSet<Arch>,
     /// Which nvcc this is and how it was found, for messages.
     pub identity: String,
-    /// The releases that could be had in its place, in ascending order, for advice.
-    pub installable: &'static [CudaVersion],
 }
 
 impl Abilities {
@@ -63,8 +62,8 @@ pub(crate) struct PackagePlan {
     pub known: BTreeSet<Capability>,
     /// What was done in place of what was asked.
     pub warnings: Vec<String>,
-    /// Set where `prefer-native` has narrowed the plan to this machine's GPUs.
-    pub replaced: Option<narrow::Replaced>,
+    /// What the list asks for, if `prefer-native` has narrowed the plan to this machine's GPUs.
+    pub replaced: Option<GpuList>,
     requested: RequestedTargets,
 }
 
@@ -123,11 +122,9 @@ impl PackagePlan {
     }
 
     /// The GPUs and the oldest driver that the list asks for, even if the plan was narrowed.
-    pub fn listed(&self) -> (Vec<Capability>, Option<CudaVersion>) {
-        match &self.replaced {
-            Some(list) => (list.gpus.clone(), list.min_driver),
-            None => (self.gpus(), self.request.min_driver.as_ref().map(|driver| driver.value)),
-        }
+    pub fn listed(&self) -> GpuList {
+        let own = || GpuList { gpus: self.gpus(), min_driver: self.request.oldest_driver() };
+        self.replaced.clone().unwrap_or_else(own)
     }
 
     /// Where the list is changed, as advice should name it.

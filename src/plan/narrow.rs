@@ -1,15 +1,9 @@
 //! `prefer-native`: this machine's GPUs in place of the list.
 
 use super::{Abilities, PackagePlan, Request, WantedGpu, named_archs};
-use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, Selection, Variant};
+use crate::arch::{Arch, ArchEntry, Capability, Selection, Variant};
 use crate::error::{Origin, Result};
-
-/// What the list asks for, where this machine's GPUs have taken its place.
-#[derive(Clone, Debug)]
-pub(crate) struct Replaced {
-    pub gpus: Vec<Capability>,
-    pub min_driver: Option<CudaVersion>,
-}
+use crate::record::GpuList;
 
 impl PackagePlan {
     /// The plan for `gpus` alone, which `origin` asks for. `None` if the toolkit can build for none
@@ -40,9 +34,9 @@ impl PackagePlan {
 
         // A list that this toolkit cannot build does not stop a build that has no need of it.
         let whole = PackagePlan::resolve(request, toolkit, gpus, jetson);
-        let replaced = Replaced {
+        let replaced = GpuList {
             gpus: whole.map_or_else(|_| request.named_gpus(), |plan| plan.gpus()),
-            min_driver: request.min_driver.as_ref().map(|driver| driver.value),
+            min_driver: request.oldest_driver(),
         };
         let plan = PackagePlan::resolve(&narrowed, toolkit, &unlisted, jetson)?;
         Ok(Some(PackagePlan { replaced: Some(replaced), ..plan }))

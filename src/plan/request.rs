@@ -6,6 +6,7 @@ use std::fmt;
 use crate::arch::{Arch, ArchEntry, Capability, CudaVersion};
 use crate::coverage::KernelPattern;
 use crate::error::{Origin, Sourced};
+use crate::gpu::{Gpu, Machine};
 
 /// The GPUs that a package is for.
 #[derive(Clone, Debug, Default)]
@@ -73,7 +74,23 @@ pub(crate) struct RequiredKernel {
     pub floor: Capability,
 }
 
+impl WantedGpu {
+    pub fn all_of(machine: &Machine) -> Vec<WantedGpu> {
+        let wanted = |Gpu { capability, name }| WantedGpu {
+            capability,
+            name,
+            origin: machine.gpus_origin.clone(),
+        };
+        machine.gpus.iter().cloned().map(wanted).collect()
+    }
+}
+
 impl Request {
+    /// The value of `min-driver`.
+    pub fn oldest_driver(&self) -> Option<CudaVersion> {
+        self.min_driver.as_ref().map(|driver| driver.value)
+    }
+
     /// The GPUs that can be told without a toolkit: those that are spelled out, and not optional.
     pub fn named_gpus(&self) -> Vec<Capability> {
         let archs = named_archs(&self.archs).filter(|(_, entry)| !entry.value.optional);

@@ -2,7 +2,7 @@ use super::*;
 use crate::arch::{ArchEntry, parse_gpu, split_list};
 use crate::coverage::Scope;
 use crate::error::Sourced;
-use crate::plan::{ArchLimit, LocalGpu, PtxPolicy, UnitRequest};
+use crate::gpu::{Gpu, Machine};
 
 fn toolkit(release: &str) -> Abilities {
     let targets = match release {
@@ -20,7 +20,6 @@ fn toolkit(release: &str) -> Abilities {
         release: CudaVersion::parse(release).unwrap(),
         targets: split_list(targets).map(Arch::of).collect(),
         identity: "/cuda/bin/nvcc, on PATH".to_owned(),
-        installable: crate::toolkit::INSTALLABLE,
     }
 }
 
@@ -38,6 +37,11 @@ fn gpus(list: &str) -> Vec<WantedGpu> {
         .collect()
 }
 
+fn machine(cards: &str, driver: &str) -> Machine {
+    let gpus = gpus(cards).into_iter().map(|gpu| Gpu { capability: gpu.capability, name: None });
+    Machine { gpus: gpus.collect(), driver: CudaVersion::parse(driver).ok(), ..Machine::default() }
+}
+
 fn request(archs: &str) -> Request {
     Request { archs: entries(archs), ..Request::default() }
 }
@@ -53,9 +57,7 @@ fn images(request: &Request, release: &str) -> String {
 
 fn local(request: &Request, release: &str, cards: &str, driver: &str) -> Result<Vec<String>> {
     let plan = plan(request, release)?;
-    let local =
-        Local { gpus: gpus(cards), driver: CudaVersion::parse(driver).ok(), ..Local::default() };
-    plan.check_local(&[plan.whole("k")], &local).map(|(_, warnings)| warnings)
+    plan.check_local(&[plan.whole("k")], &machine(cards, driver)).map(|(_, warnings)| warnings)
 }
 
 fn unit(
@@ -249,10 +251,9 @@ fn the_local_driver_must_read_what_serves_the_local_gpu() {
 #[test]
 fn a_driver_that_is_named_without_gpus_is_held_to_those_of_the_list() {
     let plan = plan(&request("80"), "13.0").unwrap();
-    let login_node = Local {
-        driver: Some(CudaVersion::new(12, 4)),
-        has_required_gpus: true,
-        ..Local::default()
+    let login_node = Machine {
+        driver_origin: Some(Origin::Variable("FATBIN_DRIVER".into())),
+        ..machine("", "12.4")
     };
     assert_refused(plan.check_local(&[plan.whole("k")], &login_node), &["[driver-too-old]"]);
 }
@@ -268,7 +269,7 @@ fn a_gpu_that_every_unit_exempts_is_pointed_out_and_is_not_a_covered_one() {
 
     let request = self::request("90a");
     let units = [unit(&request, "13.0", floor(80), false).unwrap().unwrap()];
-    let machine = Local { gpus: gpus("7.5 8.0"), ..Local::default() };
+    let machine = machine("7.5 8.0", "any");
     assert_refused(
         self::plan(&request, "13.0").unwrap().check_local(&units, &machine),
         &["[gpu-uncovered]", "8.0"],

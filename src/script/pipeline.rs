@@ -67,7 +67,7 @@ fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
     {
         dependencies::share_nvcc(context, &toolkit.nvcc, output);
     }
-    let min_driver = config.request.min_driver.as_ref().map(|driver| driver.value);
+    let min_driver = config.request.oldest_driver();
     let list = GpuList { gpus: config.request.named_gpus(), min_driver };
     let mut record = Record { list, ..Record::default() };
     if !records.is_empty() {

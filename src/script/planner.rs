@@ -3,16 +3,16 @@
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, Platform, Selection, Variant};
+use crate::arch::{Arch, Capability, Image, ImageKind, Platform, Selection, Variant};
 use crate::config::{Config, UnitConfig, is_dev_build};
 use crate::error::{Code, Error, Origin, Result, listed};
 use crate::gpu::Machine;
 use crate::plan::{
-    Abilities, Deployments, Local, LocalGpu, PackagePlan, UnitPlan, WantedGpu, named_archs,
+    Abilities, Deployments, LocalGpu, PackagePlan, UnitPlan, WantedGpu, named_archs,
 };
-use crate::record::{GpuList, Record, UnitRecord};
+use crate::record::{Record, UnitRecord};
 use crate::sys::Env;
-use crate::toolkit::{DEFAULT_RELEASE, INSTALLABLE, Toolkit};
+use crate::toolkit::{DEFAULT_RELEASE, Toolkit, release_of};
 
 #[derive(Debug)]
 pub(crate) struct Planner {
@@ -31,15 +31,9 @@ impl Planner {
         let toolkit = Toolkit::find(env, config.toolkit.as_ref())?;
         let machine = native_machine(env, config, platform)?;
         let plan_for = |toolkit: &Toolkit| {
-            let (version, targets) = (toolkit.version.clone(), toolkit.targets.clone());
-            Planner::on_machine(
-                config,
-                platform,
-                machine.clone(),
-                version,
-                targets,
-                toolkit.describe(),
-            )
+            let (release, targets) = (toolkit.release(), toolkit.targets.clone());
+            let abilities = Abilities { release, targets, identity: toolkit.describe() };
+            Planner::on_machine(config, platform, machine.clone(), &toolkit.version, &abilities)
         };
         match plan_for(&toolkit) {
             Ok(planner) => Ok((planner, toolkit)),
@@ -70,14 +64,9 @@ impl Planner {
         targets: BTreeSet<Arch>,
     ) -> Result<Self> {
         let identity = format!("nvcc {version}, which made the files");
-        Planner::on_machine(
-            config,
-            platform,
-            native_machine(env, config, platform)?,
-            version,
-            targets,
-            identity,
-        )
+        let abilities = Abilities { release: release_of(&version), targets, identity };
+        let machine = native_machine(env, config, platform)?;
+        Planner::on_machine(config, platform, machine, &version, &abilities)
     }
 
     /// Plans where nothing is compiled. The newest toolkit that made these images says what the list's
@@ -119,44 +108,30 @@ impl Planner {
         config: &Config,
         platform: &Platform,
         machine: Option<Machine>,
-        version: semver::Version,
-        targets: BTreeSet<Arch>,
-        identity: String,
+        version: &semver::Version,
+        toolkit: &Abilities,
     ) -> Result<Self> {
-        let part = |number| u32::try_from(number).unwrap_or(u32::MAX);
-        let release = CudaVersion::new(part(version.major), part(version.minor));
-        let toolkit = Abilities { release, targets, identity, installable: INSTALLABLE };
         let (request, jetson, is_cross) =
             (&config.request, platform.has_jetsons(), platform.is_cross());
-        let gpus = machine.as_ref().map(|machine| local(machine).gpus).unwrap_or_default();
+        let gpus = machine.as_ref().map(WantedGpu::all_of).unwrap_or_default();
         // To build for the known GPUs alone would leave the others out.
         let can_narrow = !is_cross && machine.as_ref().is_some_and(|machine| !machine.gpus_unknown);
         let narrowed = match &request.prefer_native {
             Some(origin) if can_narrow => {
-                PackagePlan::narrow(request, &toolkit, &gpus, origin, jetson)?
+                PackagePlan::narrow(request, toolkit, &gpus, origin, jetson)?
             }
             _ => None,
         };
         let plan =
-            narrowed.map_or_else(|| PackagePlan::resolve(request, &toolkit, &gpus, jetson), Ok)?;
-        Ok(Planner {
-            plan,
-            version,
-            is_cross,
-            machine: machine.map(OnceLock::from).unwrap_or_default(),
-        })
-    }
-
-    /// The GPUs and the oldest driver that the list asks for, even if the plan was narrowed.
-    pub fn list(&self) -> GpuList {
-        let (gpus, min_driver) = self.plan.listed();
-        GpuList { gpus, min_driver }
+            narrowed.map_or_else(|| PackagePlan::resolve(request, toolkit, &gpus, jetson), Ok)?;
+        let machine = machine.map(OnceLock::from).unwrap_or_default();
+        Ok(Planner { plan, version: version.clone(), is_cross, machine })
     }
 
     /// The build record of these units.
     pub(super) fn record(&self, units: Vec<UnitRecord>) -> Record {
         let native = if self.plan.replaced.is_some() { self.plan.gpus() } else { Vec::new() };
-        Record { list: self.list(), native, units, ..Record::default() }
+        Record { list: self.plan.listed(), native, units, ..Record::default() }
     }
 
     /// `None` for a unit that is switched off, or is optional and skipped.
@@ -191,26 +166,9 @@ impl Planner {
                 Some(machine) => machine,
                 None => Machine::detect(env).map(|found| self.machine.get_or_init(|| found))?,
             };
-            let (served, more) = self.plan.check_local(units, &local(machine))?;
+            let (served, more) = self.plan.check_local(units, machine)?;
             deployments.local = served;
             warnings.extend(more);
-            warnings.extend(
-                machine
-                    .start_failure
-                    .iter()
-                    .filter(|_| !machine.gpus.is_empty())
-                    .map(|why| format!("nothing will run on this machine: {why}")),
-            );
-            if machine.gpus_unknown {
-                warnings.push(
-                    [
-                        &["not every GPU of this machine could be checked".to_owned()],
-                        &machine.problems[..],
-                    ]
-                    .concat()
-                    .join("; "),
-                );
-            }
         }
         Ok((deployments, warnings))
     }
@@ -235,23 +193,6 @@ fn native_machine(env: &Env, config: &Config, platform: &Platform) -> Result<Opt
     }
 }
 
-fn local(machine: &Machine) -> Local {
-    let wanted = |gpu: &crate::gpu::Gpu| WantedGpu {
-        capability: gpu.capability,
-        name: gpu.name.clone(),
-        origin: machine.gpus_origin.clone(),
-    };
-    Local {
-        gpus: machine.gpus.iter().map(wanted).collect(),
-        driver: machine.driver,
-        jit: machine.jit,
-        driver_origin: machine.driver_origin.clone(),
-        has_required_gpus: machine.driver_origin.is_some()
-            && machine.gpus_origin.is_none()
-            && machine.gpus.is_empty(),
-    }
-}
-
 fn no_native_gpu(machine: &Machine, platform: &Platform, origin: &Origin) -> Error {
     let why = if platform.is_cross() {
         format!("this build is for {}", platform.target)
@@ -260,11 +201,8 @@ fn no_native_gpu(machine: &Machine, platform: &Platform, origin: &Origin) -> Err
     } else {
         "none was found".to_owned()
     };
-    let error = Error::new(
-        Code::GpuNotFound,
-        format!("`native` stands for this machine's GPUs, but {why}"),
-    )
-    .at(origin);
+    let what = format!("`native` stands for this machine's GPUs, but {why}");
+    let error = Error::new(Code::GpuNotFound, what).at(origin);
     let error = machine.gpus_origin.iter().fold(error, Error::at);
     machine.problems.iter().fold(error, Error::note).help(
         "name the architectures, as in FATBIN_ARCHS=80,90, or the GPUs, as in FATBIN_GPUS=H100",

@@ -143,14 +143,19 @@ impl Toolkit {
     }
 
     pub fn release(&self) -> CudaVersion {
-        let part = |number| u32::try_from(number).unwrap_or(u32::MAX);
-        CudaVersion::new(part(self.version.major), part(self.version.minor))
+        release_of(&self.version)
     }
 
     /// For messages: "nvcc 12.4.131 (`/usr/local/cuda/bin/nvcc`, on PATH)".
     pub fn describe(&self) -> String {
         format!("nvcc {} (`{}`, {})", self.version, self.nvcc.display(), self.found)
     }
+}
+
+/// 12.4.131 gives 12.4.
+pub(crate) fn release_of(version: &semver::Version) -> CudaVersion {
+    let part = |number| u32::try_from(number).unwrap_or(u32::MAX);
+    CudaVersion::new(part(version.major), part(version.minor))
 }
 
 /// Tries each candidate when it is asked for, so that a search reads and watches only what came

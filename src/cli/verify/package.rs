@@ -190,7 +190,7 @@ fn package_gpus(
         let config = Config::load(env, path)?.finish()?;
         let platform = Platform::from_here(args.cargo.target());
         let images = records.iter().flat_map(|file| file.record.images());
-        list = Planner::for_built_code(env, &config, &platform, images)?.list();
+        list = Planner::for_built_code(env, &config, &platform, images)?.plan.listed();
     } else {
         list.min_driver = records.iter().filter_map(|file| file.record.list.min_driver).min();
     }
