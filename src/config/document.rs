@@ -95,6 +95,11 @@ impl Node {
         }
     }
 
+    /// The items of a list. Anything else is a list of one.
+    pub fn items(&self) -> &[Node] {
+        if let Value::List(items) = &self.value { items } else { std::slice::from_ref(self) }
+    }
+
     /// Follows a dotted path.
     pub fn get(&self, path: &str) -> Option<&Node> {
         path.split('.')
@@ -187,15 +192,12 @@ impl Node {
         let synonym = OTHER_WORDS
             .iter()
             .find(|(word, meant)| *word == key.replace('_', "-") && known.contains(meant));
-        let help = match synonym
-            .map(|(_, meant)| *meant)
-            .or_else(|| closest(key, known.iter().copied()))
-        {
+        let meant =
+            synonym.map(|(_, meant)| *meant).or_else(|| closest(key, known.iter().copied()));
+        let keys = listed(known.iter().map(|key| format!("`{key}`")), "and");
+        let help = match meant {
             Some(meant) => format!("did you mean `{meant}`?"),
-            None => format!(
-                "the keys are {}",
-                listed(known.iter().map(|key| format!("`{key}`")), "and")
-            ),
+            None => format!("the keys are {keys}"),
         };
         invalid(format!("unknown key `{key}` in {place}"), &self.key.origin).help(help)
     }

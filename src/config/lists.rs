@@ -34,17 +34,13 @@ pub(super) fn archs(node: &Node) -> Result<Vec<Sourced<ArchEntry>>> {
 /// A list that must spell its targets out, in one of the given forms.
 pub(super) fn explicit_archs(node: &Node, forms: &[Form]) -> Result<Vec<Sourced<ArchEntry>>> {
     let entries = archs(node)?;
-    match entries
-        .iter()
-        .find(|entry| entry.value.archs().is_empty() || !forms.contains(&entry.value.form))
-    {
-        Some(entry) => Err(invalid(
-            format!("`{}` cannot be used in `{}`", entry.value.text, node.key.value),
-            &entry.origin,
-        )
-        .help("name each target, such as `80` or `90a`")),
-        None => Ok(entries),
+    for Sourced { value: entry, origin } in &entries {
+        if entry.archs().is_empty() || !forms.contains(&entry.form) {
+            let what = format!("`{}` cannot be used in `{}`", entry.text, node.key.value);
+            return Err(invalid(what, origin).help("name each target, such as `80` or `90a`"));
+        }
     }
+    Ok(entries)
 }
 
 pub(super) fn ptx_policy(node: &Node) -> Result<PtxPolicy> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::document::{Node, invalid};
-use crate::error::{Error, Origin, Result, closest};
+use crate::error::{Error, Result, closest};
 use crate::sys::Env;
 
 /// A `cuda` table, and the folder that its paths start from.
@@ -19,6 +19,25 @@ pub(super) struct Tables {
     pub workspace: Option<Table>,
     /// The package's Cargo features.
     pub features: Vec<String>,
+}
+
+/// What the command asks of a manifest that need not have a `cuda` table.
+pub(crate) struct Outline {
+    pub name: String,
+    pub has_table: bool,
+    pub has_dependencies: bool,
+}
+
+impl Outline {
+    pub fn read(env: &Env, manifest: &Path) -> Result<Self> {
+        let root = parse(env, manifest, manifest.file_name().map_or(manifest, Path::new))?;
+        let name = root.get("package.name").and_then(|name| name.text("").ok());
+        Ok(Outline {
+            name: name.map_or("", |name| name.value).to_owned(),
+            has_table: root.get("package.metadata.cuda").is_some(),
+            has_dependencies: root.get("dependencies").or(root.get("target")).is_some(),
+        })
+    }
 }
 
 pub(super) fn read(env: &Env, manifest: &Path, needs_table: bool) -> Result<Tables> {
@@ -46,19 +65,15 @@ fn entries<'a>(table: &'a Node, path: &str) -> &'a [Node] {
 }
 
 fn parse(env: &Env, path: &Path, shown: &Path) -> Result<Node> {
-    let bytes = fs::read(path).map_err(|cause| Error::io("read", path, &cause))?;
+    let text = fs::read_to_string(path).map_err(|cause| Error::io("read", path, &cause))?;
     env.watch(path);
-    let text = String::from_utf8(bytes).map_err(|_| {
-        invalid("the manifest is not UTF-8 text", &Origin::File(shown.to_owned()))
-            .help("save it as UTF-8, which Cargo needs too")
-    })?;
     Node::parse(&text, shown)
 }
 
 fn package_table(root: &Node, is_needed: bool) -> Result<Node> {
     let metadata = entries(root, "package.metadata");
     let table = root.get("package.metadata.cuda");
-    // Other tools own the other tables. Beside a real one, only our own name in other letters is ours.
+    // Other tools have tables here too. If `cuda` exists, report only keys that differ from it in case.
     let is_near = |key: &str| match table {
         Some(_) => key != "cuda" && key.eq_ignore_ascii_case("cuda"),
         None => closest(key, ["cuda", "fatbin"]).is_some(),

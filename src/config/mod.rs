@@ -1,6 +1,5 @@
 //! The manifest's `cuda` table and the variables that override it, each value with its origin.
 
-mod allow;
 mod cargo_config;
 mod document;
 mod git;
@@ -17,13 +16,13 @@ mod unit;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use allow::Allowance;
 pub(crate) use cargo_config::with_cargo_variables;
 use document::{Node, Value, invalid};
 pub(crate) use git::is_git_checkout;
 pub(crate) use given::Given;
 pub(crate) use headers::{Fetch, Headers};
 pub(crate) use lists::parse_archs;
+pub(crate) use manifest::Outline;
 use manifest::Table;
 pub(crate) use options::Options;
 pub(crate) use settings::Settings;
@@ -34,7 +33,7 @@ use crate::arch::CudaVersion;
 use crate::error::{Origin, Result, Sourced};
 use crate::plan::{LocalGpu, Request};
 use crate::sys::{Env, is_off};
-use crate::toolkit::{Requirement, names_host_compiler};
+use crate::toolkit::Requirement;
 
 const KEYS: [&str; 17] = [
     "allow",
@@ -84,6 +83,29 @@ pub(crate) enum Cudart {
     Static,
     Shared,
     None,
+}
+
+/// The `allow` key: errors that an author turns into warnings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Allowance {
+    UnregisteredLaunch,
+    SharedLauncher,
+    DependencyGap,
+}
+
+impl Allowance {
+    pub fn name(self) -> &'static str {
+        match self {
+            Allowance::UnregisteredLaunch => "unregistered-launch",
+            Allowance::SharedLauncher => "shared-launcher",
+            Allowance::DependencyGap => "dependency-gap",
+        }
+    }
+
+    fn read(node: &Node) -> Result<Vec<Self>> {
+        let all = [Self::UnregisteredLaunch, Self::SharedLauncher, Self::DependencyGap];
+        node.items().iter().map(|item| item.choice(&all.map(|it| (it.name(), it)))).collect()
+    }
 }
 
 impl Config {
@@ -144,24 +166,22 @@ impl Config {
         for (index, unit) in self.units.iter().enumerate() {
             unit.check_name(&self.units[..index])?;
             unit.check_conditions(&self.features)?;
-            let same = |other: &&UnitConfig| {
-                other.prebuilt.as_ref().map(|it| &it.value)
-                    == unit.prebuilt.as_ref().map(|it| &it.value)
-            };
-            if let (Some(folder), Some(other)) =
-                (&unit.prebuilt, self.units[..index].iter().find(same))
-            {
-                return Err(invalid(
-                    format!("{other} is prebuilt into the same folder"),
-                    &folder.origin,
-                )
-                .help("give each module a folder of its own"));
+            if let Some(folder) = &unit.prebuilt {
+                let has_same =
+                    |other: &&UnitConfig| other.prebuilt.iter().any(|it| it.value == folder.value);
+                if let Some(other) = self.units[..index].iter().find(has_same) {
+                    let what = format!("{other} is prebuilt into the same folder");
+                    return Err(
+                        invalid(what, &folder.origin).help("give each module a folder of its own")
+                    );
+                }
             }
             unit.options.check(&self.package_dir)?;
             if let Some(flag) =
-                unit.options.flags.iter().find(|flag| names_host_compiler(&flag.value))
+                unit.options.parsed_flags().iter().find(|flag| flag.option == "-ccbin")
             {
-                return Err(invalid("one package has one host compiler", &flag.origin)
+                let origin = &unit.options.flags[flag.words.start].origin;
+                return Err(invalid("one package has one host compiler", origin)
                     .help("move this to the package's `flags`"));
             }
         }
@@ -190,11 +210,9 @@ impl Config {
         };
         for node in workspace.node.children() {
             if ["libs", "modules", "workspace"].contains(&node.key.value.as_str()) {
-                return Err(invalid(
-                    format!("`{}` cannot be inherited", node.key.value),
-                    &node.key.origin,
-                )
-                .help("move it to a package's `[package.metadata.cuda]`"));
+                let what = format!("`{}` cannot be inherited", node.key.value);
+                return Err(invalid(what, &node.key.origin)
+                    .help("move it to a package's `[package.metadata.cuda]`"));
             }
             self.read_key(node, &base, "`[workspace.metadata.cuda]`")?;
         }

@@ -8,6 +8,7 @@ use super::document::{Node, Value, invalid};
 use super::headers::{Fetch, Headers};
 use crate::error::{Error, Result, Sourced};
 use crate::sys::Env;
+use crate::toolkit::flags::{self, Flag, forwards};
 use crate::toolkit::shell::{self, check_path, is_special_in_quotes};
 
 /// What a package or a unit adds to nvcc's command line.
@@ -61,10 +62,11 @@ impl Options {
             ("flags", _) => {
                 self.flags.extend(node.texts("[\"--use_fast_math\"]")?.into_iter().map(owned))
             }
-            ("include", Value::List(items)) => {
-                items.iter().try_for_each(|item| self.read_folder(item, base))?
+            ("include", _) => {
+                for item in node.items() {
+                    self.read_folder(item, base)?;
+                }
             }
-            ("include", _) => self.read_folder(node, base)?,
             ("defines", Value::Table(entries)) => {
                 for entry in entries {
                     self.defines.push(entry.origin.of(define(entry)?));
@@ -118,25 +120,18 @@ impl Options {
 
     /// Whether the flags give the host code a level of optimisation, through nvcc or directly.
     pub fn sets_host_optimisation(&self) -> bool {
-        let is_level = |word: &str| {
-            word.starts_with("--optimize")
-                || word.strip_prefix("-O").is_some_and(|rest| !rest.starts_with("fc"))
-        };
-        let mut flags = self.flags.iter().map(|flag| flag.value.as_str());
-        while let Some(flag) = flags.next() {
-            let (option, value) = match flag.split_once('=') {
-                None if forwards(flag) => (flag, flags.next().unwrap_or_default()),
-                split => split.unwrap_or((flag, "")),
-            };
-            let is_for_host = matches!(option, "-Xcompiler" | "--compiler-options");
-            let mut passed = value.split([',', ' ', '"']);
-            if (is_level(option) && !option.starts_with("-Ofast-compile"))
-                || (is_for_host && passed.any(is_level))
-            {
-                return true;
-            }
-        }
-        false
+        self.parsed_flags().iter().any(|flag| match &*flag.option {
+            // `-Ofc` and `-Ofast-compile` are about device code.
+            "-O" => !flag.value.starts_with('f'),
+            "-Xcompiler" => (flag.value.split([',', ' ', '"']))
+                .any(|word| word.starts_with("-O") || word.starts_with("--optimize")),
+            _ => false,
+        })
+    }
+
+    /// The positions in the result are those in `flags`.
+    pub fn parsed_flags(&self) -> Vec<Flag> {
+        flags::parse(self.flags.iter().map(|flag| &flag.value))
     }
 
     /// Whether the flags let device code call functions that the program links in at run time.
@@ -146,28 +141,20 @@ impl Options {
 
     /// Refuses what nvcc would misread, and what belongs in another key.
     pub fn check(&self, package_dir: &Path) -> Result<()> {
-        let mut previous = "";
-        for flag in &self.flags {
-            check_flag(flag, previous)?;
-            // A value is not an option, even if it looks like one.
-            previous = if forwards(previous) { "" } else { &flag.value };
+        for flag in self.parsed_flags() {
+            check_flag(&flag.option, &self.flags[flag.words])?;
         }
         self.defines.iter().try_for_each(check_define)?;
         for Sourced { value: folder, origin } in &self.include {
             check_path(folder).map_err(|error| error.at(origin))?;
-            if folder.to_string_lossy().contains('\'') {
-                let what = format!(
-                    "nvcc loses the include folder `{}`, for its apostrophe",
-                    folder.display()
-                );
+            let name = folder.to_string_lossy();
+            if name.contains('\'') {
+                let what = format!("nvcc loses the include folder `{name}`, for its apostrophe");
                 return Err(invalid(what, origin).help("rename it, or name it through a symlink"));
             }
             if !package_dir.join(folder).is_dir() {
-                return Err(invalid(
-                    format!("the include folder `{}` does not exist", folder.display()),
-                    origin,
-                )
-                .help("correct the path, which starts from the folder of Cargo.toml"));
+                return Err(invalid(format!("the include folder `{name}` does not exist"), origin)
+                    .help("correct the path, which starts from the folder of Cargo.toml"));
             }
         }
         Ok(())
@@ -186,25 +173,19 @@ fn define(entry: &Node) -> Result<String> {
     }
 }
 
-/// Whether the value of this option is passed on to another tool, as with `-Xcompiler`.
-fn forwards(option: &str) -> bool {
-    !option.contains('=') && (option.starts_with("-X") || option.ends_with("-options"))
-}
-
-fn check_flag(Sourced { value: flag, origin }: &Sourced<String>, previous: &str) -> Result<()> {
-    let is_define = (flag.starts_with("-D") && !forwards(previous))
-        || matches!(previous, "-D" | "--define-macro");
+/// `words` are the option and perhaps its value, which is not an option even if it looks like one.
+fn check_flag(option: &str, words: &[Sourced<String>]) -> Result<()> {
+    let is_define = option == "-D";
     // Other values can reach the shell with no quotes at all.
-    if let Some(c) =
-        flag.chars().find(|&c| is_special_in_quotes(c) || (!is_define && ";&|<>".contains(c)))
-    {
-        return Err(shell::refuse("the flag", flag, c)
-            .at(origin)
-            .help("compute the value in the build script instead"));
+    let is_special = |c: &char| is_special_in_quotes(*c) || (!is_define && ";&|<>".contains(*c));
+    for Sourced { value: word, origin } in words {
+        if let Some(c) = word.chars().find(is_special) {
+            let error = shell::refuse("the flag", word, c).at(origin);
+            return Err(error.help("compute the value in the build script instead"));
+        }
     }
-    if forwards(previous) {
-        return Ok(());
-    }
+    let blank = words.iter().find(|word| word.value.trim().is_empty() && !forwards(option));
+    let Sourced { value: flag, origin } = blank.unwrap_or(&words[0]);
     let name = flag.split('=').next().unwrap_or_default().trim();
     let first_word = name.split_whitespace().next().unwrap_or_default();
     if let Some((_, help)) =

@@ -33,11 +33,10 @@ pub(crate) struct Sources {
 
 impl Sources {
     pub fn find(unit: &UnitConfig, package_dir: &Path) -> Result<Self> {
-        let excluded: Vec<_> = unit
-            .exclude
-            .iter()
-            .map(|path| Ok((tidy(&path.value), pattern(path)?)))
-            .collect::<Result<_>>()?;
+        let mut excluded = Vec::new();
+        for path in &unit.exclude {
+            excluded.push((tidy(&path.value), pattern(path)?));
+        }
         let matches = |(name, glob): &(PathBuf, Pattern), file: &Path| {
             // Either may be absolute and the other not.
             let full = package_dir.join(file);
@@ -47,7 +46,7 @@ impl Sources {
             paths.any(|path| name == path || glob.matches_path_with(path, MATCHING))
         };
         let mut sources = Sources::default();
-        let (mut seen, mut is_used) = (BTreeSet::new(), vec![false; excluded.len()]);
+        let (mut seen, mut unused) = (BTreeSet::new(), excluded.clone());
         let real = |file: &PathBuf| {
             fs::canonicalize(package_dir.join(file)).unwrap_or_else(|_| file.clone())
         };
@@ -61,10 +60,8 @@ impl Sources {
         }
         for entry in &unit.sources {
             for file in sources.expand(entry, package_dir)? {
-                let hits: Vec<usize> =
-                    (0..excluded.len()).filter(|&at| matches(&excluded[at], &file)).collect();
-                hits.iter().for_each(|&at| is_used[at] = true);
-                if !hits.is_empty() {
+                unused.retain(|exclusion| !matches(exclusion, &file));
+                if excluded.iter().any(|exclusion| matches(exclusion, &file)) {
                     continue;
                 }
                 check_source(&file, unit.kind).map_err(|error| error.at(&entry.origin))?;
@@ -74,7 +71,7 @@ impl Sources {
                 }
             }
         }
-        for ((name, _), _) in excluded.iter().zip(is_used).filter(|(_, is_used)| !is_used) {
+        for (name, _) in unused {
             let anywhere = Pattern::new(&format!("**/{}", name.display())).ok();
             let fix = match anywhere.filter(|glob| {
                 sources.files.iter().any(|file| glob.matches_path_with(file, MATCHING))

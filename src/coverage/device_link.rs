@@ -117,8 +117,12 @@ fn run_one(all: &[ContainerInfo], container: usize, deployment: Deployment) -> R
     match load(images, deployment) {
         Load::Runs { image, needs } => {
             let kind = images[image].kind;
-            let way = if matches!(kind, ImageKind::Sass(_)) { Way::Sass } else { Way::Jit };
-            Ok(Run { way, image: kind, needs, choices: vec![Choice { container, image }] })
+            Ok(Run {
+                way: Way::of(kind),
+                image: kind,
+                needs,
+                choices: vec![Choice { container, image }],
+            })
         }
         Load::Fails(cause, _) | Load::Unknown(cause, _) => Err(Fault { container, cause }),
     }

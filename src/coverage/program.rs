@@ -139,6 +139,13 @@ impl Verdict {
     }
 }
 
+impl Way {
+    /// How an image runs if it needs no device link.
+    pub fn of(image: ImageKind) -> Way {
+        if matches!(image, ImageKind::Sass(_)) { Way::Sass } else { Way::Jit }
+    }
+}
+
 impl Run {
     /// Both together: the worse way, and the newer driver.
     pub(super) fn and(mut self, other: Run) -> Run {

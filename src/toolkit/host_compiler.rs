@@ -47,10 +47,6 @@ pub(crate) fn watch_tool_variables(env: &Env, tool: &str, platform: &Platform) -
     names.iter().filter(|name| env.var(name).is_some()).count() > 0
 }
 
-pub(crate) fn names_host_compiler(flag: &str) -> bool {
-    flags::parse([flag])[0].option == "-ccbin"
-}
-
 /// The compiler that a variable names. nvcc takes one program there, and gives it gcc's arguments.
 fn named_compiler(env: &Env, is_overruled: bool) -> Result<Option<PathBuf>> {
     let set =

@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use compiler::{COMPILER_VARIABLES, Compiler};
 pub(crate) use dry_run::DryRun;
-pub(crate) use host_compiler::{HostCompiler, names_host_compiler, quiet_cc, watch_tool_variables};
+pub(crate) use host_compiler::{HostCompiler, quiet_cc, watch_tool_variables};
 pub(crate) use layout::Layout;
 pub(crate) use products::{DRIVER, PRODUCTS, Product, Wheel};
 pub(crate) use requirement::Requirement;

@@ -13,16 +13,11 @@ use crate::link;
 use crate::plan::{ArchLimit, named_archs};
 use crate::script::Planner;
 use crate::sys::Env;
-use crate::toolkit::{Compiler, Toolkit, flags};
+use crate::toolkit::Compiler;
 
 /// An entry for every source, whatever the features and the list: an editor opens those too.
-pub(super) fn of(
-    env: &Arc<Env>,
-    config: &Config,
-    planner: &Planner,
-    toolkit: &Toolkit,
-    platform: &Platform,
-) -> Result<Value> {
+pub(super) fn of(env: &Arc<Env>, config: &Config, platform: &Platform) -> Result<Value> {
+    let (planner, toolkit) = &Planner::find(env, config, platform)?;
     let dir = &config.package_dir;
     let compiler = Compiler::new(env, toolkit, dir, &config.options.flags, platform)?;
     let mut entries = Vec::new();
@@ -84,7 +79,7 @@ fn preprocessor(options: &Options, dir: &Path, is_cxx: bool) -> Vec<String> {
     let folders = options.include.iter().map(|it| format!("-I{}", dir.join(&it.value).display()));
     let mut arguments: Vec<_> =
         folders.chain(options.defines.iter().map(|it| format!("-D{}", it.value))).collect();
-    for flag in flags::parse(options.flags.iter().map(|flag| &flag.value)) {
+    for flag in options.parsed_flags() {
         match &*flag.option {
             "-I" | "-D" | "-U" | "-isystem" | "-include" => {
                 arguments.push(flag.option + &flag.value)

@@ -4,19 +4,20 @@ mod compile_commands;
 mod show;
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
 use show::{report, served, to_json};
 
-use super::output::{print, print_json, tell, warn};
+use super::output::{print, print_json, warn};
 use super::packages::{Packages, suggest_feature};
 use super::{Outcome, manifest};
-use crate::arch::{Capability, Platform};
-use crate::config::{Config, UnitConfig, parse_archs, with_cargo_variables};
+use crate::arch::Platform;
+use crate::config::{Config, Outline, UnitConfig, parse_archs, with_cargo_variables};
+use crate::coverage::Verdict;
 use crate::error::{Code, Error, Origin, Printable, Result, listed};
-use crate::plan::{Targets, UnitPlan};
+use crate::plan::{LocalGpu, Targets, UnitPlan};
 use crate::script::Planner;
 use crate::sys::Env;
 use crate::toolkit::Toolkit;
@@ -28,7 +29,7 @@ pub(super) struct Args {
     archs: Option<String>,
     /// Print the plan for another tool
     #[arg(long, value_enum)]
-    format: Option<Format>,
+    format: Option<PlanFormat>,
     /// The package's Cargo.toml [default: the nearest one]
     #[arg(long, value_name = "PATH")]
     manifest_path: Option<PathBuf>,
@@ -47,7 +48,7 @@ pub(super) struct Args {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Format {
+enum PlanFormat {
     /// nvcc's arguments
     Gencode,
     /// The value of CMAKE_CUDA_ARCHITECTURES
@@ -87,157 +88,131 @@ impl Planned {
     fn named_units(&self) -> impl Iterator<Item = (&UnitConfig, &Option<UnitPlan>)> {
         self.config.units.iter().zip(&self.units)
     }
-
-    /// Those of `gpus` that a unit is meant for and has no code for.
-    fn left_out(&self, mut gpus: Vec<Capability>) -> Vec<Capability> {
-        let plan = &self.planner.plan;
-        gpus.retain(|&gpu| {
-            self.units.iter().flatten().any(|unit| served(plan, unit, gpu).verdict == "none")
-        });
-        gpus
-    }
 }
+
+/// A dependency's name, version and plan.
+type Dependency = (String, String, Planned);
 
 pub(super) fn run(args: Args, env: Env) -> Result<Outcome> {
     let env = &Arc::new(with_cargo_variables(env, &std::env::current_dir().unwrap_or_default()));
     let platform = &Platform::from_here(args.target.as_deref());
-    let own = match (args.format, configuration(&args, env)) {
-        (None | Some(Format::Json), config) => return show_all(&args, env, config, platform),
-        (Some(Format::CompileCommands), config) => {
-            let config = config?;
-            let (planner, toolkit) = Planner::find(env, &config, platform)?;
-            return print_json(&compile_commands::of(env, &config, &planner, &toolkit, platform)?)
-                .map(|()| Outcome::Fine);
+    match args.format {
+        None | Some(PlanFormat::Json) => show_all(&args, env, platform)?,
+        Some(PlanFormat::CompileCommands) => {
+            print_json(&compile_commands::of(env, &configuration(&args, env)?, platform)?)?
         }
-        (Some(_), config) => {
-            let mut config = config?;
+        Some(format) => {
+            let mut config = configuration(&args, env)?;
             // No unit changes the flags, and Cargo need not be asked which are on.
             config.keep_to_features(|_| false);
-            Planned::new(env, config, platform)?
+            let own = Planned::new(env, config, platform)?;
+            // Flags would be pasted into a build, so a failed plan gives none.
+            let (warnings, targets) = (own.checked?, &own.planner.plan.targets);
+            print(&match format {
+                PlanFormat::Cmake => targets.cmake_list(),
+                PlanFormat::Torch => torch_list(targets)?,
+                _ => targets.gencode_flags().join(" "),
+            })?;
+            for warning in warnings {
+                warn(&warning);
+            }
         }
-    };
-    // Flags would be pasted into a build, so a failed plan gives none.
-    let (warnings, targets) = (own.checked?, &own.planner.plan.targets);
-    print(&match args.format {
-        Some(Format::Cmake) => targets.cmake_list(),
-        Some(Format::Torch) => torch_list(targets)?,
-        _ => targets.gencode_flags().join(" "),
-    })?;
-    warnings.iter().for_each(|warning| warn(warning));
+    }
     Ok(Outcome::Fine)
 }
 
 /// Reports on the package and on its dependencies, even where a plan fails, since that shows why.
-fn show_all(
-    args: &Args,
-    env: &Env,
-    config: Result<Config>,
-    platform: &Platform,
-) -> Result<Outcome> {
-    let (mut own, mut dependencies) = (config.map(Some), Vec::new());
-    if args.archs.is_none() || args.manifest_path.is_some() {
-        let path = manifest::locate(args.manifest_path.as_deref())?;
-        let location: [OsString; 2] = ["--manifest-path".into(), path.clone().into()];
-        let packages =
-            packages(args, env, &path, &location, own.as_ref().ok().and_then(Option::as_ref))?;
-        if let Some(packages) = &packages {
-            for package in packages.dependencies_with_tables() {
-                let path = package.manifest_path.as_std_path();
-                let in_it = |error: Error| error.at(&Origin::File(path.to_owned()));
-                let mut config = Config::load(env, path).and_then(Config::finish).map_err(in_it)?;
-                args.override_archs(&mut config)?;
-                config.keep_to_features(|feature| packages.is_on(package, feature));
-                if config.units.is_empty() || config.units.iter().any(|unit| unit.is_enabled) {
-                    let planned = Planned::new(env, config, platform).map_err(in_it)?;
-                    dependencies.push((
-                        package.name.to_string(),
-                        package.version.to_string(),
-                        planned,
-                    ));
-                }
-            }
-            if let (Ok(Some(config)), [root]) = (&mut own, &packages.roots()[..]) {
-                config.keep_to_features(|feature| packages.is_on(root, feature));
-            }
-        }
-        own = match own {
-            Err(_)
-                if !has_key(&path, &["package", "metadata", "cuda"])
-                    && !dependencies.is_empty() =>
-            {
-                Ok(None)
-            }
-            Err(error) if packages.is_some() => {
-                Err(suggest_feature(env, &location).into_iter().fold(error, Error::help_first))
-            }
-            other => other,
-        };
-    }
-    let own = own?.map(|config| Planned::new(env, config, platform)).transpose()?;
-
+fn show_all(args: &Args, env: &Env, platform: &Platform) -> Result<()> {
+    let (own, dependencies) = plan_all(args, env, platform)?;
     if args.format.is_some() {
         let mut value = own.as_ref().map_or(json!({}), to_json);
-        let dependency = |(name, version, planned): &(String, String, Planned)| {
+        let dependency = |(name, version, planned): &Dependency| {
             let mut value = to_json(planned);
             (value["package"], value["version"]) = (json!(name), json!(version));
             value
         };
-        (value["schema"], value["dependencies"]) =
-            (json!(1), dependencies.iter().map(dependency).collect());
+        value["schema"] = json!(1);
+        value["dependencies"] = dependencies.iter().map(dependency).collect();
         print_json(&value)?;
     } else {
-        let dependency = |(name, version, planned): &(String, String, Planned)| {
-            format!("dependency {} {version}\n{}", Printable(name), report(planned))
-        };
-        let reports =
-            Vec::from_iter(own.iter().map(report).chain(dependencies.iter().map(dependency)));
-        print(&format!(
-            "{}\n\n* asked for: the build fails unless it is covered or exempt",
-            reports.join("\n\n")
-        ))?;
+        let mut blocks = Vec::from_iter(own.iter().map(report));
+        for (name, version, planned) in &dependencies {
+            blocks.push(format!("dependency {} {version}\n{}", Printable(name), report(planned)));
+        }
+        blocks.push("* asked for: the build fails unless it is covered or exempt".to_owned());
+        print(&blocks.join("\n\n"))?;
     }
 
     let gpus = own.as_ref().map(|own| own.planner.plan.gpus()).unwrap_or_default();
-    own.map(|own| own.checked).transpose()?.iter().flatten().for_each(|warning| warn(warning));
-    for (name, _, planned) in dependencies {
-        let left_out = planned.left_out(gpus.clone());
+    for warning in own.map_or(Ok(Vec::new()), |own| own.checked)? {
+        warn(&warning);
+    }
+    for (name, _, Planned { planner, units, checked, .. }) in dependencies {
+        let lacks = |unit, gpu| served(&planner.plan, unit, gpu).verdict == Verdict::Nothing;
+        let left_out =
+            gpus.iter().filter(|&&gpu| units.iter().flatten().any(|unit| lacks(unit, gpu)));
+        let left_out = listed(left_out, "or");
         if !left_out.is_empty() {
             warn(&format!(
-                "`{name}` has no code for {}; FATBIN_ARCHS gives every package one list",
-                listed(left_out, "or")
+                "`{name}` has no code for {left_out}; FATBIN_ARCHS gives every package one list"
             ));
         }
-        let warnings =
-            planned.checked.map_err(|error| error.note(format!("this is the plan of `{name}`")))?;
-        warnings.iter().for_each(|warning| warn(&format!("`{name}`: {warning}")));
+        for warning in
+            checked.map_err(|error| error.note(format!("this is the plan of `{name}`")))?
+        {
+            warn(&format!("`{name}`: {warning}"));
+        }
     }
-    Ok(Outcome::Fine)
+    Ok(())
 }
 
-fn has_key(manifest: &Path, keys: &[&str]) -> bool {
-    let text = std::fs::read_to_string(manifest).unwrap_or_default();
-    let document = text.parse::<toml_edit::DocumentMut>().unwrap_or_default();
-    keys.iter().try_fold(document.as_item(), |item, key| item.get(key)).is_some()
+/// The package has no plan of its own if it has no `cuda` table and a dependency has one.
+fn plan_all(
+    args: &Args,
+    env: &Env,
+    platform: &Platform,
+) -> Result<(Option<Planned>, Vec<Dependency>)> {
+    let (own, mut dependencies) = (configuration(args, env), Vec::new());
+    let Some(packages) = packages(args, env, own.as_ref().ok())? else {
+        return Ok((Some(Planned::new(env, own?, platform)?), dependencies));
+    };
+    for package in packages.dependencies_with_tables() {
+        let path = package.manifest_path.as_std_path();
+        let in_it = |error: Error| error.at(&Origin::File(path.to_owned()));
+        let mut config = Config::load(env, path).and_then(Config::finish).map_err(in_it)?;
+        args.override_archs(&mut config)?;
+        config.keep_to_features(|feature| packages.is_on(package, feature));
+        if config.units.is_empty() || config.units.iter().any(|unit| unit.is_enabled) {
+            let planned = Planned::new(env, config, platform).map_err(in_it)?;
+            dependencies.push((package.name.to_string(), package.version.to_string(), planned));
+        }
+    }
+    let mut config = match own {
+        Ok(config) => config,
+        Err(_) if !dependencies.is_empty() => return Ok((None, dependencies)),
+        Err(error) => {
+            let location = ["--manifest-path".into(), args.manifest()?.unwrap_or_default().into()];
+            return Err(suggest_feature(env, &location).into_iter().fold(error, Error::help_first));
+        }
+    };
+    if let [root] = packages.roots()[..] {
+        config.keep_to_features(|feature| packages.is_on(root, feature));
+    }
+    Ok((Some(Planned::new(env, config, platform)?), dependencies))
 }
 
 /// Asks Cargo, if the package has dependencies or units that depend on features. A package that can be
 /// planned without the answer does not wait for a download.
-fn packages(
-    args: &Args,
-    env: &Env,
-    path: &Path,
-    location: &[OsString],
-    own: Option<&Config>,
-) -> Result<Option<Packages>> {
+fn packages(args: &Args, env: &Env, own: Option<&Config>) -> Result<Option<Packages>> {
+    let Some(path) = args.manifest()? else { return Ok(None) };
+    let Outline { has_table, has_dependencies, .. } = Outline::read(env, &path)?;
     let needs_features =
         own.is_some_and(|own| own.units.iter().any(|unit| !unit.required_features.is_empty()));
-    let is_broken = own.is_none() && has_key(path, &["package", "metadata", "cuda"]);
-    if is_broken
-        || !(needs_features || has_key(path, &["dependencies"]) || has_key(path, &["target"]))
-    {
+    let is_broken = own.is_none() && has_table;
+    if is_broken || !(needs_features || has_dependencies) {
         return Ok(None);
     }
-    let mut words = location.to_vec();
+    let mut words: Vec<OsString> = vec!["--manifest-path".into(), path.into()];
     words.extend(args.features.iter().map(|list| format!("--features={list}").into()));
     words.extend(args.target.iter().map(|target| format!("--filter-platform={target}").into()));
     words.extend(args.all_features.then(|| "--all-features".into()));
@@ -255,7 +230,7 @@ fn packages(
 
 fn torch_list(targets: &Targets) -> Result<String> {
     for arch in targets.unknown_to_torch() {
-        tell(&format!("warning: PyTorch may reject `{}` as an unknown CUDA arch", arch.dotted()));
+        warn(&format!("PyTorch may reject `{}` as an unknown CUDA arch", arch.dotted()));
     }
     let Some(arch) = targets.torch_clash() else { return Ok(targets.torch_list()) };
     Err(Error::new(Code::ArchInvalid, format!("PyTorch's notation cannot hold {targets}"))
@@ -264,6 +239,12 @@ fn torch_list(targets: &Targets) -> Result<String> {
 }
 
 impl Args {
+    /// `None` for `--archs` alone.
+    fn manifest(&self) -> Result<Option<PathBuf>> {
+        let is_read = self.archs.is_none() || self.manifest_path.is_some();
+        is_read.then(|| manifest::locate(self.manifest_path.as_deref())).transpose()
+    }
+
     fn override_archs(&self, config: &mut Config) -> Result<()> {
         if let Some(list) = &self.archs {
             config.request.override_archs(parse_archs(&Origin::Option("--archs").of(list))?);
@@ -274,11 +255,11 @@ impl Args {
 
 fn configuration(args: &Args, env: &Env) -> Result<Config> {
     let mut config = Config::default();
-    if args.archs.is_none() || args.manifest_path.is_some() {
-        config = Config::load(env, &manifest::locate(args.manifest_path.as_deref())?)?.finish()?;
+    if let Some(path) = args.manifest()? {
+        config = Config::load(env, &path)?.finish()?;
     } else {
         // A list alone is a question about other machines.
-        config.request.local_gpu = crate::plan::LocalGpu::Warn;
+        config.request.local_gpu = LocalGpu::Warn;
     }
     args.override_archs(&mut config).map(|()| config)
 }

@@ -5,14 +5,15 @@ use serde_json::{Value, json};
 use super::Planned;
 use crate::arch::{Capability, CudaVersion, ImageKind, familiar_cards};
 use crate::cli::output::table;
+use crate::cli::report::how_it_runs;
 use crate::config::UnitConfig;
-use crate::coverage::{Deployment, Load, load};
+use crate::coverage::{Deployment, Load, Verdict, Way, load};
 use crate::error::listed;
-use crate::plan::{PackagePlan, Targets, UnitPlan};
+use crate::plan::{PackagePlan, UnitPlan};
 
 /// What one GPU gets.
 pub(super) struct Served {
-    pub verdict: &'static str,
+    pub verdict: Verdict,
     image: Option<ImageKind>,
     driver: Option<CudaVersion>,
 }
@@ -23,12 +24,11 @@ pub(super) fn served(plan: &PackagePlan, unit: &UnitPlan, gpu: Capability) -> Se
     match load(&images, Deployment::new(gpu, None)) {
         Load::Runs { image, needs } => {
             let kind = images[image].kind;
-            let verdict = if matches!(kind, ImageKind::Sass(_)) { "sass" } else { "jit" };
-            Served { verdict, image: Some(kind), driver: Some(needs) }
+            Served { verdict: Verdict::Runs(Way::of(kind)), image: Some(kind), driver: Some(needs) }
         }
-        _ if !unit.scope.includes(gpu) => nothing("exempt"),
-        Load::Unknown(..) => nothing("unknown"),
-        Load::Fails(..) => nothing("none"),
+        _ if !unit.scope.includes(gpu) => nothing(Verdict::Exempt),
+        Load::Unknown(..) => nothing(Verdict::Unknown),
+        Load::Fails(..) => nothing(Verdict::Nothing),
     }
 }
 
@@ -54,10 +54,8 @@ pub(super) fn report(planned: &Planned) -> String {
         columns.push(&whole);
     }
     if config.is_native_for_dev_only && !plan.request.overridden {
-        summary.push(vec![
-            "dev builds".to_owned(),
-            "for this machine's GPUs alone, if it has any".to_owned(),
-        ]);
+        let narrowed = "for this machine's GPUs alone, if it has any";
+        summary.push(vec!["dev builds".to_owned(), narrowed.to_owned()]);
     }
     for (config, unit) in planned.named_units() {
         let features = config.required_features.iter().map(|it| format!("`{}`", it.value));
@@ -78,49 +76,36 @@ pub(super) fn report(planned: &Planned) -> String {
     let headings =
         ["GPU", "cards"].into_iter().chain(columns.iter().map(|unit| unit.name.as_str()));
     let mut rows = vec![headings.chain(["oldest driver"]).map(str::to_owned).collect::<Vec<_>>()];
-    let cell = |Served { verdict, image, .. }: &Served| match (*verdict, image) {
-        ("sass", Some(image)) => format!("SASS {image}"),
-        (_, Some(image)) => format!("JIT  {image}"),
-        ("none", None) => "nothing".to_owned(),
-        (other, None) => other.to_owned(),
-    };
     for gpu in gpus(plan) {
         let served: Vec<Served> = columns.iter().map(|unit| served(plan, unit, gpu)).collect();
         let mut row = vec![
             format!("{gpu}{}", if is_required(plan, gpu) { " *" } else { "" }),
             familiar_cards(gpu).unwrap_or_default().to_owned(),
         ];
-        row.extend(served.iter().map(cell));
-        row.extend(
-            served
-                .iter()
-                .filter_map(|served| served.driver)
-                .max()
-                .map(|driver| format!("CUDA {driver}")),
-        );
+        row.extend(served.iter().map(|served| how_it_runs(served.verdict, served.image)));
+        let driver = served.iter().filter_map(|served| served.driver).max();
+        row.extend(driver.map(|driver| format!("CUDA {driver}")));
         rows.push(row);
     }
     format!("{}\n\n{}", table(&summary), table(&rows))
 }
 
 pub(super) fn to_json(planned: &Planned) -> Value {
-    let planner = &planned.planner;
-    let plan = &planner.plan;
+    let plan = &planned.planner.plan;
     let describe = |unit: &UnitPlan| {
         let gpu = |gpu: Capability| {
             let Served { verdict, image, driver } = served(plan, unit, gpu);
             json!({
-                "gpu": gpu.to_string(),
+                "gpu": gpu,
                 "required": is_required(plan, gpu),
                 "verdict": verdict,
-                "image": image.map(|image| image.to_string()),
-                "oldest_driver": driver.map(|driver| driver.to_string()),
+                "image": image,
+                "oldest_driver": driver,
             })
         };
-        let Targets { sass, ptx } = &unit.targets;
         json!({
-            "sass": sass.iter().map(ToString::to_string).collect::<Vec<_>>(),
-            "ptx": ptx.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            "sass": unit.targets.sass,
+            "ptx": unit.targets.ptx,
             "gencode": unit.targets.gencode_flags(),
             "cmake": unit.targets.cmake_list(),
             "torch": unit.targets.torch_list(),

@@ -1,7 +1,7 @@
 //! The words that the text and Markdown forms share.
 
 use super::{FileReport, Row, image_names};
-use crate::arch::familiar_cards;
+use crate::arch::{ImageKind, familiar_cards};
 use crate::coverage::{Verdict, Way};
 use crate::error::{listed, some_of};
 
@@ -9,19 +9,27 @@ pub(super) const HEADINGS: [&str; 5] = ["GPU", "cards", "runs", "oldest driver",
 const KERNELS_SHOWN: usize = 3;
 const NAME_SHOWN: usize = 60;
 
+/// A verdict as a table's cell, with the image that runs.
+pub(in crate::cli) fn how_it_runs(verdict: Verdict, image: Option<ImageKind>) -> String {
+    let word = match verdict {
+        Verdict::Runs(Way::Sass) => "SASS",
+        Verdict::Runs(Way::Jit) => "JIT",
+        Verdict::Runs(Way::JitLink) => "JIT link",
+        Verdict::Partial => "partial",
+        Verdict::Nothing => "nothing",
+        Verdict::Unknown => "unknown",
+        Verdict::Exempt => "exempt",
+    };
+    image.map_or(word.to_owned(), |image| format!("{word:4} {image}"))
+}
+
 impl Row {
     /// Under [`HEADINGS`].
     pub(super) fn cells(&self, file: &FileReport) -> [String; 5] {
-        let image = self.image.map(|image| image.to_string()).unwrap_or_default();
         let runs = match self.verdict {
             _ if self.excepted.is_some() => "excepted".to_owned(),
-            Verdict::Runs(Way::Sass) => format!("SASS {image}"),
-            Verdict::Runs(Way::Jit) => format!("JIT  {image}"),
-            Verdict::Runs(Way::JitLink) => format!("JIT link {image}"),
             Verdict::Partial => format!("partial: {} of {}", self.served, self.containers),
-            Verdict::Nothing => "nothing".to_owned(),
-            Verdict::Unknown => "unknown".to_owned(),
-            Verdict::Exempt => "exempt".to_owned(),
+            verdict => how_it_runs(verdict, self.image),
         };
         [
             file.label(self),
@@ -34,17 +42,12 @@ impl Row {
 
     /// One word or number, for a grid of files by GPUs.
     pub(super) fn brief(&self) -> String {
-        let word = match (self.verdict, self.error) {
-            _ if self.excepted.is_some() => "excepted",
-            (Verdict::Nothing, Some(error)) => return error.to_string(),
-            (Verdict::Runs(Way::Sass), _) => "SASS",
-            (Verdict::Runs(_), _) => "JIT",
-            (Verdict::Partial, _) => "partial",
-            (Verdict::Nothing, None) => "nothing",
-            (Verdict::Unknown, _) => "unknown",
-            (Verdict::Exempt, _) => "exempt",
-        };
-        word.to_owned()
+        match (self.verdict, self.error) {
+            _ if self.excepted.is_some() => "excepted".to_owned(),
+            (Verdict::Nothing, Some(error)) => error.to_string(),
+            (Verdict::Runs(Way::JitLink), _) => "JIT".to_owned(),
+            (verdict, _) => how_it_runs(verdict, None),
+        }
     }
 
     pub(super) fn is_partial(&self) -> bool {

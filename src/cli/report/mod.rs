@@ -12,6 +12,7 @@ use std::collections::BTreeSet;
 use serde::{Serialize, Serializer};
 
 pub(super) use assemble::Assembler;
+pub(super) use cells::how_it_runs;
 pub(super) use files::{OPENED_UNASKED, Reporter};
 pub(super) use markdown::escape;
 

@@ -9,7 +9,7 @@ use super::{Args, Asked};
 use crate::arch::{Capability, Platform};
 use crate::cli::packages::suggest_feature;
 use crate::cli::report::{BuiltUnit, Problem, Report, Reporter};
-use crate::config::{Allowance, Config};
+use crate::config::{Allowance, Config, Outline};
 use crate::coverage::demangle;
 use crate::error::{Code, Error, Result, listed, some_of};
 use crate::hash::fingerprint;
@@ -82,19 +82,16 @@ pub(super) fn verify(
             && (programs.contains(package) || graph.as_ref().is_none_or(|it| it.contains(package)));
         if !should_arrive || args.allow_unused.contains(&dropped.unit.name) {
             let own = dropped.file.gpus();
-            dropped
-                .files()
-                .iter()
-                .try_for_each(|file| check_file(&mut tracker, file, Some(&own)))?;
+            for file in dropped.files() {
+                check_file(&mut tracker, &file, Some(&own))?;
+            }
         } else if dropped.is_total() {
-            let unit = &dropped.unit.name;
-            let error = dropped
-                .error()
-                .note(format!("with it went {}", lost_kernels(&dropped)?))
-                .help(format!(
-                    "add `--all-targets` if an example or test uses it, or `--allow-unused {unit}`"
-                ));
-            problems.push(Problem(error));
+            let (unit, kernels) = (&dropped.unit.name, lost_kernels(&dropped)?);
+            let fix = format!(
+                "add `--all-targets` if an example or test uses it, or `--allow-unused {unit}`"
+            );
+            problems
+                .push(Problem(dropped.error().note(format!("with it went {kernels}")).help(fix)));
         } else {
             let sources =
                 listed(dropped.containers.iter().map(|it| format!("`{}`", it.source)), "and");
@@ -143,26 +140,17 @@ fn shared_launchers(
     let pairs: BTreeSet<_> = pairs.filter(|[one, other]| one.0 < other.0).collect();
     let (gpus, mut errors) = (Vec::from_iter(gpus), Vec::new());
     for pair in pairs {
-        let mut opened = Vec::new();
-        for (file, unit) in
-            pair.map(|(file, unit)| (&records[file], &records[file].record.units[unit]))
-        {
-            if let [archive] = &file.files_of(unit)[..] {
-                opened.push((
-                    format!("`{}` of `{}`", unit.name, file.record.package),
-                    unit,
-                    Binary::open(archive)?,
-                ));
-            }
-        }
-        let libraries: Vec<Library> = opened
-            .iter()
-            .map(|(name, record, binary)| Library { name: name.clone(), record, binary })
-            .collect();
-        if let [one, other] = &libraries[..] {
-            let records = pair.map(|(record, _)| record);
-            errors.extend(shared_launcher(one, other, &gpus)?.map(|error| (error, records)));
-        }
+        let units = pair.map(|(file, unit)| (&records[file], &records[file].record.units[unit]));
+        let archives = units.map(|(file, unit)| file.files_of(unit));
+        let ([one], [other]) = (&archives[0][..], &archives[1][..]) else { continue };
+        let binaries = [Binary::open(one)?, Binary::open(other)?];
+        let library = |side: usize| {
+            let (file, record) = units[side];
+            let name = format!("`{}` of `{}`", record.name, file.record.package);
+            Library { name, record, binary: &binaries[side] }
+        };
+        let error = shared_launcher(&library(0), &library(1), &gpus)?;
+        errors.extend(error.map(|error| (error, pair.map(|(file, _)| file))));
     }
     Ok(errors)
 }
@@ -181,12 +169,9 @@ fn package_gpus(
     }
     // A package can state its GPUs and leave all the compiling to its dependencies.
     let path = &linked.manifest;
-    let text = std::fs::read_to_string(path).map_err(|cause| Error::io("read", path, &cause))?;
-    let manifest = text.parse::<toml_edit::DocumentMut>().unwrap_or_default();
-    let key = |keys: &[&str]| keys.iter().try_fold(manifest.as_item(), |item, key| item.get(key));
-    let package = key(&["package", "name"]).and_then(|name| name.as_str()).unwrap_or_default();
+    let Outline { name, has_table, .. } = Outline::read(env, path)?;
     let mut list = GpuList::default();
-    if key(&["package", "metadata", "cuda"]).is_some() {
+    if has_table {
         let config = Config::load(env, path)?.finish()?;
         let platform = Platform::from_here(args.cargo.target());
         let images = records.iter().flat_map(|file| file.record.images());
@@ -198,7 +183,7 @@ fn package_gpus(
         list.gpus.clone_from(&asked.gpus);
     }
     list.min_driver = asked.driver.unwrap_or(list.min_driver);
-    Ok((!list.gpus.is_empty()).then(|| PackageGpus { package: package.to_owned(), list }))
+    Ok((!list.gpus.is_empty()).then_some(PackageGpus { package: name, list }))
 }
 
 /// "the kernels `a` and `b`", read from the unit's own files.
