@@ -4,71 +4,62 @@ use std::collections::BTreeSet;
 
 use crate::arch::{Capability, Linkage, describe_gpu};
 use crate::coverage::{Cause, ContainerInfo, Deployment, Fault, Program, load, source_name};
-use crate::error::{Code, Error, Result, Sourced, closest, listed, some_of};
+use crate::error::{Code, Error, Sourced, closest, listed, some_of};
 use crate::plan::{PackagePlan, RequiredKernel, UnitPlan};
 
-/// Fails unless every GPU from each floor up gets every kernel that the name or glob matches.
-pub(crate) fn check_required_kernels(
+/// The error, unless every GPU from the floor up gets every kernel that the name or glob matches.
+pub(super) fn missing_kernel(
     plan: &PackagePlan,
     unit: &UnitPlan,
     program: &Program,
-    required: &[Sourced<RequiredKernel>],
-) -> Result<()> {
+    Sourced { value: RequiredKernel { pattern, floor }, origin }: &Sourced<RequiredKernel>,
+) -> Option<Error> {
     let gpus =
         if plan.request.overridden { plan.gpus() } else { Vec::from_iter(plan.known.clone()) };
-    for Sourced { value: RequiredKernel { pattern, floor }, origin } in required {
-        let mut failures: Vec<(Capability, Fault)> = Vec::new();
-        for &gpu in gpus.iter().filter(|gpu| *gpu >= floor) {
-            let mut judgement = program.judge(Deployment::new(gpu, None));
-            if judgement.runs().is_some() {
-                program.require_kernel(&mut judgement, pattern);
-                failures.extend(judgement.fault.map(|fault| (gpu, fault)));
-            }
+    let mut failures: Vec<(Capability, Fault)> = Vec::new();
+    for gpu in gpus.into_iter().filter(|gpu| gpu >= floor) {
+        let mut judgement = program.judge(Deployment::new(gpu, None));
+        if judgement.runs().is_some() {
+            program.require_kernel(&mut judgement, pattern);
+            failures.extend(judgement.fault.map(|fault| (gpu, fault)));
         }
-        let Some((gpu, fault)) = failures.first() else { continue };
-        let (Cause::KernelMissing(kernel)
-        | Cause::KernelInDoubt(kernel, _)
-        | Cause::KernelEmpty(kernel)) = &fault.cause
-        else {
-            continue;
-        };
-        let exists = program.has_kernel(pattern);
-        let source = if exists {
-            program.containers[fault.container].name.clone()
-        } else {
-            format!("`{}`", unit.name)
-        };
-
-        let what = format!("GPU {} gets no kernel `{kernel}` from {source}", describe_gpu(*gpu));
-        let mut error = Error::new(Code::KernelMissing, what).at(origin);
-        if matches!(fault.cause, Cause::KernelEmpty(_)) {
-            error = error.note("the symbol is there, but its body is empty or only traps");
-        }
-        if failures.len() > 1 {
-            let others = listed(failures[1..].iter().map(|(gpu, _)| gpu), "and");
-            error = error.note(format!("it is missing for {others} too"));
-        }
-        let names: BTreeSet<String> =
-            program.containers.iter().flat_map(ContainerInfo::symbols).map(source_name).collect();
-        if !exists && let Some(meant) = closest(&pattern.text, names.iter().map(String::as_str)) {
-            error = error.help(format!("did you mean `{meant}`?"));
-        }
-        let is_dropped = |link: &ContainerInfo| {
-            link.linkage == Linkage::DeviceLink
-                && link.symbols().all(|it| source_name(it) != *kernel)
-        };
-        if exists
-            && program.containers.iter().any(|link| !link.images.is_empty() && is_dropped(link))
-        {
-            return Err(error
-                .note(
-                    "the device link dropped it, because no host code in the library refers to it",
-                )
-                .help("launch it or take its address in a host function, or move it to a module"));
-        }
-        return Err(advise(error, plan, unit, *gpu));
     }
-    Ok(())
+    let ((gpu, fault), others) = failures.split_first()?;
+    let (Cause::KernelMissing(kernel)
+    | Cause::KernelInDoubt(kernel, _)
+    | Cause::KernelEmpty(kernel)) = &fault.cause
+    else {
+        return None;
+    };
+    let exists = program.has_kernel(pattern);
+    let whole_unit = format!("`{}`", unit.name);
+    let source = if exists { &program.containers[fault.container].name } else { &whole_unit };
+
+    let what = format!("GPU {} gets no kernel `{kernel}` from {source}", describe_gpu(*gpu));
+    let mut error = Error::new(Code::KernelMissing, what).at(origin);
+    if matches!(fault.cause, Cause::KernelEmpty(_)) {
+        error = error.note("the symbol is there, but its body is empty or only traps");
+    }
+    if !others.is_empty() {
+        let others = listed(others.iter().map(|(gpu, _)| gpu), "and");
+        error = error.note(format!("it is missing for {others} too"));
+    }
+    let names: BTreeSet<String> =
+        program.containers.iter().flat_map(ContainerInfo::symbols).map(source_name).collect();
+    if !exists && let Some(meant) = closest(&pattern.text, names.iter().map(String::as_str)) {
+        error = error.help(format!("did you mean `{meant}`?"));
+    }
+    let has_dropped_it = |link: &ContainerInfo| {
+        link.linkage == Linkage::DeviceLink
+            && !link.images.is_empty()
+            && link.symbols().all(|symbol| source_name(symbol) != *kernel)
+    };
+    if exists && program.containers.iter().any(has_dropped_it) {
+        let why = "the device link dropped it, because no host code in the library refers to it";
+        let fix = "launch it or take its address in a host function, or move it to a module";
+        return Some(error.note(why).help(fix));
+    }
+    Some(advise(error, plan, unit, *gpu))
 }
 
 fn advise(error: Error, plan: &PackagePlan, unit: &UnitPlan, gpu: Capability) -> Error {

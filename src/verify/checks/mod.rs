@@ -4,10 +4,9 @@ mod gpus;
 mod images;
 
 use std::collections::BTreeMap;
-use std::slice;
 
 use super::host_code::{Library, duplicate_symbols, shared_launcher, unregistered_launches};
-use super::required_kernels::{check_required_kernels, empty_kernels};
+use super::required_kernels::{empty_kernels, missing_kernel};
 use super::unit::ReadUnit;
 use super::{Findings, Provenance, UnitVerifier};
 use crate::arch::{Body, Capability, Linkage};
@@ -59,13 +58,7 @@ pub(super) fn run(
 fn has_required_kernels(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
     let (package, unit) = (subject.verifier.package, subject.read.unit);
     for required in &unit.required_kernels {
-        let checked = check_required_kernels(
-            package,
-            &unit.plan,
-            &subject.program,
-            slice::from_ref(required),
-        );
-        findings.errors.extend(checked.err());
+        findings.errors.extend(missing_kernel(package, &unit.plan, &subject.program, required));
     }
     Ok(())
 }
