@@ -82,7 +82,7 @@ impl Ptxas<'_> {
         }
         Err(Error::new(Code::CompileFailed, format!("ptxas ended with {}", finished.status))
             .output(&output)
-            .note(format!("the command was {command}"))
+            .command(&command)
             .help("check that there is memory to spare"))
     }
 }
