@@ -176,6 +176,35 @@ fn a_checkout_that_a_variable_names_serves_if_it_has_the_commits_headers() {
 }
 
 #[test]
+fn a_new_file_that_a_commits_header_would_find_makes_the_files_stale() {
+    for variable in ["", ", env = 'L_DIR'"] {
+        let keys = format!("include = ['first', {{ COMMIT{variable} }}]");
+        let project = package(&keys, "#include <l.h>");
+        project.write("first/x", "").write("../repo/inner.h", "");
+        let header = "#include <inner.h>\n#if __has_include(<tuning.h>)\n#error\n#endif\n";
+        project.edit("Cargo.toml", "COMMIT", &commit(&project, header));
+        let cache = project.dir.with_file_name("cache");
+        let project = project.var("XDG_CACHE_HOME", cache);
+        project.cli("prebuild").exits(0);
+        without_toolkit(&project, &[]).succeeds();
+        for new in ["first/inner.h", "first/tuning.h"] {
+            without_toolkit(project.write(new, ""), &[]).fails("prebuilt-stale").says(new);
+            fs::remove_file(project.dir.join(new)).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_header_folder_that_holds_the_package_may_be_elsewhere_for_its_users() {
+    let project = package("include = [{ env = 'L_DIR' }]", "#include <l.h>");
+    project.write("../l.h", "").write("../copy/l.h", "");
+    let (above, copy) = (project.dir.with_file_name(""), project.dir.with_file_name("copy"));
+    let project = project.var("L_DIR", above);
+    project.cli("prebuild").exits(0);
+    without_toolkit(&project, &[("L_DIR", copy.to_str().unwrap())]).succeeds();
+}
+
+#[test]
 fn a_path_of_this_machine_is_never_shipped() {
     let project = package("", "__attribute__((device)) const char *data = DATA;");
     project.edit(

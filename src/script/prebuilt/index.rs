@@ -31,7 +31,8 @@ pub(crate) struct Inputs {
     pub headers: Vec<(u128, String)>,
     /// The files that the preprocessor could have found, and did not read.
     pub unread: BTreeSet<String>,
-    /// The file names of the headers that were read from the toolkit, the system or a git commit.
+    /// The file names of the headers that were read from the toolkit, the system or a git commit, and
+    /// of those that a commit's headers test for.
     pub outside: BTreeSet<String>,
 }
 

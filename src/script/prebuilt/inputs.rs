@@ -77,14 +77,20 @@ impl<'a> Module<'a> {
         let (mut headers, mut outside) = (BTreeSet::new(), BTreeSet::new());
         for job in jobs {
             outside.extend(job.system_headers.iter().map(|path| file_name(path).to_owned()));
-            for name in job.own_files.iter().map(|path| self.name(path.as_ref())) {
-                // The commit of a git include is among the options, and stands for its files.
-                if checkouts.as_ref().is_some_and(|folder| Path::new(&name).starts_with(folder)) {
-                    outside.insert(file_name(&name).to_owned());
-                } else {
-                    headers.insert(name);
+        }
+        for path in BTreeSet::from_iter(jobs.iter().flat_map(|job| &job.own_files)) {
+            let name = self.name(path.as_ref());
+            // The commit of a git include is among the options, and stands for its files. A build need
+            // not have those files, so the index keeps the names that they looked for.
+            if checkouts.as_ref().is_some_and(|folder| Path::new(path).starts_with(folder)) {
+                let names = scan(&files::read(path.as_ref())?).names;
+                let tested = names.iter().filter(|name| name.is_tested).map(|name| &name.text);
+                outside.extend(tested.chain([path]).map(|path| file_name(path).to_owned()));
+                if !name.starts_with('$') {
+                    continue;
                 }
             }
+            headers.insert(name);
         }
         let read = BTreeSet::from_iter(sources.iter().chain(&headers).cloned());
         let Reachable { decisive, mut all, .. } = self.reachable(&read, &outside);
@@ -183,13 +189,7 @@ impl<'a> Module<'a> {
         }
         for folder in include {
             let full = self.context.config.package_dir.join(&folder.value);
-            let is_in_a_root = self
-                .roots
-                .iter()
-                .flat_map(|(_, root)| root)
-                .take(1)
-                .any(|root| full.starts_with(root));
-            let name = if is_in_a_root {
+            let name = if full.starts_with(&self.context.cargo.out_dir) {
                 self.name(&full)
             } else {
                 folder.value.to_string_lossy().replace('\\', "/")
@@ -342,6 +342,7 @@ impl<'a> Module<'a> {
     }
 
     /// A path from the package or from one of the roots, with `/` between folders. Any other is absolute.
+    /// The nearest folder wins, because a root may hold the package on the author's machine alone.
     fn name(&self, path: &Path) -> String {
         let package = &self.context.config.package_dir;
         let full = without_detours(&package.join(path));
@@ -350,7 +351,9 @@ impl<'a> Module<'a> {
         });
         let within =
             |(name, root): (_, PathBuf)| Some((name, full.strip_prefix(root).ok()?.to_owned()));
-        let (root, rest) = match roots.chain([(None, without_detours(package))]).find_map(within) {
+        let holders =
+            [(None, without_detours(package))].into_iter().chain(roots).filter_map(within);
+        let (root, rest) = match holders.min_by_key(|(_, rest)| rest.components().count()) {
             Some(found) => found,
             // A header of the workspace stays relative.
             None => match package.join(path).strip_prefix(package) {
