@@ -38,6 +38,8 @@ pub(crate) struct UnitRecord {
     pub scope: Scope,
     /// Set where one script has made builds for different lists.
     pub own_list: Option<GpuList>,
+    /// It is a library that is meant to have no device code, unlike the stubs of a skipped unit.
+    pub is_host_only: bool,
     /// Absolute, or relative to the record's folder.
     pub files: Vec<String>,
     /// Without stubs, except for a device link.
@@ -70,6 +72,11 @@ impl Record {
     /// The GPUs that it was in fact built for.
     pub fn own_gpus(&self) -> &[Capability] {
         if self.is_narrowed() { &self.native } else { &self.list.gpus }
+    }
+
+    /// Whether its units are all libraries of host code, which run with any GPU.
+    pub fn is_host_only(&self) -> bool {
+        !self.units.is_empty() && self.units.iter().all(|unit| unit.is_host_only)
     }
 
     pub fn images(&self) -> impl Iterator<Item = &Image> {
@@ -172,6 +179,9 @@ impl Record {
                 gpus.iter().try_for_each(|gpu| writeln!(f, "+gpu {gpu}"))?;
                 min_driver.iter().try_for_each(|driver| writeln!(f, "+min-driver {driver}"))?;
             }
+            if unit.is_host_only {
+                writeln!(f, "+host-only")?;
+            }
             unit.files.iter().try_for_each(|file| writeln!(f, "file {}", Printable(file)))?;
             let has_device_link = unit.has_device_link();
             for ContainerRecord { id, source, linkage, images } in &unit.containers {
@@ -268,6 +278,7 @@ impl Record {
             ("+min-driver", Some(unit)) => {
                 unit.own_list.as_mut()?.min_driver = Some(CudaVersion::parse(rest).ok()?)
             }
+            ("+host-only", Some(unit)) => unit.is_host_only = true,
             ("+whole", Some(unit)) => unit.containers.last_mut()?.linkage = Linkage::Whole,
             _ if word.starts_with('+') => {}
             _ => return None,

@@ -92,12 +92,18 @@ impl Chosen<'_> {
 /// hidden it or a template was never instantiated.
 fn declares_kernel(source: &Path) -> bool {
     let bytes = std::fs::read(source).unwrap_or_default();
-    let text = String::from_utf8_lossy(&bytes);
-    text.match_indices("__global__").any(|(at, _)| {
-        let before = &text[..at];
-        let line = before.rsplit('\n').next().unwrap_or_default();
-        !line.contains("//") && before.rfind("/*") <= before.rfind("*/")
-    })
+    let mut rest = &bytes[..];
+    while let [_, next @ ..] = rest {
+        let after = |end: &[u8]| Some(&next[memchr::memmem::find(next, end)? + end.len()..]);
+        rest = match rest {
+            [b'/', b'/', ..] => after(b"\n").unwrap_or_default(),
+            // What is never closed is no comment, but perhaps a glob in a string.
+            [b'/', b'*', ..] => after(b"*/").unwrap_or(next),
+            [b'_', ..] if rest.starts_with(b"__global__") => return true,
+            _ => next,
+        };
+    }
+    false
 }
 
 /// One archive, or one fatbin for each source.

@@ -75,8 +75,7 @@ fn one_gpu(
 ) -> Result<(), GpuError> {
     let (name, capability) = (name(gpu), gpu.capability);
     let here = judge(record, Deployment { gpu: capability, driver: Some(driver), jit });
-    // A library of host code alone has no container, and runs on any GPU.
-    if here.runs().is_some() || record.images().next().is_none() {
+    if here.runs().is_some() || record.is_host_only() {
         return Ok(());
     }
     let unset = |variable| format!("because {variable} is set. Unset it");

@@ -12,7 +12,7 @@ use crate::error::{Result, Sourced};
 use crate::hash::fingerprint;
 use crate::link::DEVICE_LINK;
 use crate::plan::{Deployments, PackagePlan, RequiredKernel, UnitPlan};
-use crate::read::{Binary, Container};
+use crate::read::{Binary, Container, host_objects};
 use crate::record::{ContainerRecord, UnitRecord};
 use crate::sys::Pool;
 use crate::toolkit::Compiler;
@@ -126,12 +126,18 @@ impl UnitVerifier<'_> {
             let files = self.pool.map(&Vec::from_iter(&unit.files), |file| self.read(unit, file));
             let files =
                 files.inspect_err(|_| findings.faulty_units.push(unit.plan.name.clone()))?;
+            let containers = Vec::from_iter(files.iter().flat_map(|file| file.records.clone()));
+            let mut objects = unit.files.iter().flat_map(|file| host_objects(file.bytes()));
             let record = UnitRecord {
                 name: unit.plan.name.clone(),
                 scope: unit.plan.scope.clone(),
                 own_list: None,
+                is_host_only: unit.declares_no_kernel
+                    && !unit.is_fallback
+                    && containers.iter().all(|it| it.linkage == Linkage::DeviceLink)
+                    && objects.any(|(_, object)| object.is_some_and(|it| it.defines_a_function())),
                 files: unit.files.iter().map(|file| file.path.clone()).collect(),
-                containers: files.iter().flat_map(|file| file.records.clone()).collect(),
+                containers,
             };
             read.push(ReadUnit { unit, files, record });
         }

@@ -74,7 +74,7 @@ fn a_unit_without_device_code_is_not_covered_but_a_host_only_file_beside_kernels
         .write("cuda/host.cu", "int one() { return 1; }")
         .write("cuda/plain.cpp", "int two() { return 2; }");
     project.script().succeeds();
-    project.write("cuda/k.cu", "template <int> __global__ void never() {}");
+    project.write("cuda/k.cu", "// See cuda/*.cu.\ntemplate <int> __global__ void never() {} /**/");
     project.script().fails("coverage-gap").says("holds no device code");
 }
 
@@ -102,4 +102,5 @@ fn a_library_of_host_code_alone_builds() {
         .succeeds()
         .says("static=kernels")
         .never_says("warning");
+    project.cli("verify").exits(1).says("its libraries hold only host code");
 }

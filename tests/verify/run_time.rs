@@ -54,6 +54,16 @@ fn a_program_tells_its_user_why_it_cannot_run_and_what_to_do() {
 
     let needed = Outcome::of(command("readelf").arg("-d").arg(project.executable())).succeeds();
     needed.never_says("libcuda");
+
+    // Neither of these libraries has device code, but only the first is meant to work without any.
+    project.write("cuda/k.cu", "int answer() { return 42; }").cargo("build").succeeds();
+    on("75", new, &[]).says("it runs");
+    let stubs = "libs.kernels.min-arch = '90'\nlibs.kernels.optional = true\n\
+                 libs.kernels.fallback-sources = ['stubs.cpp']\narchs =";
+    project.write("stubs.cpp", "int answer() { return -1; }").edit("Cargo.toml", "archs =", stubs);
+    project.cargo("build").succeeds();
+    on("80", new, &[]).says("[gpu-uncovered]");
+
     let skipped = project.var("FATBIN_SKIP", "1");
     skipped.cargo("run").succeeds().says("built without its GPU code");
 }

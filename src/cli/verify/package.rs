@@ -216,6 +216,10 @@ fn nothing_to_check(env: &Env, args: &Args, records: &[RecordFile]) -> Result<Er
             help("run `cargo fatbin init`, or name a file: `cargo fatbin verify PATH --gpu 9.0`"),
         ));
     }
-    Ok(Error::new(Code::CoverageGap, "nothing that was built holds device code")
-        .help(help("check the features, and any `optional` or `only` that rules a unit out")))
+    let usual = if records.iter().all(|file| file.record.is_host_only()) {
+        "its libraries hold only host code, so run `verify` on a package that has kernels"
+    } else {
+        "check the features, and any `optional` or `only` that rules a unit out"
+    };
+    Ok(Error::new(Code::CoverageGap, "nothing that was built holds device code").help(help(usual)))
 }

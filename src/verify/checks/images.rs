@@ -8,7 +8,6 @@ use crate::compile::{self, SHRINK};
 use crate::coverage::{ContainerInfo, Deployment, is_unproven_ptx, load, source_name};
 use crate::error::{Code, Error, Result, listed, some_of};
 use crate::plan::{Targets, UnitPlan};
-use crate::read::host_objects;
 use crate::sys::files;
 use crate::verify::unit::ReadFile;
 use crate::verify::{Findings, Provenance, Ptxas};
@@ -44,14 +43,13 @@ pub(super) fn has_device_code(subject: &Subject<'_>, findings: &mut Findings) ->
             );
         }
     }
-    let is_host_only = || {
-        let mut objects = unit.files.iter().flat_map(|file| host_objects(file.bytes()));
-        unit.declares_no_kernel
-            && objects.any(|(_, object)| object.is_some_and(|it| it.defines_a_function()))
-    };
-    let is_empty =
-        subject.read.record.containers.iter().all(|it| it.linkage == Linkage::DeviceLink);
-    if is_empty && !unit.is_fallback && !is_host_only() && findings.errors.len() == errors_before {
+    let record = &subject.read.record;
+    let is_empty = record.containers.iter().all(|it| it.linkage == Linkage::DeviceLink);
+    if is_empty
+        && !unit.is_fallback
+        && !record.is_host_only
+        && findings.errors.len() == errors_before
+    {
         findings.errors.push(
             Error::new(Code::CoverageGap, format!("`{}` holds no device code", unit.plan.name))
                 .note("none of its files defines a kernel or a device variable")
