@@ -61,7 +61,8 @@ impl Built {
     }
 
     /// The toolkit and the GPUs that it was built with and for. `None` if nothing was compiled,
-    /// because skipping was asked for or every unit is switched off or prebuilt.
+    /// because skipping was asked for, or every unit is switched off, is prebuilt, or has only `.cubin`
+    /// and `.fatbin` sources. [`Build::plan`] gives the plan in the last two cases.
     pub fn plan(&self) -> Option<&Plan> {
         self.plan.as_ref()
     }
@@ -202,7 +203,7 @@ impl Build {
         let (mut output, mut units) = (Output::default(), Vec::new());
         let result = self.context(cargo, false).and_then(|context| {
             units.clone_from(&context.config.units);
-            if cargo.is_being_packaged() {
+            if cargo.is_being_packaged() && units.iter().any(|unit| unit.prebuilt.is_some()) {
                 prebuilt::check_for_packaging(&self.context(cargo, true)?)?;
             }
             pipeline::run(&context, &mut output)

@@ -116,45 +116,38 @@ fn build(
     }
     context.check_dependencies(&planner, tools.as_ref().filter(|_| compiles), output)?;
 
-    if !others.is_empty() || compiles {
-        let (mut chosen, mut plans) = (Vec::new(), Vec::new());
-        for unit in others {
-            chosen.extend(unit.choose(&planner)?);
-        }
-        plans.extend(chosen.iter().filter(|unit| !unit.is_fallback).map(|unit| unit.plan.clone()));
-        plans.extend(
-            files.iter().map(|unit| UnitPlan { targets: Targets::default(), ..unit.plan.clone() }),
-        );
-        let deployments = context.check_plans(&planner, plans, &mut output.findings)?;
-        // The libraries are looked for first, because a missing one should not cost a compilation.
-        if let Some(tools) = &tools {
-            output.directives.extend(
-                link_lines(context, &chosen, tools, &mut output.findings)?
-                    .into_iter()
-                    .map(Directive::Link),
-            );
-        }
-        let made = obtain::from_sources(
-            context,
-            &chosen,
-            tools.as_ref(),
-            &planner.plan,
-            &mut output.findings,
-        )?;
-        let verified = context.verify(
-            &planner,
-            &deployments,
-            tools.as_ref(),
-            &made.units,
-            &mut output.findings,
-        );
-        if let Some(tools) = &tools {
-            made.forget_faulty(&tools.cache, &output.findings);
-            tools.cache.trim();
-        }
-        records.extend(verified?);
-        files.extend(made.units);
+    let (mut chosen, mut plans) = (Vec::new(), Vec::new());
+    for unit in others {
+        chosen.extend(unit.choose(&planner)?);
     }
+    plans.extend(chosen.iter().filter(|unit| !unit.is_fallback).map(|unit| unit.plan.clone()));
+    plans.extend(
+        files.iter().map(|unit| UnitPlan { targets: Targets::default(), ..unit.plan.clone() }),
+    );
+    let deployments = context.check_plans(&planner, plans, &mut output.findings)?;
+    // The libraries are looked for first, because a missing one should not cost a compilation.
+    if let Some(tools) = &tools {
+        output.directives.extend(
+            link_lines(context, &chosen, tools, &mut output.findings)?
+                .into_iter()
+                .map(Directive::Link),
+        );
+    }
+    let made = obtain::from_sources(
+        context,
+        &chosen,
+        tools.as_ref(),
+        &planner.plan,
+        &mut output.findings,
+    )?;
+    let verified =
+        context.verify(&planner, &deployments, tools.as_ref(), &made.units, &mut output.findings);
+    if let Some(tools) = &tools {
+        made.forget_faulty(&tools.cache, &output.findings);
+        tools.cache.trim();
+    }
+    records.extend(verified?);
+    files.extend(made.units);
     output.add_units(context, files, planner.record(records), None);
     Ok(tools.filter(|_| compiles).map(|tools| Plan::new(context, planner, tools)))
 }

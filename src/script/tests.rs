@@ -208,6 +208,13 @@ fn prebuilt_files_are_refused_when_compiling_would_give_other_code() {
 }
 
 #[test]
+fn a_prebuilt_module_that_the_list_skips_gets_the_warning_of_a_compiled_one() {
+    let skipped = PREBUILT.replace("prebuilt =", "min-arch = '80', optional = true, prebuilt =");
+    let output = Package::new(&skipped).var("FATBIN_ARCHS", "75").output();
+    assert!(output.findings.notices[0].contains("no kernel is built for GPU 7.5"));
+}
+
+#[test]
 fn packaging_fails_on_stale_files_whatever_the_variables_say() {
     let packaged = || {
         let package = Package::in_folder("package/app-1.0.0", PREBUILT).file("Cargo.toml.orig", "");
@@ -216,4 +223,6 @@ fn packaging_fails_on_stale_files_whatever_the_variables_say() {
     packaged().output();
     packaged().file("ops/value.h", "").fails("prebuilt-stale", "could not build the package");
     packaged().file("ops/value.h", "").file(".cargo-ok", "").output();
+    // Without prebuilt files, the variables count as in any other build.
+    packaged().file("Cargo.toml", &format!("[package.metadata.cuda]\n{GIVEN}")).output();
 }
