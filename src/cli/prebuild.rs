@@ -1,6 +1,7 @@
 //! `cargo fatbin prebuild`: running the package's build script, and then copying what it made into the
 //! prebuilt folders, or comparing it with them.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -60,9 +61,17 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     if folders.is_empty() {
         return Err(Error::new(Code::ConfigInvalid, "the build script did not run to its end, or built no module that has `prebuilt`")
             .at(&Origin::File(manifest))
-.output(&rustc_errors)
+            .output(&rustc_errors)
             .help("add `prebuilt = \"prebuilt/NAME\"` under `[package.metadata.cuda.modules.NAME]`")
             .help("check that build.rs calls this release of fatbin, and give `--features` if it does so only with some"));
+    }
+    // One build refuses this itself, but a script can make several.
+    let mut paths = BTreeSet::new();
+    if let Some(folder) = folders.iter().find(|folder| !paths.insert(&folder.path)) {
+        let what = format!("two modules are prebuilt into `{}`", folder.path.display());
+        return Err(
+            Error::new(Code::ConfigInvalid, what).help("give each module a folder of its own")
+        );
     }
     let mut outcome = Outcome::Fine;
     for folder in &folders {
@@ -137,6 +146,15 @@ fn run_script(
     // A script that failed in its own code may have left some modules out.
     modules.retain(|_| has_answered);
     modules.sort();
+    let (modules, left_out): (Vec<_>, Vec<_>) =
+        modules.into_iter().partition(|dir| dir.join(INDEX).exists());
+    if !modules.is_empty() && !left_out.is_empty() {
+        let names = left_out.iter().flat_map(|dir| dir.file_name());
+        warn(&format!(
+            "the build script switched off {}, which this run therefore leaves out; give `--features` if that depends on some",
+            listed(names.map(|name| format!("`{}`", name.display())), "and")
+        ));
+    }
     Ok((modules.iter().map(|dir| read_folder(dir)).collect::<Result<_>>()?, rustc_errors))
 }
 
@@ -227,6 +245,7 @@ fn replace(dir: &Path, new: &Folder) -> Result<()> {
 fn warn_about_packaging(env: &Env, manifest: &Path, folders: &[Folder]) {
     let mut cargo = packages::cargo(env);
     cargo.args(["package", "--list", "--allow-dirty", "--manifest-path"]).arg(manifest);
+    cargo.args(packages::name_in(manifest).map(|name| format!("--package={name}")));
     let Some(listing) = env.run(&mut cargo).ok().filter(|finished| finished.status.success())
     else {
         return warn(

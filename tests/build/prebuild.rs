@@ -157,6 +157,28 @@ fn a_module_that_the_builder_adds_to_is_prebuilt_even_behind_a_feature() {
 }
 
 #[test]
+fn a_module_that_the_script_leaves_out_or_puts_in_anothers_folder_is_reported() {
+    let project = package("", "");
+    project.edit("Cargo.toml", ", prebuilt = 'prebuilt'", "");
+    project.write(
+        "build.rs",
+        r#"fn main() {
+        let mut build = fatbin::Build::new();
+        build.module("ops").prebuilt("prebuilt");
+        build.module("more").source("ops/k.cu").prebuilt("more").enabled(false);
+        build.compile();
+        // SECOND
+    }"#,
+    );
+    project.cli("prebuild").exits(0).says("switched off `more`");
+    let second = r#"let mut build = fatbin::Build::new();
+        build.module("other").source("ops/k.cu").prebuilt("prebuilt");
+        build.compile();"#;
+    project.edit("build.rs", "// SECOND", second);
+    project.cli("prebuild").exits(2).says("two modules are prebuilt into `prebuilt`");
+}
+
+#[test]
 fn a_checkout_that_a_variable_names_serves_if_it_has_the_commits_headers() {
     let project = package("include = [{ COMMIT, env = 'L_DIR' }]", "#include <l.h>");
     let header = "#define NAME old\n__attribute__((device)) const char *file = __FILE__;\n";

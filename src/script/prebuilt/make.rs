@@ -4,7 +4,7 @@
 //! ```text
 //! check              from the command, for `--check`
 //! failure            the error of a build, since the script may go on after one
-//! modules/NAME/      the index and the fatbins
+//! modules/NAME/      the index and the fatbins, unless the script has switched the module off
 //!   folder           where they belong, from the package
 //!   staleness        why the files that are there now cannot be used, if they cannot
 //! ```
@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use super::index::{INDEX, Index, IndexedFile};
 use super::inputs::{Module, folder_mentions};
 use crate::arch::Platform;
+use crate::config::UnitConfig;
 use crate::error::{Code, Error, Result};
 use crate::hash::fingerprint;
 use crate::script::cargo::Cargo;
@@ -75,6 +76,12 @@ pub(in crate::script) fn make(
     request: &Request,
     output: &mut Output,
 ) -> Result<()> {
+    let dir_of = |unit: &UnitConfig| request.dir.join(Request::MODULES).join(unit.name());
+    for unit in &context.config.units {
+        let Some(folder) = &unit.prebuilt else { continue };
+        let text = folder.value.display().to_string();
+        output.prebuilt_files.push((dir_of(unit).join(Request::FOLDER), text.into_bytes()));
+    }
     let modules = Vec::from_iter(
         units.iter().filter_map(|unit| Some((unit, unit.config.prebuilt.as_ref()?))),
     );
@@ -112,11 +119,8 @@ pub(in crate::script) fn make(
     made.forget_faulty(&tools.cache, findings);
     verified?;
 
-    for (((unit, folder), built), targets) in modules.into_iter().zip(&made.units).zip(targets) {
-        let (module, dir) = (
-            Module::new(context, unit),
-            request.dir.join(Request::MODULES).join(unit.config.name()),
-        );
+    for (((unit, _), built), targets) in modules.into_iter().zip(&made.units).zip(targets) {
+        let (module, dir) = (Module::new(context, unit), dir_of(unit.config));
         let checkouts = context.env.user_cache_dir();
         let outside =
             tools.compiler.layout.include_dirs.iter().chain(&checkouts).map(PathBuf::as_path);
@@ -140,11 +144,9 @@ pub(in crate::script) fn make(
             });
         }
         let staleness = super::open(context, unit).err().map(|error| error.what().to_owned());
-        for (name, text) in [
-            (INDEX, index.to_string()),
-            (Request::FOLDER, folder.value.display().to_string()),
-            (Request::STALENESS, staleness.unwrap_or_default()),
-        ] {
+        for (name, text) in
+            [(INDEX, index.to_string()), (Request::STALENESS, staleness.unwrap_or_default())]
+        {
             output.prebuilt_files.push((dir.join(name), text.into_bytes()));
         }
     }
