@@ -205,6 +205,8 @@ fn prebuilt_files_are_refused_when_compiling_would_give_other_code() {
     assert_eq!(harmless.file("ops/notes.h", "").output().findings.warnings, [""; 0]);
     let nearest = with("").var("FATBIN_ARCHS", "120").output();
     assert!(nearest.findings.warnings[0].contains("asks for `120`"));
+    let without_ptx = with("").var("FATBIN_ARCHS", "8.0+PTX").output();
+    assert!(without_ptx.findings.warnings[0].contains("asks for `compute_80`"));
 }
 
 #[test]

@@ -16,11 +16,11 @@ pub(super) use make::make;
 use super::context::Context;
 use super::planner::Planner;
 use super::unit_sources::UnitSources;
-use crate::arch::{Arch, Platform, Selection};
+use crate::arch::{Arch, Form, Platform, Selection};
 use crate::config::Config;
 use crate::error::{Code, Error, Origin, Result, Sourced, listed};
 use crate::hash::fingerprint;
-use crate::plan::{LocalGpu, PackagePlan, Targets, UnitPlan};
+use crate::plan::{LocalGpu, PackagePlan, Targets, UnitPlan, named_archs};
 use crate::record::UnitRecord;
 use crate::sys::{Env, files};
 use crate::verify::{Findings, Provenance, Source, UnitFile, UnitFiles};
@@ -127,20 +127,26 @@ fn substitution(
     built: &Targets,
     plan: &PackagePlan,
 ) -> Result<Option<String>> {
-    let is_built = |arch: &Arch| {
-        if wanted.sass.contains(arch) { &built.sass } else { &built.ptx }.contains(arch)
+    // PTX that the `ptx` policy adds to an arch's SASS was not asked for.
+    let is_asked_for = |ptx: &Arch| {
+        let mut entries = named_archs(&plan.request.archs).filter(|(arch, _)| arch == ptx);
+        !wanted.sass.contains(ptx)
+            || entries.any(|(_, it)| matches!(it.value.form, Form::PtxOnly | Form::SassAndPtx))
     };
-    let lacking = Vec::from_iter(wanted.archs().filter(|arch| !is_built(arch)));
+    let mut lacking = Targets { sass: &wanted.sass - &built.sass, ptx: &wanted.ptx - &built.ptx };
+    lacking.ptx.retain(is_asked_for);
     if lacking.is_empty() {
         return Ok(None);
     }
+    let sass = lacking.sass.iter().map(|arch| format!("`{arch}`"));
+    let names = sass.chain(lacking.ptx.iter().map(|arch| format!("`compute_{arch}`")));
     let what = format!(
         "{} asks for {}, and {} was prebuilt as {built}",
         plan.list_name(),
-        listed(lacking.iter().map(|arch| format!("`{arch}`")), "and"),
+        listed(names, "and"),
         unit.config
     );
-    if lacking.iter().all(|arch| arch.is_plain()) && context.local().is_err() {
+    if lacking.archs().all(|arch| arch.is_plain()) && context.local().is_err() {
         return Ok(Some(format!(
             "{what}; there is no toolkit to compile that, so the prebuilt files are used"
         )));
