@@ -39,6 +39,31 @@ fn a_launcher_that_two_crates_share_is_reported_and_so_is_the_unit_that_a_gpu_la
 }
 
 #[test]
+fn a_launcher_that_two_builds_of_one_script_share_is_reported() {
+    let project = Project::new("archs = ['80']");
+    for name in ["answer", "narrow"] {
+        project.write(&format!("cuda/{name}.cu"), &format!("{LAUNCHER}\nextern \"C\" int {name}(int *out) {{ if (out) launch_mark(out); return 0; }}"));
+    }
+    project.write(
+        "build.rs",
+        r#"fn main() {
+        for (name, arch) in [("answer", "80"), ("narrow", "90")] {
+            let mut build = fatbin::Build::new();
+            build.archs([arch]).lib(name).source(format!("cuda/{name}.cu"));
+            build.compile();
+        }
+    }"#,
+    );
+    project.write(
+        "src/main.rs",
+        "extern \"C\" { fn answer(out: usize); fn narrow(out: usize); }
+         fn main() { unsafe { answer(0); narrow(0) } }",
+    );
+    project.cli("verify").exits(1).says("share the launcher `launch_mark`");
+    project.table("archs = ['80']\nallow = ['shared-launcher']").cli("verify").exits(0);
+}
+
+#[test]
 fn a_dependencys_own_library_is_not_judged_and_its_warnings_are_repeated() {
     let project = Project::new("");
     let table =

@@ -67,8 +67,7 @@ pub(super) fn verify(
                 libraries.contains(at)
                     || products.linked.iter().any(|linked| linked.package == *package)
             });
-        let word = Allowance::SharedLauncher.name().to_owned();
-        if deciders.any(|(_, (file, _))| file.record.allowed.contains(&word)) {
+        if deciders.any(|(_, (file, _))| allows_sharing(file)) {
             warnings.push(error.into_warning());
         } else {
             problems.push(Problem(error));
@@ -124,8 +123,12 @@ fn narrowed(record: &Record) -> Option<Error> {
     })
 }
 
-/// Launchers that libraries of different packages share, each with the positions of the two packages'
-/// records. A package's own build checks its own libraries.
+fn allows_sharing(file: &RecordFile) -> bool {
+    file.record.allowed.iter().any(|word| word == Allowance::SharedLauncher.name())
+}
+
+/// Launchers that two libraries share, each with the positions of their packages' records. A build
+/// checks only its own libraries, and a script can make several builds.
 fn shared_launchers(
     records: &[RecordFile],
     together: &[BTreeSet<(usize, usize)>],
@@ -137,7 +140,9 @@ fn shared_launchers(
     let pairs = together.iter().flat_map(|units| {
         units.iter().flat_map(move |one| units.iter().map(move |other| [*one, *other]))
     });
-    let pairs: BTreeSet<_> = pairs.filter(|[one, other]| one.0 < other.0).collect();
+    // A package that allows its own libraries to share a launcher has had its warning.
+    let pairs = pairs.filter(|[one, other]| one.0 != other.0 || !allows_sharing(&records[one.0]));
+    let pairs: BTreeSet<_> = pairs.filter(|[one, other]| one < other).collect();
     let (gpus, mut errors) = (Vec::from_iter(gpus), Vec::new());
     for pair in pairs {
         let units = pair.map(|(file, unit)| (&records[file], &records[file].record.units[unit]));
