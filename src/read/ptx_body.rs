@@ -45,10 +45,7 @@ impl<'a> Bodies<'a> {
     }
 
     pub fn add_function(&mut self, name: &'a [u8], body: &'a [u8]) {
-        // Nearly every kernel has both, near its end and its start, and so needs no further reading.
-        let works =
-            memmem::rfind(body, b"\tst.global").is_some() && memmem::find(body, b" bra").is_some();
-        let effects = if works { WRITES } else { self.own_effects(name, body) };
+        let effects = self.own_effects(name, body);
         self.effects.insert(name, effects);
     }
 
@@ -65,26 +62,28 @@ impl<'a> Bodies<'a> {
     }
 
     fn own_effects(&mut self, name: &'a [u8], body: &'a [u8]) -> Effects {
-        let (mut effects, mut has_branched, mut prints, mut uses_stack) = (0, false, false, false);
+        // Nearly every kernel has a store near its end, and is then read only up to its first branch.
+        let mut effects = if memmem::rfind(body, b"\tst.global").is_some() { WRITES } else { 0 };
+        let (mut has_branched, mut prints, mut uses_stack) = (false, false, false);
         let mut tokens = Tokens::new(body);
         while let Some(token) = tokens.next() {
             let always = if has_branched { 0 } else { ALWAYS_FAILS };
             match token {
                 b"bra" | b"brx" | b"@" | b"ret" | b"exit" => has_branched = true,
                 b"trap" | b"brkpt" => effects |= TRAPS | always,
-                b"atom" | b"red" | b"sust" | b"sured" | b"multimem" | b"tensormap" | b"discard"
-                | b".store" | b".bulk" => effects |= WRITES,
+                b"sust" | b"sured" | b"multimem" | b"tensormap" | b"discard" | b".store"
+                | b".bulk" => effects |= WRITES,
                 b"ldu" | b"cp" | b"tex" | b"tld4" | b"suld" | b"prefetch" | b"applypriority"
                 | b".load" | b"nanosleep" | b"%clock" | b"%clock64" | b"%globaltimer" => {
                     effects |= READS
                 }
                 b"%tid" | b"%ctaid" | b"%laneid" => effects |= READS_THREAD_INDEX,
-                b"ld" | b"st" => {
+                b"ld" | b"st" | b"atom" | b"red" => {
                     // With `-G`, a function's own variables are at `[%SP+8]`.
                     let is_private =
                         |word: &&[u8]| matches!(*word, b".local" | b"%SP" | b".param" | b".shared");
                     match tokens.by_ref().take_while(|word| *word != b"]").find(is_private) {
-                        None => effects |= if token == b"st" { WRITES } else { READS },
+                        None => effects |= if token == b"ld" { READS } else { WRITES },
                         Some(space) => uses_stack |= matches!(space, b".local" | b"%SP"),
                     }
                 }

@@ -111,6 +111,10 @@ __global__ void no_struct(Params p) { if (threadIdx.x < p.n) __trap(); }
 __global__ void no_call(float *out) { *out = 0; unsupported(); }
 __global__ void no_guarded_call(float *out, int n) { if (threadIdx.x < n) unsupported(); }
 __global__ void no_breakpoint(float *out) { asm volatile("brkpt;"); }
+__global__ void no_trap_first(float *out, int n) { __trap(); while (n--) out[n] = n; }
+__global__ void no_assert_first(float *out, int n) { assert(false); while (n--) out[n] = n; }
+__global__ void no_call_first(float *out, int n) { unsupported(); while (n--) out[n] = n; }
+__global__ void ok_adds(int *out) { atomicAdd(out, 1); }
 __global__ void ok_calls() { nested(); }
 __global__ void ok_calls_pointer(int *unused) { pointer(); }
 __global__ void ok_checks(int *in, int *unused) { assert(in[threadIdx.x] > 0); }
