@@ -265,12 +265,13 @@ pub(crate) fn without_secrets(text: &str) -> String {
         }
         let (url, after) = rest.split_at(rest.find(char::is_whitespace).unwrap_or(rest.len()));
         match url.split_once('?') {
-            Some((start, query)) => {
+            // In quoted source code, a `?` after the end of the string is an operator.
+            Some((start, query)) if !start.contains('"') => {
                 let closing =
                     &query[query.trim_end_matches(['`', '\'', '"', ':', ',', ')']).len()..];
                 shown.extend([start, "?***", closing, after]);
             }
-            None => shown += rest,
+            _ => shown += rest,
         }
     }
     shown
@@ -372,6 +373,7 @@ mod tests {
             ("git = \"http://me:s3 cret@host/a", "git = \"http://***@host/a"),
             ("'https://host/a?token=s3cret&b=c': 403", "'https://host/a?***': 403"),
             ("https://host/a?b=c@d&key=s3cret fails", "https://*** fails"),
+            ("get(\"http://host\")?a:b;", "get(\"http://host\")?a:b;"),
             ("file:///a@b, https://host/a or me@host?", "file:///a@b, https://host/a or me@host?"),
         ] {
             let error = Error::new(Code::IoFailed, text).output(text).note(text).help(text);

@@ -177,7 +177,9 @@ fn hide_secrets(text: &str, url: &str) -> String {
     let credentials = rest.rsplit_once('@').map_or("", |(credentials, _)| credentials);
     let query = rest.split_once(['?', '#']).map_or("", |(_, query)| query);
     let mut secrets = vec![credentials, query];
-    secrets.extend(credentials.split([':', '/', '@']).chain(query.split(['&', '='])));
+    // A password with a `?` or a `#` in it overlaps what looks like the query, which may be replaced first.
+    secrets.extend(credentials.split(['?', '#']));
+    secrets.extend(credentials.split([':', '/', '@', '?', '#']).chain(query.split(['&', '='])));
     // Shorter parts are names such as `git`, and to replace them would garble the message.
     secrets.retain(|secret| secret.len() > 3);
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));

@@ -6,11 +6,13 @@ use crate::support::Project;
 const SECRET: &str = "s3cret";
 
 /// Each holds the secret. The last three are refused as URLs.
-const URLS: [&str; 11] = [
+const URLS: [&str; 13] = [
     "https://ci:s3cret@host.invalid/x.git",
     "https://s3cret@host.invalid/x.git",
     "https://ci:%733cret@host.invalid/x.git",
     "https://ci:a/b c'd@s3cret@host.invalid/x.git",
+    "https://ci:s3cret#a@host.invalid/x.git",
+    "https://ci:s3cret?a@host.invalid/x.git",
     "https://host.invalid/x.git?private_token=s3cret",
     "https://host.invalid/x.git?a=b@c&key=s3cret",
     "ssh://ci:s3cret@host.invalid/x.git",
@@ -35,7 +37,7 @@ fn with_include(include: &str) -> Project {
 fn a_failed_or_refused_fetch_hides_the_secret() {
     for (index, url) in URLS.into_iter().enumerate() {
         let project = with_include(&format!("{{ git = \"{url}\", rev = '{}' }}", "a".repeat(40)));
-        let (code, said) = match index < 8 {
+        let (code, said) = match index < 10 {
             true => ("io-failed", "remote: *** has expired"),
             false => ("config-invalid", "is not a repository's URL"),
         };
