@@ -95,13 +95,22 @@ impl Compiler {
             .command(&command_line(command))
             .help("check the installation with `cargo fatbin doctor`")
         })?;
-        if cfg!(windows) {
-            for output in [&mut finished.stdout, &mut finished.stderr] {
+        for output in [&mut finished.stdout, &mut finished.stderr] {
+            *output = without_colours(output);
+            if cfg!(windows) {
                 *output = msvc::without_echoed_names(output, command);
             }
         }
         Ok(finished)
     }
+}
+
+/// Removes the escape sequences of `-fdiagnostics-color`, which would hide which lines are errors.
+fn without_colours(output: &str) -> String {
+    let mut parts = output.split("\x1b[");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts
+        .fold(first, |text, part| text + part.split_once(['m', 'K']).map_or(part, |(_, rest)| rest))
 }
 
 /// The words of the flags that change which of the toolkit's folders are used.

@@ -41,6 +41,14 @@ fn the_error_comes_before_any_number_of_warnings_and_the_log_has_them_all() {
 }
 
 #[test]
+fn coloured_warnings_do_not_hide_the_error() {
+    let table = format!("archs = ['80']\nflags = ['-Xcompiler=-fdiagnostics-color=always']\n{LIB}");
+    let source = "#warning first\n".repeat(40) + "#error last\n";
+    let outcome = lab_with(&table, &source).refuse().outcome;
+    assert_eq!(outcome.between("  | ", "\n"), "cuda/k.cu:41:2: error: #error last");
+}
+
+#[test]
 fn a_mistake_costs_no_step_twice() {
     let source = kernel("k").replace("1;", "nonsense;");
     let build = module("'80', '90'", &source).refuse();
