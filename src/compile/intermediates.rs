@@ -10,7 +10,7 @@ use std::process::Command;
 use super::cached_job::CachedJob;
 use super::job::{Job, OutputKind};
 use super::{diagnose, launches};
-use crate::arch::{FileFacts, ImageKind};
+use crate::arch::{Arch, FileFacts, Image, ImageKind};
 use crate::error::Result;
 use crate::read::{Binary, Container};
 use crate::sys::{command_line, files};
@@ -111,10 +111,7 @@ impl<'a> Intermediates<'a> {
         if containers.is_empty() {
             return Ok((facts, warnings));
         }
-        let open = |file: PathBuf| {
-            Some(Binary::open(&file).ok()?.containers().ok()?.first()?.open(0).ok()?.image)
-        };
-        let ptx = Vec::from_iter(self.ending_with(".ptx").filter_map(open));
+        let ptx = Vec::from_iter(self.images(".ptx"));
         for image in containers.iter().flat_map(Container::images) {
             let ImageKind::Sass(arch) = image.kind else { continue };
             match ptx.iter().find(|ptx| ptx.kind.arch() == Some(arch)) {
@@ -170,6 +167,17 @@ impl<'a> Intermediates<'a> {
                 "its host code fails to compile again:\n{}",
                 diagnose::quote(&finished.text())
             )),
+        })
+    }
+
+    /// The archs for which ptxas has written a cubin.
+    pub fn assembled_archs(&self) -> Vec<Arch> {
+        self.images(".cubin").filter_map(|image| image.kind.arch()).collect()
+    }
+
+    fn images(&self, extension: &str) -> impl Iterator<Item = Image> {
+        self.ending_with(extension).filter_map(|file| {
+            Some(Binary::open(&file).ok()?.containers().ok()?.first()?.open(0).ok()?.image)
         })
     }
 

@@ -21,7 +21,7 @@ pub(super) fn compile(
 ) -> Result<Done, Stopped> {
     let launcher = &*cached.toolchain.launcher;
     match (call(cached, compiler, launcher, threads), launcher) {
-        (Err(Stopped::Compiler(failed)), [program, ..]) if !blames_source(&failed.output) => {
+        (Err(Stopped::Compiler(failed)), [program, ..]) if !failed.blames_source() => {
             let mut done = call(cached, compiler, &[], threads)?;
             done.warnings.push(format!(
                 "`{}` was compiled without FATBIN_LAUNCHER, because `{}` fails where nvcc alone does not:\n{}",
@@ -33,20 +33,6 @@ pub(super) fn compile(
         }
         (result, _) => result,
     }
-}
-
-/// Whether a compiler has reported an error in the user's code. A launcher that mixes up nvcc's
-/// intermediate files causes errors too, but those name the intermediate files.
-fn blames_source(output: &str) -> bool {
-    output.lines().any(|line| {
-        let ends = [": error", ": fatal error", ": catastrophic error", "; error"];
-        let place = ends.iter().find_map(|end| Some(line.split_once(end)?.0));
-        // A place ends with a line number, as in `k.cu(3)`, `k.cu:3:7` and `k.ptx, line 3`.
-        let has_line =
-            |place: &str| place.trim_end_matches(')').ends_with(|c: char| c.is_ascii_digit());
-        (place.is_some_and(has_line) || line.starts_with("ptxas error"))
-            && ![".cudafe1.", ".fatbin.c"].iter().any(|name| line.contains(name))
-    })
 }
 
 fn call(
@@ -76,6 +62,7 @@ fn call(
     if let Some(failed) = Failed::of(&command, &finished) {
         return Err(Stopped::Compiler(Failed {
             command: intermediates.hidden_in(&failed.command),
+            assembled: intermediates.assembled_archs(),
             ..failed
         }));
     }
@@ -98,7 +85,7 @@ fn call(
 
 #[cfg(test)]
 mod tests {
-    use super::blames_source;
+    use super::Failed;
 
     #[test]
     fn only_an_error_in_the_users_code_clears_the_launcher() {
@@ -112,7 +99,8 @@ mod tests {
             ("k.cudafe1.stub.c:1:10: fatal error: k.cudafe1.stub.c: No such file", false),
             ("k.cu(3): warning #177-D: unused\nfatbinary fatal : Could not open input file", false),
         ] {
-            assert_eq!(blames_source(output), is_users, "{output}");
+            let failed = Failed { output: output.to_owned(), ..Failed::default() };
+            assert_eq!(failed.blames_source(), is_users, "{output}");
         }
     }
 }

@@ -78,6 +78,15 @@ fn the_archs_that_work_are_compiled_once_and_cached_for_the_corrected_build() {
 }
 
 #[test]
+fn a_plain_call_is_not_repeated_for_the_archs_that_it_compiled() {
+    let body = "\n#if __CUDA_ARCH__ == 900\nasm volatile(\"nonsense;\");\n#endif\n";
+    let lab = module("'75', '80', '90'", &kernel("k").replace("*out = 1;", body));
+    let build = lab.var("FATBIN_JOBS", "1").var("FATBIN_PLAIN", "1").refuse();
+    assert_eq!(build.runs("cicc").len(), 3, "{:#?}", build.log);
+    build.outcome.says("does not compile for sm_90\n").says(r#"only = ["75", "80"]"#);
+}
+
+#[test]
 fn an_error_in_host_code_compiles_nothing_again() {
     let table = format!("archs = ['80', '90']\n{LIB}");
     let source = kernel("k") + "void host() { asm(\"\" : : \"no such constraint\"(1)); }";

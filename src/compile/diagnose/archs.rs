@@ -47,9 +47,12 @@ pub(super) fn blame(
 
     // PTX that no step assembles could have the same fault.
     let last_tool = if is_from_ptxas(&failed.output) { Tool::Ptxas } else { Tool::Cicc };
+    let is_last = |arch| job.targets.archs().all(|it| it == arch || failed.assembled.contains(&it));
     let outcome_of = |&arch: &Arch| match progress.and_then(|steps| steps.outcome(arch, last_tool))
     {
         Some(outcome) => Ok((arch, outcome)),
+        None if failed.assembled.contains(&arch) => Ok((arch, Ok(()))),
+        None if last_tool == Tool::Ptxas && is_last(arch) => Ok((arch, Err(failed.clone()))),
         None => try_alone(compiler, job, arch).map(|outcome| (arch, outcome)),
     };
     let (mut working, mut failing, mut failures) = (Vec::new(), Vec::new(), Vec::new());

@@ -108,11 +108,7 @@ mod tests {
     use super::*;
 
     fn blamed(output: &str) -> Option<String> {
-        let failed = Failed {
-            command: String::new(),
-            output: output.to_owned(),
-            status: Default::default(),
-        };
+        let failed = Failed { output: output.to_owned(), ..Failed::default() };
         blame(&Env::default(), CudaVersion::new(12, 4), "k.cu".as_ref(), &failed)
             .map(|error| error.to_string())
     }

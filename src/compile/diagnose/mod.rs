@@ -12,6 +12,7 @@ pub(crate) use output::{quote, quote_and_log};
 
 use super::job::Job;
 use super::steps::Progress;
+use crate::arch::Arch;
 use crate::error::{Error, Origin};
 use crate::sys::{Finished, Pool, command_line};
 use crate::toolkit::Compiler;
@@ -29,11 +30,13 @@ impl From<Error> for Stopped {
 }
 
 /// A tool's run that did not succeed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Failed {
     pub command: String,
     pub output: String,
     pub status: ExitStatus,
+    /// The archs whose SASS a plain nvcc call had made before it failed.
+    pub assembled: Vec<Arch>,
 }
 
 impl Failed {
@@ -44,6 +47,7 @@ impl Failed {
             command: command_line(command),
             output: finished.text(),
             status,
+            assembled: Vec::new(),
         })
     }
 

@@ -252,7 +252,7 @@ impl<'a> JobSteps<'a> {
             Stopped::Compiler(Failed {
                 command: command_line(&command),
                 output,
-                status: finished.status,
+                ..Failed::default()
             })
         })?;
         let warning = self.edit_outputs(step, threads)?;
