@@ -99,5 +99,7 @@ pub(super) fn explain(
     let log: String =
         failures.iter().map(|run| format!("$ {}\n{}\n", run.command, run.output)).collect();
     let error = error.at(&Origin::File(job.source.clone())).output(&quote(&failures[0].output));
-    output::with_log(error, &log, &job.output.with_extension("log")).command(&failures[0].command)
+    // After a plain call, the runs for single archs are only probes, with other options and no launcher.
+    let command = if progress.is_some() { &failures[0].command } else { &failed.command };
+    output::with_log(error, &log, &job.output.with_extension("log")).command(command)
 }
