@@ -111,7 +111,10 @@ fn run_script(
         files::write(&scratch.path().join(Request::CHECK), &[])?;
     }
     let mut cargo = packages::cargo(env);
-    cargo.args(["check", "--keep-going", "--message-format=json", "--manifest-path"]).arg(manifest);
+    // A script may add flags for dev builds alone, and those are not to be shipped.
+    cargo
+        .args(["check", "--release", "--keep-going", "--message-format=json", "--manifest-path"])
+        .arg(manifest);
     // In the root of a workspace, Cargo would otherwise take the default members.
     cargo.args(packages::name_in(manifest).map(|name| format!("--package={name}")));
     cargo.args(features.iter().map(|list| format!("--features={list}")));

@@ -70,6 +70,10 @@ impl DeviceCode<'_> {
 
     /// The fatbin, and the bodies that the PTX shows for the SASS of every arch.
     pub fn assemble(&self, ptx: &[u8]) -> Result<(Vec<u8>, FileFacts)> {
+        // The fatbin keeps the text, and is to be the same however an editor or git has saved it.
+        let text =
+            String::from_utf8_lossy(ptx).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let ptx = text.as_bytes();
         let targets = self.targets_of(ptx)?;
         let fatbin = self.run_nvcc(ptx, &targets)?;
         let (source, mut facts) = (

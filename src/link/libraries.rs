@@ -132,8 +132,18 @@ pub(super) fn make_alias(alias: &Path, library: &Path) -> Result<()> {
     #[cfg(unix)]
     let made = std::os::unix::fs::symlink(library, alias);
     #[cfg(not(unix))]
-    let made =
-        std::fs::hard_link(library, alias).or_else(|_| std::fs::copy(library, alias).map(drop));
+    let made = {
+        // Another build that links the same library holds it open for a moment.
+        const SHARING_VIOLATION: i32 = 32;
+        let mut made = std::fs::hard_link(library, alias);
+        for _ in 0..20 {
+            if made.as_ref().is_err_and(|cause| cause.raw_os_error() == Some(SHARING_VIOLATION)) {
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                made = std::fs::hard_link(library, alias);
+            }
+        }
+        made.or_else(|_| std::fs::copy(library, alias).map(drop))
+    };
     made.map_err(|cause| Error::io("create", alias, &cause))
 }
 

@@ -73,10 +73,39 @@ pub(super) fn from_sources(
             }
             _ => module_files(context, unit, jobs.iter().zip(sources), tools, package)?,
         };
-        made.units.push(unit.with_files(context, files));
+        // A header from outside the package, such as CUTLASS's, has kernels that a wrapper need not use.
+        let read = results.iter().flat_map(|result| &result.own_files).map(Path::new);
+        let mut own =
+            read.filter(|path| path.is_relative()).chain(unit.sources.iter().map(PathBuf::as_path));
+        let defines_no_kernel = unit.config.kind == UnitKind::Lib
+            && !own.any(|path| defines_kernel(&context.config.package_dir.join(path)));
+        made.units.push(UnitFiles { defines_no_kernel, ..unit.with_files(context, files) });
         made.jobs.insert(unit.plan.name.clone(), results);
     }
     Ok(made)
+}
+
+/// Whether a file has a `__global__` function with a body, outside comments. If such a file gives no kernel, then an `#if` has
+/// hidden it or a template was never instantiated.
+fn defines_kernel(source: &Path) -> bool {
+    let bytes = std::fs::read(source).unwrap_or_default();
+    let mut rest = &bytes[..];
+    while let [_, next @ ..] = rest {
+        let after = |end: &[u8]| Some(&next[memchr::memmem::find(next, end)? + end.len()..]);
+        rest = match rest {
+            [b'/', b'/', ..] => after(b"\n").unwrap_or_default(),
+            // What is never closed is no comment, but perhaps a glob in a string.
+            [b'/', b'*', ..] => after(b"*/").unwrap_or(next),
+            [b'_', ..]
+                if rest.starts_with(b"__global__")
+                    && memchr::memchr2(b';', b'{', rest).is_some_and(|at| rest[at] == b'{') =>
+            {
+                return true;
+            }
+            _ => next,
+        };
+    }
+    false
 }
 
 /// One for each source that is not device code already.

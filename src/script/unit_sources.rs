@@ -72,7 +72,6 @@ impl Chosen<'_> {
     /// The unit as the verification takes it.
     pub fn with_files(&self, context: &Context, files: Vec<UnitFile>) -> UnitFiles {
         let config = &context.config;
-        let has_kernel = |source: &PathBuf| declares_kernel(&config.package_dir.join(source));
         UnitFiles {
             required_kernels: if self.is_fallback {
                 Vec::new()
@@ -80,30 +79,10 @@ impl Chosen<'_> {
                 self.config.request.required_kernels.clone()
             },
             is_fallback: self.is_fallback,
-            declares_no_kernel: self.config.kind == UnitKind::Lib
-                && !self.sources.iter().any(has_kernel),
             is_linked_at_run_time: config.options_of(self.config).leaves_functions_undefined(),
             ..UnitFiles::new(self.plan.clone(), files)
         }
     }
-}
-
-/// Whether `__global__` stands outside a comment. If such a source gives no kernel, then an `#if` has
-/// hidden it or a template was never instantiated.
-fn declares_kernel(source: &Path) -> bool {
-    let bytes = std::fs::read(source).unwrap_or_default();
-    let mut rest = &bytes[..];
-    while let [_, next @ ..] = rest {
-        let after = |end: &[u8]| Some(&next[memchr::memmem::find(next, end)? + end.len()..]);
-        rest = match rest {
-            [b'/', b'/', ..] => after(b"\n").unwrap_or_default(),
-            // What is never closed is no comment, but perhaps a glob in a string.
-            [b'/', b'*', ..] => after(b"*/").unwrap_or(next),
-            [b'_', ..] if rest.starts_with(b"__global__") => return true,
-            _ => next,
-        };
-    }
-    false
 }
 
 /// One archive, or one fatbin for each source.

@@ -58,8 +58,8 @@ pub(crate) struct UnitFiles {
     pub required_kernels: Vec<Sourced<RequiredKernel>>,
     /// It was made from the unit's `fallback-sources`.
     pub is_fallback: bool,
-    /// It is a library whose sources declare no kernel, such as a wrapper of cuBLAS.
-    pub declares_no_kernel: bool,
+    /// It is a library whose sources and headers define no kernel, such as a wrapper of cuBLAS.
+    pub defines_no_kernel: bool,
     /// Its flags say that the program resolves its undefined functions itself.
     pub is_linked_at_run_time: bool,
 }
@@ -95,7 +95,7 @@ impl UnitFiles {
             files,
             required_kernels: Vec::new(),
             is_fallback: false,
-            declares_no_kernel: false,
+            defines_no_kernel: false,
             is_linked_at_run_time: false,
         }
     }
@@ -132,7 +132,7 @@ impl UnitVerifier<'_> {
                 name: unit.plan.name.clone(),
                 scope: unit.plan.scope.clone(),
                 own_list: None,
-                is_host_only: unit.declares_no_kernel
+                is_host_only: unit.defines_no_kernel
                     && !unit.is_fallback
                     && containers.iter().all(|it| it.linkage == Linkage::DeviceLink)
                     && objects.any(|(_, object)| object.is_some_and(|it| it.defines_a_function())),

@@ -136,6 +136,7 @@ fn a_module_that_the_builder_adds_to_is_prebuilt_even_behind_a_feature() {
         std::fs::write(format!("{out}/made.cu"), "#include <assert.h>\n__attribute__((global)) void made(int *out) { *out = VALUE; }").unwrap();
         let mut build = fatbin::Build::new();
         build.include(&out).module("ops").source(format!("{out}/made.cu")).define("VALUE", "3");
+        if std::env::var("PROFILE").unwrap() == "debug" { build.flag("-G"); }
         build.compile();
     }"##);
     project.write("name.txt", "#define NAME old").cli("prebuild").exits(0).says("2 files");
@@ -147,10 +148,10 @@ fn a_module_that_the_builder_adds_to_is_prebuilt_even_behind_a_feature() {
         .cli("prebuild --check --features cuda,host")
         .exits(0);
     let project = project.var("NVCC", "/no/such/nvcc");
-    project.cargo("check --features cuda").succeeds();
+    project.cargo("check --release --features cuda").succeeds();
     project
         .write("name.txt", "#define NAME new")
-        .cargo("check --features cuda")
+        .cargo("check --release --features cuda")
         .fails("prebuilt-stale")
         .says("$OUT_DIR/name.h");
     project.cli("prebuild").exits(2).says("toolkit-not-found");
@@ -166,6 +167,7 @@ fn a_module_that_the_script_leaves_out_or_puts_in_anothers_folder_is_reported() 
         let mut build = fatbin::Build::new();
         build.module("ops").prebuilt("prebuilt");
         build.module("more").source("ops/k.cu").prebuilt("more").enabled(false);
+        if std::env::var("PROFILE").unwrap() == "debug" { build.flag("-G"); }
         build.compile();
         // SECOND
     }"#,

@@ -103,4 +103,8 @@ fn a_library_of_host_code_alone_builds() {
         .says("static=kernels")
         .never_says("warning");
     project.cli("verify").exits(1).says("its libraries hold only host code");
+    project.write("cuda/k.cu", &format!("#include \"k.cuh\"\n{wrapper}"));
+    project.write("cuda/k.cuh", "__global__ void in_another_library(int *);").script().succeeds();
+    project.write("cuda/k.cuh", "#ifdef ABSENT\n__global__ void hidden() {}\n#endif");
+    project.script().fails("coverage-gap").says("holds no device code");
 }

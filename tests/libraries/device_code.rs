@@ -137,3 +137,15 @@ fn an_empty_body_in_a_ptx_source_is_seen_although_its_sass_is_for_other_archs() 
     project.write("ops/idle.ptx", ".version 7.1\n.target sm_80\n.address_size 64\n.visible .entry idle(.param .u64 out) { ret; }");
     project.script().fails("kernel-missing").says("empty or only traps");
 }
+
+#[test]
+fn ptx_gives_the_same_bytes_with_a_byte_order_mark_and_crlf() {
+    let project = with_ptx("archs = '80'", "7.1", "sm_80");
+    let text = fs::read_to_string(project.dir.join("ops/scale.ptx")).unwrap();
+    let [clean, saved] =
+        [text.clone(), format!("\u{feff}{}", text.replace('\n', "\r\n"))].map(|text| {
+            project.write("ops/scale.ptx", &text).script().succeeds();
+            fs::read(project.out_dir.join("ops/scale.fatbin")).unwrap()
+        });
+    assert!(clean == saved);
+}

@@ -23,20 +23,15 @@ use crate::hash::fingerprint;
 use crate::plan::{LocalGpu, PackagePlan, Targets, UnitPlan, named_archs};
 use crate::record::UnitRecord;
 use crate::sys::{Env, files};
+use crate::toolkit::COMPILER_VARIABLES;
 use crate::verify::{Findings, Provenance, Source, UnitFile, UnitFiles};
 
-/// nvcc or the host compiler takes further flags from these, which no index shows. The last two are MSVC's.
-const FLAG_VARIABLES: [&str; 9] = [
-    "NVCC_PREPEND_FLAGS",
-    "NVCC_APPEND_FLAGS",
-    "INCLUDES",
-    "SYSTEM_INCLUDES",
-    "CUDAFE_FLAGS",
-    "OPENCC_FLAGS",
-    "PTXAS_FLAGS",
-    "CL",
-    "_CL_",
-];
+/// nvcc or MSVC takes further flags from these, which no index shows.
+fn flag_variables() -> impl Iterator<Item = &'static str> {
+    let msvc: &[&str] = if cfg!(windows) { &["CL", "_CL_"] } else { &[] };
+    let has_flags = |name: &&str| name.ends_with("FLAGS") || name.ends_with("INCLUDES");
+    COMPILER_VARIABLES.into_iter().filter(has_flags).chain(msvc.iter().copied())
+}
 
 /// What the prebuilt folders of a package give this build.
 #[derive(Default)]
@@ -156,13 +151,13 @@ fn substitution(
 }
 
 fn refuse_flag_variables(env: &Env, unit: &UnitSources<'_>) -> Result<()> {
-    for name in &FLAG_VARIABLES[..if cfg!(windows) { 9 } else { 7 }] {
+    for name in flag_variables() {
         if env.var(name).is_some_and(|flags| changes_code(&flags.to_string_lossy())) {
             return Err(Error::new(
                 Code::PrebuiltStale,
                 format!("{name} changes the code of {}", unit.config),
             )
-            .at(&Origin::Variable((*name).to_owned()))
+            .at(&Origin::Variable(name.to_owned()))
             .help(format!("unset {name} to use the prebuilt files")));
         }
     }
@@ -302,7 +297,9 @@ pub(super) fn as_shipped(
         "FATBIN_SKIP",
         "DOCS_RS",
     ];
-    ignored.extend(FLAG_VARIABLES);
+    for name in flag_variables() {
+        ignored.push(name);
+    }
     ignored.extend(config.archs_env.iter().chain(skip_variables).map(String::as_str));
     // Users get the pinned commit, so no other checkout may take its place.
     let options = config.units.iter().map(|unit| &unit.options).chain([&config.options]);
