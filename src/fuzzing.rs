@@ -43,7 +43,7 @@ pub fn reader(bytes: &[u8]) {
             if let Some(contents) = accepted(container.open(index)) {
                 *image = contents.image;
                 for symbol in image.symbols() {
-                    coverage::name_hashes(symbol);
+                    coverage::signature_hashes(symbol);
                 }
             }
         }

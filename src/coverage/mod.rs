@@ -23,4 +23,4 @@ pub(crate) use fault::{Cause, Fault};
 pub(crate) use foreign::is_nvidia_library;
 pub(crate) use program::{Choice, ContainerInfo, Judgement, Owner, Program, Verdict, Way};
 #[cfg(feature = "build")]
-pub(crate) use symbol::{KernelPattern, demangle, name_hashes, source_name};
+pub(crate) use symbol::{KernelPattern, demangle, signature_hashes, source_name};

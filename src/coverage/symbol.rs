@@ -58,7 +58,7 @@ fn names(symbol: &str) -> [String; 3] {
 
 /// The FNV-1a hashes of the kernel's [`names`]. The generated `has_kernel` hashes its argument in the
 /// same way, because the names themselves would add megabytes to a program that uses CUTLASS.
-pub(crate) fn name_hashes(symbol: &str) -> [u64; 3] {
+pub(crate) fn signature_hashes(symbol: &str) -> [u64; 3] {
     let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
     names(symbol).map(|name| name.bytes().fold(0xcbf2_9ce4_8422_2325, step))
 }

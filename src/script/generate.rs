@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::arch::{Capability, CudaVersion, ImageKind};
 use crate::config::{UnitConfig, UnitKind};
-use crate::coverage::{Deployment, Scope, Way, name_hashes};
+use crate::coverage::{Deployment, Scope, Way, signature_hashes, source_name};
 use crate::record::{self, ContainerRecord};
 use crate::verify::UnitFile;
 
@@ -109,15 +109,23 @@ impl KernelLists {
     fn name(&mut self, symbols: BTreeSet<&str>) -> String {
         let name = format!("kernels_{}", self.names.len());
         let define = |_: &Vec<String>| {
-            let mut names = BTreeSet::new();
+            let (mut names, mut signatures) = (BTreeSet::new(), BTreeSet::new());
             for &symbol in &symbols {
-                names.extend(
-                    *self.hashes.entry(symbol.into()).or_insert_with(|| name_hashes(symbol)),
-                );
+                let name = source_name(symbol);
+                if name != symbol {
+                    names.insert(name);
+                    signatures.extend(
+                        *self
+                            .hashes
+                            .entry(symbol.into())
+                            .or_insert_with(|| signature_hashes(symbol)),
+                    );
+                }
             }
-            let (names, symbols) = (Vec::from_iter(names), Vec::from_iter(&symbols));
+            let (symbols, names, signatures) =
+                (Vec::from_iter(&symbols), Vec::from_iter(names), Vec::from_iter(signatures));
             self.definitions += &format!(
-                "    static {name}: Kernels = Kernels {{ symbols: &{symbols:?}, names: &{names:?} }};\n"
+                "    static {name}: Kernels = Kernels {{ symbols: &{symbols:?}, names: &{names:?}, signatures: &{signatures:?} }};\n"
             );
             name
         };

@@ -109,14 +109,12 @@ fn build(
         }
     };
     for refusal in refusals.into_iter().filter(|error| error.kind() == Code::PrebuiltStale) {
-        output
-            .findings
-            .warnings
-            .push(format!("compiling from source, because {}", refusal.into_warning()));
+        let warning = format!("compiling from source, because {}", refusal.into_warning());
+        output.findings.warnings.push(warning);
     }
     context.check_dependencies(&planner, tools.as_ref().filter(|_| compiles), output)?;
 
-    let (mut chosen, mut plans) = (Vec::new(), Vec::new());
+    let (mut chosen, mut plans, findings) = (Vec::new(), Vec::new(), &mut output.findings);
     for unit in others {
         chosen.extend(unit.choose(&planner)?);
     }
@@ -124,26 +122,16 @@ fn build(
     plans.extend(
         files.iter().map(|unit| UnitPlan { targets: Targets::default(), ..unit.plan.clone() }),
     );
-    let deployments = context.check_plans(&planner, plans, &mut output.findings)?;
+    let deployments = context.check_plans(&planner, plans, findings)?;
     // The libraries are looked for first, because a missing one should not cost a compilation.
     if let Some(tools) = &tools {
-        output.directives.extend(
-            link_lines(context, &chosen, tools, &mut output.findings)?
-                .into_iter()
-                .map(Directive::Link),
-        );
+        let lines = link_lines(context, &chosen, tools, findings)?;
+        output.directives.extend(lines.into_iter().map(Directive::Link));
     }
-    let made = obtain::from_sources(
-        context,
-        &chosen,
-        tools.as_ref(),
-        &planner.plan,
-        &mut output.findings,
-    )?;
-    let verified =
-        context.verify(&planner, &deployments, tools.as_ref(), &made.units, &mut output.findings);
+    let made = obtain::from_sources(context, &chosen, tools.as_ref(), &planner.plan, findings)?;
+    let verified = context.verify(&planner, &deployments, tools.as_ref(), &made.units, findings);
     if let Some(tools) = &tools {
-        made.forget_faulty(&tools.cache, &output.findings);
+        made.forget_faulty(&tools.cache, findings);
         tools.cache.trim();
     }
     records.extend(verified?);

@@ -41,6 +41,7 @@ fn a_file_that_the_compiler_would_now_find_makes_the_files_stale_and_no_other_do
     let head = r#"#include <stddef.h>
         #include "name.h"
         #include "../shared/up.h"
+        #include <last.h>
         #if __has_include("optional.h") || __has_include(<deep/optional.h>) || !__has_include("present.h")
         #error
         #endif
@@ -48,10 +49,12 @@ fn a_file_that_the_compiler_would_now_find_makes_the_files_stale_and_no_other_do
         #include "unread.h"
         #endif"#;
     let project = package(
-        "include = ['first', 'second']\nflags = ['-Iflagged', '-Xcompiler', '@host.rsp']",
+        "include = ['first', 'second']\nflags = ['-isystem', 'system', '-Iflagged', '-Xcompiler', '@host.rsp']",
         head,
     );
-    for path in ["first/x", "flagged/x", "shared/up.h", "ops/present.h", "ops/unread.h"] {
+    for path in
+        ["first/x", "flagged/x", "system/last.h", "shared/up.h", "ops/present.h", "ops/unread.h"]
+    {
         project.write(path, "");
     }
     project.write("second/name.h", "#define NAME old").write("host.rsp", "-DA=1");
@@ -68,6 +71,7 @@ fn a_file_that_the_compiler_would_now_find_makes_the_files_stale_and_no_other_do
         "ops/name.h",
         "first/name.h",
         "first/stddef.h",
+        "flagged/last.h",
     ] {
         project.write(new, "");
         without_toolkit(&project, &[])

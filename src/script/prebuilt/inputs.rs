@@ -1,10 +1,11 @@
 //! What a prebuilt module was made from, under names that are the same on every machine, and whether
 //! a compiler would still read exactly that. No compiler is needed to tell.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
-use super::index::{INDEX, Index, Inputs, text_hash};
+use super::index::{Index, Inputs, text_hash};
+use super::search::Reachable;
 use crate::compile::{CompiledJob, scan};
 use crate::config::{Fetch, Headers, Options};
 use crate::error::{Code, Error, Result};
@@ -13,40 +14,13 @@ use crate::script::context::Context;
 use crate::script::unit_sources::UnitSources;
 use crate::sys::{files, real_path};
 
-/// Files that Cargo or fatbin put beside the sources.
-const NEVER_HEADERS: [&str; 10] = [
-    ".git",
-    ".fatbin",
-    ".cargo-ok",
-    ".cargo-checksum.json",
-    ".cargo_vcs_info.json",
-    "Cargo.lock",
-    "Cargo.toml.orig",
-    "fatbin.rs",
-    "fatbin.record",
-    INDEX,
-];
-
 /// A module with its options, and the folders outside the package that its inputs may be in.
 pub(super) struct Module<'a> {
-    context: &'a Context,
+    pub context: &'a Context,
     unit: &'a UnitSources<'a>,
-    options: Options,
+    pub options: Options,
     /// By names such as `$OUT_DIR`. A folder is absent where the commit of a git include stands for it.
     roots: Vec<(String, Option<PathBuf>)>,
-}
-
-/// The files that the preprocessor could find, by their portable names.
-#[derive(Default)]
-struct Reachable {
-    /// Their mere presence decides a `__has_include`, or a flag names them.
-    decisive: BTreeSet<String>,
-    /// They come before another file of the same name on the search path.
-    hiding: BTreeMap<String, Vec<String>>,
-    /// Those too, and every other file that a search might end at.
-    all: BTreeSet<String>,
-    /// The macros and conditions, if a `__has_include` takes its name from a macro.
-    macro_text: String,
 }
 
 impl<'a> Module<'a> {
@@ -222,128 +196,9 @@ impl<'a> Module<'a> {
         text
     }
 
-    /// `read` are the portable names of the files that the compiler read, and `outside` the file names
-    /// of those that are not listed. Cargo is told to watch the folders that are searched.
-    fn reachable(&self, read: &BTreeSet<String>, outside: &BTreeSet<String>) -> Reachable {
-        let Context { env, config, .. } = self.context;
-        let mut found = Reachable::default();
-        let (search_path, named_files, command_line) = self.command_line();
-        found.decisive.extend(named_files.iter().map(|path| self.name(path)));
-        let mut texts = vec![(config.package_dir.clone(), command_line.into_bytes())];
-        for path in read.iter().filter_map(|name| self.path(name)) {
-            texts.push((path.with_file_name(""), files::read(&path).unwrap_or_default()));
-        }
-        let variables =
-            ["CPATH", "CPLUS_INCLUDE_PATH"].into_iter().filter_map(|name| env.var(name));
-        let from_variables = Vec::from_iter(variables.flat_map(std::env::split_paths));
-
-        let (mut is_computed, mut has_computed_test) = (false, false);
-        for (folder, text) in &texts {
-            let scanned = scan(text);
-            is_computed |= scanned.is_computed;
-            has_computed_test |= scanned.has_computed_test;
-            for name in scanned.names {
-                let mut folders = Vec::from_iter(name.is_local.then_some(folder));
-                folders.extend(&search_path);
-                if name.is_tested && !outside.contains(file_name(&name.text)) {
-                    folders.extend(&from_variables);
-                }
-                let candidates = folders.into_iter().map(|folder| folder.join(&name.text));
-                let mut matches =
-                    candidates.filter(|path| path.is_file()).map(|path| self.name(&path));
-                let Some(first) = matches.next() else { continue };
-                if name.is_tested {
-                    found.decisive.insert(first.clone());
-                }
-                found.hiding.entry(first).or_default().extend(matches);
-            }
-        }
-        found.all.extend(found.decisive.iter().chain(found.hiding.keys()).cloned());
-
-        // Where a name is not written out in a listed file, a file can hide another only by having its name.
-        let own_names = BTreeSet::from_iter(read.iter().map(|name| file_name(name)));
-        let own_folders = BTreeSet::from_iter(texts[1..].iter().map(|(folder, _)| folder));
-        for folder in own_folders.into_iter().chain(&search_path).filter(|folder| folder.is_dir()) {
-            self.context.watch_folder(folder);
-            let is_on_search_path = search_path.contains(folder);
-            if !is_on_search_path && !is_computed {
-                continue;
-            }
-            for path in files_below(folder, &self.context.cargo.out_dir) {
-                let name = path.file_name().unwrap_or_default().to_string_lossy();
-                if has_computed_test
-                    || outside.contains(&*name)
-                    || (is_computed && own_names.contains(&*name))
-                {
-                    found.all.insert(self.name(&path));
-                }
-            }
-        }
-        for (_, text) in texts.iter().filter(|_| has_computed_test) {
-            let text = String::from_utf8_lossy(text);
-            found.macro_text.extend(
-                text.lines().filter(|line| line.contains("define") || line.contains("if ")),
-            );
-        }
-        found
-    }
-
-    /// The include folders in their order, the files that flags name, and the defines as source text.
-    fn command_line(&self) -> (Vec<PathBuf>, Vec<PathBuf>, String) {
-        let Context { env, config, .. } = self.context;
-        let Options { flags, defines, include, headers } = &self.options;
-        let mut folders =
-            Vec::from_iter(include.iter().map(|folder| config.package_dir.join(&folder.value)));
-        for (position, table) in headers.iter().rev() {
-            if table.variable.as_ref().is_some_and(|name| self.path(&format!("${name}/")).is_some())
-            {
-                folders.splice(
-                    position..position,
-                    table.locate(env, &config.package_dir, Fetch::Never).map(|it| it.value),
-                );
-            }
-        }
-        let (mut named, mut text, mut previous) = (Vec::new(), String::new(), "");
-        for define in defines {
-            text += &format!("#define {}\n", define.value);
-        }
-        for flag in flags.iter().map(|flag| flag.value.as_str()) {
-            if flag.starts_with("-D") || previous == "-D" {
-                text += &format!("#define {flag}\n");
-                previous = flag;
-                continue;
-            }
-            // A value may hold spaces, or be a list for another tool.
-            let mut words = Vec::from_iter(flag.split(['=', ',']));
-            words.extend(flag.split(['=', ',', ' ']).filter(|_| flag.contains(' ')));
-            for word in words.into_iter().map(|word| word.trim_matches('"')) {
-                let is_pre_include = matches!(previous, "-include" | "--pre-include");
-                let is_host_compiler = matches!(previous, "-ccbin" | "--compiler-bindir");
-                previous = word;
-                let name = ["-I", "-isystem", "-iquote", "@"]
-                    .iter()
-                    .find_map(|start| word.strip_prefix(start))
-                    .unwrap_or(word);
-                let path = config.package_dir.join(name.trim_matches('"'));
-                if is_pre_include {
-                    text += &format!("#include \"{word}\"\n");
-                } else if name.is_empty()
-                    || is_host_compiler
-                    || Path::new(&self.name(&path)).is_absolute()
-                {
-                } else if path.is_dir() {
-                    folders.push(path);
-                } else if path.is_file() {
-                    named.push(path);
-                }
-            }
-        }
-        (folders, named, text)
-    }
-
     /// A path from the package or from one of the roots, with `/` between folders. Any other is absolute.
     /// The nearest folder wins, because a root may hold the package on the author's machine alone.
-    fn name(&self, path: &Path) -> String {
+    pub fn name(&self, path: &Path) -> String {
         let package = &self.context.config.package_dir;
         let full = without_detours(&package.join(path));
         let roots = self.roots.iter().filter_map(|(name, root)| {
@@ -369,7 +224,7 @@ impl<'a> Module<'a> {
     }
 
     /// Undoes [`Module::name`]. `None` for a file that a commit stands for.
-    fn path(&self, name: &str) -> Option<PathBuf> {
+    pub fn path(&self, name: &str) -> Option<PathBuf> {
         match name.split_once('/').filter(|(root, _)| root.starts_with('$')) {
             Some((root, rest)) => {
                 Some(self.roots.iter().find(|(name, _)| name == root)?.1.as_ref()?.join(rest))
@@ -379,7 +234,7 @@ impl<'a> Module<'a> {
     }
 }
 
-fn file_name(path: &str) -> &str {
+pub(super) fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
@@ -403,29 +258,4 @@ pub(super) fn folder_mentions(text: &[u8], folder: &Path) -> Vec<usize> {
         starts && !text.get(at + folder.len()).is_some_and(is_in_a_name)
     };
     memchr::memmem::find_iter(text, folder.as_bytes()).filter(is_whole).collect()
-}
-
-/// Build output is left out, unless `folder` is itself in `out_dir`.
-fn files_below(folder: &Path, out_dir: &Path) -> Vec<PathBuf> {
-    let (mut found, mut to_list, mut seen) = (Vec::new(), vec![folder.to_owned()], BTreeSet::new());
-    while let Some(folder) = to_list.pop() {
-        for path in files::list(&folder) {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            if NEVER_HEADERS.contains(&&*name)
-                || name.ends_with(".fatbin")
-                || name.ends_with(files::PARTIAL)
-            {
-                continue;
-            }
-            if path.is_file() {
-                found.push(path);
-            } else if !path.join("CACHEDIR.TAG").exists()
-                && !files::holds(&path, out_dir)
-                && seen.insert(real_path(&path))
-            {
-                to_list.push(path);
-            }
-        }
-    }
-    found
 }

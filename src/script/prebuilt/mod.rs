@@ -4,6 +4,7 @@
 mod index;
 mod inputs;
 mod make;
+mod search;
 
 use std::path::Path;
 use std::sync::Arc;
