@@ -49,9 +49,9 @@ fn every_key_from_code(first: &Build) -> Result<(), Error> {
     build.skip_env("DOWNSTREAM_SKIP").cudart_env("DOWNSTREAM_CUDART");
     build.includes([Path::new("cuda")]).defines(["A", "B=1"]).flags(["-lineinfo"]);
     build.include_env("DEP_A_ROOT", "").include_git(url, &rev, "include", "A_DIR");
+    build.module("shipped").prebuilt("prebuilt");
     let unit = build.lib("second").sources(["cuda/*.cu"]).exclude(["cuda/module.cu"]);
     unit.only(["90a"]).min_arch("80").toolkit(">=12").optional(true).rdc(false);
-    unit.prebuilt("prebuilt");
     unit.fallback_sources(none).cfg("has_second").required_features(["gated"]);
     unit.includes(none).defines(none).flags(none).require_kernels("fi*", "8.0");
     let _: Unit =
