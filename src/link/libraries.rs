@@ -127,23 +127,19 @@ pub(super) fn is_for(bytes: &[u8], platform: &Platform) -> bool {
 }
 
 pub(super) fn make_alias(alias: &Path, library: &Path) -> Result<()> {
+    // On Windows a removed link keeps its name while another build has the library open, so a link
+    // or a copy that is up to date stays.
+    let stamp = |path: &Path| path.metadata().and_then(|it| Ok((it.len(), it.modified()?))).ok();
+    if cfg!(windows) && stamp(alias).is_some_and(|own| Some(own) == stamp(library)) {
+        return Ok(());
+    }
     files::remove(alias)?;
     alias.parent().map_or(Ok(()), files::create_dir)?;
     #[cfg(unix)]
     let made = std::os::unix::fs::symlink(library, alias);
     #[cfg(not(unix))]
-    let made = {
-        // Another build that links the same library holds it open for a moment.
-        const SHARING_VIOLATION: i32 = 32;
-        let mut made = std::fs::hard_link(library, alias);
-        for _ in 0..20 {
-            if made.as_ref().is_err_and(|cause| cause.raw_os_error() == Some(SHARING_VIOLATION)) {
-                std::thread::sleep(std::time::Duration::from_millis(50));
-                made = std::fs::hard_link(library, alias);
-            }
-        }
-        made.or_else(|_| std::fs::copy(library, alias).map(drop))
-    };
+    let made =
+        std::fs::hard_link(library, alias).or_else(|_| std::fs::copy(library, alias).map(drop));
     made.map_err(|cause| Error::io("create", alias, &cause))
 }
 
