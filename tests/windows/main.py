@@ -1,11 +1,14 @@
 """Runs the tests whose names contain an argument, or all. They run three at a time, since they mostly wait."""
 
+import shutil
 import sys
 import time
 import unittest
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from support import DRIVE
 
 
 def cases(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
@@ -26,6 +29,11 @@ chosen = [test for test in found if any(word in test.id() for word in sys.argv[1
 if not chosen:
     sys.exit("error: no test matches")
 with ThreadPoolExecutor(3) as pool:
-    passed = sum(pool.map(passes, chosen))
-print(f"{passed} of {len(chosen)} tests passed")
-sys.exit(passed < len(chosen))
+    failed = [test for test, has_passed in zip(chosen, pool.map(passes, chosen)) if not has_passed]
+# Under Wine, the `cc` crate's search for Visual Studio sometimes finds nothing while other tests run.
+if failed:
+    print("Running the failed tests once more, one at a time", flush=True)
+    shutil.rmtree(DRIVE / "my projects")
+    failed = [test for test in failed if not passes(test)]
+print(f"{len(chosen) - len(failed)} of {len(chosen)} tests passed")
+sys.exit(bool(failed))
