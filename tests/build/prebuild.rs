@@ -40,7 +40,7 @@ fn commit(project: &Project, header: &str) -> String {
 fn a_file_that_the_compiler_would_now_find_makes_the_files_stale_and_no_other_does() {
     let head = r#"#include <stddef.h>
         #include "name.h"
-        #include "../shared/up.h"
+        #include "../common/up.h"
         #include <last.h>
         #if __has_include("optional.h") || __has_include(<deep/optional.h>) || !__has_include("present.h")
         #error
@@ -53,7 +53,7 @@ fn a_file_that_the_compiler_would_now_find_makes_the_files_stale_and_no_other_do
         head,
     );
     for path in
-        ["first/x", "flagged/x", "system/last.h", "shared/up.h", "ops/present.h", "ops/unread.h"]
+        ["first/x", "flagged/x", "system/last.h", "common/up.h", "ops/present.h", "ops/unread.h"]
     {
         project.write(path, "");
     }
