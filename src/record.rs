@@ -3,6 +3,7 @@
 //! Checks that run after the link use it to tell our containers from foreign ones. The script and the
 //! reader can be different releases of this crate; docs/architecture.md describes the format.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use crate::arch::{
@@ -30,6 +31,31 @@ pub(crate) struct Record {
     pub allowed: Vec<String>,
     /// What the build found suspicious in the code. Cargo hides a dependency's warnings.
     pub warnings: Vec<String>,
+    /// The manifest's keys that a list from the shell has switched off: `gpus` and `min-driver`.
+    pub dropped_keys: Vec<String>,
+    /// The toolkits that its libraries were compiled with. A script that makes one build has one at most.
+    pub runtimes: Vec<Runtime>,
+}
+
+/// The CUDA runtime whose headers some host code was compiled with, and how its package links it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Runtime {
+    pub release: CudaVersion,
+    pub cudart: Cudart,
+}
+
+/// How the CUDA runtime is linked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Cudart {
+    #[default]
+    Static,
+    Shared,
+    None,
+}
+
+impl Cudart {
+    pub const WORDS: [(&str, Cudart); 3] =
+        [("static", Cudart::Static), ("shared", Cudart::Shared), ("none", Cudart::None)];
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,6 +70,9 @@ pub(crate) struct UnitRecord {
     pub files: Vec<String>,
     /// Without stubs, except for a device link.
     pub containers: Vec<ContainerRecord>,
+    /// For each object of a library, by its name in the archive: a fingerprint that two copies of the same
+    /// code share, in whichever package they were compiled.
+    pub objects: BTreeMap<String, u128>,
 }
 
 /// The GPUs that a build is for, and the oldest driver on which they must work.
@@ -83,6 +112,19 @@ impl Record {
         self.units.iter().flat_map(|unit| &unit.containers).flat_map(|container| &container.images)
     }
 
+    /// The copy that every program holds which links the package. It is without the warnings and the
+    /// folders, which can name the builder's machine, and has a NUL at each end.
+    pub fn embedded(&self) -> String {
+        let mut copy = Record { warnings: Vec::new(), ..self.clone() };
+        for unit in &mut copy.units {
+            (unit.files, unit.objects) = Default::default();
+            for ContainerRecord { source, .. } in &mut unit.containers {
+                source.drain(..source.rfind(['/', '\\']).map_or(0, |at| at + 1));
+            }
+        }
+        format!("\0{copy}\0")
+    }
+
     /// Adds a later build of the same script. A unit that was built again is replaced, and every unit
     /// keeps the list that it was built for.
     pub fn merge(&mut self, mut later: Record) {
@@ -109,8 +151,13 @@ impl Record {
         }
         self.placeholders |= later.placeholders;
         self.units.append(&mut later.units);
-        for (all, new) in [(&mut self.allowed, later.allowed), (&mut self.warnings, later.warnings)]
-        {
+        later.runtimes.retain(|runtime| !self.runtimes.contains(runtime));
+        self.runtimes.append(&mut later.runtimes);
+        for (all, new) in [
+            (&mut self.allowed, later.allowed),
+            (&mut self.warnings, later.warnings),
+            (&mut self.dropped_keys, later.dropped_keys),
+        ] {
             all.extend(new);
             all.sort();
             all.dedup();
@@ -166,6 +213,11 @@ impl Record {
         self.native.iter().try_for_each(|gpu| writeln!(f, "+native {gpu}"))?;
         self.allowed.iter().try_for_each(|word| writeln!(f, "+allow {word}"))?;
         self.warnings.iter().try_for_each(|text| writeln!(f, "+warning {}", Printable(text)))?;
+        self.dropped_keys.iter().try_for_each(|key| writeln!(f, "+dropped {key}"))?;
+        for Runtime { release, cudart } in &self.runtimes {
+            let mut words = Cudart::WORDS.iter().filter(|(_, it)| it == cudart);
+            words.try_for_each(|(word, _)| writeln!(f, "+runtime {release} {word}"))?;
+        }
         for unit in &self.units {
             writeln!(f, "unit {}", Printable(&unit.name))?;
             match &unit.scope {
@@ -183,6 +235,9 @@ impl Record {
                 writeln!(f, "+host-only")?;
             }
             unit.files.iter().try_for_each(|file| writeln!(f, "file {}", Printable(file)))?;
+            for (member, code) in &unit.objects {
+                writeln!(f, "+object {code:032x} {}", Printable(member))?;
+            }
             let has_device_link = unit.has_device_link();
             for ContainerRecord { id, source, linkage, images } in &unit.containers {
                 let word =
@@ -272,6 +327,16 @@ impl Record {
             ("+native", _) => self.native.push(Capability::from_dotted(rest)?),
             ("+allow", _) => self.allowed.push(rest.to_owned()),
             ("+warning", _) => self.warnings.push(rest.to_owned()),
+            ("+dropped", _) => self.dropped_keys.push(rest.to_owned()),
+            ("+runtime", _) => {
+                let (release, word) = rest.split_once(' ')?;
+                let (_, cudart) = Cudart::WORDS.into_iter().find(|(known, _)| *known == word)?;
+                self.runtimes.push(Runtime { release: CudaVersion::parse(release).ok()?, cudart });
+            }
+            ("+object", Some(unit)) => {
+                let (code, member) = rest.split_once(' ')?;
+                unit.objects.insert(member.to_owned(), u128::from_str_radix(code, 16).ok()?);
+            }
             ("+gpu", Some(unit)) => {
                 unit.own_list.get_or_insert_default().gpus.push(Capability::from_dotted(rest)?)
             }

@@ -32,6 +32,7 @@ pub(crate) use unit::{UnitConfig, UnitKind};
 use crate::arch::CudaVersion;
 use crate::error::{Origin, Result, Sourced};
 use crate::plan::{LocalGpu, Request};
+use crate::record::Cudart;
 use crate::sys::{Env, is_off};
 use crate::toolkit::Requirement;
 
@@ -74,15 +75,6 @@ pub(crate) struct Config {
     pub is_native_for_dev_only: bool,
     /// The package's Cargo features, on or off.
     features: Vec<String>,
-}
-
-/// How the CUDA runtime is linked.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Cudart {
-    #[default]
-    Static,
-    Shared,
-    None,
 }
 
 /// The `allow` key: errors that an author turns into warnings.
@@ -251,13 +243,7 @@ impl Config {
                 self.request.local_gpu =
                     node.choice(&[("any", Any), ("all", All), ("warn", Warn), ("ignore", Ignore)])?;
             }
-            "cudart" => {
-                self.cudart = node.choice(&[
-                    ("static", Cudart::Static),
-                    ("shared", Cudart::Shared),
-                    ("none", Cudart::None),
-                ])?;
-            }
+            "cudart" => self.cudart = node.choice(&Cudart::WORDS)?,
             "allow" => self.allow = Allowance::read(node)?,
             "workspace" => {}
             group @ ("libs" | "modules") => {
@@ -311,6 +297,13 @@ fn library_name(Sourced { value, origin }: Sourced<&str>) -> Result<Sourced<Stri
         _ => return Ok(origin.of(value.to_owned())),
     };
     Err(invalid(format!("`{value}` cannot be used in `link`"), &origin).help(help))
+}
+
+/// Whether a package came from a registry or git. Cargo does not say, but it marks what it unpacks or vendors.
+pub(crate) fn is_downloaded(package_dir: &Path) -> bool {
+    let is_marked =
+        |at: &Path| at.join(".cargo-ok").exists() || at.join(".cargo-checksum.json").exists();
+    package_dir.ancestors().any(is_marked)
 }
 
 /// Whether Cargo builds with the `dev` profile, or one that inherits from it.

@@ -8,8 +8,8 @@ use object::read::archive::ArchiveFile;
 
 use super::dlls;
 use crate::arch::Platform;
-use crate::config::Cudart;
 use crate::error::{Code, Error, Result};
+use crate::record::Cudart;
 use crate::sys::files;
 use crate::toolkit::Compiler;
 

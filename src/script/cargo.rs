@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::arch::Platform;
+use crate::config::is_downloaded;
 use crate::error::{Code, Error, Result};
 use crate::sys::{Env, files};
 
@@ -48,11 +49,10 @@ impl Cargo {
         })
     }
 
-    /// Whether the package is likely to be someone else's. Cargo does not say, but it marks what it
-    /// unpacks or vendors, and a package that is built for its own sake has a lock file.
+    /// Whether the package is likely to be someone else's. One that is built for its own sake has a lock file.
     pub fn is_dependency(&self) -> bool {
-        let has = |name: &str| self.manifest.ancestors().skip(1).any(|at| at.join(name).exists());
-        has(".cargo-ok") || has(".cargo-checksum.json") || !has("Cargo.lock")
+        let folder = self.manifest.with_file_name("");
+        is_downloaded(&folder) || !folder.ancestors().any(|at| at.join("Cargo.lock").exists())
     }
 
     /// Whether `cargo package` or `cargo publish` is trying out the crate that it has just packed. Cargo

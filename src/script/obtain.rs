@@ -57,6 +57,7 @@ pub(super) fn from_sources(
             member: job.output.file_name().map(|name| name.to_string_lossy().into_owned()),
             is_cuda: job.is_cuda_file() || job.output_kind == OutputKind::Fatbin,
             facts: result.facts.clone(),
+            code: None,
         });
         let files = match (unit.config.kind, tools) {
             (UnitKind::Lib, Some(Tools { compiler, .. })) => {

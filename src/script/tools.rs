@@ -3,9 +3,10 @@
 use super::context::Context;
 use super::progress;
 use crate::compile::{self, Cache, Compiled, Job, Status};
-use crate::config::{Cudart, Settings};
+use crate::config::Settings;
 use crate::error::Result;
 use crate::link::{self, LinkLine};
+use crate::record::Cudart;
 use crate::sys::Pool;
 use crate::toolkit::shell::check_path;
 use crate::toolkit::{Compiler, DRIVER, Toolkit};

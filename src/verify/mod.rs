@@ -17,7 +17,7 @@ pub(crate) use explain::explain;
 pub(crate) use findings::Findings;
 pub(crate) use host_code::{Library, shared_launcher};
 pub(crate) use ptxas::Ptxas;
-pub(crate) use records::{DroppedCode, PackageGpus, RecordFile, Tracker};
+pub(crate) use records::{DroppedCode, PackageGpus, RecordFile, Tracker, embedded_records};
 pub(crate) use unit::{Provenance, Source, UnitFile, UnitFiles, UnitVerifier};
 
 use crate::arch::{Capability, FileFacts, ImageKind};

@@ -1,6 +1,7 @@
 //! Following recorded containers into the files that the linker made.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::CStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use crate::arch::{Capability, CudaVersion, Linkage};
 use crate::coverage::{Deployment, Owner};
 use crate::error::{Code, Error, Origin, Result};
 use crate::hash::fingerprint;
-use crate::read::Container;
+use crate::read::{Binary, Container};
 use crate::record::{ContainerRecord, GpuList, Record, UnitRecord};
 
 /// A build record, and where it was read.
@@ -84,6 +85,18 @@ impl RecordFile {
         let units = self.record.units.iter();
         units.flat_map(|unit| unit.containers.iter().map(move |container| (unit, container)))
     }
+}
+
+/// The records of the packages that were linked into a file, in the order of the link.
+pub(crate) fn embedded_records(binary: &Binary) -> Vec<Record> {
+    let mut records = Vec::new();
+    for bytes in binary.contents() {
+        for start in memchr::memmem::find_iter(bytes, b"\0fatbin-record ") {
+            let text = CStr::from_bytes_until_nul(&bytes[start + 1..]).ok();
+            records.extend(text.and_then(|text| Record::parse(text.to_str().ok()?).ok()));
+        }
+    }
+    records
 }
 
 impl<'a> Tracker<'a> {

@@ -36,6 +36,8 @@ pub(crate) struct Source {
     /// It is compiled as CUDA, so it gives a container even if it has no kernel.
     pub is_cuda: bool,
     pub facts: FileFacts,
+    /// For an object: a fingerprint that two copies of the same code share.
+    pub code: Option<u128>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,6 +140,9 @@ impl UnitVerifier<'_> {
                     && objects.any(|(_, object)| object.is_some_and(|it| it.defines_a_function())),
                 files: unit.files.iter().map(|file| file.path.clone()).collect(),
                 containers,
+                objects: (unit.files.iter().flat_map(|file| &file.sources))
+                    .filter_map(|source| source.member.clone().zip(source.code))
+                    .collect(),
             };
             read.push(ReadUnit { unit, files, record });
         }
