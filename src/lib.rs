@@ -58,6 +58,8 @@ pub mod fuzzing;
 #[cfg(any(feature = "build", feature = "driver"))]
 mod gpu;
 #[cfg(feature = "build")]
+mod guard;
+#[cfg(feature = "build")]
 mod hash;
 #[cfg(feature = "build")]
 mod link;

@@ -57,8 +57,13 @@ enum Command {
 }
 
 /// The errors that give exit status 1. Every other gives 2.
-const NOT_COVERED: [Code; 4] =
-    [Code::GpuUncovered, Code::DriverTooOld, Code::CoverageGap, Code::KernelMissing];
+const NOT_COVERED: [Code; 5] = [
+    Code::GpuUncovered,
+    Code::DriverTooOld,
+    Code::CoverageGap,
+    Code::KernelMissing,
+    Code::CrateConflict,
+];
 
 /// How a command that ran to its end went, as its exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

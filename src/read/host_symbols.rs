@@ -64,6 +64,18 @@ impl<'a> HostObject<'a> {
         symbols.any(|it| it.is_global() && !it.is_undefined() && it.kind() == SymbolKind::Text)
     }
 
+    /// The symbols that other objects can use, weak ones too.
+    pub fn defined_symbols(&self) -> impl Iterator<Item = &'a [u8]> {
+        let globals = self.file.symbols().filter(|it| it.is_global() && !it.is_undefined());
+        globals.filter_map(|it| it.name_bytes().ok())
+    }
+
+    /// The bytes of each section that holds instructions.
+    pub fn machine_code(&self) -> impl Iterator<Item = &'a [u8]> {
+        let sections = self.file.sections().filter(|it| it.kind() == SectionKind::Text);
+        sections.filter_map(|it| it.data().ok())
+    }
+
     pub fn undefined_symbols(&self) -> impl Iterator<Item = &'a [u8]> {
         self.file.symbols().filter(ObjectSymbol::is_undefined).filter_map(|it| it.name_bytes().ok())
     }

@@ -56,7 +56,7 @@ impl Context {
         Ok(deployments)
     }
 
-    /// Holds the direct dependencies to the plan, and tells dependents which nvcc this package uses.
+    /// Compares the direct dependencies with the plan, and tells dependents which nvcc this package uses.
     pub fn check_dependencies(
         &self,
         planner: &Planner,
@@ -67,7 +67,8 @@ impl Context {
             dependencies::share_nvcc(self, &tools.compiler.toolkit.nvcc, output);
         }
         let (records, own) = (dependencies::records(&self.env)?, planner.record(Vec::new()));
-        dependencies::check(&records, &own, &self.config.allow, &mut output.findings)
+        dependencies::warn_of_gaps(&records, &own, &self.config.allow, &mut output.findings);
+        Ok(())
     }
 
     /// The one verification, for files from anywhere.

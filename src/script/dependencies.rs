@@ -5,12 +5,12 @@ use std::path::Path;
 use super::cargo::Cargo;
 use super::context::Context;
 use super::directives::Directive;
+use super::guards;
 use super::output::Output;
-use crate::arch::{Capability, describe_gpu};
 use crate::config::Allowance;
-use crate::coverage::{Deployment, Scope, Verdict};
-use crate::error::{Code, Error, Result, listed};
-use crate::record::{self, Record};
+use crate::error::{Code, Error, Result};
+use crate::guard::{self, Linked};
+use crate::record::Record;
 use crate::sys::Env;
 use crate::verify::{Findings, RecordFile};
 
@@ -29,8 +29,8 @@ fn imports<'a>(env: &'a Env, key: &'a str) -> impl Iterator<Item = &'a Path> {
 }
 
 /// The records of the direct dependencies that have `links`.
-pub(super) fn records(env: &Env) -> Result<Vec<Record>> {
-    imports(env, RECORD_KEY).map(|path| Ok(RecordFile::read(path)?.record)).collect()
+pub(super) fn records(env: &Env) -> Result<Vec<RecordFile>> {
+    imports(env, RECORD_KEY).map(RecordFile::read).collect()
 }
 
 /// Tells dependents which nvcc this package uses, and warns if a dependency used another.
@@ -47,82 +47,22 @@ pub(super) fn share_nvcc(context: &Context, nvcc: &Path, output: &mut Output) {
     }
 }
 
-/// Fails if a dependency surely has no code for one of the GPUs that this package is built for.
-pub(super) fn check(
-    dependencies: &[Record],
+/// Explains the gaps in direct dependencies. To fail is for the linker, which alone knows whether a
+/// dependency is linked, and whether into this package's own program.
+pub(super) fn warn_of_gaps(
+    dependencies: &[RecordFile],
     own: &Record,
     allowed: &[Allowance],
     findings: &mut Findings,
-) -> Result<()> {
-    let (gpus, min_driver) =
-        (own.own_gpus(), if own.is_narrowed() { None } else { own.list.min_driver });
-    for record in dependencies {
-        let program = record::program(record.units.iter().map(|it| (&*it.containers, &it.scope)));
-        if program.containers.is_empty() {
-            continue;
-        }
-        let package = &record.package;
-        for deployment in gpus.iter().map(|&gpu| Deployment::promised(gpu, min_driver)) {
-            let (judgement, gpu) = (program.judge(deployment), describe_gpu(deployment.gpu));
-            let Some(fault) = &judgement.fault else {
-                if judgement.verdict == Verdict::Exempt {
-                    findings.warnings.push(format!(
-                        "the dependency `{package}` has no kernel for GPU {gpu}: every unit exempts it"
-                    ));
-                }
-                continue;
-            };
-            let source = &program.containers[fault.container].name;
-            let error = match (fault.cause.newer_driver(), deployment.driver) {
-                (Some((image, needs)), Some(driver)) => Error::new(
-                    Code::DriverTooOld,
-                    format!(
-                        "a CUDA {driver} driver cannot run the dependency `{package}` on GPU {gpu}"
-                    ),
-                )
-                .note(format!("the {image} of its `{source}` needs a CUDA {needs} driver")),
-                _ => Error::new(
-                    Code::GpuUncovered,
-                    format!("the dependency `{package}` has no code for GPU {gpu}"),
-                )
-                .note(format!("its `{source}` is built for {}", listed(record.own_gpus(), "and"))),
-            };
-            let error = advise(error, record, gpus);
-            if judgement.verdict == Verdict::Unknown {
-                findings.warnings.push(error.into_warning());
-            } else {
-                findings.refuse_unless_allowed(error, Allowance::DependencyGap, allowed);
-            }
-        }
+) {
+    let required = guards::required(own);
+    for file in dependencies {
+        let dependency = Linked { name: format!("`{}`", file.record.package), file };
+        findings.warnings.extend(guard::doubts(&dependency, &required));
+        let is_allowed = allowed.contains(&Allowance::DependencyGap);
+        let list = if is_allowed { &mut findings.warnings } else { &mut findings.notices };
+        list.extend(guard::gaps(&dependency, &required).into_iter().map(Error::into_warning));
     }
-    findings.stop_on_errors()
-}
-
-fn advise(mut error: Error, dependency: &Record, gpus: &[Capability]) -> Error {
-    if dependency.is_narrowed() {
-        error = error.help(
-            "it was narrowed to this machine's GPUs: set FATBIN_NATIVE=0 to build its whole list, or \
-             FATBIN_NATIVE=1 to narrow this package too",
-        );
-    }
-    // The variable replaces the dependency's list, whose `a` and `f` targets its sources may need.
-    let containers = || {
-        dependency
-            .units
-            .iter()
-            .filter(|unit| unit.scope == Scope::Every)
-            .flat_map(|unit| &unit.containers)
-    };
-    let entry = |gpu: Capability| {
-        let built = containers().flat_map(|it| &it.images).filter_map(|image| image.kind.arch());
-        let own = built.filter(|arch| arch.capability == gpu).max();
-        own.map_or(gpu.number().to_string(), |arch| arch.to_string())
-    };
-    let list: Vec<String> = gpus.iter().copied().map(entry).collect();
-    error.help(format!(
-        "give every package one list: put `FATBIN_ARCHS = \"{}\"` under `[env]` in .cargo/config.toml",
-        list.join(",")
-    ))
 }
 
 /// The user of a dependency cannot edit its manifest, so for a dependency the first advice is FATBIN_ARCHS.

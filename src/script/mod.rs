@@ -2,10 +2,12 @@
 
 mod builder;
 mod cargo;
+mod code;
 mod context;
 mod dependencies;
 mod directives;
 mod generate;
+mod guards;
 mod keys;
 mod obtain;
 mod output;
@@ -22,6 +24,7 @@ mod unit;
 mod unit_sources;
 
 pub use builder::{Build, Built};
+pub(crate) use guards::{APPLICATION_GUARD, required};
 pub use plan::Plan;
 pub(crate) use planner::Planner;
 pub use unit::Unit;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::code::SourceTexts;
 use super::context::Context;
 use super::tools::Tools;
 use super::unit_sources::{Chosen, UnitSources};
@@ -52,12 +53,17 @@ pub(super) fn from_sources(
     for (unit, jobs) in units.iter().zip(jobs) {
         let results =
             Vec::from_iter(jobs.iter().filter_map(|job| compiled.jobs.remove(&job.output)));
+        let is_library = unit.config.kind == UnitKind::Lib;
+        let mut texts = SourceTexts::new(&context.config.package_dir, &jobs);
         let sources = jobs.iter().zip(&results).map(|(job, result)| Source {
             name: job.name(),
             member: job.output.file_name().map(|name| name.to_string_lossy().into_owned()),
             is_cuda: job.is_cuda_file() || job.output_kind == OutputKind::Fatbin,
             facts: result.facts.clone(),
-            code: None,
+            code: is_library.then(|| {
+                let read = result.own_files.iter().map(Path::new);
+                texts.fingerprint(&Vec::from_iter(read.chain([&*job.source])))
+            }),
         });
         let files = match (unit.config.kind, tools) {
             (UnitKind::Lib, Some(Tools { compiler, .. })) => {
@@ -78,35 +84,11 @@ pub(super) fn from_sources(
         let read = results.iter().flat_map(|result| &result.own_files).map(Path::new);
         let mut own =
             read.filter(|path| path.is_relative()).chain(unit.sources.iter().map(PathBuf::as_path));
-        let defines_no_kernel = unit.config.kind == UnitKind::Lib
-            && !own.any(|path| defines_kernel(&context.config.package_dir.join(path)));
+        let defines_no_kernel = is_library && !own.any(|path| texts.defines_kernel(path));
         made.units.push(UnitFiles { defines_no_kernel, ..unit.with_files(context, files) });
         made.jobs.insert(unit.plan.name.clone(), results);
     }
     Ok(made)
-}
-
-/// Whether a file has a `__global__` function with a body, outside comments. If such a file gives no kernel, then an `#if` has
-/// hidden it or a template was never instantiated.
-fn defines_kernel(source: &Path) -> bool {
-    let bytes = std::fs::read(source).unwrap_or_default();
-    let mut rest = &bytes[..];
-    while let [_, next @ ..] = rest {
-        let after = |end: &[u8]| Some(&next[memchr::memmem::find(next, end)? + end.len()..]);
-        rest = match rest {
-            [b'/', b'/', ..] => after(b"\n").unwrap_or_default(),
-            // What is never closed is no comment, but perhaps a glob in a string.
-            [b'/', b'*', ..] => after(b"*/").unwrap_or(next),
-            [b'_', ..]
-                if rest.starts_with(b"__global__")
-                    && memchr::memchr2(b';', b'{', rest).is_some_and(|at| rest[at] == b'{') =>
-            {
-                return true;
-            }
-            _ => next,
-        };
-    }
-    false
 }
 
 /// One for each source that is not device code already.

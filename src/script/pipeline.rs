@@ -8,6 +8,7 @@
 //!   fatbin.record      the build record
 //!   .fatbin/NAME/      a unit's intermediate files, until it has passed
 //!   .fatbin/.runtime/  the toolkit's libraries that are linked
+//!   .fatbin/.guards/   the objects through which the linker compares crates
 //! ```
 
 use std::sync::Arc;
@@ -20,11 +21,13 @@ use super::prebuilt::{self, Loaded};
 use super::tools::Tools;
 use super::unit_sources::{Chosen, UnitSources};
 use super::{Plan, dependencies, obtain};
-use crate::config::{UnitKind, skip_requested};
+use crate::arch::Image;
+use crate::config::{Outline, UnitKind, skip_requested};
 use crate::error::{Code, Error, Origin, Result};
 use crate::link::LinkLine;
 use crate::plan::{Targets, UnitPlan};
-use crate::record::{GpuList, Record};
+use crate::record::{GpuList, Record, Runtime};
+use crate::sys::files;
 use crate::toolkit::Toolkit;
 use crate::verify::Findings;
 
@@ -53,35 +56,50 @@ pub(super) fn run(context: &Context, output: &mut Output) -> Result<Option<Plan>
 }
 
 /// An application with only a table, or a package whose units are all switched off, needs no toolkit.
-/// It still holds its dependencies to its list.
+/// Its list still holds the other crates of its programs.
 fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
     let Context { env, cargo, config, .. } = context;
-    let records = dependencies::records(env)?;
-    if records.is_empty() && config.units.is_empty() {
-        return Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")
-            .at(&Origin::File("Cargo.toml".into()))
-            .help("add `[package.metadata.cuda.libs.kernels]` with `sources = [\"cuda/*.cu\"]`"));
+    let mut local = None;
+    if config.units.is_empty() {
+        refuse_undeclared_sources(context)?;
+        local = Toolkit::find(env, config.toolkit.as_ref()).ok();
     }
-    if config.units.is_empty()
-        && let Ok(toolkit) = Toolkit::find(env, config.toolkit.as_ref())
-    {
+    if let Some(toolkit) = &local {
         dependencies::share_nvcc(context, &toolkit.nvcc, output);
     }
-    let min_driver = config.request.oldest_driver();
-    let list = GpuList { gpus: config.request.named_gpus(), min_driver };
-    let mut record = Record { list, ..Record::default() };
-    if !records.is_empty() {
-        let images = records.iter().flat_map(Record::images);
-        match Planner::for_built_code(env, config, &cargo.platform, images) {
-            Ok(planner) => record = planner.record(Vec::new()),
-            // `native` asks for nothing in a build without CUDA on a machine without a GPU.
-            Err(error) if error.kind() == Code::GpuNotFound && !config.units.is_empty() => {}
-            Err(error) => return Err(error),
-        }
-        dependencies::check(&records, &record, &config.allow, &mut output.findings)?;
+    // A keyword such as `all-major` stands for what the dependencies' toolkit has, or else this machine's.
+    let records = dependencies::records(env)?;
+    let mut images = Vec::from_iter(records.iter().flat_map(|file| file.record.images()).cloned());
+    if images.is_empty() {
+        images.extend(
+            local.iter().filter_map(|it| Some(Image::sass(*it.targets.first()?, it.release()))),
+        );
     }
+    let record = match Planner::for_built_code(env, config, &cargo.platform, &images) {
+        Ok(planner) => planner.record(Vec::new()),
+        // Nothing is compiled, so neither `native` without a GPU nor an optional arch stops the build.
+        Err(error) if matches!(error.kind(), Code::GpuNotFound | Code::ArchUnsupported) => {
+            let (gpus, min_driver) = (config.request.named_gpus(), config.request.oldest_driver());
+            Record { list: GpuList { gpus, min_driver }, ..Record::default() }
+        }
+        Err(error) => return Err(error),
+    };
+    dependencies::warn_of_gaps(&records, &record, &config.allow, &mut output.findings);
     output.add_units(context, Vec::new(), record, None);
     Ok(())
+}
+
+/// A package with CUDA sources, no unit and no dependency is no application: its table is unfinished.
+fn refuse_undeclared_sources(Context { env, cargo, config, .. }: &Context) -> Result<()> {
+    let near =
+        files::list(&config.package_dir).into_iter().flat_map(|it| [files::list(&it), vec![it]]);
+    let has_source = near.flatten().any(|path| path.extension() == Some("cu".as_ref()));
+    if !has_source || Outline::read(env, &cargo.manifest)?.has_dependencies {
+        return Ok(());
+    }
+    Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")
+        .at(&Origin::File("Cargo.toml".into()))
+        .help("add `[package.metadata.cuda.libs.kernels]` with `sources = [\"cuda/*.cu\"]`"))
 }
 
 fn build(
@@ -136,11 +154,20 @@ fn build(
     }
     records.extend(verified?);
     files.extend(made.units);
-    output.add_units(context, files, planner.record(records), None);
+    let mut record = planner.record(records);
+    if chosen.iter().any(|unit| unit.config.kind == UnitKind::Lib) {
+        record.runtimes.extend(tools.iter().map(|tools| runtime_of(context, tools)));
+    }
+    output.add_units(context, files, record, None);
     Ok(tools.filter(|_| compiles).map(|tools| Plan::new(context, planner, tools)))
 }
 
-/// Each library comes before those that it may call.
+/// The runtime that the package's libraries are compiled for.
+pub(super) fn runtime_of(context: &Context, tools: &Tools) -> Runtime {
+    Runtime { release: tools.compiler.toolkit.release(), cudart: context.config.cudart }
+}
+
+/// The package's libraries, and then what they call.
 fn link_lines(
     context: &Context,
     units: &[Chosen<'_>],

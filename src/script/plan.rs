@@ -1,16 +1,20 @@
 //! The plan, for scripts that ask about it or that compile with another tool.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::context::Context;
 use super::directives::Directive;
 use super::output::Output;
+use super::pipeline::runtime_of;
 use super::planner::Planner;
 use super::tools::Tools;
 use crate::arch::Capability;
 use crate::error::{Error, Origin, Result};
-use crate::read::Binary;
+use crate::hash::fingerprint;
+use crate::read::{Binary, host_objects};
+use crate::record::Record;
 use crate::sys::lock;
 use crate::verify::{Provenance, Source, UnitFile, UnitFiles};
 
@@ -104,6 +108,9 @@ impl Plan {
                 &mut output.findings,
             )?);
             output.directives.extend(lines.into_iter().map(Directive::Link));
+            let runtimes = vec![runtime_of(&self.context, &self.tools)];
+            output
+                .set_record(&self.context, Record { runtimes, ..self.planner.record(Vec::new()) });
             Ok(())
         })
     }
@@ -135,13 +142,15 @@ impl Plan {
                 ..Source::default()
             });
         }
+        let objects = host_code(&binary);
         let path = context.cargo.source_name(path);
         let file = UnitFile { path, binary, sources, provenance: Provenance::OtherTool };
         let is_linked_at_run_time = context.config.options.leaves_functions_undefined();
         let unit = UnitFiles { is_linked_at_run_time, ..UnitFiles::new(plan, vec![file]) };
-        let records =
+        let mut records =
             context.verify(planner, &deployments, Some(tools), &[unit], &mut output.findings)?;
         tools.cache.trim();
+        records[0].objects = objects;
         output.set_record(context, planner.record(records));
         Ok(())
     }
@@ -151,4 +160,18 @@ impl Plan {
         let result = step(&mut output);
         result.and(lock(session).publish(cargo, env, output))
     }
+}
+
+/// The fingerprint of each object in another tool's archive. Without the sources, only the host's
+/// instructions can be compared: device code holds names that depend on where it was compiled.
+fn host_code(archive: &Binary) -> BTreeMap<String, u128> {
+    let mut objects = BTreeMap::new();
+    for (member, object) in archive.contents().flat_map(host_objects) {
+        // Two members can have one name.
+        let sum: &mut u128 = objects.entry(member).or_default();
+        for code in object.iter().flat_map(|object| object.machine_code()) {
+            *sum = sum.wrapping_add(fingerprint(code));
+        }
+    }
+    objects
 }

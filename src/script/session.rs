@@ -6,10 +6,11 @@ use std::sync::{Arc, LazyLock, Mutex};
 use super::cargo::Cargo;
 use super::directives::{self, Directive};
 use super::output::{Output, UnitOutput};
-use super::{dependencies, generate};
+use super::{dependencies, generate, guards};
 use crate::error::Result;
 use crate::record::Record;
 use crate::sys::{Env, files};
+use crate::verify::RecordFile;
 
 const GENERATED_RUST: &str = "fatbin.rs";
 /// Lists the files of the units, so that the next run can remove those that it no longer makes.
@@ -68,7 +69,7 @@ impl Session {
                 self.write_units(cargo, units)?;
             }
             if units.is_some() || record.is_some() {
-                once.extend(self.write_record(cargo, record.clone())?);
+                once.extend(self.write_record(cargo, env, record.clone())?);
             }
             Ok(())
         };
@@ -113,7 +114,12 @@ impl Session {
     }
 
     /// `None` is for a build that failed. Until one succeeds, the record says that nothing was compiled.
-    fn write_record(&mut self, cargo: &Cargo, record: Option<Record>) -> Result<Vec<Directive>> {
+    fn write_record(
+        &mut self,
+        cargo: &Cargo,
+        env: &Env,
+        record: Option<Record>,
+    ) -> Result<Vec<Directive>> {
         let nothing =
             Record { package: cargo.package.clone(), placeholders: true, ..Record::default() };
         if let Some(record) = record {
@@ -122,7 +128,11 @@ impl Session {
         }
         let path = cargo.out_dir.join(RECORD);
         files::write(&path, self.record.as_ref().unwrap_or(&nothing).to_string().as_bytes())?;
-        let export = dependencies::export_record(cargo, &path);
-        Ok([Directive::Record(path)].into_iter().chain(export).collect())
+        let mut lines = vec![Directive::Record(path.clone())];
+        lines.extend(dependencies::export_record(cargo, &path));
+        if let Some(record) = self.record.clone() {
+            lines.extend(guards::write(cargo, env, &RecordFile { record, path })?);
+        }
+        Ok(lines)
     }
 }

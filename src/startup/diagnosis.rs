@@ -1,4 +1,4 @@
-//! From a build record and a machine to a sentence for the program's user.
+//! From build records and a machine to a sentence for the program's user.
 
 use super::GpuError;
 use crate::arch::{CudaVersion, describe_gpu};
@@ -8,12 +8,15 @@ use crate::gpu::Gpu;
 use crate::gpu::library::DriverError;
 use crate::record::{self, Record};
 
-pub(super) fn has_code(record: &Record) -> Result<(), GpuError> {
-    if record.placeholders || record.units.is_empty() {
-        let message = "This program was built without its GPU code. Get a complete build of it.";
-        return Err(GpuError::new(Code::CoverageGap, message));
-    }
-    Ok(())
+/// Here and below, the first record is the calling package's, and the others are its dependencies'.
+pub(super) fn has_code(records: &[Record]) -> Result<(), GpuError> {
+    let missing = match records.iter().position(|record| record.placeholders) {
+        None if records.iter().any(|record| !record.units.is_empty()) => return Ok(()),
+        None | Some(0) => "its GPU code".to_owned(),
+        Some(at) => format!("the GPU code of its dependency `{}`", records[at].package),
+    };
+    let message = format!("This program was built without {missing}. Get a complete build of it.");
+    Err(GpuError::new(Code::CoverageGap, message))
 }
 
 pub(super) fn no_driver() -> GpuError {
@@ -30,14 +33,14 @@ pub(super) fn broken_driver(fault: DriverError) -> GpuError {
 
 /// Checks one device, or all.
 pub(super) fn machine(
-    record: &Record,
+    records: &[Record],
     driver: CudaVersion,
     jit: JitSettings,
     gpus: &[Result<Gpu, DriverError>],
     device: Option<usize>,
 ) -> Result<(), GpuError> {
     let check = |gpu: &Result<Gpu, DriverError>| match gpu {
-        Ok(gpu) => one_gpu(record, driver, jit, gpu),
+        Ok(gpu) => one_gpu(records, driver, jit, gpu),
         Err(fault) => Err(broken_driver(*fault)),
     };
     let chosen = match (device, gpus.len()) {
@@ -67,17 +70,48 @@ fn judge(record: &Record, deployment: Deployment) -> Judgement {
     record::program(units).judge(deployment)
 }
 
+/// Every unit that is meant for the GPU must run on it, and at least one must be.
 fn one_gpu(
-    record: &Record,
+    records: &[Record],
     driver: CudaVersion,
     jit: JitSettings,
     gpu: &Gpu,
 ) -> Result<(), GpuError> {
+    let deployment = Deployment { gpu: gpu.capability, driver: Some(driver), jit };
+    let (mut failing, mut exempt, mut runs) = (Vec::new(), None, false);
+    for (at, record) in records.iter().enumerate().filter(|(_, it)| !it.units.is_empty()) {
+        let judgement = judge(record, deployment);
+        if judgement.fault.is_some() {
+            failing.push(at);
+        } else if judgement.runs().is_some() || record.is_host_only() {
+            runs = true;
+        } else {
+            exempt = exempt.or(Some(at));
+        }
+    }
+    // A newer driver is the fix only if it helps every crate, and it must be new enough for them all.
+    let needs = |at: &usize| {
+        let judgement = judge(&records[*at], Deployment::new(gpu.capability, None));
+        let driver = judgement.runs().map(|run| run.needs);
+        (driver.is_none(), driver)
+    };
+    match failing.into_iter().rev().max_by_key(needs).or(exempt.filter(|_| !runs)) {
+        Some(at) => Err(explain(&records[at], at > 0, driver, jit, gpu)),
+        None => Ok(()),
+    }
+}
+
+/// Why one package does not run.
+fn explain(
+    record: &Record,
+    is_dependency: bool,
+    driver: CudaVersion,
+    jit: JitSettings,
+    gpu: &Gpu,
+) -> GpuError {
     let (name, capability) = (name(gpu), gpu.capability);
     let here = judge(record, Deployment { gpu: capability, driver: Some(driver), jit });
-    if here.runs().is_some() || record.is_host_only() {
-        return Ok(());
-    }
+    let dependency = is_dependency.then(|| format!("its dependency `{}`", record.package));
     let unset = |variable| format!("because {variable} is set. Unset it");
     let obstacle = match here.fault.map(|fault| fault.cause) {
         Some(Cause::JitDisabled) => Some(unset(JitSettings::DISABLE)),
@@ -94,26 +128,28 @@ fn one_gpu(
     };
     if let Some(obstacle) = obstacle {
         let message = format!("This program cannot run on the {name} {obstacle}.");
-        return Err(GpuError::new(Code::GpuUncovered, message));
+        return GpuError::new(Code::GpuUncovered, message);
     }
     // A newer driver is only the fix if it would make everything run.
     let with_any_driver = judge(record, Deployment::new(capability, None));
     if let Some(needs) = with_any_driver.runs().map(|run| run.needs) {
         let message = format!(
             "The NVIDIA driver is too old to run this program on the {name}: it supports CUDA \
-             {driver}, and CUDA {needs} is needed. Update the driver."
+             {driver}, and CUDA {needs} is needed{}. Update the driver.",
+            dependency.map(|it| format!(" by {it}")).unwrap_or_default()
         );
-        return Err(GpuError::new(Code::DriverTooOld, message));
+        return GpuError::new(Code::DriverTooOld, message);
     }
     let fails = with_any_driver.fault.is_none_or(|fault| fault.cause.error().is_some());
     let claim = if fails { "cannot run" } else { "is not known to run" };
     let message = format!(
-        "This program {claim} on the {name}: it was built for {}. Get a build for compute \
+        "This program {claim} on the {name}: {} was built for {}. Get a build for compute \
          capability {capability}, or build it with FATBIN_ARCHS={}.",
+        dependency.as_deref().unwrap_or("it"),
         built_for(record),
         capability.number()
     );
-    Err(GpuError::new(Code::GpuUncovered, message))
+    GpuError::new(Code::GpuUncovered, message)
 }
 
 fn name(gpu: &Gpu) -> String {

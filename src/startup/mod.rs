@@ -1,6 +1,7 @@
 //! The run-time check: whether this program's kernels run on this machine.
 
 mod diagnosis;
+mod linked;
 
 use std::fmt;
 
@@ -9,13 +10,13 @@ use crate::error::Code;
 use crate::gpu::library::{Driver, NAMES};
 use crate::record::Record;
 
-/// Asks the NVIDIA driver whether this package's kernels run here, before any is launched.
+/// Asks the NVIDIA driver whether this program's kernels run here, before any is launched.
 ///
 /// Gives `Result<(), GpuError>`. `check_gpus!()` asks about every GPU that the process can see, and
 /// `check_gpus!(n)` about the one with the device number `n`, a `usize`.
 ///
-/// Use it in the package whose build script calls fatbin: it embeds that script's record of what was
-/// built. The driver is loaded by this call, so the program still starts where there is none. It
+/// Use it in a package whose build script calls fatbin. It checks that package's units, and those of
+/// every other crate in the program. The driver is loaded by this call, so the program still starts where there is none. It
 /// calls `cuInit`, which must not come before a `fork` whose child uses CUDA.
 ///
 /// ```ignore
@@ -79,16 +80,25 @@ impl std::error::Error for GpuError {}
 
 /// What [`check_gpus!`] expands to.
 pub fn check_gpus(record: &str, device: Option<usize>) -> Result<(), GpuError> {
-    let record = Record::parse(record).map_err(|error| {
-        let what = error.what();
-        let message = format!("This program was built wrongly ({what}). Tell its supplier.");
-        GpuError::new(Code::BinaryInvalid, message)
-    })?;
-    diagnosis::has_code(&record)?;
+    let mut records = vec![parse(record)?];
+    // A package with code has a guard of its own.
+    let own = records[0].embedded();
+    for text in linked::records().filter(|text| *text != own.trim_matches('\0')) {
+        records.push(parse(text)?);
+    }
+    diagnosis::has_code(&records)?;
     let driver = Driver::load(NAMES).ok_or_else(diagnosis::no_driver)?;
     let version = driver.version().map_err(diagnosis::broken_driver)?;
     let gpus = driver.gpus().map_err(diagnosis::broken_driver)?;
     #[allow(clippy::disallowed_methods, reason = "this is the application, and no build to rerun")]
     let jit = JitSettings::read(|name| std::env::var_os(name));
-    diagnosis::machine(&record, version, jit, &gpus, device)
+    diagnosis::machine(&records, version, jit, &gpus, device)
+}
+
+fn parse(record: &str) -> Result<Record, GpuError> {
+    Record::parse(record).map_err(|error| {
+        let what = error.what();
+        let message = format!("This program was built wrongly ({what}). Tell its supplier.");
+        GpuError::new(Code::BinaryInvalid, message)
+    })
 }

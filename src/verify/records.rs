@@ -17,7 +17,7 @@ use crate::record::{ContainerRecord, GpuList, Record, UnitRecord};
 #[derive(Clone, Debug)]
 pub(crate) struct RecordFile {
     pub record: Record,
-    path: PathBuf,
+    pub path: PathBuf,
 }
 
 /// The GPUs that a package is meant for, or that the user has named in their place.

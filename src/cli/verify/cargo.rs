@@ -11,6 +11,7 @@ use std::{iter, thread};
 
 use cargo_metadata::{Artifact, CrateType, Message, PackageId};
 
+use super::crates;
 use super::options::CargoOptions;
 use crate::cli::NOT_COVERED;
 use crate::cli::output::tell;
@@ -39,11 +40,6 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     let mut command = cargo(env);
     command.args(["build", "--message-format=json-render-diagnostics"]).args(options.for_build());
     let (finished, refusal) = run_build(env, command)?;
-    if !finished.status.success() {
-        let code = refusal.unwrap_or(Code::CompileFailed);
-        return Err(Error::new(code, "`cargo build` failed, so nothing was checked")
-            .help("correct what it reports above, or give the files to check as arguments"));
-    }
     let mut products = Products::default();
     let selected = LazyCell::new(|| selected_packages(env, options));
     for message in Message::parse_stream(finished.stdout.as_bytes()).flatten() {
@@ -70,7 +66,18 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     products.linked.sort_by(|a, b| a.path.cmp(&b.path));
     products.records.sort();
     products.records.dedup();
-    Ok(products)
+    if finished.status.success() {
+        return Ok(products);
+    }
+    // The records may be from a newer fatbin. The linker's own words have been shown in any case.
+    let explained = crates::refusals(env, options, &products, &finished.stderr).unwrap_or_default();
+    Err(Error::all(explained).unwrap_or_else(|| {
+        Error::new(
+            refusal.unwrap_or(Code::CompileFailed),
+            "`cargo build` failed, so nothing was checked",
+        )
+        .help("correct what it reports above, or give the files to check as arguments")
+    }))
 }
 
 /// Runs a Cargo command that builds. Also returns the code of a build script that refused for lack of coverage.
@@ -98,21 +105,23 @@ pub(in crate::cli) fn run_build(
 /// command must end as that refusal would, and Cargo's JSON does not say why a script failed.
 fn run_relaying(env: &Env, mut command: Command) -> io::Result<(Finished, Option<Code>)> {
     let (messages, writer) = io::pipe()?;
-    let (sender, refusals) = mpsc::channel();
+    let (sender, lines) = mpsc::channel();
     thread::spawn(move || {
         for line in BufReader::new(messages).split(b'\n').map_while(io::Result::ok) {
             let line = String::from_utf8_lossy(&line);
             tell(&line);
-            let is_named = |code: &Code| line.contains(&format!("error[{}]", code.name()));
-            NOT_COVERED.into_iter().find(is_named).map(|code| sender.send(code));
+            let _ = sender.send(line.into_owned());
         }
     });
-    let finished = env.run(command.stderr(writer))?;
+    let mut finished = env.run(command.stderr(writer))?;
     drop(command);
     // A server that the build started, such as sccache's, may keep the pipe open for ever.
-    let refusals =
-        Vec::from_iter(iter::from_fn(|| refusals.recv_timeout(Duration::from_secs(1)).ok()));
-    Ok((finished, refusals.first().copied()))
+    let lines = Vec::from_iter(iter::from_fn(|| lines.recv_timeout(Duration::from_secs(1)).ok()));
+    let refusal = lines.iter().find_map(|line| {
+        NOT_COVERED.into_iter().find(|code| line.contains(&format!("error[{}]", code.name())))
+    });
+    finished.stderr = lines.join("\n");
+    Ok((finished, refusal))
 }
 
 fn final_files(artifact: &Artifact) -> Vec<PathBuf> {

@@ -1,6 +1,7 @@
 //! `cargo fatbin verify`: of a package, or of any files.
 
 pub(super) mod cargo;
+mod crates;
 mod options;
 mod package;
 

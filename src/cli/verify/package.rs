@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::cargo::{self, Linked, Products};
-use super::{Args, Asked};
+use super::{Args, Asked, crates};
 use crate::arch::{Capability, Platform};
 use crate::cli::packages::suggest_feature;
 use crate::cli::report::{BuiltUnit, Problem, Report, Reporter};
@@ -51,7 +51,8 @@ pub(super) fn verify(
     let programs = products.linked.iter().filter(|linked| !linked.is_test);
     let programs: Vec<_> = programs.map(|linked| linked.package.clone()).collect();
     let graph = LazyCell::new(|| cargo::linked_into(env, &args.cargo, programs.clone()));
-    let (mut problems, mut warnings) = (Vec::new(), Vec::new());
+    let mut problems = Vec::from_iter(crates::conflicts(&products)?.into_iter().map(Problem));
+    let mut warnings = Vec::new();
     for RecordFile { record, .. } in &records {
         warnings.extend(record.warnings.iter().map(|text| format!("`{}`: {text}", record.package)));
         match narrowed(record) {

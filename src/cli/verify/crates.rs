@@ -1,0 +1,88 @@
+//! What the guards of a program's crates found, by package.
+
+use cargo_metadata::PackageId;
+
+use super::cargo::{Products, linked_into};
+use super::options::CargoOptions;
+use crate::error::{Error, Result};
+use crate::guard::{self, Linked};
+use crate::read::Binary;
+use crate::script::{APPLICATION_GUARD, required};
+use crate::sys::Env;
+use crate::verify::{RecordFile, embedded_records};
+
+/// The build records, in the order of `products`. A version is shown where a name is not enough.
+fn with_names<'a>(products: &Products, records: &'a [RecordFile]) -> Vec<Linked<'a>> {
+    let named = |((id, _), file): (&(PackageId, _), &'a RecordFile)| {
+        let package = &file.record.package;
+        let mut others = products.records.iter().zip(records);
+        let is_shared = others.any(|((other, _), it)| other != id && it.record.package == *package);
+        let version = id.repr.rsplit(['#', '@']).next().filter(|_| is_shared);
+        let version = version.map(|version| format!(" {version}")).unwrap_or_default();
+        Linked { name: format!("`{package}`{version}"), file }
+    };
+    products.records.iter().zip(records).map(named).collect()
+}
+
+fn read(products: &Products) -> Result<Vec<RecordFile>> {
+    products.records.iter().map(|(_, path)| RecordFile::read(path)).collect()
+}
+
+/// Explains a link that the guards have failed. `output` is what Cargo printed.
+pub(super) fn refusals(
+    env: &Env,
+    options: &CargoOptions,
+    products: &Products,
+    output: &str,
+) -> Result<Vec<Error>> {
+    let records = read(products)?;
+    let crates = with_names(products, &records);
+    let mut errors = guard::conflicts(&crates, output)?;
+    for ((application, _), own) in products.records.iter().zip(&records) {
+        // The linker names the guard that it refused, below the folder that Cargo made for the script.
+        let folder = own.path.ancestors().nth(2).and_then(|it| it.file_name()).unwrap_or_default();
+        let names_guard = |line: &str| {
+            line.contains(&*folder.to_string_lossy()) && line.contains(APPLICATION_GUARD)
+        };
+        if !guard::reports_gap(output) || !output.lines().any(names_guard) {
+            continue;
+        }
+        let graph = linked_into(env, options, vec![application.clone()]);
+        for ((package, _), dependency) in products.records.iter().zip(&crates) {
+            let is_linked = graph.as_ref().is_none_or(|graph| graph.contains(package))
+                || output.contains(&guard::archive_name(&dependency.file.record.package));
+            if package != application && is_linked {
+                let note =
+                    format!("`{}` requires that of every crate that it links", own.record.package);
+                let help =
+                    "or, if the program never uses it there, set `allow = [\"dependency-gap\"]`";
+                let gaps = guard::gaps(dependency, &required(&own.record)).into_iter();
+                errors.extend(gaps.map(|error| error.note(&note).help(help)));
+            }
+        }
+    }
+    // Each program that fails, and a script that ran for the host as well, would repeat an error.
+    let mut seen = std::collections::BTreeSet::new();
+    errors.retain(|error| seen.insert(error.to_string()));
+    Ok(errors)
+}
+
+/// The conflicts in files that were made all the same: a static library meets no linker, and a linker
+/// can be told to accept duplicate symbols.
+pub(super) fn conflicts(products: &Products) -> Result<Vec<Error>> {
+    let (records, mut errors) = (read(products)?, Vec::<Error>::new());
+    let crates = with_names(products, &records);
+    for file in products.linked.iter().filter(|_| crates.len() > 1) {
+        let mut inside = Vec::new();
+        for embedded in embedded_records(&Binary::open(&file.path)?) {
+            let text = embedded.embedded();
+            inside.extend(crates.iter().find(|it| it.file.record.embedded() == text).cloned());
+        }
+        for error in guard::conflicts(&inside, &guard::linker_sentences(&inside)?)? {
+            if errors.iter().all(|known| known.what() != error.what()) {
+                errors.push(error);
+            }
+        }
+    }
+    Ok(errors)
+}

@@ -1,0 +1,190 @@
+//! What the linker can say only in one fixed sentence, in full and by package.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::archs_value;
+use super::claims::{self, Needs, Side};
+use crate::arch::{Capability, CudaVersion, describe_gpu};
+use crate::coverage::{Deployment, Verdict, Way, demangle};
+use crate::error::{Code, Error, Result, listed, some_of};
+use crate::record::{GpuList, Record};
+use crate::verify::RecordFile;
+
+/// A package that a program links.
+#[derive(Clone)]
+pub(crate) struct Linked<'a> {
+    /// As messages name it, in backticks.
+    pub name: String,
+    pub file: &'a RecordFile,
+}
+
+fn described(gpus: &[Capability]) -> String {
+    listed(gpus.iter().map(|&gpu| describe_gpu(gpu)), "or")
+}
+
+/// How a dependency falls short of what an application requires.
+pub(crate) fn gaps(dependency: &Linked<'_>, required: &GpuList) -> Vec<Error> {
+    let (name, record) = (&dependency.name, &dependency.file.record);
+    let (mut lacking, mut by_driver) =
+        (Vec::new(), BTreeMap::<CudaVersion, Vec<Capability>>::new());
+    for &gpu in &required.gpus {
+        let oldest = Deployment::promised(gpu, required.min_driver).driver;
+        match claims::needs(record, gpu) {
+            Needs::OtherCode => lacking.push(gpu),
+            Needs::Driver(needs) if oldest.is_some_and(|oldest| oldest < needs) => {
+                by_driver.entry(needs).or_default().push(gpu);
+            }
+            _ => {}
+        }
+    }
+    let one_list = format!(
+        "give every package one list: put `FATBIN_ARCHS = \"{}\"` under `[env]` in .cargo/config.toml",
+        archs_value(required)
+    );
+    let mut errors = Vec::new();
+    if !lacking.is_empty() {
+        let what = format!("the dependency {name} has no code for GPU {}", described(&lacking));
+        let mut error = Error::new(Code::GpuUncovered, what)
+            .note(format!("it is built for {}", listed(record.own_gpus(), "and")))
+            .help(&one_list);
+        if record.is_narrowed() {
+            error = error.help_first(
+                "it was narrowed to this machine's GPUs: set FATBIN_NATIVE=0 to build its whole list, or \
+                 FATBIN_NATIVE=1 to narrow this package too",
+            );
+        }
+        errors.push(error);
+    }
+    for (needs, gpus) in by_driver {
+        let Some(driver) = required.min_driver else { continue };
+        let what = format!(
+            "a CUDA {driver} driver cannot run the dependency {name} on GPU {}",
+            described(&gpus)
+        );
+        let mut error = Error::new(Code::DriverTooOld, what)
+            .note(format!("it needs a CUDA {needs} driver there"));
+        if driver.major == needs.major && gpus.iter().any(|&gpu| uses_ptx(record, gpu)) {
+            error = error
+                .note("PTX needs a driver as new as its toolkit, and SASS does not")
+                .help(&one_list);
+        } else {
+            error = error.help(format!(
+                "build every crate with a toolkit no newer than CUDA {driver}: set NVCC to one, and FATBIN_FROM_SOURCE=1 if the dependency is prebuilt"
+            ));
+        }
+        errors.push(error.help(format!("or set `min-driver = \"{needs}\"` in the application")));
+    }
+    errors
+}
+
+fn uses_ptx(record: &Record, gpu: Capability) -> bool {
+    let judgement = claims::judge(record, Deployment::new(gpu, None));
+    judgement.runs().is_some_and(|run| run.way != Way::Sass)
+}
+
+/// Warnings for the required GPUs on which a dependency neither surely runs nor surely fails.
+pub(crate) fn doubts(dependency: &Linked<'_>, required: &GpuList) -> Vec<String> {
+    let doubt = |&gpu: &Capability| {
+        let what = match claims::judge(&dependency.file.record, Deployment::new(gpu, None)).verdict
+        {
+            Verdict::Exempt => {
+                format!("has no kernel for GPU {}: every unit exempts it", describe_gpu(gpu))
+            }
+            Verdict::Unknown => {
+                format!("has no code that is known to run on GPU {}", describe_gpu(gpu))
+            }
+            _ => return None,
+        };
+        Some(format!("the dependency {} {what}", dependency.name))
+    };
+    required.gpus.iter().filter_map(doubt).collect()
+}
+
+/// What a linker says of these crates, in this order. A static library has met no linker yet.
+pub(crate) fn linker_sentences(crates: &[Linked<'_>]) -> Result<String> {
+    let (mut sides, mut sentences, mut has_runtime) = (BTreeMap::new(), String::new(), false);
+    for Linked { file, .. } in crates {
+        let mut claims = claims::of_crate(file)?;
+        claims.retain(|claim| !has_runtime || claim.side != Side::FirstRuntime);
+        has_runtime |= claims.iter().any(|claim| claim.side == Side::FirstRuntime);
+        for claim in claims {
+            if *sides.entry(claim.sentence.clone()).or_insert(claim.side) != claim.side {
+                sentences += &claim.sentence;
+            }
+        }
+    }
+    Ok(sentences)
+}
+
+/// The conflicts between two of `crates` that the linker's output reports.
+pub(crate) fn conflicts(crates: &[Linked<'_>], linker_output: &str) -> Result<Vec<Error>> {
+    let symbols: Vec<_> =
+        crates.iter().map(|it| claims::definitions(it.file)).collect::<Result<_>>()?;
+    // The duplicate symbols of two runtimes can fill all the room that lld gives to errors.
+    let has_two_runtimes = linker_output.contains("libcudart_static_");
+    let mut errors = Vec::new();
+    for (at, one) in crates.iter().enumerate() {
+        for (other_at, other) in crates.iter().enumerate().skip(at + 1) {
+            let mut mismatches =
+                [(other, one), (one, other)].into_iter().filter_map(|(code, runtime)| {
+                    wrong_runtime(code, runtime, |sentence| {
+                        has_two_runtimes || linker_output.contains(sentence)
+                    })
+                });
+            errors.extend(mismatches.next());
+
+            let (mut names, mut units, mut is_reported) = (Vec::new(), BTreeSet::new(), false);
+            for (symbol, own) in &symbols[at] {
+                if let Some(others) = symbols[other_at].get(symbol).filter(|it| it.code != own.code)
+                {
+                    is_reported =
+                        is_reported || linker_output.contains(&claims::two_definitions(symbol));
+                    units.insert(format!(
+                        "`{}` of {} and `{}` of {}",
+                        own.unit, one.name, others.unit, other.name
+                    ));
+                    names.push(symbol);
+                }
+            }
+            if is_reported {
+                names.retain(|symbol| !symbol.contains("__device_stub_"));
+                names.sort_by_key(|symbol| symbol.starts_with(['_', '?']));
+                let names =
+                    some_of(names.iter().map(|symbol| format!("`{}`", demangle(symbol))), 5);
+                let what = format!(
+                    "{} and {} both define {names}, with different code",
+                    one.name, other.name
+                );
+                errors.push(Error::new(Code::CrateConflict, what)
+                    .note(format!("the libraries are {}", listed(units, "and")))
+                    .note("the linker keeps one definition, so one crate would call the other's")
+                    .help("depend on only one of them; for two versions of one crate, `cargo tree --invert` shows what needs each")
+                    .help("or rename the symbol in one of them, or make it `static` if only its own source uses it"));
+            }
+        }
+    }
+    Ok(errors)
+}
+
+fn wrong_runtime(
+    code: &Linked<'_>,
+    runtime: &Linked<'_>,
+    is_reported: impl Fn(&str) -> bool,
+) -> Option<Error> {
+    for compiled in code.file.record.runtimes.iter().map(|it| it.release) {
+        for &linked in &runtime.file.record.runtimes {
+            if claims::wrong_runtime(compiled, linked)
+                .is_some_and(|claim| is_reported(&claim.sentence))
+            {
+                let what = format!(
+                    "{} was compiled with CUDA {compiled}, and {} links the runtime of CUDA {}",
+                    code.name, runtime.name, linked.release
+                );
+                return Some(Error::new(Code::CrateConflict, what)
+                    .note("a program has one CUDA runtime, which must be of its code's major version, and no older")
+                    .help("set NVCC to one toolkit for all crates, and make their `toolkit` keys accept it; `cargo fatbin toolkit list` shows those on this machine"));
+            }
+        }
+    }
+    None
+}

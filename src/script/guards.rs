@@ -1,0 +1,102 @@
+//! Giving the linker a package's guards, and what it needs to link the package's libraries in any order.
+
+use std::collections::BTreeSet;
+
+use super::cargo::Cargo;
+use super::directives::Directive;
+use crate::config::{Allowance, is_downloaded};
+use crate::error::Result;
+use crate::gpu::Machine;
+use crate::guard::{Guards, archive_name};
+use crate::link::LinkLine;
+use crate::read::{Binary, host_objects};
+use crate::record::{GpuList, Record};
+use crate::sys::{Env, files};
+use crate::verify::RecordFile;
+
+/// The object that holds an application's programs to its list, in the package's folder of guards.
+pub(crate) const APPLICATION_GUARD: &str = "application.o";
+
+/// The GPUs and the driver that a package asks of the other crates in its programs.
+pub(crate) fn required(record: &Record) -> GpuList {
+    let min_driver = record.list.min_driver.filter(|_| !record.is_narrowed());
+    GpuList { gpus: record.own_gpus().to_vec(), min_driver }
+}
+
+/// What the linker is to insist on.
+fn binding(cargo: &Cargo, env: &Env, record: &Record) -> GpuList {
+    let (package_dir, mut list) = (cargo.manifest.with_file_name(""), required(record));
+    if record.allowed.iter().any(|word| word == Allowance::DependencyGap.name()) {
+        return GpuList::default();
+    }
+    // The user of `cargo install` has one machine, and cannot edit the table.
+    if is_downloaded(&package_dir) {
+        let is_installed = has_binary(&package_dir) && !cargo.platform.is_cross();
+        let local = is_installed.then(|| Machine::detect(env).ok()).flatten().unwrap_or_default();
+        list.gpus.retain(|&gpu| local.gpus.iter().any(|it| it.capability == gpu));
+        list.min_driver = None;
+    }
+    list
+}
+
+fn has_binary(package_dir: &std::path::Path) -> bool {
+    let manifest = std::fs::read_to_string(package_dir.join("Cargo.toml")).unwrap_or_default();
+    manifest.contains("[[bin]]")
+        || ["src/main.rs", "src/bin"].iter().any(|it| package_dir.join(it).exists())
+}
+
+/// Writes the guards for all that the script has built so far, and returns the lines that link them.
+pub(super) fn write(cargo: &Cargo, env: &Env, file: &RecordFile) -> Result<Vec<Directive>> {
+    let (record, folder) = (&file.record, cargo.work_dir(".guards"));
+    let has_code = !record.units.is_empty() || !record.runtimes.is_empty() || record.placeholders;
+    let Some(guards) = Guards::new(&cargo.platform, &cargo.package, &cargo.version) else {
+        let target = &cargo.platform.target;
+        let warning = format!(
+            "the crates of a program are not checked against each other for {target}; run `cargo fatbin verify`"
+        );
+        return Ok(Vec::from_iter(
+            (!record.units.is_empty()).then_some(Directive::Warning(warning)),
+        ));
+    };
+    let mut lines = Vec::new();
+    if has_code {
+        let name = archive_name(&cargo.package);
+        let archive =
+            if cargo.platform.is_msvc() { format!("{name}.lib") } else { format!("lib{name}.a") };
+        files::write(&folder.join(archive), &guards.of_crate(file)?)?;
+        lines.push(Directive::Link(LinkLine::Search(folder.clone())));
+        lines.push(Directive::Link(LinkLine::Library(format!("static:+whole-archive={name}"))));
+    }
+    let required = binding(cargo, env, record);
+    // A later build of the script may ask for nothing, when Cargo has heard of the file already.
+    files::write(&folder.join(APPLICATION_GUARD), &guards.of_application(&required, record))?;
+    if !required.gpus.is_empty() {
+        lines.push(Directive::LinkObject(folder.join(APPLICATION_GUARD)));
+    }
+    if !cargo.platform.is_msvc() {
+        lines.extend(backward_references(file)?.into_iter().map(Directive::LinkSymbol));
+    }
+    Ok(lines)
+}
+
+/// The symbols that a library takes from one before it. GNU ld reads each archive once, so it finds
+/// those only if it is asked for them at the start. A Rust library needs none of this, since rustc
+/// merges its archives into one.
+fn backward_references(file: &RecordFile) -> Result<BTreeSet<String>> {
+    let libraries = file.record.units.iter().filter(|unit| !unit.objects.is_empty());
+    let (mut earlier, mut wanted) = (BTreeSet::new(), BTreeSet::new());
+    let paths =
+        Vec::from_iter(libraries.flat_map(|unit| file.files_of(unit)).filter(|path| path.exists()));
+    for path in paths.iter().filter(|_| paths.len() > 1) {
+        let (archive, mut own, mut undefined) =
+            (Binary::open(path)?, BTreeSet::new(), BTreeSet::new());
+        let name = |symbol| String::from_utf8_lossy(symbol).into_owned();
+        for object in archive.contents().flat_map(host_objects).filter_map(|(_, object)| object) {
+            own.extend(object.defined_symbols().map(name));
+            undefined.extend(object.undefined_symbols().map(name));
+        }
+        wanted.extend(&(&undefined - &own) & &earlier);
+        earlier.append(&mut own);
+    }
+    Ok(wanted)
+}
