@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::document::{Node, invalid};
 use crate::error::{Error, Result, closest};
-use crate::sys::Env;
+use crate::sys::{Env, real_path};
 
 /// A `cuda` table, and the folder that its paths start from.
 pub(super) struct Table {
@@ -19,6 +19,8 @@ pub(super) struct Tables {
     pub workspace: Option<Table>,
     /// The package's Cargo features.
     pub features: Vec<String>,
+    /// Only a package with a library can be a dependency.
+    pub has_library: bool,
 }
 
 /// What the command asks of a manifest that need not have a `cuda` table.
@@ -48,7 +50,19 @@ pub(super) fn read(env: &Env, manifest: &Path, needs_table: bool) -> Result<Tabl
         Some(key) if key.flag()? => Some(workspace_table(env, &root, &dir, key)?),
         _ => None,
     };
-    Ok(Tables { package: Table { node, dir }, workspace, features: features(&root) })
+    let has_library = root.get("lib").is_some() || dir.join("src/lib.rs").exists();
+    Ok(Tables { package: Table { node, dir }, workspace, features: features(&root), has_library })
+}
+
+/// The folder of the workspace that a manifest belongs to, which is its own if it is in none.
+pub(super) fn workspace_root(env: &Env, manifest: &Path) -> Result<PathBuf> {
+    let manifest = &real_path(manifest).unwrap_or_else(|| manifest.to_owned());
+    let (package, dir) = (parse(env, manifest, manifest)?, manifest.parent().unwrap_or(manifest));
+    let above = match package.get("workspace") {
+        Some(_) => None,
+        None => find_workspace(env, &package, dir)?,
+    };
+    Ok(above.and_then(|(_, root)| real_path(&root)).unwrap_or_else(|| dir.to_owned()))
 }
 
 /// The keys of `[features]`, and optional dependencies, which can be features too.

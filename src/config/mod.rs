@@ -5,6 +5,7 @@ mod document;
 mod git;
 mod given;
 mod headers;
+mod invocation;
 mod lists;
 mod manifest;
 mod options;
@@ -13,6 +14,8 @@ mod sources;
 #[cfg(test)]
 mod tests;
 mod unit;
+mod variables;
+mod workspace;
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +24,7 @@ use document::{Node, Value, invalid};
 pub(crate) use git::is_git_checkout;
 pub(crate) use given::Given;
 pub(crate) use headers::{Fetch, Headers};
+pub(crate) use invocation::Invocation;
 pub(crate) use lists::parse_archs;
 pub(crate) use manifest::Outline;
 use manifest::Table;
@@ -28,6 +32,8 @@ pub(crate) use options::Options;
 pub(crate) use settings::Settings;
 pub(crate) use sources::{Sources, is_built_already, is_device_code};
 pub(crate) use unit::{UnitConfig, UnitKind};
+pub(crate) use variables::CUDART_VARIABLE;
+pub(crate) use workspace::Workspace;
 
 use crate::arch::CudaVersion;
 use crate::error::{Origin, Result, Sourced};
@@ -73,6 +79,10 @@ pub(crate) struct Config {
     pub archs_env: Vec<String>,
     /// `prefer-native = "dev"`.
     pub is_native_for_dev_only: bool,
+    /// `cargo install` is building this downloaded package from its own list.
+    pub is_being_installed: bool,
+    /// Cargo's configuration files that do not exist, and would change the build if they did.
+    pub absent_files: Vec<PathBuf>,
     /// The package's Cargo features, on or off.
     features: Vec<String>,
 }
@@ -103,12 +113,25 @@ impl Allowance {
 impl Config {
     /// Reads the manifest at an absolute path.
     pub fn load(env: &Env, manifest: &Path) -> Result<Self> {
-        Self::load_with(env, manifest, &Given::default())
+        Self::load_with(env, manifest, &Given::default(), None)
+    }
+
+    /// Reads the manifest of a dependency of the package whose manifest is `dependent`.
+    pub fn load_dependency(env: &Env, manifest: &Path, dependent: Option<PathBuf>) -> Result<Self> {
+        let folder = std::env::current_dir().unwrap_or_default();
+        let cargo = Invocation { folder, manifest: dependent, installs_a_download: false };
+        Self::load_with(env, manifest, &Given::default(), Some(&cargo))
     }
 
     /// Reads the manifest, with a build script's keys after the table's. If they give the archs,
-    /// there need be no table.
-    pub fn load_with(env: &Env, manifest: &Path, given: &Given) -> Result<Self> {
+    /// there need be no table. Without `cargo`, the package's own workspace is taken to be the one
+    /// that is built.
+    pub fn load_with(
+        env: &Env,
+        manifest: &Path,
+        given: &Given,
+        cargo: Option<&Invocation>,
+    ) -> Result<Self> {
         let needs_table = !given.0.iter().any(|node| node.key.value == "archs");
         let tables = manifest::read(env, manifest, needs_table)?;
         let mut config = Config {
@@ -122,21 +145,11 @@ impl Config {
         for node in tables.package.node.children().iter().chain(&given.0) {
             config.read_key(node, Path::new(""), "`[package.metadata.cuda]`")?;
         }
-        const NATIVE: &str = "FATBIN_NATIVE";
-        if let Some(is_on) = env.switch(NATIVE)? {
-            config.request.prefer_native = is_on.then(|| Origin::Variable(NATIVE.to_owned()));
-            config.is_native_for_dev_only = false;
-        } else if config.is_native_for_dev_only && !is_dev_build(env) {
-            config.request.prefer_native = None;
-        }
-        for name in
-            std::iter::once("FATBIN_ARCHS").chain(config.archs_env.iter().map(String::as_str))
-        {
-            if let Some(list) = env.text(name)? {
-                config.request.override_archs(lists::parse_archs(&list)?);
-                break;
-            }
-        }
+        config.request.is_downloaded = is_downloaded(&config.package_dir);
+        config.read_variables(env, manifest, cargo)?;
+        config.is_being_installed = config.request.is_downloaded
+            && !config.request.overridden
+            && (!tables.has_library || cargo.is_some_and(|cargo| cargo.installs_a_download));
         if config.request.archs.is_empty() {
             return Err(invalid("`[package.metadata.cuda]` has no `archs`", &tables.package.node.key.origin)
                 .note("the list is never guessed from the GPU of whoever builds")

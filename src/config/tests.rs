@@ -173,6 +173,131 @@ fn the_end_users_list_drops_the_authors_shipping_targets() {
     );
 }
 
+const PROMISES: &str = "archs = 75\ngpus = 'T4'\nmin-driver = 12.4\n";
+const LIST: &str = "[env]\nFATBIN_ARCHS = '80'";
+
+impl Tree {
+    /// A workspace in `ws` with its member `app`, and packages around it that are not members.
+    fn workspace(configs: &[(&str, &str)]) -> Self {
+        let package = format!("{HEADER}{PROMISES}");
+        let files = [
+            ("ws/Cargo.toml", "[workspace]\nmembers = ['app']\nexclude = ['other']"),
+            ("ws/app/Cargo.toml", &package),
+            ("ws/other/Cargo.toml", &package),
+            ("ws/vendor/dep/Cargo.toml", &package),
+            ("ws/vendor/dep/.cargo-checksum.json", ""),
+            ("ws/vendor/dep/src/lib.rs", ""),
+            ("beside/Cargo.toml", &package),
+        ];
+        Tree::new(&[&files, configs].concat())
+    }
+
+    /// The package as its script sees it, when `command` runs in `ws`.
+    fn built(&self, env: &Env, command: &str, package: &str) -> Config {
+        let root = crate::sys::real_path(self.0.path()).unwrap();
+        let words = Vec::from_iter(command.split(' ').map(str::to_owned));
+        let (cargo, given) = (Invocation::parse(&words, &root.join("ws")), Given::default());
+        Config::load_with(env, &root.join(package).join("Cargo.toml"), &given, cargo.as_ref())
+            .unwrap()
+    }
+}
+
+/// Whether the keys still hold, and whether the record will say that they were dropped.
+fn promises(Config { request, .. }: Config) -> (bool, bool) {
+    assert_eq!(request.gpus.is_empty(), request.min_driver.is_none());
+    (request.min_driver.is_some(), request.dropped_keys == ["gpus", "min-driver"])
+}
+
+#[test]
+fn the_workspaces_own_list_keeps_its_members_keys_and_any_other_drops_them() {
+    let cases = [
+        ("ws/.cargo/config.toml", LIST, true),
+        ("ws/.cargo/config", LIST, true),
+        (".cargo/config.toml", LIST, true),
+        ("ws/app/.cargo/config.toml", LIST, true),
+        ("ws/.cargo/config.toml", "env.FATBIN_ARCHS = { value = '80' }", true),
+        ("ws/.cargo/config.toml", "[env.FATBIN_ARCHS]\nvalue = ' 80'\nforce = true", true),
+        ("ws/.cargo/config.toml", "include = ['config.toml', { path = 'gpus.toml' }]", true),
+        ("ws/.cargo/config.toml", "env.FATBIN_ARCHS = '90'", false),
+        ("beside/.cargo/config.toml", LIST, false),
+    ];
+    for (path, text, holds) in cases {
+        let tree = Tree::workspace(&[(path, text), ("ws/.cargo/gpus.toml", LIST)]);
+        for command in ["cargo build", "cargo my-alias", "bazel build"] {
+            let config =
+                tree.built(&Env::default().with_var("FATBIN_ARCHS", "80"), command, "ws/app");
+            assert_eq!(archs(&config), "80");
+            assert_eq!(promises(config), (holds, !holds), "{command}, {path}: {text}");
+        }
+    }
+}
+
+#[test]
+fn cargos_home_is_the_users_unless_it_is_inside_the_workspace() {
+    for (variable, home, config, holds) in [
+        ("CARGO_HOME", ".cargo", ".cargo/config.toml", false),
+        (if cfg!(windows) { "USERPROFILE" } else { "HOME" }, "", ".cargo/config.toml", false),
+        ("CARGO_HOME", "ws/.cargo", "ws/.cargo/config.toml", true),
+    ] {
+        let tree = Tree::workspace(&[(config, LIST)]);
+        let env = Env::default().with_var("FATBIN_ARCHS", "80");
+        let env = env.with_var(variable, tree.0.path().join(home));
+        assert_eq!(promises(tree.built(&env, "cargo build", "ws/app")), (holds, !holds), "{home}");
+    }
+}
+
+#[test]
+fn only_members_of_the_workspace_that_cargo_builds_keep_their_keys() {
+    let tree = Tree::workspace(&[(".cargo/config.toml", LIST)]);
+    let env = Env::default().with_var("FATBIN_ARCHS", "80");
+    let cases = [
+        ("cargo build", "beside", false),
+        ("cargo build", "ws/other", false),
+        ("cargo build", "ws/vendor/dep", false),
+        ("cargo --color never test --manifest-path ../beside/Cargo.toml", "beside", true),
+        ("cargo check --manifest-path=../beside/Cargo.toml", "ws/app", false),
+        ("cargo install --path ../beside", "beside", true),
+        ("cargo my-alias", "beside", true),
+    ];
+    for (command, package, holds) in cases {
+        assert_eq!(
+            promises(tree.built(&env, command, package)),
+            (holds, false),
+            "{command}: {package}"
+        );
+    }
+}
+
+#[test]
+fn only_a_download_that_cannot_be_a_plain_dependency_is_being_installed() {
+    let (tree, env) = (Tree::workspace(&[]), Env::default());
+    let is_installed = |command, package| tree.built(&env, command, package).is_being_installed;
+    assert!(is_installed("/bin/cargo -Z x --config a=1 install app --locked", "ws/vendor/dep"));
+    for command in ["cargo build --bin install", "cargo install --path=app", "make install"] {
+        assert!(!is_installed(command, "ws/vendor/dep"), "{command}");
+    }
+    assert!(!is_installed("cargo install app", "beside"));
+    fs::remove_file(tree.0.path().join("ws/vendor/dep/src/lib.rs")).unwrap();
+    assert!(is_installed("make", "ws/vendor/dep"));
+    let own_list = Env::default().with_var("FATBIN_ARCHS", "80");
+    assert!(!tree.built(&own_list, "cargo install app", "ws/vendor/dep").is_being_installed);
+}
+
+#[test]
+fn the_cudart_variable_replaces_static_and_shared_but_not_none() {
+    let with = |value, key| {
+        let env = Env::default().with_var("FATBIN_CUDART", value);
+        load_with(&env, &format!("archs = 80\ncudart = '{key}'")).map(|config| config.cudart)
+    };
+    assert_eq!(with("static", "shared").unwrap(), Cudart::Static);
+    assert_eq!(with("Shared", "static").unwrap(), Cudart::Shared);
+    assert_eq!(with("", "shared").unwrap(), Cudart::Shared);
+    assert_eq!(with("static", "none").unwrap(), Cudart::None);
+    for wrong in ["none", "dynamic"] {
+        assert_refused(with(wrong, "static"), &["FATBIN_CUDART cannot be", "`static` or `shared`"]);
+    }
+}
+
 #[test]
 fn other_tools_lists_are_read_only_when_named() {
     let env =

@@ -1,7 +1,7 @@
 //! The error for a GPU that the plan leaves out, with fixes that are known to work.
 
 use super::unsupported::install_hint;
-use super::{PackagePlan, PtxPolicy, UnitPlan, WantedGpu};
+use super::{PackagePlan, PtxPolicy, UnitPlan, WantedGpu, named_archs};
 use crate::arch::{Arch, Capability, CudaVersion, ImageKind, Variant};
 use crate::coverage::{Deployment, JitSettings, Scope, load};
 use crate::error::{Code, Error, Origin};
@@ -26,9 +26,9 @@ impl PackagePlan {
         gpu: Capability,
         driver: CudaVersion,
     ) -> Option<CudaVersion> {
-        let promised = self.request.oldest_driver();
+        let promised = self.binding_driver();
         let required =
-            self.required.iter().map(|gpu| Deployment::promised(gpu.capability, promised));
+            self.binding_gpus().map(|gpu| Deployment::promised(gpu.capability, promised));
         let deployments: Vec<Deployment> =
             required.chain([Deployment::new(gpu, Some(driver))]).collect();
         let would_do = |release: CudaVersion| {
@@ -136,7 +136,10 @@ impl PackagePlan {
             unit.targets.sass.iter().rev().filter(|arch| arch.variant == Variant::Specific)
         {
             let family = Arch { variant: Variant::Family, ..*narrow };
-            if family.sass_fits(capability) && self.toolkit.targets.contains(&family) {
+            // The package's own entry is not in the list that the user can edit.
+            let is_taken = self.request.overridden
+                && named_archs(&self.request.archs).all(|(arch, _)| arch != *narrow);
+            if !is_taken && family.sass_fits(capability) && self.toolkit.targets.contains(&family) {
                 let own = narrow.capability;
                 fixes.push(format!(
                     "write `{family}` in place of `{narrow}`, which runs on {own} alone"
@@ -162,8 +165,10 @@ impl PackagePlan {
         {
             fixes.push("set `ptx = \"auto\"`, the default, which covers it through JIT".to_owned());
         }
+        // The workspace's file can force its own list on the shell.
         if gpu.origin.as_ref().is_none_or(|origin| matches!(origin, Origin::Variable(_)))
             && nearest.is_some()
+            && self.request.list_file.is_none()
         {
             fixes.push("set FATBIN_ARCHS=native to build for this machine alone".to_owned());
         }

@@ -1,5 +1,7 @@
 //! Whether the planned images serve the GPUs and drivers that they must.
 
+use std::collections::BTreeSet;
+
 use super::{LocalGpu, PackagePlan, UnitPlan, WantedGpu};
 use crate::arch::CudaVersion;
 use crate::coverage::{Cause, Deployment, Load, load};
@@ -28,8 +30,8 @@ impl PackagePlan {
     /// Checks the GPUs of `archs` and `gpus`, with `min-driver`.
     pub fn check_required(&self, units: &[UnitPlan]) -> Result<Vec<Deployment>> {
         let mut served = Vec::new();
-        for gpu in &self.required {
-            let deployment = Deployment::promised(gpu.capability, self.request.oldest_driver());
+        for gpu in self.binding_gpus() {
+            let deployment = Deployment::promised(gpu.capability, self.binding_driver());
             match (self.serve(units, gpu, deployment), &self.request.min_driver) {
                 (Ok(()), _) => served.push(deployment),
                 (Err((error, Some(needs))), Some(driver)) => {
@@ -40,6 +42,30 @@ impl PackagePlan {
             }
         }
         Ok(served)
+    }
+
+    /// A warning if only its being downloaded lets the package pass. Cargo shows it for a copy that
+    /// has kept the mark of a download, whose new owner expects the keys to hold.
+    pub fn waiver(&self, units: &[UnitPlan]) -> Option<String> {
+        let mut strict = PackagePlan { waived: BTreeSet::new(), ..self.clone() };
+        strict.request.is_downloaded = false;
+        Some(format!(
+            "{}; `gpus` and `min-driver` do not stop a package that .cargo-ok or .cargo-checksum.json marks as downloaded",
+            strict.check_required(units).err()?.what()
+        ))
+    }
+
+    /// The oldest `min-driver` under which [`Self::check_required`] can pass.
+    pub fn implied_driver(&self, units: &[UnitPlan]) -> CudaVersion {
+        let release = self.toolkit.release;
+        let holds = |driver: &CudaVersion| {
+            self.required.iter().all(|gpu| {
+                let deployment = Deployment::promised(gpu.capability, Some(*driver));
+                !matches!(self.serve(units, gpu, deployment), Err((_, Some(_))))
+            })
+        };
+        let mut drivers = (0..release.minor).map(|minor| CudaVersion::new(release.major, minor));
+        drivers.find(holds).unwrap_or(release)
     }
 
     /// A warning for each required GPU that needs no code only because no unit is meant for it.
@@ -60,10 +86,14 @@ impl PackagePlan {
         // The user named a driver but no GPU, as on a login node: it is taken to drive those of the list.
         let is_login_node =
             local.driver_origin.is_some() && local.gpus_origin.is_none() && local.gpus.is_empty();
-        let gpus = if is_login_node { &self.required } else { &WantedGpu::all_of(local) };
+        let gpus = if is_login_node {
+            self.binding_gpus().cloned().collect()
+        } else {
+            WantedGpu::all_of(local)
+        };
         let (mut served, mut refused, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
         let mut exempt = Vec::new();
-        for gpu in gpus {
+        for gpu in &gpus {
             let deployment =
                 Deployment { gpu: gpu.capability, driver: local.driver, jit: local.jit };
             if is_exempt(units, gpu) {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::own::OwnTargets;
 use super::unsupported::unsupported;
 use super::{
     Abilities, PackagePlan, PtxPolicy, Request, Targets, WantedGpu, list_name, named_archs,
 };
-use crate::arch::{Arch, ArchEntry, Form, Selection, Variant};
+use crate::arch::{Arch, ArchEntry, Capability, Form, Selection, Variant};
 use crate::error::{Code, Error, Origin, Result, Sourced, listed};
 
 pub(super) type RequestedTargets = BTreeMap<Arch, RequestedTarget>;
@@ -33,37 +34,59 @@ pub(super) fn expand(
     toolkit: &Abilities,
     native: &[WantedGpu],
 ) -> Result<Expanded> {
-    let mut list = Expanded::default();
+    let (mut list, own) = (Expanded::default(), OwnTargets::new(request, toolkit));
+    let mut without_ptx = Vec::new();
     for entry in &request.archs {
-        match &entry.value.selection {
-            Selection::Archs(archs) => {
-                for &arch in archs {
-                    if list.can_build(arch, entry, &list_name(request), toolkit)? {
-                        list.require(arch, entry.value.form, &entry.origin);
-                    }
-                }
-            }
-            keyword @ (Selection::All | Selection::AllMajor) => {
-                let mut archs: Vec<Arch> = toolkit.plain_targets().collect();
-                if *keyword == Selection::AllMajor {
-                    archs.dedup_by_key(|arch| arch.capability.major());
-                }
-                for arch in archs {
-                    list.require(arch, Form::Default, &entry.origin);
-                }
-            }
-            Selection::Native => list.add_native(entry, toolkit, native)?,
+        if entry.value.selection == Selection::Native {
+            list.add_native(entry, &own, toolkit, native)?;
         }
+        let (form, origin) = (entry.value.form, &entry.origin);
+        for arch in selected(&entry.value, toolkit) {
+            let gpu = arch.capability;
+            let takes_own = arch.is_plain() && matches!(form, Form::Default | Form::SassAndPtx);
+            if takes_own && own.of(gpu).iter().any(|(arch, _)| !arch.is_plain()) {
+                list.add_own(&own, gpu, origin);
+                if form == Form::SassAndPtx && toolkit.targets.contains(&arch) {
+                    list.target(arch, Form::PtxOnly, origin);
+                } else {
+                    without_ptx.push(gpu);
+                }
+            } else if list.can_build(arch, entry, &list_name(request), request, toolkit)? {
+                list.target(arch, form, origin);
+                list.warnings.extend(if takes_own { own.loss(gpu) } else { None });
+            } else {
+                continue;
+            }
+            list.required.push(WantedGpu {
+                capability: gpu,
+                name: None,
+                origin: Some(origin.clone()),
+            });
+        }
+    }
+    for gpu in without_ptx {
+        list.add_ptx_after(&own, gpu);
     }
     if list.requested.is_empty() {
         return Err(nothing_left(request, toolkit));
     }
     if let PtxPolicy::List(entries) = &request.ptx {
-        list.add_ptx_list(entries, toolkit)?;
+        list.add_ptx_list(entries, request, toolkit)?;
     }
     let with_sass = list.requested.iter().filter(|(_, target)| target.sass);
     refuse_clash(with_sass.map(|(arch, target)| (*arch, &target.origin)))?;
     Ok(list)
+}
+
+/// The targets that an entry stands for with this toolkit. `native` has none of its own.
+pub(super) fn selected(entry: &ArchEntry, toolkit: &Abilities) -> Vec<Arch> {
+    let mut archs = Vec::from_iter(toolkit.plain_targets());
+    match entry.selection {
+        Selection::All => {}
+        Selection::AllMajor => archs.dedup_by_key(|arch| arch.capability.major()),
+        Selection::Archs(_) | Selection::Native => archs = entry.archs().to_vec(),
+    }
+    archs
 }
 
 impl Expanded {
@@ -72,11 +95,12 @@ impl Expanded {
         arch: Arch,
         entry: &Sourced<ArchEntry>,
         list: &str,
+        request: &Request,
         toolkit: &Abilities,
     ) -> Result<bool> {
         if toolkit.targets.contains(&arch) {
             Ok(true)
-        } else if entry.value.optional {
+        } else if entry.value.optional || request.can_do_without(arch) {
             let text = &entry.value.text;
             self.warnings.push(format!(
                 "`{text}`: nvcc {} cannot compile for sm_{arch}, so it is left out",
@@ -88,48 +112,69 @@ impl Expanded {
         }
     }
 
-    fn target(&mut self, arch: Arch, form: Form, origin: &Origin) {
-        let blank = || RequestedTarget {
-            sass: false,
-            ptx: false,
-            open_to_ptx: false,
+    pub fn target(&mut self, arch: Arch, form: Form, origin: &Origin) {
+        let target = RequestedTarget {
+            sass: form != Form::PtxOnly,
+            ptx: matches!(form, Form::PtxOnly | Form::SassAndPtx),
+            open_to_ptx: form != Form::SassOnly,
             origin: origin.clone(),
         };
-        let target = self.requested.entry(arch).or_insert_with(blank);
-        target.sass |= form != Form::PtxOnly;
-        target.ptx |= matches!(form, Form::PtxOnly | Form::SassAndPtx);
-        target.open_to_ptx |= form != Form::SassOnly;
+        self.add(arch, target);
     }
 
-    fn require(&mut self, arch: Arch, form: Form, origin: &Origin) {
-        self.target(arch, form, origin);
-        self.required.push(WantedGpu {
-            capability: arch.capability,
-            name: None,
-            origin: Some(origin.clone()),
-        });
+    fn add(&mut self, arch: Arch, more: RequestedTarget) {
+        let target = self.requested.entry(arch).or_insert_with(|| more.clone());
+        target.sass |= more.sass;
+        target.ptx |= more.ptx;
+        target.open_to_ptx |= more.open_to_ptx;
+    }
+
+    /// Adds the package's own targets for a GPU that `origin` asks for.
+    fn add_own(&mut self, own: &OwnTargets<'_>, gpu: Capability, origin: &Origin) {
+        for (arch, target) in own.of(gpu) {
+            self.add(arch, RequestedTarget { origin: origin.clone(), ..target.clone() });
+        }
+    }
+
+    /// A plain arch gives later GPUs its PTX. Where an `a` or `f` target has taken its place, the
+    /// package's own PTX does that, unless the list has a nearer plain arch.
+    fn add_ptx_after(&mut self, own: &OwnTargets<'_>, gpu: Capability) {
+        let Some((later, target)) = own.ptx_after(gpu) else { return };
+        let mut others = self.requested.range(later..);
+        if target.ptx
+            || !others.any(|(arch, it)| arch.is_plain() && it.open_to_ptx && arch.ptx_fits(gpu))
+        {
+            self.add(later, RequestedTarget { sass: false, ..target.clone() });
+        }
     }
 
     fn add_native(
         &mut self,
         entry: &Sourced<ArchEntry>,
+        own: &OwnTargets<'_>,
         toolkit: &Abilities,
         gpus: &[WantedGpu],
     ) -> Result<()> {
         let nearest = |gpu: &WantedGpu| toolkit.ptx_for(gpu.capability);
         for gpu in gpus {
-            let own = Arch::plain(gpu.capability);
+            let exact = Arch::plain(gpu.capability);
             let cannot = format!("`native`: nvcc {} cannot compile for {gpu}", toolkit.release);
             let Some(arch) = nearest(gpu) else {
                 if !gpus.iter().any(|other| nearest(other).is_some()) {
-                    return Err(unsupported(own, entry, "the list", toolkit));
+                    return Err(unsupported(exact, entry, "the list", toolkit));
                 }
                 self.warnings.push(format!("{cannot}, so that GPU is left out"));
                 continue;
             };
+            self.required.push(WantedGpu { origin: Some(entry.origin.clone()), ..gpu.clone() });
+            if !own.of(gpu.capability).is_empty() {
+                self.add_own(own, gpu.capability, &entry.origin);
+                continue;
+            }
+            self.warnings.extend(own.loss(gpu.capability));
             let has_sass = Targets { sass: [arch].into(), ..Targets::default() }
                 .cover(gpu.capability, toolkit.release);
-            if arch != own {
+            if arch != exact {
                 let instead = if has_sass {
                     format!("sm_{arch}")
                 } else {
@@ -138,12 +183,16 @@ impl Expanded {
                 self.warnings.push(format!("{cannot}, so it gets {instead}"));
             }
             self.target(arch, if has_sass { Form::Default } else { Form::PtxOnly }, &entry.origin);
-            self.required.push(WantedGpu { origin: Some(entry.origin.clone()), ..gpu.clone() });
         }
         Ok(())
     }
 
-    fn add_ptx_list(&mut self, entries: &[Sourced<ArchEntry>], toolkit: &Abilities) -> Result<()> {
+    fn add_ptx_list(
+        &mut self,
+        entries: &[Sourced<ArchEntry>],
+        request: &Request,
+        toolkit: &Abilities,
+    ) -> Result<()> {
         for (arch, entry) in named_archs(entries) {
             if let Some(real) = self.requested.get(&arch).filter(|target| !target.open_to_ptx) {
                 return Err(Error::new(
@@ -154,7 +203,7 @@ impl Expanded {
                 .at(&real.origin)
                 .help("remove the `-real`, or the entry in `ptx`"));
             }
-            if self.can_build(arch, entry, "`ptx`", toolkit)? {
+            if self.can_build(arch, entry, "`ptx`", request, toolkit)? {
                 self.target(arch, Form::PtxOnly, &entry.origin);
             }
         }

@@ -6,6 +6,7 @@ mod advice;
 mod check;
 mod entries;
 mod narrow;
+mod own;
 mod request;
 mod targets;
 #[cfg(test)]
@@ -25,8 +26,9 @@ pub(crate) use targets::Targets;
 pub(crate) use unit::UnitPlan;
 
 use crate::arch::{Arch, Capability, CudaVersion};
+use crate::coverage::Deployment;
 use crate::error::{Origin, Result};
-use crate::record::GpuList;
+use crate::record::{self, GpuList, UnitRecord};
 
 /// What the plan needs to know of a toolkit.
 #[derive(Clone, Debug)]
@@ -65,6 +67,8 @@ pub(crate) struct PackagePlan {
     /// What the list asks for, if `prefer-native` has narrowed the plan to this machine's GPUs.
     pub replaced: Option<GpuList>,
     requested: RequestedTargets,
+    /// The required GPUs that cannot fail the build, since only a downloaded package's `gpus` has them.
+    waived: BTreeSet<Capability>,
 }
 
 impl PackagePlan {
@@ -91,6 +95,11 @@ impl PackagePlan {
                 }
             }
         }
+        let mut waived = BTreeSet::new();
+        if request.is_downloaded {
+            waived.extend(request.gpus.iter().map(|gpu| gpu.capability));
+            waived.retain(|extra| required.iter().all(|gpu| gpu.capability != *extra));
+        }
         required.extend_from_slice(&request.gpus);
         required.sort_by_key(|gpu| gpu.capability);
         required.dedup_by_key(|gpu| gpu.capability);
@@ -111,6 +120,7 @@ impl PackagePlan {
             warnings,
             replaced: None,
             requested,
+            waived,
         };
         plan.targets = plan.apply(&request.ptx, &plan.requested);
         Ok(plan)
@@ -127,6 +137,32 @@ impl PackagePlan {
         self.replaced.clone().unwrap_or_else(own)
     }
 
+    /// The required GPUs that can fail the build.
+    fn binding_gpus(&self) -> impl Iterator<Item = &WantedGpu> {
+        self.required.iter().filter(|gpu| !self.waived.contains(&gpu.capability))
+    }
+
+    /// The `min-driver` that can fail the build.
+    fn binding_driver(&self) -> Option<CudaVersion> {
+        if self.request.is_downloaded { None } else { self.request.oldest_driver() }
+    }
+
+    /// The list for the build record. Later checks hold the units to it, so it leaves out what a
+    /// downloaded package's `gpus` and `min-driver` ask for and the units do not give.
+    pub fn recorded(&self, units: &[UnitRecord]) -> GpuList {
+        let mut list = self.listed();
+        if !self.request.is_downloaded || self.replaced.is_some() {
+            return list;
+        }
+        let program = record::program(units.iter().map(|unit| (&*unit.containers, &unit.scope)));
+        let serves = |gpu, driver| {
+            !units.is_empty() && program.judge(Deployment::promised(gpu, driver)).fault.is_none()
+        };
+        list.gpus.retain(|&gpu| !self.waived.contains(&gpu) || serves(gpu, None));
+        list.min_driver.take_if(|driver| !list.gpus.iter().all(|&gpu| serves(gpu, Some(*driver))));
+        list
+    }
+
     /// Where the list is changed, as advice should name it.
     pub fn list_name(&self) -> String {
         list_name(&self.request)
@@ -135,7 +171,10 @@ impl PackagePlan {
 
 fn list_name(request: &Request) -> String {
     match request.archs.first().map(|entry| &entry.origin) {
-        Some(Origin::Variable(name)) if name != "FATBIN_NATIVE" => name.clone(),
+        Some(Origin::Variable(name)) if name != "FATBIN_NATIVE" => match &request.list_file {
+            Some(file) => format!("{name} in {}", file.display()),
+            None => name.clone(),
+        },
         Some(Origin::Option(name)) => format!("`{name}`"),
         _ => "`archs`".to_owned(),
     }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::path::PathBuf;
 
-use crate::arch::{Arch, ArchEntry, Capability, CudaVersion};
+use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, Form};
 use crate::coverage::KernelPattern;
 use crate::error::{Origin, Sourced};
 use crate::gpu::{Gpu, Machine};
@@ -14,12 +15,22 @@ pub(crate) struct Request {
     pub archs: Vec<Sourced<ArchEntry>>,
     /// The list is the end user's, from a variable or an option, and not the author's.
     pub overridden: bool,
+    /// The package's `archs` and `ptx` list, if another list has replaced them.
+    pub own_archs: Vec<Sourced<ArchEntry>>,
+    /// The file of the workspace whose `[env]` gives the list, if one does.
+    pub list_file: Option<PathBuf>,
     pub ptx: PtxPolicy,
     pub gpus: Vec<WantedGpu>,
     pub min_driver: Option<Sourced<CudaVersion>>,
     pub local_gpu: LocalGpu,
     /// What asks that this machine's GPUs replace the list, if anything does.
     pub prefer_native: Option<Origin>,
+    /// Which of `gpus` and `min-driver` a variable from outside the workspace has taken from a member.
+    pub dropped_keys: Vec<String>,
+    /// The package came from a registry or git, so `gpus` and `min-driver` cannot fail its build.
+    pub is_downloaded: bool,
+    /// This machine's GPUs, if `cargo install` is building a downloaded package for it.
+    pub installed_for: Option<Vec<Capability>>,
 }
 
 /// A GPU that must be covered.
@@ -98,17 +109,34 @@ impl Request {
         Vec::from_iter(BTreeSet::from_iter(archs.map(|(arch, _)| arch.capability).chain(gpus)))
     }
 
+    /// Whether a target that the toolkit lacks may be left out, because no GPU that matters needs it.
+    pub(super) fn can_do_without(&self, arch: Arch) -> bool {
+        self.installed_for.as_ref().is_some_and(|gpus| !gpus.contains(&arch.capability))
+    }
+
+    /// Lets another list choose what is compiled. `gpus` and `min-driver` still hold.
+    pub fn replace_archs(&mut self, archs: Vec<Sourced<ArchEntry>>) {
+        let replaced = std::mem::replace(&mut self.archs, archs);
+        if !self.overridden {
+            self.own_archs = replaced;
+        }
+        if let PtxPolicy::List(entries) = &self.ptx {
+            for Sourced { value, origin } in entries {
+                self.own_archs.push(origin.of(ArchEntry { form: Form::PtxOnly, ..value.clone() }));
+            }
+            self.ptx = PtxPolicy::Auto;
+        }
+        self.overridden = true;
+        self.list_file = None;
+        self.prefer_native = None;
+    }
+
     /// Puts the end user's list in the author's place. The author's shipping targets go with the
     /// old list, so that they cannot block someone's own build.
     pub fn override_archs(&mut self, archs: Vec<Sourced<ArchEntry>>) {
-        self.archs = archs;
-        self.overridden = true;
-        self.prefer_native = None;
+        self.replace_archs(archs);
         self.gpus.clear();
         self.min_driver = None;
-        if matches!(self.ptx, PtxPolicy::List(_)) {
-            self.ptx = PtxPolicy::Auto;
-        }
     }
 }
 

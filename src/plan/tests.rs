@@ -372,6 +372,122 @@ fn a_plan_always_covers_what_was_asked() {
     assert!(planned > 1000);
 }
 
+fn replaced(own: &str, users: &str) -> Request {
+    let mut request = request(own);
+    request.override_archs(entries(users));
+    request
+}
+
+#[test]
+fn the_users_plain_arch_takes_the_packages_own_entry_and_its_ptx() {
+    let cases = [
+        ("80 90a", "80,90", "sm_80 sm_90a compute_80"),
+        ("80 90a", "90", "sm_90a compute_80"),
+        ("80 90a", "89,90", "sm_89 sm_90a compute_89"),
+        ("80 90a", "75,90", "sm_75 sm_90a compute_80"),
+        ("80 90a", "hopper", "sm_90a compute_80"),
+        ("80 90a", "90?", "sm_90a compute_80"),
+        ("80 90a", "9.0+PTX", "sm_90a compute_90"),
+        ("80 90a", "90-real", "sm_90"),
+        ("80 90a", "compute_90", "compute_90"),
+        ("80 90a", "all-major", "sm_75 sm_80 sm_90a sm_100 sm_110 sm_120 compute_120"),
+        ("90a", "90", "sm_90a"),
+        ("80-real 90a", "90", "sm_90a"),
+        ("90a 120", "90", "sm_90a compute_120"),
+        ("90a compute_90", "90", "sm_90a compute_90"),
+        ("all-major 90a", "90", "sm_90 sm_90a compute_90"),
+        ("90-real", "90", "sm_90 compute_90"),
+        ("120f", "121", "sm_120f"),
+        ("120f", "120,121", "sm_120f"),
+        ("120f compute_121", "121", "sm_120f compute_121"),
+        ("120f 121", "121", "sm_121 compute_121"),
+        ("120f", "120-real,121", "sm_120 sm_121 compute_121"),
+        ("120f", "120a", "sm_120a"),
+        ("120a", "121", "sm_121 compute_121"),
+        ("100a 120f", "blackwell", "sm_100a sm_120f"),
+    ];
+    for (own, users, expected) in cases {
+        assert_eq!(images(&replaced(own, users), "13.0"), expected, "{users} for {own}");
+    }
+    assert_eq!(plan(&replaced("120f", "121"), "13.0").unwrap().gpus(), [Capability::of(121)]);
+
+    let mut listed = Request { ptx: PtxPolicy::List(entries("90")), ..request("90a") };
+    listed.override_archs(entries("80"));
+    listed.override_archs(entries("90"));
+    assert_eq!(images(&listed, "13.0"), "sm_90a compute_90");
+    let without = Request { ptx: PtxPolicy::None, ..replaced("80 90a", "90") };
+    assert_eq!(images(&without, "13.0"), "sm_90a");
+}
+
+#[test]
+fn native_takes_the_packages_own_entries_too() {
+    let request = replaced("80 90a 120f", "native");
+    let plan = PackagePlan::resolve(&request, &toolkit("13.0"), &gpus("9.0 12.1"), false).unwrap();
+    assert_eq!(plan.targets.to_string(), "sm_90a sm_120f");
+}
+
+#[test]
+fn an_own_entry_that_the_toolkit_lacks_gives_way_to_the_plain_arch_with_a_warning() {
+    let mut before_families = toolkit("12.9");
+    before_families.targets.retain(|arch| *arch != Arch::of("120f"));
+    let request = replaced("120f", "120");
+    let plain = PackagePlan::resolve(&request, &before_families, &[], false).unwrap();
+    assert_eq!(plain.targets.to_string(), "sm_120 compute_120");
+    assert!(plain.warnings[0].contains("own `120f`"), "{:?}", plain.warnings);
+    assert_eq!(images(&replaced("90a 120f", "90,120?"), "12.4"), "sm_90a");
+    assert_refused(plan(&request, "12.4"), &["[arch-unsupported]", "`sm_120`"]);
+}
+
+#[test]
+fn a_downloaded_packages_promises_choose_its_code_and_fail_nothing_but_this_machine_does() {
+    let promises = |is_downloaded| Request {
+        gpus: gpus("T4 Orin"),
+        min_driver: Some(here(CudaVersion::new(12, 0))),
+        is_downloaded,
+        ..request("80 90")
+    };
+    assert_refused(plan(&promises(false), "13.0"), &["[gpu-uncovered]"]);
+    let downloaded = plan(&promises(true), "13.0").unwrap();
+    assert_eq!(downloaded.targets.to_string(), "sm_80 sm_90 compute_80 compute_90");
+    let units = [downloaded.whole("k")];
+    let deployments =
+        [80, 90].map(|gpu| crate::coverage::Deployment::new(Capability::of(gpu), None));
+    assert_eq!(downloaded.check_required(&units).unwrap(), deployments);
+    assert!(downloaded.waiver(&units).unwrap().contains("7.5"));
+    assert_refused(local(&promises(true), "13.0", "7.5", "13.0"), &["[gpu-uncovered]"]);
+    assert_refused(local(&promises(true), "13.0", "9.0", "12.8"), &["[driver-too-old]"]);
+
+    let with_b200 = Request { gpus: gpus("B200"), is_downloaded: true, ..request("90") };
+    let hopper = unit(&with_b200, "12.4", ArchLimit::Only(entries("90a 100a")), false);
+    assert_eq!(hopper.unwrap().unwrap().targets.to_string(), "sm_90a");
+}
+
+#[test]
+fn an_installation_leaves_out_what_the_toolkit_and_the_machine_both_lack() {
+    let on = |gpu| Request {
+        installed_for: Some(vec![Capability::of(gpu)]),
+        ptx: PtxPolicy::List(entries("80 120")),
+        ..request("80 120")
+    };
+    assert_eq!(images(&on(89), "12.4"), "sm_80 compute_80");
+    assert_refused(plan(&on(120), "12.4"), &["[arch-unsupported]"]);
+}
+
+#[test]
+fn the_implied_driver_is_the_toolkits_own_only_where_a_gpu_gets_ptx_alone() {
+    let cases = [
+        ("all-major", "12.9", "12.0"),
+        ("80 120", "13.0", "13.0"),
+        ("compute_80", "12.4", "12.4"),
+        ("80 compute_90", "12.9", "12.9"),
+        ("80 compute_86", "12.9", "12.0"),
+    ];
+    for (archs, release, expected) in cases {
+        let plan = plan(&request(archs), release).unwrap();
+        assert_eq!(plan.implied_driver(&[plan.whole("k")]).to_string(), expected, "{archs}");
+    }
+}
+
 #[test]
 fn no_gpu_is_covered_past_its_last_driver() {
     let nano = Request { gpus: gpus("5.3"), ..request("53 80") };

@@ -75,9 +75,11 @@ impl PackagePlan {
         let (mut chosen, lacking): (Vec<_>, Vec<_>) = named_archs(list)
             .filter(|(arch, _)| is_wanted(arch))
             .partition(|(arch, _)| can_build(arch));
-        if let Some(needed) =
-            lacking.into_iter().find(|(_, entry)| !optional && !entry.value.optional)
-        {
+        let is_needed = |(arch, entry): &(Arch, &Sourced<ArchEntry>)| {
+            !(optional || entry.value.optional || self.request.can_do_without(*arch))
+                && self.binding_gpus().any(|gpu| arch.sass_fits(gpu.capability))
+        };
+        if let Some(needed) = lacking.into_iter().find(is_needed) {
             return Err(refuse(needed));
         }
         if chosen.is_empty() && !optional {

@@ -9,8 +9,8 @@ use super::output::Output;
 use super::planner::Planner;
 use super::session::Session;
 use super::tools::Tools;
-use super::{Plan, Unit, dependencies, directives, pipeline, prebuilt};
-use crate::config::{Config, Given, UnitKind, skip_requested};
+use super::{Plan, Unit, absent_files, dependencies, directives, pipeline, prebuilt};
+use crate::config::{CUDART_VARIABLE, Config, Given, Invocation, UnitKind, skip_requested};
 use crate::error::{Code, Error, Result};
 use crate::record::Record;
 use crate::sys::{Env, lock};
@@ -105,6 +105,7 @@ impl Build {
     }
 
     /// Names a variable of your own that, when it is set, replaces [`cudart`](Self::cudart).
+    /// `FATBIN_CUDART` wins over it.
     pub fn cudart_env(&mut self, variable: &str) -> &mut Self {
         self.cudart_variable = Some(variable.to_owned());
         self
@@ -142,6 +143,7 @@ impl Build {
     pub fn plan(&self) -> Result<Option<Plan>, Error> {
         let (cargo, mut output) = (Cargo::read(&self.env)?, Output::default());
         let result = self.context(&cargo, false).and_then(|context| {
+            output.directives.extend(absent_files::watch(&context));
             if skip_requested(&context.env, &self.skip_variables)?.is_some() {
                 output.set_record(&context, Record { placeholders: true, ..Record::default() });
                 return Ok(None);
@@ -206,6 +208,7 @@ impl Build {
             if cargo.is_being_packaged() && units.iter().any(|unit| unit.prebuilt.is_some()) {
                 prebuilt::check_for_packaging(&self.context(cargo, true)?)?;
             }
+            output.directives.extend(absent_files::watch(&context));
             pipeline::run(&context, &mut output)
         });
         if let Err(error) = &result {
@@ -239,10 +242,16 @@ impl Build {
         if let Some(name) = &self.cudart_variable
             && let Some(value) = self.env.text(name)?
         {
-            given.variable("cudart", value);
+            // FATBIN_CUDART leaves `none` alone only where the author wrote it.
+            if !value.value.eq_ignore_ascii_case("none")
+                || self.env.text(CUDART_VARIABLE)?.is_none()
+            {
+                given.variable("cudart", value);
+            }
         }
+        let invocation = Invocation::of_this_script();
         let load = |env: &Env| {
-            let mut config = Config::load_with(env, &cargo.manifest, &given)?;
+            let mut config = Config::load_with(env, &cargo.manifest, &given, invocation.as_ref())?;
             for unit in &self.units {
                 unit.add_to(&mut config)?;
             }

@@ -59,7 +59,8 @@ impl Build {
         self
     }
 
-    /// How libraries link the CUDA runtime: `"static"`, `"shared"` or `"none"`.
+    /// How libraries link the CUDA runtime: `"static"`, `"shared"` or `"none"`. `FATBIN_CUDART`
+    /// replaces the first two.
     pub fn cudart(&mut self, linkage: &str) -> &mut Self {
         self.plan_keys().text("cudart", linkage);
         self

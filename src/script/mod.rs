@@ -1,5 +1,6 @@
 //! What runs in a build script: the public API, the pipeline, and all that is said to Cargo.
 
+mod absent_files;
 mod builder;
 mod cargo;
 mod code;

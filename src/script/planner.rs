@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use crate::arch::{Arch, Capability, Image, ImageKind, Platform, Selection, Variant};
+use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, Platform, Selection, Variant};
 use crate::config::{Config, UnitConfig, is_dev_build};
 use crate::error::{Code, Error, Origin, Result, listed};
 use crate::gpu::Machine;
@@ -35,6 +35,12 @@ impl Planner {
             let abilities = Abilities { release, targets, identity: toolkit.describe() };
             Planner::on_machine(config, platform, machine.clone(), &toolkit.version, &abilities)
         };
+        // A later build in the same target folder must not inherit what `cargo install` left out.
+        if config.is_being_installed
+            && named_archs(&config.request.archs).any(|(arch, _)| !toolkit.targets.contains(&arch))
+        {
+            env.rerun_always(&config.package_dir.join("Cargo.toml"));
+        }
         match plan_for(&toolkit) {
             Ok(planner) => Ok((planner, toolkit)),
             Err(error) if error.kind() == Code::ArchUnsupported => {
@@ -82,6 +88,16 @@ impl Planner {
             _ => image.toolkit,
         };
         let release = images.into_iter().filter_map(made_by).max().unwrap_or(DEFAULT_RELEASE);
+        Planner::for_release(env, config, platform, release)
+    }
+
+    /// Plans for what a release is known to compile, and for every arch that the list spells out.
+    pub fn for_release(
+        env: &Env,
+        config: &Config,
+        platform: &Platform,
+        release: CudaVersion,
+    ) -> Result<Self> {
         let mut targets = BTreeSet::new();
         for capability in Capability::known() {
             for (variant, from) in
@@ -112,10 +128,13 @@ impl Planner {
         toolkit: &Abilities,
     ) -> Result<Self> {
         let (request, jetson, is_cross) =
-            (&config.request, platform.has_jetsons(), platform.is_cross());
+            (&mut config.request.clone(), platform.has_jetsons(), platform.is_cross());
         let gpus = machine.as_ref().map(WantedGpu::all_of).unwrap_or_default();
         // To build for the known GPUs alone would leave the others out.
         let can_narrow = !is_cross && machine.as_ref().is_some_and(|machine| !machine.gpus_unknown);
+        if can_narrow && config.is_being_installed {
+            request.installed_for = Some(gpus.iter().map(|gpu| gpu.capability).collect());
+        }
         let narrowed = match &request.prefer_native {
             Some(origin) if can_narrow => {
                 PackagePlan::narrow(request, toolkit, &gpus, origin, jetson)?
@@ -131,7 +150,14 @@ impl Planner {
     /// The build record of these units.
     pub(super) fn record(&self, units: Vec<UnitRecord>) -> Record {
         let native = if self.plan.replaced.is_some() { self.plan.gpus() } else { Vec::new() };
-        Record { list: self.plan.listed(), native, units, ..Record::default() }
+        let dropped_keys = self.plan.request.dropped_keys.clone();
+        Record {
+            list: self.plan.recorded(&units),
+            native,
+            units,
+            dropped_keys,
+            ..Record::default()
+        }
     }
 
     /// `None` for a unit that is switched off, or is optional and skipped.
@@ -154,6 +180,7 @@ impl Planner {
         let mut deployments =
             Deployments { required: self.plan.check_required(units)?, local: Vec::new() };
         let mut warnings = self.plan.warnings.clone();
+        warnings.extend(self.plan.waiver(units));
         warnings.extend(self.plan.exemptions(units));
         if self.plan.replaced.is_some() && !is_dev_build(env) {
             warnings.push(format!(
@@ -174,13 +201,14 @@ impl Planner {
     }
 }
 
-/// This machine, if `native` or `prefer-native` makes the plan depend on its GPUs.
+/// This machine, if `native`, `prefer-native` or `cargo install` makes the plan depend on its GPUs.
 fn native_machine(env: &Env, config: &Config, platform: &Platform) -> Result<Option<Machine>> {
     let from_variables = Machine::from_variables(env)?;
     let entry =
         config.request.archs.iter().find(|entry| entry.value.selection == Selection::Native);
     if entry.is_none() && (config.request.prefer_native.is_none() || platform.is_cross()) {
-        return Ok(None);
+        let is_needed = config.is_being_installed && !platform.is_cross();
+        return is_needed.then(|| Machine::detect(env)).transpose();
     }
     env.var("CUDA_VISIBLE_DEVICES");
     let machine =

@@ -153,6 +153,16 @@ fn prebuild_replaces_its_own_files_and_check_proves_them() {
 }
 
 #[test]
+fn files_with_the_packages_own_entry_satisfy_a_plain_arch() {
+    let project = stored().var("CARGO_NET_OFFLINE", "true");
+    project.edit("Cargo.toml", "\"90\"", "\"90a\", \"100\"").cli("prebuild").exits(0);
+    for list in ["90", "80,hopper"] {
+        without_toolkit(&project, &[("FATBIN_ARCHS", list)]).succeeds().never_says("warning");
+    }
+    without_toolkit(&project, &[("FATBIN_ARCHS", "90-real")]).succeeds().says("asks for `90`");
+}
+
+#[test]
 fn a_packaged_crate_builds_and_runs_where_there_is_no_nvcc() {
     let project = stored().var("NVCC", "/no/such/nvcc");
     let main = r#"mod cuda { include!(concat!(env!("OUT_DIR"), "/fatbin.rs")); }

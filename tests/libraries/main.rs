@@ -8,12 +8,14 @@ mod applications;
 mod builder;
 mod daily_work;
 mod device_code;
+mod downloads;
 mod headers;
 mod link;
 mod native;
 mod ports;
 mod secrets;
 mod units;
+mod variables;
 
 /// A module with one small kernel, which is the cheapest thing to build.
 const MODULE: &str = "modules.ops.sources = 'cuda/k.cu'";

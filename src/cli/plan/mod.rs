@@ -179,7 +179,9 @@ fn plan_all(
     for package in packages.dependencies_with_tables() {
         let path = package.manifest_path.as_std_path();
         let in_it = |error: Error| error.at(&Origin::File(path.to_owned()));
-        let mut config = Config::load(env, path).and_then(Config::finish).map_err(in_it)?;
+        let mut config = Config::load_dependency(env, path, args.manifest()?)
+            .and_then(Config::finish)
+            .map_err(in_it)?;
         args.override_archs(&mut config)?;
         config.keep_to_features(|feature| packages.is_on(package, feature));
         if config.units.is_empty() || config.units.iter().any(|unit| unit.is_enabled) {

@@ -123,10 +123,11 @@ fn substitution(
     built: &Targets,
     plan: &PackagePlan,
 ) -> Result<Option<String>> {
-    // PTX that the `ptx` policy adds to an arch's SASS was not asked for.
+    // PTX that is there only for later GPUs was not asked for.
+    let lacks_sass = |gpu| !wanted.sass.iter().any(|arch| arch.sass_fits(gpu));
     let is_asked_for = |ptx: &Arch| {
         let mut entries = named_archs(&plan.request.archs).filter(|(arch, _)| arch == ptx);
-        !wanted.sass.contains(ptx)
+        plan.gpus().into_iter().any(|gpu| ptx.ptx_fits(gpu) && lacks_sass(gpu))
             || entries.any(|(_, it)| matches!(it.value.form, Form::PtxOnly | Form::SassAndPtx))
     };
     let mut lacking = Targets { sass: &wanted.sass - &built.sass, ptx: &wanted.ptx - &built.ptx };
