@@ -88,7 +88,7 @@ pub fn main() -> ExitCode {
     }
     let command = Command::from_arg_matches(&parser.get_matches_from(args));
     let result = match command.unwrap_or_else(|error| error.exit()) {
-        Command::Init(args) => init::run(&args),
+        Command::Init(args) => init::run(&args, &env),
         Command::Plan(args) => plan::run(args, env),
         Command::Prebuild(args) => prebuild::run(&args, &env),
         Command::Verify(args) => verify::run(&args, &env),

@@ -116,6 +116,101 @@ fn a_library_for_other_languages_gets_no_example_that_could_not_link() {
 }
 
 #[test]
+fn min_driver_is_the_oldest_with_which_the_table_builds_and_verifies() {
+    let cases = [
+        ("13.0", "75,80", "13.0"),
+        ("13.5", "all-major", "13.0"),
+        ("13.5", "80,compute_90", "13.5"),
+    ];
+    for (release, archs, driver) in cases {
+        let project = plain_package("").var("NVCC", Cuda::install(release).nvcc);
+        project
+            .cli(&format!("init --archs {archs}"))
+            .exits(0)
+            .says(&format!("with CUDA {release}"));
+        let manifest = read(&project, "Cargo.toml");
+        assert!(
+            manifest.contains(&format!("`min-driver`.\nmin-driver = \"{driver}\"\n")),
+            "{manifest}"
+        );
+        project.cli("verify --examples --deny-warnings").exits(0);
+        let older = if driver == "13.0" { "12.9" } else { "13.4" };
+        project.edit("Cargo.toml", &format!("\"{driver}\""), &format!("\"{older}\""));
+        project.script().fails("driver-too-old");
+    }
+}
+
+fn without_toolkit(project: Project) -> Project {
+    let names = ["PATH", "HOME", "FATBIN_SEARCH_ROOT", "XDG_DATA_HOME", "CONDA_PREFIX"];
+    names.into_iter().fold(project.var("NVCC", ""), |project, name| project.var(name, "/nowhere"))
+}
+
+#[test]
+fn with_no_toolkit_min_driver_is_that_of_the_one_that_would_be_installed() {
+    let cases = [
+        ("none", "all-major", "no CUDA 12 driver", "13.0"),
+        ("none", "native", "no CUDA 12 driver", "13.0"),
+        ("12.4", "all-major", "no CUDA 11 driver", "12.0"),
+        ("12.4", "compute_80", "no driver before CUDA 12.4", "12.4"),
+    ];
+    for (driver, archs, comment, expected) in cases {
+        let project = without_toolkit(plain_package("")).var("FATBIN_DRIVER", driver);
+        // The shell's list is not the one that the table is for.
+        let project = project.var("FATBIN_ARCHS", "compute_90");
+        project.cli(&format!("init --archs {archs}")).exits(0).says(comment);
+        let manifest = read(&project, "Cargo.toml");
+        let key = format!("min-driver = \"{expected}\"");
+        assert!(manifest.contains(&key) && manifest.contains(comment), "{manifest}");
+    }
+}
+
+#[test]
+fn the_app_template_writes_a_table_with_no_source_and_the_workspaces_list() {
+    let project = without_toolkit(plain_package(""));
+    project.cli("init --template app --archs 75,80").exits(0).says("check_gpus!");
+    let manifest = read(&project, "Cargo.toml");
+    for part in
+        ["archs = [\"75\", \"80\"]", "min-driver = \"13.0\"", "[build-dependencies]\nfatbin"]
+    {
+        assert!(manifest.contains(part), "{manifest}");
+    }
+    assert!(!manifest.contains("sources") && !project.dir.join("examples").exists());
+    assert!(read(&project, "build.rs").contains("fatbin::build()"));
+    let config = read(&project, ".cargo/config.toml");
+    assert!(config.starts_with("[env]\n") && config.ends_with("\nFATBIN_ARCHS = \"75,80\"\n"));
+    let again = project.cli("init --template app").exits(0).says("kept     .cargo/config.toml");
+    again.never_says("edited").never_says("created").never_says("warning");
+}
+
+#[test]
+fn the_app_template_adds_to_the_workspaces_configuration_and_keeps_a_list_that_is_there() {
+    let project = plain_package("[workspace]\nmembers = ['a', 'b', 'c']");
+    project.write("a/Cargo.toml", "[package]\nname = 'a'\nmetadata.cuda.archs = '80 90'");
+    project
+        .write("b/Cargo.toml", "[package]\nname = 'b'")
+        .write("c/Cargo.toml", "[package]\nname = 'c'");
+    let before = "\u{feff}[build]\r\njobs=2 # Ours.\r\n";
+    project.write(".cargo/config", before);
+    project.cli("init --template app --manifest-path a").exits(0).says("edited");
+    let after = read(&project, ".cargo/config");
+    assert!(
+        after.starts_with(before) && after.ends_with("\nFATBIN_ARCHS = \"80,90\"\r\n"),
+        "{after}"
+    );
+    assert!(
+        !project.dir.join(".cargo/config.toml").exists() && !project.dir.join("a/.cargo").exists()
+    );
+
+    project.cli("init --template app --manifest-path b").exits(0).never_says("warning");
+    assert!(read(&project, "b/Cargo.toml").contains("archs = [\"80\", \"90\"]"));
+    project
+        .cli("init --template app --manifest-path c --archs 75")
+        .exits(0)
+        .says("\"80,90\", which is kept");
+    assert_eq!(read(&project, ".cargo/config"), after);
+}
+
+#[test]
 fn bad_input_is_refused_before_anything_is_written() {
     let project = plain_package("");
     let before = read(&project, "Cargo.toml");

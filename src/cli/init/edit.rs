@@ -9,7 +9,8 @@ use super::dependency::Dependency;
 use crate::error::{Code, Error, Origin, Result};
 use crate::sys::{files, real_path};
 
-const BOM: &str = "\u{feff}";
+pub(super) const BOM: &str = "\u{feff}";
+const TABLE: [&str; 3] = ["package", "metadata", "cuda"];
 
 pub(super) struct Manifest {
     original: String,
@@ -129,14 +130,30 @@ impl Manifest {
         self.add(&["dependencies"], "cudarc", value(InlineTable::from_iter(keys))).map(drop)
     }
 
-    /// Says whether the list was written: one that is there, or inherited, is kept.
-    pub fn add_archs(&mut self, archs: Option<&[String]>) -> Result<bool> {
-        const TABLE: [&str; 3] = ["package", "metadata", "cuda"];
-        if self.get(&TABLE).and_then(|table| table.get("workspace")?.as_bool()) == Some(true) {
-            return Ok(false);
+    fn key(&self, key: &str) -> Option<&Item> {
+        self.get(&TABLE)?.get(key)
+    }
+
+    /// Whether the table has a list, or inherits one.
+    pub fn has_archs(&self) -> bool {
+        self.key("archs").is_some() || self.key("workspace").and_then(Item::as_bool) == Some(true)
+    }
+
+    pub fn add_archs(&mut self, archs: &[String]) -> Result<()> {
+        self.add(&TABLE, "archs", value(Array::from_iter(archs))).map(drop)
+    }
+
+    /// Says whether the key was written. An inline table has no room for the comment.
+    pub fn add_min_driver(&mut self, driver: &str, comment: &[String]) -> Result<bool> {
+        let is_new = self.add(&TABLE, "min-driver", value(driver))?;
+        let table = TABLE.iter().fold(self.document.as_item_mut(), |item, key| &mut item[key]);
+        if is_new
+            && let Some(mut key) = table.as_table_mut().and_then(|it| it.key_mut("min-driver"))
+        {
+            let lines = comment.iter().map(|line| format!("# {line}\n"));
+            key.leaf_decor_mut().set_prefix(String::from_iter(lines));
         }
-        let list = archs.map_or_else(|| Array::from_iter(["all-major"]), Array::from_iter);
-        self.add(&TABLE, "archs", value(list))
+        Ok(is_new)
     }
 
     /// Adds a unit to `libs` or `modules`, unless that group has one. Says whether it did.

@@ -1,22 +1,26 @@
-//! `cargo fatbin init`: from a plain package to one that builds and calls a kernel.
+//! `cargo fatbin init`: from a plain package to one that builds and calls a kernel, or to an application.
 
 mod dependency;
+mod driver;
 mod edit;
+mod workspace_list;
 
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use dependency::Dependency;
+use driver::MinDriver;
 use edit::Manifest;
+use workspace_list::WorkspaceList;
 
 use super::output::{print, warn};
 use super::{Outcome, manifest};
 use crate::arch::Form;
-use crate::config::parse_archs;
+use crate::config::{Config, parse_archs};
 use crate::error::{Error, Origin, Printable, Result};
 use crate::plan::{named_archs, refuse_clash};
-use crate::sys::files;
+use crate::sys::{Env, files};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -43,38 +47,58 @@ enum Template {
     Lib,
     /// Device code only, loaded with cudarc
     Module,
+    /// No CUDA source: the GPUs of a program whose dependencies have the kernels
+    App,
 }
 
 const BUILD_SCRIPT: &str = include_str!("../../../templates/build.rs.in");
 
-impl Template {
-    /// The table that the unit goes in, and its name.
-    fn unit(self) -> (&'static str, &'static str) {
-        match self {
-            Template::Lib => ("libs", "kernels"),
-            Template::Module => ("modules", "ops"),
-        }
-    }
+const APP_ADVICE: &str = "
+Next: cargo build, which fails if a CUDA dependency leaves out one of these GPUs.
+To tell users at start-up why their GPU or driver will not do, add fatbin to [dependencies] too, with
+`default-features = false, features = [\"driver\"]`, and call `fatbin::check_gpus!()` in `main`.";
 
-    /// The kernel and the example, each with its path in the package.
-    fn files(self) -> [(&'static str, &'static str); 2] {
+/// The unit that a template starts with.
+struct Sample {
+    /// The table that the unit goes in.
+    group: &'static str,
+    name: &'static str,
+    /// These two are each a path in the package and the file's text.
+    kernel: (&'static str, &'static str),
+    example: (&'static str, &'static str),
+}
+
+impl Template {
+    fn sample(self) -> Option<Sample> {
         match self {
-            Template::Lib => [
-                ("cuda/saxpy.cu", include_str!("../../../templates/lib/saxpy.cu")),
-                ("examples/saxpy.rs", include_str!("../../../templates/lib/example.rs.in")),
-            ],
-            Template::Module => [
-                ("ops/scale.cu", include_str!("../../../templates/module/scale.cu")),
-                ("examples/scale.rs", include_str!("../../../templates/module/example.rs.in")),
-            ],
+            Template::Lib => Some(Sample {
+                group: "libs",
+                name: "kernels",
+                kernel: ("cuda/saxpy.cu", include_str!("../../../templates/lib/saxpy.cu")),
+                example: (
+                    "examples/saxpy.rs",
+                    include_str!("../../../templates/lib/example.rs.in"),
+                ),
+            }),
+            Template::Module => Some(Sample {
+                group: "modules",
+                name: "ops",
+                kernel: ("ops/scale.cu", include_str!("../../../templates/module/scale.cu")),
+                example: (
+                    "examples/scale.rs",
+                    include_str!("../../../templates/module/example.rs.in"),
+                ),
+            }),
+            Template::App => None,
         }
     }
 }
 
-pub(super) fn run(args: &Args) -> Result<Outcome> {
+pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let path = manifest::locate(args.manifest_path.as_deref())?;
     let dir = path.parent().unwrap_or(Path::new(""));
-    let archs = args.archs.as_deref().map(checked_archs).transpose()?;
+    let asked = args.archs.as_deref().map(|list| checked_archs(list, Origin::Option("--archs")));
+    let asked = asked.transpose()?;
     let is_in_package = args.manifest_path.is_none() && Path::new("Cargo.toml").is_file();
     let dependency = match &args.path {
         Some(checkout) => Some(Dependency::at_path(checkout, is_in_package)?),
@@ -86,48 +110,88 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     if !manifest.has_fatbin() {
         manifest.add_fatbin(&dependency.map_or_else(Dependency::of_this_program, Ok)?)?;
     }
-    if !manifest.add_archs(archs.as_deref())? && archs.is_some() {
+    let is_app = args.template == Template::App;
+    let workspace = is_app.then(|| WorkspaceList::find(env, &path)).transpose()?;
+    let (mut archs, mut explanation) = (Vec::new(), Vec::new());
+    if !manifest.has_archs() {
+        let existing = workspace.as_ref().and_then(|it| it.existing.as_deref());
+        let usual = existing.filter(|list| !list.is_empty()).unwrap_or("all-major");
+        archs = asked
+            .map_or_else(|| checked_archs(usual, Origin::Variable("FATBIN_ARCHS".into())), Ok)?;
+        let implied = MinDriver::implied(env, &path, &archs)?;
+        manifest.add_archs(&archs)?;
+        if manifest.add_min_driver(&implied.driver.to_string(), &implied.explanation())? {
+            explanation = implied.explanation();
+        }
+    } else if asked.is_some() {
         warn("Cargo.toml has its own list of architectures, which is kept; --archs was not used");
     }
-    let [kernel, example] = args.template.files();
-    let (group, unit) = args.template.unit();
-    let sources = format!("{}/*.cu", kernel.0.split('/').next().unwrap_or_default());
-    let is_new = manifest.add_unit(group, unit, &sources)?;
-
-    create(dir, &script, BUILD_SCRIPT)?;
-    // A unit that exists has its own sources: samples that were deleted should not come back.
-    if is_new {
-        if args.template == Template::Module {
-            manifest.add_cudarc()?;
+    if let Some(workspace) = workspace {
+        if archs.is_empty() {
+            let listed = Config::load(&Env::default(), &path)?.request.archs;
+            archs.extend(listed.into_iter().map(|entry| entry.value.text));
         }
-        let library = manifest.library_name(dir).map_or(String::new(), |name| {
-            format!("// The kernels are linked into the package's library.\nextern crate {name} as _;\n\n")
-        });
-        create(dir, kernel.0, kernel.1)?;
-        if args.template == Template::Module || manifest.examples_can_link() {
-            create(dir, example.0, &example.1.replace("@LIBRARY@", &library))?;
-        } else {
-            warn(
-                "no example was written, since `crate-type` has no \"rlib\" for one to link; call `launch_saxpy` from the library",
-            );
-        }
+        workspace.add(&archs.join(","), dir)?;
     }
+    let sample = args.template.sample();
+    if let Some(sample) = &sample {
+        add_sample(&mut manifest, dir, args.template, sample)?;
+    }
+    create(dir, &script, BUILD_SCRIPT)?;
     // The manifest goes last, so that a run that was cut short is finished by the next one.
     print(if manifest.save(&path)? { "edited   Cargo.toml" } else { "kept     Cargo.toml" })?;
 
     if !fs::read_to_string(dir.join(&script)).is_ok_and(|text| text.contains("fatbin::")) {
         warn(&format!("{script} does not call fatbin yet: add `fatbin::build();` to its `main`"));
     }
-    if dir.join(example.0).exists() {
-        let name = Path::new(example.0).file_stem().unwrap_or_default();
-        print(&format!("\nNext: cargo run --example {}", name.display()))?;
+    if !explanation.is_empty() {
+        print(&format!("\n{}", explanation.join("\n")))?;
+    }
+    match sample.map(|sample| Path::new(sample.example.0)) {
+        None => print(APP_ADVICE)?,
+        Some(example) if dir.join(example).exists() => {
+            let name = example.file_stem().unwrap_or_default();
+            print(&format!("\nNext: cargo run --example {}", name.display()))?
+        }
+        Some(_) => {}
     }
     Ok(Outcome::Fine)
 }
 
-/// The entries of `--archs` as they were written.
-fn checked_archs(list: &str) -> Result<Vec<String>> {
-    let entries = parse_archs(&Origin::Option("--archs").of(list))?;
+fn add_sample(
+    manifest: &mut Manifest,
+    dir: &Path,
+    template: Template,
+    sample: &Sample,
+) -> Result<()> {
+    let Sample { group, name, kernel, example } = sample;
+    let sources = format!("{}/*.cu", kernel.0.split('/').next().unwrap_or_default());
+    // A unit that exists has its own sources: samples that were deleted should not come back.
+    if !manifest.add_unit(group, name, &sources)? {
+        return Ok(());
+    }
+    if template == Template::Module {
+        manifest.add_cudarc()?;
+    }
+    let library = manifest.library_name(dir).map_or(String::new(), |name| {
+        format!(
+            "// The kernels are linked into the package's library.\nextern crate {name} as _;\n\n"
+        )
+    });
+    create(dir, kernel.0, kernel.1)?;
+    if template == Template::Module || manifest.examples_can_link() {
+        create(dir, example.0, &example.1.replace("@LIBRARY@", &library))?;
+    } else {
+        warn(
+            "no example was written, since `crate-type` has no \"rlib\" for one to link; call `launch_saxpy` from the library",
+        );
+    }
+    Ok(())
+}
+
+/// The entries of a list as they were written.
+fn checked_archs(list: &str, origin: Origin) -> Result<Vec<String>> {
+    let entries = parse_archs(&origin.of(list))?;
     let with_sass = named_archs(&entries).filter(|(_, entry)| entry.value.form != Form::PtxOnly);
     refuse_clash(with_sass.map(|(arch, entry)| (arch, &entry.origin)))?;
     Ok(entries.into_iter().map(|entry| entry.value.text).collect())

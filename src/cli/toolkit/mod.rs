@@ -34,6 +34,11 @@ pub(super) enum Command {
     },
 }
 
+/// The release that `toolkit install` gets when it is given none.
+pub(super) fn default_release(env: &Env) -> Result<crate::arch::CudaVersion> {
+    Ok(choice::VersionRequest::Any.resolve(&crate::gpu::Machine::detect(env)?))
+}
+
 pub(super) fn run(command: Command, env: &Env) -> Result<Outcome> {
     match command {
         Command::List { json } => list::run(env, json)?,
