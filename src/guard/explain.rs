@@ -118,6 +118,8 @@ pub(crate) fn linker_sentences(crates: &[Linked<'_>]) -> Result<String> {
 
 /// The conflicts between two of `crates` that the linker's output reports.
 pub(crate) fn conflicts(crates: &[Linked<'_>], linker_output: &str) -> Result<Vec<Error>> {
+    let mut crates = crates.to_vec();
+    crates.sort_by(|one, other| one.name.cmp(&other.name));
     let symbols: Vec<_> =
         crates.iter().map(|it| claims::definitions(it.file)).collect::<Result<_>>()?;
     // The duplicate symbols of two runtimes can fill all the room that lld gives to errors.

@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use super::cargo::Cargo;
+use super::context::Context;
 use super::directives::Directive;
-use crate::config::{Allowance, is_downloaded};
+use crate::config::Allowance;
 use crate::error::Result;
 use crate::gpu::Machine;
 use crate::guard::{Guards, archive_name};
 use crate::link::LinkLine;
 use crate::read::{Binary, host_objects};
 use crate::record::{GpuList, Record};
-use crate::sys::{Env, files};
+use crate::sys::files;
 use crate::verify::RecordFile;
 
 /// The object that holds an application's programs to its list, in the package's folder of guards.
@@ -23,30 +24,31 @@ pub(crate) fn required(record: &Record) -> GpuList {
     GpuList { gpus: record.own_gpus().to_vec(), min_driver }
 }
 
-/// What the linker is to insist on.
-fn binding(cargo: &Cargo, env: &Env, record: &Record) -> GpuList {
-    let (package_dir, mut list) = (cargo.manifest.with_file_name(""), required(record));
-    if record.allowed.iter().any(|word| word == Allowance::DependencyGap.name()) {
+/// What the linker is to insist on: that, without the GPUs which these programs will never meet.
+pub(super) fn binding(Context { env, cargo, config, .. }: &Context, record: &Record) -> GpuList {
+    let mut list = required(record);
+    if config.allow.contains(&Allowance::DependencyGap) {
         return GpuList::default();
     }
+    // `all` and `all-major` take in the Jetsons on every platform.
+    let named = config.request.named_gpus();
+    list.gpus.retain(|gpu| cargo.platform.has_jetsons() || !gpu.is_jetson() || named.contains(gpu));
     // The user of `cargo install` has one machine, and cannot edit the table.
-    if is_downloaded(&package_dir) {
-        let is_installed = has_binary(&package_dir) && !cargo.platform.is_cross();
-        let local = is_installed.then(|| Machine::detect(env).ok()).flatten().unwrap_or_default();
+    if config.request.is_downloaded {
+        let is_for_here = config.is_being_installed && !cargo.platform.is_cross();
+        let local = is_for_here.then(|| Machine::detect(env).ok()).flatten().unwrap_or_default();
         list.gpus.retain(|&gpu| local.gpus.iter().any(|it| it.capability == gpu));
         list.min_driver = None;
     }
     list
 }
 
-fn has_binary(package_dir: &std::path::Path) -> bool {
-    let manifest = std::fs::read_to_string(package_dir.join("Cargo.toml")).unwrap_or_default();
-    manifest.contains("[[bin]]")
-        || ["src/main.rs", "src/bin"].iter().any(|it| package_dir.join(it).exists())
-}
-
 /// Writes the guards for all that the script has built so far, and returns the lines that link them.
-pub(super) fn write(cargo: &Cargo, env: &Env, file: &RecordFile) -> Result<Vec<Directive>> {
+pub(super) fn write(
+    cargo: &Cargo,
+    file: &RecordFile,
+    required: &GpuList,
+) -> Result<Vec<Directive>> {
     let (record, folder) = (&file.record, cargo.work_dir(".guards"));
     let has_code = !record.units.is_empty() || !record.runtimes.is_empty() || record.placeholders;
     let Some(guards) = Guards::new(&cargo.platform, &cargo.package, &cargo.version) else {
@@ -67,10 +69,8 @@ pub(super) fn write(cargo: &Cargo, env: &Env, file: &RecordFile) -> Result<Vec<D
         lines.push(Directive::Link(LinkLine::Search(folder.clone())));
         lines.push(Directive::Link(LinkLine::Library(format!("static:+whole-archive={name}"))));
     }
-    let required = binding(cargo, env, record);
-    // A later build of the script may ask for nothing, when Cargo has heard of the file already.
-    files::write(&folder.join(APPLICATION_GUARD), &guards.of_application(&required, record))?;
     if !required.gpus.is_empty() {
+        files::write(&folder.join(APPLICATION_GUARD), &guards.of_application(required, record))?;
         lines.push(Directive::LinkObject(folder.join(APPLICATION_GUARD)));
     }
     if !cargo.platform.is_msvc() {

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use super::context::Context;
 use super::directives::Directive;
-use super::generate;
 use super::unit_sources::UnitSources;
+use super::{generate, guards};
 use crate::config::{UnitConfig, UnitKind};
 use crate::coverage::Scope;
 use crate::plan::{Targets, UnitPlan};
-use crate::record::Record;
+use crate::record::{GpuList, Record};
 use crate::verify::{Findings, Provenance, UnitFile, UnitFiles};
 
 /// An archive with no member, so that a call into the library fails to link.
@@ -20,6 +20,8 @@ pub(super) struct Output {
     /// One for each unit of the configuration. `None` for a call that builds no units, such as `plan`.
     pub units: Option<Vec<UnitOutput>>,
     pub record: Option<Record>,
+    /// What the other crates of the package's programs must serve.
+    pub required: GpuList,
     pub directives: Vec<Directive>,
     pub findings: Findings,
     /// What `cargo fatbin prebuild` has asked for, by absolute path.
@@ -98,6 +100,7 @@ impl Output {
         record.package.clone_from(&context.cargo.package);
         record.allowed = context.config.allow.iter().map(|word| word.name().to_owned()).collect();
         record.warnings.clone_from(&self.findings.warnings);
+        self.required = guards::binding(context, &record);
         self.record = Some(record);
     }
 

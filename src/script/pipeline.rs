@@ -21,7 +21,6 @@ use super::prebuilt::{self, Loaded};
 use super::tools::Tools;
 use super::unit_sources::{Chosen, UnitSources};
 use super::{Plan, dependencies, obtain};
-use crate::arch::Image;
 use crate::config::{Outline, UnitKind, skip_requested};
 use crate::error::{Code, Error, Origin, Result};
 use crate::link::LinkLine;
@@ -69,13 +68,12 @@ fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
     }
     // A keyword such as `all-major` stands for what the dependencies' toolkit has, or else this machine's.
     let records = dependencies::records(env)?;
-    let mut images = Vec::from_iter(records.iter().flat_map(|file| file.record.images()).cloned());
-    if images.is_empty() {
-        images.extend(
-            local.iter().filter_map(|it| Some(Image::sass(*it.targets.first()?, it.release()))),
-        );
-    }
-    let record = match Planner::for_built_code(env, config, &cargo.platform, &images) {
+    let images = Vec::from_iter(records.iter().flat_map(|file| file.record.images()));
+    let planner = match local.filter(|_| images.is_empty()) {
+        Some(toolkit) => Planner::for_release(env, config, &cargo.platform, toolkit.release()),
+        None => Planner::for_built_code(env, config, &cargo.platform, images),
+    };
+    let record = match planner {
         Ok(planner) => planner.record(Vec::new()),
         // Nothing is compiled, so neither `native` without a GPU nor an optional arch stops the build.
         Err(error) if matches!(error.kind(), Code::GpuNotFound | Code::ArchUnsupported) => {

@@ -8,7 +8,7 @@ use super::directives::{self, Directive};
 use super::output::{Output, UnitOutput};
 use super::{dependencies, generate, guards};
 use crate::error::Result;
-use crate::record::Record;
+use crate::record::{GpuList, Record};
 use crate::sys::{Env, files};
 use crate::verify::RecordFile;
 
@@ -25,6 +25,8 @@ pub(super) struct Session {
     units: BTreeMap<String, (Vec<String>, String)>,
     /// Of the builds that succeeded.
     record: Option<Record>,
+    /// All that those builds require of other crates.
+    required: GpuList,
     /// The lines that Cargo need hear only once.
     said: BTreeSet<String>,
 }
@@ -51,7 +53,10 @@ impl Session {
         env: &Env,
         output: Output,
     ) -> (Vec<Directive>, Result<()>) {
-        let Output { units, record, mut directives, findings, prebuilt_files } = output;
+        let Output { units, record, required, mut directives, findings, prebuilt_files } = output;
+        let gpus = BTreeSet::from_iter(self.required.gpus.iter().copied().chain(required.gpus));
+        self.required.gpus = gpus.into_iter().collect();
+        self.required.min_driver = self.required.min_driver.max(required.min_driver);
         let mut once = Vec::from_iter(
             findings.notices.into_iter().chain(findings.warnings).map(Directive::Warning),
         );
@@ -69,7 +74,7 @@ impl Session {
                 self.write_units(cargo, units)?;
             }
             if units.is_some() || record.is_some() {
-                once.extend(self.write_record(cargo, env, record.clone())?);
+                once.extend(self.write_record(cargo, record.clone())?);
             }
             Ok(())
         };
@@ -114,12 +119,7 @@ impl Session {
     }
 
     /// `None` is for a build that failed. Until one succeeds, the record says that nothing was compiled.
-    fn write_record(
-        &mut self,
-        cargo: &Cargo,
-        env: &Env,
-        record: Option<Record>,
-    ) -> Result<Vec<Directive>> {
+    fn write_record(&mut self, cargo: &Cargo, record: Option<Record>) -> Result<Vec<Directive>> {
         let nothing =
             Record { package: cargo.package.clone(), placeholders: true, ..Record::default() };
         if let Some(record) = record {
@@ -131,7 +131,7 @@ impl Session {
         let mut lines = vec![Directive::Record(path.clone())];
         lines.extend(dependencies::export_record(cargo, &path));
         if let Some(record) = self.record.clone() {
-            lines.extend(guards::write(cargo, env, &RecordFile { record, path })?);
+            lines.extend(guards::write(cargo, &RecordFile { record, path }, &self.required)?);
         }
         Ok(lines)
     }

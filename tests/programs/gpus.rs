@@ -152,13 +152,13 @@ fn a_librarys_list_binds_its_own_programs_and_never_those_of_its_dependents() {
 fn only_a_crate_that_is_linked_counts() {
     let app = Project::new("");
     let hopper = add_local(&app, "hopper", "archs = ['90']", "");
+    std::fs::remove_dir_all(app.dir.join("cuda")).unwrap();
     let table = |kind: &str| format!("archs = ['75']\n[{kind}]\n{hopper}");
     app.table(&table("dependencies")).cargo("build").succeeds();
     app.table(&table("dev-dependencies")).cargo("build").succeeds();
     app.write("tests/hopper.rs", "#[test] fn runs() { hopper::run(); }");
     app.cli("verify --tests").exits(1).says("-hopper` has no code for GPU 7.5");
 
-    std::fs::remove_dir_all(app.dir.join("cuda")).unwrap();
     app.write("build.rs", "fn main() { hopper::run(); fatbin::build() }");
     app.table(&table("build-dependencies")).cargo("build").succeeds().never_says("warning");
 }

@@ -45,7 +45,7 @@ fn two_major_versions_are_refused_by_name_and_not_by_a_flood_of_symbols() {
     let (app, ops) = (&program.app.name, program.package("ops"));
     let explained = program.app.cli("verify").exits(1).fails("crate-conflict");
     explained.says(&format!(
-        "`{ops}` was compiled with CUDA 12.9, and `{app}` links the runtime of CUDA 13.0"
+        "`{app}` was compiled with CUDA 13.0, and `{ops}` links the runtime of CUDA 12.9"
     ));
     two_toolkits("12.9", "13.0", "cudart = 'shared'").is_refused(&[
         "error[crate-conflict]",
