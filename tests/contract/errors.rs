@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use crate::support::{Cuda, Outcome, Project, ROOT};
+use crate::support::{CALLER, Cuda, KERNEL, Outcome, Project, ROOT};
 
 const CP_ASYNC: &str = "__global__ void wait() { asm volatile(\"cp.async.wait_all;\"); }";
 
@@ -49,6 +49,7 @@ fn provoke(code: &str) -> (Project, Outcome) {
         }
         "compile-failed" | "ptx-invalid" => with_source(CP_ASYNC),
         "coverage-gap" => with_source("int host_only;"),
+        "crate-conflict" => two_definitions(&project),
         "install-failed" => project.cli("toolkit install 12.9"),
         "io-failed" => project.cli("plan --manifest-path absent.toml"),
         "kernel-missing" => with_source(
@@ -59,13 +60,29 @@ fn provoke(code: &str) -> (Project, Outcome) {
     (project, outcome)
 }
 
+/// The package and a dependency each have their own `answer`.
+fn two_definitions(project: &Project) -> Outcome {
+    let manifest = fs::read_to_string(project.dir.join("Cargo.toml")).unwrap();
+    let copy = manifest.replace(&project.name, "other-answer").replace("[workspace]", "");
+    project.write("other/Cargo.toml", &copy).write("other/src/lib.rs", "");
+    project.write("other/build.rs", "fn main() { fatbin::build() }");
+    project.write("other/cuda/k.cu", &KERNEL.replace("42", "43"));
+    project.edit(
+        "Cargo.toml",
+        "[workspace]",
+        "[dependencies]\nother-answer.path = 'other'\n[workspace]",
+    );
+    project.write("src/main.rs", &format!("use other_answer as _;{CALLER}")).cli("verify")
+}
+
 /// The message without what differs between machines and runs.
 fn stable_text(project: &Project, outcome: &Outcome) -> String {
     let nvcc = Cuda::install("13.0").nvcc;
     let text = outcome
         .text()
         .replace(nvcc.to_str().unwrap(), "NVCC")
-        .replace(project.dir.to_str().unwrap(), "PACKAGE");
+        .replace(project.dir.to_str().unwrap(), "PACKAGE")
+        .replace(&project.name, "app");
     let lines = text
         .lines()
         .map(|line| line.trim_start_matches("cargo::error="))

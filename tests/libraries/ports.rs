@@ -196,6 +196,38 @@ fn mistralrs_paged_attn() {
     assert_eq!(images(&project), "compute_75 sm_75");
 }
 
+#[test]
+#[ignore = "compiles a published crate"]
+fn an_application_of_two_ports() {
+    let library = |name: &str, kept: &[&str], symbol: &str| {
+        let project = port(name, "0.8.1", kept, "", &[], &[symbol]);
+        project.edit("Cargo.toml", &project.name, name).edit("Cargo.toml", "autolib = false", "");
+        fs::rename(project.dir.join("src/main.rs"), project.dir.join("src/lib.rs")).unwrap();
+        project.edit("src/lib.rs", "fn main", "pub fn run");
+        let line =
+            format!("{name} = {{ path = '{}', features = ['cuda'] }}", project.dir.display());
+        (project, line)
+    };
+    let kept = [
+        "rotary.cu",
+        "dummy_marlin_kernel.cu",
+        "marlin_repack.cu",
+        "scalar_fp8.cu",
+        "scalar_fp8_dummy.cu",
+        "mxfp4_gemm_wmma.cu",
+    ];
+    let (_quant, quant) = library("mistralrs-quant", &kept, "rotary_embedding");
+    let (_paged, paged) =
+        library("mistralrs-paged-attn", &["reshape_and_cache_kernel.cu"], "reshape_and_cache");
+    let app = Project::new(&format!("archs = ['75', '80']\n[dependencies]\n{quant}\n{paged}"));
+    let app = app.var("FATBIN_CACHE_DIR", lasting("ports-cache")).var("FATBIN_GPUS", "RTX 4090");
+    app.write("src/main.rs", "fn main() { mistralrs_quant::run(); mistralrs_paged_attn::run(); }");
+    app.cargo("build").exits(101).says("no code for GPU 7.5");
+    app.write(".cargo/config.toml", "[env]\nFATBIN_ARCHS = '75,80'").cargo("run").succeeds();
+    app.cli("verify --allow-unused mistralrsquant_ampere").exits(0);
+    assert_eq!(images(&app), "compute_80 sm_75 sm_80");
+}
+
 /// sppark links through the `cc` crate, which looks for the runtime on the linker's own path.
 fn with_runtime_on_path(project: Project) -> Project {
     let root =
