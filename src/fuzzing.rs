@@ -26,6 +26,7 @@ pub(crate) fn accepted<T>(result: Result<T>) -> Option<T> {
 pub fn reader(bytes: &[u8]) {
     accepted(read::thin_members(bytes));
     accepted(read::HostInfo::of(bytes));
+    accepted(read::Binary::in_memory("x".into(), vec![(None, bytes.to_vec())]).imports(|_| true));
     accepted(Record::parse(&String::from_utf8_lossy(bytes)));
     let Some(containers) = accepted(read::containers(bytes)) else { return };
     read::device_links(&containers);

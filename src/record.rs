@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 use crate::arch::{
-    Arch, Capability, CudaVersion, DeviceLink, Image, ImageKind, LinkInputs, Linkage, PtxIsa,
-    Storage,
+    Arch, Capability, CudaVersion, DeviceLink, DriverFunction, Image, ImageKind, LinkInputs,
+    Linkage, PtxIsa, Storage,
 };
 use crate::coverage::{ContainerInfo, Owner, Program, Scope};
 use crate::error::{Code, Error, Printable, Result};
@@ -73,6 +73,8 @@ pub(crate) struct UnitRecord {
     /// For each object of a library, by its name in the archive: a fingerprint that two copies of the same
     /// code share, in whichever package they were compiled.
     pub objects: BTreeMap<String, u128>,
+    /// What its host code calls, each with the first source that does.
+    pub driver_functions: Vec<DriverFunction>,
 }
 
 /// The GPUs that a build is for, and the oldest driver on which they must work.
@@ -112,13 +114,24 @@ impl Record {
         self.units.iter().flat_map(|unit| &unit.containers).flat_map(|container| &container.images)
     }
 
+    /// The calls of all its units, with their callers named as in messages about a linked file.
+    pub fn named_driver_functions(&self) -> impl Iterator<Item = DriverFunction> {
+        self.units.iter().flat_map(|unit| {
+            unit.driver_functions.iter().map(|call| DriverFunction {
+                caller: format!("`{}` of `{}`", call.caller, unit.name),
+                ..call.clone()
+            })
+        })
+    }
+
     /// The copy that every program holds which links the package. It is without the warnings and the
     /// folders, which can name the builder's machine, and has a NUL at each end.
     pub fn embedded(&self) -> String {
         let mut copy = Record { warnings: Vec::new(), ..self.clone() };
         for unit in &mut copy.units {
             (unit.files, unit.objects) = Default::default();
-            for ContainerRecord { source, .. } in &mut unit.containers {
+            let callers = unit.driver_functions.iter_mut().map(|call| &mut call.caller);
+            for source in unit.containers.iter_mut().map(|it| &mut it.source).chain(callers) {
                 source.drain(..source.rfind(['/', '\\']).map_or(0, |at| at + 1));
             }
         }
@@ -171,12 +184,21 @@ impl UnitRecord {
     }
 }
 
-/// The recorded containers of some units, each with its unit's scope.
-pub(crate) fn program<'a>(
-    units: impl IntoIterator<Item = (&'a [ContainerRecord], &'a Scope)>,
+/// Some units as one program: their containers, each with its unit's scope, and their calls of the driver.
+pub(crate) fn program<'a>(units: impl IntoIterator<Item = &'a UnitRecord>) -> Program {
+    let units = Vec::from_iter(units);
+    let mut program = program_of_containers(units.iter().map(|it| (&*it.containers, &it.scope)));
+    program.driver_functions = units.iter().flat_map(|it| it.driver_functions.clone()).collect();
+    program.is_host_only = !units.is_empty() && units.iter().all(|unit| unit.is_host_only);
+    program
+}
+
+/// Device code alone, as groups of containers with the GPUs that each is meant for.
+pub(crate) fn program_of_containers<'a>(
+    groups: impl IntoIterator<Item = (&'a [ContainerRecord], &'a Scope)>,
 ) -> Program {
     let (mut containers, mut links) = (Vec::new(), Vec::new());
-    for (recorded, scope) in units {
+    for (recorded, scope) in groups {
         let with = |linkage| {
             let numbered = (containers.len()..).zip(recorded);
             numbered.filter(move |(_, it)| it.linkage == linkage).map(|(at, _)| at)
@@ -237,6 +259,9 @@ impl Record {
             unit.files.iter().try_for_each(|file| writeln!(f, "file {}", Printable(file)))?;
             for (member, code) in &unit.objects {
                 writeln!(f, "+object {code:032x} {}", Printable(member))?;
+            }
+            for DriverFunction { needs, symbol, caller } in &unit.driver_functions {
+                writeln!(f, "+driver-function {needs} {symbol} {}", Printable(caller))?;
             }
             let has_device_link = unit.has_device_link();
             for ContainerRecord { id, source, linkage, images } in &unit.containers {
@@ -336,6 +361,13 @@ impl Record {
             ("+object", Some(unit)) => {
                 let (code, member) = rest.split_once(' ')?;
                 unit.objects.insert(member.to_owned(), u128::from_str_radix(code, 16).ok()?);
+            }
+            ("+driver-function", Some(unit)) => {
+                let (needs, rest) = rest.split_once(' ')?;
+                let (symbol, caller) = rest.split_once(' ')?;
+                let (needs, symbol, caller) =
+                    (CudaVersion::parse(needs).ok()?, symbol.into(), caller.into());
+                unit.driver_functions.push(DriverFunction { needs, symbol, caller });
             }
             ("+gpu", Some(unit)) => {
                 unit.own_list.get_or_insert_default().gpus.push(Capability::from_dotted(rest)?)

@@ -2,6 +2,7 @@
 
 mod capability;
 mod cards;
+mod driver_function;
 mod image;
 mod kernel;
 mod platform;
@@ -11,6 +12,7 @@ mod version;
 
 pub(crate) use capability::Capability;
 pub(crate) use cards::{arm_card, describe_gpu, familiar_cards, parse_gpu, parse_gpu_list};
+pub(crate) use driver_function::DriverFunction;
 pub(crate) use image::{DeviceLink, Image, ImageKind, LinkInputs, Linkage, Storage};
 pub(crate) use kernel::{Body, FileFacts, Kernel};
 pub(crate) use platform::Platform;

@@ -19,6 +19,7 @@ pub fn archive(bytes: &[u8]) {
         assert!(member.path().starts_with("x.conda"), "{}", member.path());
         match member {
             ScannedFile::Binary(input) => drop(accepted(input.binary)),
+            ScannedFile::Image(image) => drop(image.resolve("lib/a.so", |_| false)),
             ScannedFile::FileList(path, list) => {
                 InstalledPackages::default().add_list(&path, &list)
             }

@@ -2,7 +2,6 @@
 
 mod diff;
 mod doctor;
-mod follow;
 #[cfg(any(fuzzing, test))]
 pub(crate) mod fuzzing;
 mod init;

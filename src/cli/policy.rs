@@ -73,6 +73,12 @@ impl Policy {
         Policy::parse(path, &text)
     }
 
+    /// Whether a file need not start: it is excepted on every GPU, or is one of several variants.
+    pub fn excuses(&self, path: &str) -> bool {
+        let everywhere = self.exceptions.iter().filter(|it| it.gpus.is_none()).map(|it| &it.files);
+        everywhere.chain(&self.any_of).any(|files| files.matches(path))
+    }
+
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         let origin = |offset: usize| {
             let before = text.get(..offset).unwrap_or_default();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
-use super::unpack::{self, Format};
+use super::unpack::{self, Format, ImageSetup};
 use crate::error::{Error, Printable, Result};
 use crate::read::{Binary, SNIFF_LEN};
 
@@ -15,6 +15,8 @@ pub(super) enum ScannedFile {
     Binary(Input),
     /// The path and the bytes of a package's list of files, from an archive.
     FileList(String, Vec<u8>),
+    /// A container image, after its files.
+    Image(Box<ImageSetup>),
 }
 
 pub(super) struct Input {
@@ -33,8 +35,10 @@ pub(super) enum Source {
 
 impl ScannedFile {
     pub fn path(&self) -> &str {
-        let (ScannedFile::Binary(Input { path, .. }) | ScannedFile::FileList(path, _)) = self;
-        path
+        match self {
+            ScannedFile::Binary(Input { path, .. }) | ScannedFile::FileList(path, _) => path,
+            ScannedFile::Image(image) => &image.path,
+        }
     }
 }
 

@@ -67,7 +67,7 @@ impl Loadable {
         if self.members().all(|member| all[member].is_stub) {
             return None;
         }
-        let fault = |container, cause| Some(Err(Fault { container, cause }));
+        let fault = |container, cause| Some(Err(Fault::of(container, cause)));
         let link_fault = match run_all(all, &self.links, deployment) {
             None => return run_all(all, &self.inputs, deployment),
             Some(Ok(linked)) => {
@@ -90,12 +90,12 @@ impl Loadable {
                 fault(self.links[0], Cause::InputsElsewhere)
             }
             Some(Ok(run)) => Some(Ok(Run { way: Way::JitLink, ..run })),
-            Some(Err(Fault { container, cause: Cause::NoImage })) => {
+            Some(Err(Fault { container: Some(container), cause: Cause::NoImage })) => {
                 let others_fit = self.inputs.iter().any(|&at| run_one(all, at, deployment).is_ok());
                 fault(container, Cause::CannotRelink { others_fit })
             }
             None if link_fault.cause == Cause::NoImage => {
-                fault(link_fault.container, Cause::CannotRelink { others_fit: false })
+                Some(Err(Fault { cause: Cause::CannotRelink { others_fit: false }, ..link_fault }))
             }
             other => other.or(Some(Err(link_fault))),
         }
@@ -119,12 +119,12 @@ fn run_one(all: &[ContainerInfo], container: usize, deployment: Deployment) -> R
             let kind = images[image].kind;
             Ok(Run {
                 way: Way::of(kind),
-                image: kind,
+                image: Some(kind),
                 needs,
                 choices: vec![Choice { container, image }],
             })
         }
-        Load::Fails(cause, _) | Load::Unknown(cause, _) => Err(Fault { container, cause }),
+        Load::Fails(cause, _) | Load::Unknown(cause, _) => Err(Fault::of(container, cause)),
     }
 }
 

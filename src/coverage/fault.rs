@@ -1,12 +1,18 @@
 //! Why code does not run, and the error number that the program gets.
 
-use crate::arch::{CudaVersion, ImageKind};
+use crate::arch::{CudaVersion, DriverFunction, ImageKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fault {
-    /// An index into the program's containers.
-    pub container: usize,
+    /// An index into the program's containers. `None` for a fault of the host code.
+    pub container: Option<usize>,
     pub cause: Cause,
+}
+
+impl Fault {
+    pub(super) fn of(container: usize, cause: Cause) -> Self {
+        Fault { container: Some(container), cause }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +35,8 @@ pub(crate) enum Cause {
         image: ImageKind,
         needs: CudaVersion,
     },
+    /// Host code calls a function that the driver lacks.
+    FunctionTooNew(DriverFunction),
     /// ptxas refuses the PTX, or its text is for another GPU.
     PtxInvalid(ImageKind),
     /// The driver is older than the GPU, or has dropped it.
@@ -65,17 +73,25 @@ impl Cause {
             Cause::CannotRelink { others_fit: true } => 300,
             Cause::CannotRelink { others_fit: false } | Cause::NotLinked => 500,
             Cause::KernelMissing(_) => 500,
+            Cause::FunctionTooNew(_) => return None,
             Cause::KernelInDoubt(..) | Cause::KernelEmpty(_) => return None,
             Cause::CrossesToJetson(_) | Cause::Unread(_) | Cause::InputsElsewhere => return None,
         })
     }
 
-    /// The image that needs a newer driver, and that driver, if this is the cause.
-    pub fn newer_driver(&self) -> Option<(ImageKind, CudaVersion)> {
-        match *self {
+    /// Whether the program is known to fail.
+    pub fn is_certain(&self) -> bool {
+        self.error().is_some() || matches!(self, Cause::FunctionTooNew(_))
+    }
+
+    /// What needs a newer driver, and that driver, if this is the cause. The first is an image or a
+    /// call, in words that can follow "the".
+    pub fn newer_driver(&self) -> Option<(String, CudaVersion)> {
+        match self {
             Cause::DriverTooOld { image, needs, .. } | Cause::RuntimeTooNew { image, needs } => {
-                Some((image, needs))
+                Some((image.to_string(), *needs))
             }
+            Cause::FunctionTooNew(call) => Some((format!("call of `{}`", call.symbol), call.needs)),
             _ => None,
         }
     }

@@ -42,6 +42,21 @@ pub(crate) fn is_nvidia_library(name: &str) -> bool {
         || NVIDIA_LIBRARIES.split(' ').any(|it| name.strip_prefix(it).is_some_and(is_version))
 }
 
+/// Whether a shared library is the driver's, the CUDA runtime, or another of NVIDIA's.
+pub(crate) fn is_cuda_library(name: &str) -> bool {
+    let stem = name.strip_prefix("lib").unwrap_or(name);
+    let is_without_code =
+        ["cudart", "nvToolsExt", "nvfatbin", "nvvm"].iter().any(|it| stem.starts_with(it));
+    is_without_code || is_nvidia_library(name) || is_driver_library(name)
+}
+
+/// Whether a library comes with the driver, which a container gets from the machine when it starts.
+pub(crate) fn is_driver_library(name: &str) -> bool {
+    const STARTS: &str = "libcuda.so libcudadebugger.so libnvcuvid.so libnvidia- libnvoptix.so \
+        nvcuda.dll nvcuvid.dll nvml.dll nvoptix.dll";
+    STARTS.split(' ').any(|start| name.to_ascii_lowercase().starts_with(start))
+}
+
 impl ContainerInfo {
     /// A cubin or PTX text with no container around it.
     pub(super) fn is_bare(&self) -> bool {
@@ -134,7 +149,7 @@ impl Program {
         let &[Choice { container, image }] = &run.choices[..] else { return None };
         let info = &self.containers[container];
         (self.is_detector(info, &info.images[image]) && Some(gpu) < info.oldest_sass())
-            .then_some(Fault { container, cause: Cause::NoImage })
+            .then_some(Fault::of(container, Cause::NoImage))
     }
 
     /// A bare image has one arch, so a program holds one for each and chooses among them itself. The

@@ -132,8 +132,7 @@ impl Program {
         if !matches!(judgement.verdict, Verdict::Runs(_) | Verdict::Partial) {
             return;
         }
-        let no_such_kernel =
-            || Fault { container: 0, cause: Cause::KernelMissing(name.text.clone()) };
+        let no_such_kernel = || Fault::of(0, Cause::KernelMissing(name.text.clone()));
         let fault = if self.has_kernel(name) {
             self.absent(judgement, name)
         } else {
@@ -169,7 +168,7 @@ impl Program {
                     (Some(_), None) => Cause::KernelEmpty(source_name(symbol)),
                     (None, None) => Cause::KernelMissing(source_name(symbol)),
                 };
-                return Some(Fault { container, cause });
+                return Some(Fault::of(container, cause));
             }
         }
         None

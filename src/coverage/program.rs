@@ -11,7 +11,7 @@ use super::device_link::Loadable;
 use super::fault::{Cause, Fault};
 use super::foreign::Role;
 use super::{Deployment, Scope};
-use crate::arch::{CudaVersion, DeviceLink, Image, ImageKind, Linkage};
+use crate::arch::{CudaVersion, DeviceLink, DriverFunction, Image, ImageKind, Linkage};
 
 /// What a verdict needs to know of a container.
 #[derive(Clone, Debug)]
@@ -46,6 +46,10 @@ pub(crate) struct Program {
     pub(super) loadables: Vec<Loadable>,
     /// It is one of NVIDIA's libraries, which choose among their containers by GPU.
     pub is_nvidia: bool,
+    /// What its host code calls. These hold for every GPU, also one that exempts the caller's unit.
+    pub driver_functions: Vec<DriverFunction>,
+    /// It is meant to have no device code, so it runs with any GPU.
+    pub is_host_only: bool,
 }
 
 /// How a program runs on a deployment.
@@ -78,9 +82,9 @@ pub(crate) struct Choice {
 /// The containers that run.
 #[derive(Clone, Debug)]
 pub(crate) struct Run {
-    /// The worst way in which any runs, and the first image that runs in that way.
+    /// The worst way in which any runs, and the first image that runs in that way. Host code has none.
     pub way: Way,
-    pub image: ImageKind,
+    pub image: Option<ImageKind>,
     /// The oldest driver that runs them all.
     pub needs: CudaVersion,
     pub choices: Vec<Choice>,
@@ -171,6 +175,8 @@ impl Program {
             loadables: Loadable::all(&containers, device_links),
             containers,
             is_nvidia: false,
+            driver_functions: Vec::new(),
+            is_host_only: false,
         }
     }
 
@@ -191,7 +197,41 @@ impl Program {
         &self.containers[choice.container].images[choice.image]
     }
 
+    /// How messages name the code that has a fault.
+    pub fn source_of<'a>(&'a self, fault: &'a Fault) -> &'a str {
+        match &fault.cause {
+            Cause::FunctionTooNew(call) => &call.caller,
+            _ => self.container_of(fault).map_or("", |container| &container.name),
+        }
+    }
+
+    pub fn container_of(&self, fault: &Fault) -> Option<&ContainerInfo> {
+        self.containers.get(fault.container?)
+    }
+
     pub fn judge(&self, deployment: Deployment) -> Judgement {
+        let mut judgement = self.judge_device_code(deployment);
+        if self.is_host_only {
+            let needs = deployment.gpu.first_driver();
+            judgement.run = Some(Run { way: Way::Sass, image: None, needs, choices: Vec::new() });
+            judgement.verdict = Verdict::Runs(Way::Sass);
+        }
+        let Some(call) = self.driver_functions.iter().max() else { return judgement };
+        if deployment.newest_driver().is_none_or(|driver| driver >= call.needs) {
+            if let Some(run) = &mut judgement.run {
+                run.needs = run.needs.max(call.needs);
+            }
+            return judgement;
+        }
+        // Of two reasons for a newer driver, the one that asks for more is reported.
+        let asks_for_more =
+            |fault: &Fault| fault.cause.newer_driver().is_some_and(|it| it.1 > call.needs);
+        let own = Fault { container: None, cause: Cause::FunctionTooNew(call.clone()) };
+        let fault = Some(judgement.fault.filter(asks_for_more).unwrap_or(own));
+        Judgement { verdict: Verdict::Nothing, run: None, fault, served: 0, ..judgement }
+    }
+
+    fn judge_device_code(&self, deployment: Deployment) -> Judgement {
         let (mut runs, mut failures, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
         for (loadable, role) in self.loadables.iter().zip(self.roles()) {
             let loadable = self.without_exempt(loadable, deployment);
@@ -215,7 +255,7 @@ impl Program {
         failures.extend(skipped.into_iter().map(|(is_ours, fault)| (role, is_ours, fault)));
         let running = runs.iter().flat_map(|(_, run)| &run.choices).map(|it| it.container);
         let has_stand_in = self.stand_ins(&running.collect::<Vec<_>>());
-        failures.retain(|(.., fault)| !has_stand_in(fault.container));
+        failures.retain(|(.., fault)| !fault.container.is_some_and(&has_stand_in));
         let (mut served, total) = (runs.len(), runs.len() + failures.len());
         let mut faults = Vec::new();
         for (role, is_ours, fault) in failures {
@@ -234,7 +274,7 @@ impl Program {
                 let images = &self.containers[container].images;
                 let chosen = load(images, deployment).image().map(|at| images[at].kind);
                 let cause = Cause::RuntimeTooNew { image: chosen.unwrap_or(image), needs };
-                worst = Some((Severity::of(&cause, true), Fault { container, cause }));
+                worst = Some((Severity::of(&cause, true), Fault::of(container, cause)));
                 (run, served) = (None, 0);
             } else if let Some(run) = &mut run {
                 run.needs = run.needs.max(needs);
@@ -317,7 +357,7 @@ impl Severity {
                         | Cause::JitDisabled
                         | Cause::JitForced
                 ),
-            is_certain: cause.error().is_some(),
+            is_certain: cause.is_certain(),
         }
     }
 }

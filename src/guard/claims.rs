@@ -104,7 +104,7 @@ pub(super) fn judge(record: &Record, deployment: Deployment) -> Judgement {
         |unit: &&UnitRecord| unit.own_list.iter().any(|list| list.gpus.contains(&deployment.gpu));
     let is_listed = record.units.iter().any(|unit| is_for_it(&unit));
     let units = record.units.iter().filter(|unit| !is_listed || is_for_it(unit));
-    record::program(units.map(|unit| (&*unit.containers, &unit.scope))).judge(deployment)
+    record::program(units).judge(deployment)
 }
 
 /// What a crate asks of the driver of one GPU.

@@ -1,5 +1,6 @@
 //! A file's bytes, or those of each member of a thin archive.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::ops::{Deref, Range};
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::archive::thin_members;
 use super::container::Container;
 use super::file::containers_releasing;
+use super::imports::{Binding, has_dynamic_name, imports};
 use crate::error::{Error, Origin, Result};
 
 pub(crate) struct Binary {
@@ -55,6 +57,19 @@ impl Binary {
             [(None, bytes)] => super::HostInfo::of(bytes).map_err(|error| self.locate(error)),
             _ => Ok(super::HostInfo::default()),
         }
+    }
+
+    /// The functions that the loader must find for it, of those whose names `is_wanted` accepts.
+    pub fn imports(&self, is_wanted: fn(&str) -> bool) -> Result<BTreeMap<String, Binding>> {
+        match &self.files[..] {
+            [(None, bytes)] => imports(bytes, is_wanted).map_err(|error| self.locate(error)),
+            _ => Ok(BTreeMap::new()),
+        }
+    }
+
+    /// Whether it is an ELF file with this text in the name of a symbol that it imports or exports.
+    pub fn has_dynamic_name(&self, text: &str) -> bool {
+        self.contents().any(|bytes| has_dynamic_name(bytes, text))
     }
 
     /// The SONAME or the export name. A static library has only the name of its file.

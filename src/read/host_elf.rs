@@ -87,6 +87,21 @@ impl<'a> HostElf<'a> {
         }
     }
 
+    pub fn dynamic_value(&self, tag: elf::DynamicTag) -> Result<Option<u64>> {
+        let mut tags =
+            self.dynamic_tags()?.iter().take_while(|it| it.d_tag.get(Le) != elf::DT_NULL);
+        Ok(tags.find(|entry| entry.d_tag.get(Le) == tag).map(|entry| entry.d_val.get(Le)))
+    }
+
+    pub fn is_object(&self) -> bool {
+        self.elf.header.e_type.get(Le) == elf::ET_REL
+    }
+
+    /// Whether it names a loader to start it.
+    pub fn has_interpreter(&self) -> bool {
+        self.elf.segments.iter().any(|segment| segment.p_type.get(Le) == elf::PT_INTERP)
+    }
+
     /// The bytes from an address to the end of its segment.
     pub fn at(&self, address: u64) -> Option<Span<'a>> {
         self.loaded.at(address)
@@ -97,9 +112,8 @@ impl<'a> HostElf<'a> {
     }
 
     fn dynamic_relocations(&self) -> Result<&'a [Rela64<Le>]> {
-        let tags = self.dynamic_tags()?;
-        let value = |tag| Some(tags.iter().find(|entry| entry.d_tag.get(Le) == tag)?.d_val.get(Le));
-        match (value(elf::DT_RELA).and_then(|at| self.loaded.at(at)), value(elf::DT_RELASZ)) {
+        let table = self.dynamic_value(elf::DT_RELA)?.and_then(|at| self.loaded.at(at));
+        match (table, self.dynamic_value(elf::DT_RELASZ)?) {
             (Some(table), Some(size)) => records(table.slice(0, size, "relocation table")?),
             _ => Ok(&[]),
         }
@@ -114,10 +128,6 @@ impl<'a> HostFile<'a> for HostElf<'a> {
     }
 
     fn follow(&self, pointers: &[Span<'a>]) -> Result<Vec<Option<usize>>> {
-        if self.elf.header.e_type.get(Le) == elf::ET_REL {
-            self.follow_unlinked(pointers)
-        } else {
-            self.follow_linked(pointers)
-        }
+        if self.is_object() { self.follow_unlinked(pointers) } else { self.follow_linked(pointers) }
     }
 }

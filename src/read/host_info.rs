@@ -16,24 +16,44 @@ const LONGEST_NAME: usize = 32 << 10;
 /// Empty for a file that no loader takes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HostInfo {
+    /// It is a program or a shared library.
+    pub is_linked: bool,
+    /// It is a program that the system's loader starts.
+    pub is_program: bool,
     pub is_windows: bool,
     /// The format's own number for the processor.
     pub machine: u16,
     /// The SONAME, or a DLL's export name.
     pub name: String,
     pub needed: Vec<String>,
+    /// Those of `needed` that Windows loads only when one of their functions is called.
+    pub delayed: Vec<String>,
     pub rpath: String,
     pub runpath: String,
 }
 
+/// The formats that a loader takes.
+pub(super) enum Linked {
+    Elf,
+    Pe,
+}
+
+impl Linked {
+    pub fn format(bytes: &[u8]) -> Option<Self> {
+        if bytes.starts_with(super::elf::MAGIC) && !cubin::is_cubin(bytes) {
+            return Some(Linked::Elf);
+        }
+        matches!(host_coff::flavour(bytes), Some(host_coff::Flavour::Image)).then_some(Linked::Pe)
+    }
+}
+
 impl HostInfo {
     pub(crate) fn of(bytes: &[u8]) -> Result<Self> {
-        if bytes.starts_with(super::elf::MAGIC) && !cubin::is_cubin(bytes) {
-            of_elf(&HostElf::parse(Span::new(bytes))?)
-        } else if matches!(host_coff::flavour(bytes), Some(host_coff::Flavour::Image)) {
-            of_pe(bytes).map_err(|cause| damaged("invalid PE imports", 0).note(cause.to_string()))
-        } else {
-            Ok(HostInfo::default())
+        match Linked::format(bytes) {
+            Some(Linked::Elf) => of_elf(&HostElf::parse(Span::new(bytes))?),
+            Some(Linked::Pe) => of_pe(bytes)
+                .map_err(|cause| damaged("invalid PE imports", 0).note(cause.to_string())),
+            None => Ok(HostInfo::default()),
         }
     }
 
@@ -60,10 +80,13 @@ fn of_elf(host: &HostElf<'_>) -> Result<HostInfo> {
     };
     let string = |tag| strings(tag).pop().unwrap_or_default();
     Ok(HostInfo {
+        is_linked: !host.is_object(),
+        is_program: host.has_interpreter(),
         is_windows: false,
         machine: host.machine(),
         name: string(elf::DT_SONAME),
         needed: strings(elf::DT_NEEDED),
+        delayed: Vec::new(),
         rpath: string(elf::DT_RPATH),
         runpath: string(elf::DT_RUNPATH),
     })
@@ -72,7 +95,7 @@ fn of_elf(host: &HostElf<'_>) -> Result<HostInfo> {
 fn of_pe(bytes: &[u8]) -> object::Result<HostInfo> {
     let file = PeFile64::parse(bytes)?;
     let string = |address| file.section_table().pe_data_at(bytes, address).map(text);
-    let mut addresses = Vec::new();
+    let (mut addresses, mut delayed) = (Vec::new(), Vec::new());
     if let Some(table) = file.import_table()? {
         for import in table.descriptors()?.take(MOST_LIBRARIES) {
             addresses.push(import?.name.get(Le));
@@ -80,15 +103,23 @@ fn of_pe(bytes: &[u8]) -> object::Result<HostInfo> {
     }
     if let Some(table) = file.delay_load_import_table()? {
         for import in table.descriptors()?.take(MOST_LIBRARIES) {
-            addresses.push(import?.dll_name_rva.get(Le));
+            delayed.push(import?.dll_name_rva.get(Le));
         }
     }
     let exports = file.data_directories().export_directory(bytes, &file.section_table())?;
     Ok(HostInfo {
+        is_linked: true,
+        is_program: !file
+            .nt_headers()
+            .file_header
+            .characteristics
+            .get(Le)
+            .contains(object::pe::IMAGE_FILE_DLL),
         is_windows: true,
         machine: file.nt_headers().file_header.machine.get(Le).0,
         name: exports.and_then(|it| string(it.name.get(Le))).unwrap_or_default(),
-        needed: addresses.into_iter().filter_map(string).collect(),
+        needed: addresses.iter().chain(&delayed).copied().filter_map(string).collect(),
+        delayed: delayed.into_iter().filter_map(string).collect(),
         ..HostInfo::default()
     })
 }

@@ -80,6 +80,13 @@ impl<'a> HostObject<'a> {
         self.file.symbols().filter(ObjectSymbol::is_undefined).filter_map(|it| it.name_bytes().ok())
     }
 
+    /// The symbols that other objects can use or must provide, each with whether it is defined here.
+    pub fn linked_symbols(&self) -> impl Iterator<Item = (&'a [u8], bool)> {
+        let linked = |it: &object::Symbol| it.is_global() && !(it.is_undefined() && it.is_weak());
+        let symbols = self.file.symbols().filter(linked);
+        symbols.filter_map(|it| Some((it.name_bytes().ok()?, !it.is_undefined())))
+    }
+
     /// Each pair is a function or a variable, and one that it calls or holds the address of.
     pub fn references(&self) -> Vec<(Symbol<'a>, Symbol<'a>)> {
         let is_code = |index| {

@@ -21,6 +21,7 @@ mod host_coff;
 mod host_elf;
 mod host_info;
 mod host_symbols;
+mod imports;
 mod limits;
 mod link;
 mod listing;
@@ -32,6 +33,7 @@ pub(crate) use binary::Binary;
 pub(crate) use container::{Container, Definition};
 pub(crate) use cubin::release_in_banner;
 pub(crate) use host_symbols::{HostObject, Symbol, host_objects};
+pub(crate) use imports::Binding;
 pub(crate) use link::device_links;
 #[cfg(any(fuzzing, test))]
 pub(crate) use {archive::thin_members, file::containers};

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::plan::{Deployments, UnitPlan};
 use crate::record::UnitRecord;
 use crate::sys::{Env, Pool, files};
-use crate::toolkit::Toolkit;
+use crate::toolkit::{Toolkit, check_target};
 use crate::verify::{Findings, UnitFiles, UnitVerifier};
 
 #[derive(Clone, Debug)]
@@ -37,6 +37,8 @@ impl Context {
         if let Some(known) = self.local.get() {
             return Ok(known);
         }
+        // A missing toolkit or host compiler is not worth fixing for a target that cannot work.
+        check_target(&self.env, &self.cargo.platform)?;
         let (planner, toolkit) = Planner::find(&self.env, &self.config, &self.cargo.platform)?;
         Ok(self.local.get_or_init(|| (Arc::new(planner), toolkit)))
     }
@@ -48,6 +50,8 @@ impl Context {
         mut plans: Vec<UnitPlan>,
         findings: &mut Findings,
     ) -> Result<Deployments> {
+        let warning = check_target(&self.env, &self.cargo.platform)?;
+        findings.warnings.extend(warning.filter(|text| !findings.warnings.contains(text)));
         if self.config.units.is_empty() {
             plans.push(planner.plan.whole(&self.cargo.package));
         }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::arch::{Capability, CudaVersion, ImageKind};
+use crate::arch::{Capability, CudaVersion, DriverFunction, ImageKind};
 use crate::config::{UnitConfig, UnitKind};
 use crate::coverage::{Deployment, Scope, Way, signature_hashes, source_name};
 use crate::record::{self, ContainerRecord};
@@ -43,13 +43,14 @@ pub(super) fn module(
     unit: &UnitConfig,
     files: &[UnitFile],
     all: &[ContainerRecord],
+    calls: &[DriverFunction],
     missing: Option<&str>,
 ) -> String {
     let mut lists = KernelLists::default();
     let mut items = format!(
         "    /// The GPUs that the whole unit runs on, and the kernels that each gets.\n    \
          pub fn coverage() -> &'static Coverage {{\n        static COVERAGE: Coverage = {};\n        &COVERAGE\n    }}\n",
-        coverage(all, &mut lists)
+        coverage(all, calls, &mut lists)
     );
     if unit.kind == UnitKind::Module {
         let mut statics = Vec::new();
@@ -73,7 +74,7 @@ pub(super) fn module(
                     format!("/{path}")
                 ),
             };
-            let coverage = coverage(containers, &mut lists);
+            let coverage = coverage(containers, &[], &mut lists);
             items += &format!(
                 "\n    /// One source of the module, compiled.\n    \
                  pub static {name}: Fatbin = Fatbin {{\n        name: {stem:?},\n        bytes: {bytes},\n        coverage: {coverage},\n    }};\n"
@@ -145,7 +146,11 @@ struct Row {
     kernels: String,
 }
 
-fn coverage(containers: &[ContainerRecord], lists: &mut KernelLists) -> String {
+fn coverage(
+    containers: &[ContainerRecord],
+    calls: &[DriverFunction],
+    lists: &mut KernelLists,
+) -> String {
     let kinds: BTreeSet<ImageKind> =
         containers.iter().flat_map(|c| &c.images).map(|image| image.kind).collect();
     // One major version past everything known, the answer is the same for every later GPU.
@@ -156,7 +161,8 @@ fn coverage(containers: &[ContainerRecord], lists: &mut KernelLists) -> String {
         .max();
     let end = newest.map_or(0, |gpu| (gpu.major() + 1) * 10);
 
-    let program = record::program([(containers, &Scope::Every)]);
+    let mut program = record::program_of_containers([(containers, &Scope::Every)]);
+    program.driver_functions = calls.to_vec();
     let mut rows: Vec<Row> = Vec::new();
     let mut previous = Vec::new();
     for gpu in (0..=end).filter_map(Capability::from_number) {

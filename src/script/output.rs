@@ -63,7 +63,8 @@ impl Output {
                 Some(recorded) => &recorded.containers,
                 None => &[],
             };
-            let rust = generate::module(config, &unit.files, containers, missing);
+            let calls = recorded.map_or(&[][..], |recorded| &recorded.driver_functions);
+            let rust = generate::module(config, &unit.files, containers, calls, missing);
             if !unit.is_fallback {
                 self.directives.push(Directive::UnitBuilt(name.clone()));
                 self.directives.extend(config.cfgs.iter().cloned().map(Directive::Cfg));
@@ -123,7 +124,7 @@ impl Output {
 
 impl UnitOutput {
     fn absent(config: &UnitConfig) -> Self {
-        let rust = generate::module(config, &[], &[], None);
+        let rust = generate::module(config, &[], &[], &[], None);
         UnitOutput { name: config.name().to_owned(), files: Vec::new(), rust, is_fallback: false }
     }
 }

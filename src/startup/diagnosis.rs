@@ -66,8 +66,7 @@ pub(super) fn machine(
 }
 
 fn judge(record: &Record, deployment: Deployment) -> Judgement {
-    let units = record.units.iter().map(|unit| (&*unit.containers, &unit.scope));
-    record::program(units).judge(deployment)
+    record::program(&record.units).judge(deployment)
 }
 
 /// Every unit that is meant for the GPU must run on it, and at least one must be.
@@ -83,8 +82,8 @@ fn one_gpu(
         let judgement = judge(record, deployment);
         if judgement.fault.is_some() {
             failing.push(at);
-        } else if judgement.runs().is_some() || record.is_host_only() {
-            runs = true;
+        } else if judgement.runs().is_some() {
+            runs |= !record.is_host_only();
         } else {
             exempt = exempt.or(Some(at));
         }
@@ -140,7 +139,7 @@ fn explain(
         );
         return GpuError::new(Code::DriverTooOld, message);
     }
-    let fails = with_any_driver.fault.is_none_or(|fault| fault.cause.error().is_some());
+    let fails = with_any_driver.fault.is_none_or(|fault| fault.cause.is_certain());
     let claim = if fails { "cannot run" } else { "is not known to run" };
     let message = format!(
         "This program {claim} on the {name}: {} was built for {}. Get a build for compute \

@@ -14,8 +14,10 @@ mod requirement;
 mod search;
 pub(crate) mod shell;
 mod store;
+mod target;
 #[cfg(all(test, unix))]
 mod tests;
+mod typedefs;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -29,6 +31,8 @@ pub(crate) use products::{DRIVER, PRODUCTS, Product, Wheel};
 pub(crate) use requirement::Requirement;
 pub(crate) use search::nvcc_under;
 pub(crate) use store::{DEFAULT_RELEASE, INSTALLABLE, Store};
+pub(crate) use target::check_target;
+pub(crate) use typedefs::DriverTypedefs;
 
 use crate::arch::{Arch, CudaVersion};
 use crate::error::{Error, Result, Sourced};

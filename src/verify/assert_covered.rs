@@ -3,15 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Verifier;
 use super::explain::explain;
 use super::records::{PackageGpus, RecordFile, Tracker};
+use super::{Findings, Loader, Verifier, check_links};
 use crate::arch::describe_gpu;
-use crate::coverage::Verdict;
+use crate::coverage::{Cause, Verdict};
 use crate::error::{Code, Error, Origin, Result};
 use crate::hash::fingerprint;
 use crate::read::Binary;
-use crate::sys::{Pool, files};
+use crate::sys::{Env, Pool, files};
 
 /// Fails a test unless linked files run on every GPU that the manifest names.
 ///
@@ -30,7 +30,8 @@ use crate::sys::{Pool, files};
 /// # Panics
 ///
 /// If any device code in the files, whoever built it, leaves out one of those GPUs or needs a newer
-/// driver than `min-driver`, or if one of the package's units is in none of the files.
+/// driver than `min-driver`, if a file calls a CUDA function that nothing links, or if one of the
+/// package's units is in none of the files.
 #[macro_export]
 macro_rules! assert_covered {
     ($($path:expr),* $(,)?) => {
@@ -77,6 +78,14 @@ fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
             records.push(other);
         }
     }
+
+    let (mut loader, mut findings) =
+        (Loader::of_this_machine(&Env::current()), Findings::default());
+    loader.library_path.extend(records.iter().map(RecordFile::library_folder));
+    for binary in &binaries {
+        check_links(binary, &loader, || true, &mut findings)?;
+    }
+    findings.stop_on_errors()?;
 
     let mut tracker = Tracker::new(&records);
     let mut has_code = false;
@@ -130,7 +139,9 @@ fn check_file(
                 "`{package}` does not cover GPU {}",
                 describe_gpu(judgement.deployment.gpu)
             );
-            let mut error = Error::new(Code::CoverageGap, what).note(why).help(fix);
+            let is_call = matches!(fault.cause, Cause::FunctionTooNew(_));
+            let code = if is_call { Code::DriverTooOld } else { Code::CoverageGap };
+            let mut error = Error::new(code, what).note(why).help(fix);
             if judgement.verdict == Verdict::Partial {
                 let (served, total) = (judgement.served, judgement.total);
                 error = error.note(format!("{served} of {total} containers serve it")).help(

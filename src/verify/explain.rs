@@ -1,7 +1,10 @@
 //! A fault in words, and its fix.
 
-use crate::arch::ImageKind;
+use crate::arch::{DriverFunction, ImageKind};
 use crate::coverage::{Cause, Deployment, Fault, JitSettings, Program};
+
+/// The way to use a function of the driver only where it exists.
+pub(super) const LOOK_IT_UP: &str = "look the function up at run time with `cuGetProcAddress`";
 
 /// What is wrong, and the fix.
 pub(crate) fn explain(
@@ -9,10 +12,9 @@ pub(crate) fn explain(
     fault: &Fault,
     deployment: Deployment,
 ) -> (String, String) {
-    let container = program.containers.get(fault.container);
-    let name = container.map_or("", |container| &container.name);
+    let container = program.container_of(fault);
     let package = container.and_then(|container| Some(&*container.owner.as_ref()?.package));
-    (reason(&fault.cause, name), fix(&fault.cause, deployment, package))
+    (reason(&fault.cause, program.source_of(fault)), fix(&fault.cause, deployment, package))
 }
 
 pub(super) fn reason(cause: &Cause, container: &str) -> String {
@@ -24,6 +26,9 @@ pub(super) fn reason(cause: &Cause, container: &str) -> String {
         }
         Cause::DriverTooOld { image, needs, .. } | Cause::RuntimeTooNew { image, needs } => {
             format!("the {image} in {container} needs a driver for CUDA {needs}")
+        }
+        Cause::FunctionTooNew(DriverFunction { symbol, needs, .. }) => {
+            format!("{container} calls `{symbol}`, which needs a driver for CUDA {needs}")
         }
         Cause::PtxInvalid(image) => {
             format!("the {image} in {container} does not compile for this GPU")
@@ -73,6 +78,9 @@ fn fix(cause: &Cause, deployment: Deployment, package: Option<&str>) -> String {
     match (cause, driver) {
         (Cause::GpuUnsupported, _) => format!("use a driver for CUDA {first} or later"),
         (Cause::JitDisabled, _) => format!("unset {}, or {rebuild}", JitSettings::DISABLE),
+        (Cause::FunctionTooNew(DriverFunction { needs, .. }), _) => format!(
+            "update the NVIDIA driver; a package can say so with `min-driver = \"{needs}\"`, or {LOOK_IT_UP}"
+        ),
         (Cause::JitForced, _) => format!("unset {}", JitSettings::FORCE),
         (Cause::KernelEmpty(_), _) => format!(
             "look for `#if __CUDA_ARCH__` in it; if this GPU's own arch has the code, {rebuild}"

@@ -22,7 +22,7 @@ impl Library<'_> {
     }
 
     fn runs_on(&self, gpu: Capability) -> bool {
-        let program = record::program([(&*self.record.containers, &Scope::Every)]);
+        let program = record::program_of_containers([(&*self.record.containers, &Scope::Every)]);
         program.judge(Deployment::new(gpu, None)).runs().is_some()
     }
 

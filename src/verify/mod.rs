@@ -3,24 +3,29 @@
 
 mod assert_covered;
 mod checks;
+mod driver_functions;
 mod explain;
 mod findings;
 mod host_code;
+mod loader;
 mod ptxas;
 mod records;
 mod required_kernels;
 mod summary;
 mod unit;
+mod unlinked;
 
 pub use assert_covered::assert_covered;
 pub(crate) use explain::explain;
 pub(crate) use findings::Findings;
 pub(crate) use host_code::{Library, shared_launcher};
+pub(crate) use loader::{FileSystem, Loader, configured_folders};
 pub(crate) use ptxas::Ptxas;
 pub(crate) use records::{DroppedCode, PackageGpus, RecordFile, Tracker, embedded_records};
 pub(crate) use unit::{Provenance, Source, UnitFile, UnitFiles, UnitVerifier};
+pub(crate) use unlinked::check_links;
 
-use crate::arch::{Capability, FileFacts, ImageKind};
+use crate::arch::{Capability, DriverFunction, FileFacts, ImageKind};
 use crate::coverage::{Cause, Choice, Deployment, Judgement, KernelPattern, Owner, Program};
 use crate::error::Result;
 use crate::read::{Binary, Container};
@@ -34,6 +39,8 @@ pub(crate) struct Expectation {
     pub deployments: Vec<Deployment>,
     /// For each container that fatbin built, by position: its name in messages, and its owner.
     pub owners: Vec<Option<(String, Owner)>>,
+    /// The calls of the driver that the build records name, whether or not this file has them.
+    pub driver_functions: Vec<DriverFunction>,
     /// Kernels that every deployment must get, if the file has them for any arch.
     pub kernels: Vec<KernelPattern>,
     /// For each container, by position: what the build saw in the PTX that its SASS was made from.
@@ -73,6 +80,11 @@ impl Verifier<'_> {
         expected: &Expectation,
     ) -> Result<Verified> {
         let mut program = summary::program(self, binary, containers, expected)?;
+        // A build reads its own files' calls, since it has the toolkit's headers.
+        if !expected.has_own_inputs {
+            program.driver_functions =
+                driver_functions::of_file(binary, expected, !containers.is_empty());
+        }
         let is_due = |name: &&KernelPattern| expected.must_have_kernels || program.has_kernel(name);
         let kernels: Vec<&KernelPattern> = expected.kernels.iter().filter(is_due).collect();
         let mut results = Vec::new();
@@ -81,7 +93,7 @@ impl Verifier<'_> {
             for name in &kernels {
                 program.require_kernel(&mut judgement, name);
             }
-            if let Some(at) = judgement.fault.as_ref().map(|fault| fault.container)
+            if let Some(at) = judgement.fault.as_ref().and_then(|fault| fault.container)
                 && let Some(container) =
                     containers.get(at).filter(|_| !expected.skips_container_names)
             {
@@ -118,7 +130,7 @@ impl Verifier<'_> {
         // The same PTX may assemble for the next GPU.
         mark(program, false);
         let fault = judgement.fault.as_ref().filter(|it| matches!(it.cause, Cause::PtxInvalid(_)));
-        let at = fault.map(|fault| fault.container);
+        let at = fault.and_then(|fault| fault.container);
         let complaint = rejected.into_iter().find(|(choice, _)| Some(choice.container) == at);
         Ok((judgement, complaint.map(|(_, text)| text)))
     }

@@ -81,6 +81,11 @@ impl RecordFile {
         unit.files.iter().map(|name| self.path.with_file_name("").join(name)).collect()
     }
 
+    /// Where the build has put the shared libraries that it links.
+    pub fn library_folder(&self) -> PathBuf {
+        self.path.with_file_name(".fatbin").join(".runtime")
+    }
+
     pub(super) fn containers(&self) -> impl Iterator<Item = (&UnitRecord, &ContainerRecord)> {
         let units = self.record.units.iter();
         units.flat_map(|unit| unit.containers.iter().map(move |container| (unit, container)))
@@ -160,6 +165,9 @@ impl<'a> Tracker<'a> {
                 package: Some(package.package.clone()),
                 deployments: gpus.into_iter().map(|gpu| deployment(gpu, list.min_driver)).collect(),
                 owners: ids.iter().map(|id| owners.get(id).cloned()).collect(),
+                driver_functions: (self.records.iter())
+                    .flat_map(|file| file.record.named_driver_functions())
+                    .collect(),
                 ..Expectation::default()
             }
         };

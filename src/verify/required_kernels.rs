@@ -33,7 +33,7 @@ pub(super) fn missing_kernel(
     };
     let exists = program.has_kernel(pattern);
     let whole_unit = format!("`{}`", unit.name);
-    let source = if exists { &program.containers[fault.container].name } else { &whole_unit };
+    let source = if exists { program.source_of(fault) } else { &whole_unit };
 
     let what = format!("GPU {} gets no kernel `{kernel}` from {source}", describe_gpu(*gpu));
     let mut error = Error::new(Code::KernelMissing, what).at(origin);

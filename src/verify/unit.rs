@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Expectation, Findings, Verifier, checks};
+use super::{Expectation, Findings, Verifier, checks, driver_functions};
 use crate::arch::{FileFacts, Linkage};
 use crate::compile::Cache;
 use crate::config::Allowance;
@@ -15,7 +15,7 @@ use crate::plan::{Deployments, PackagePlan, RequiredKernel, UnitPlan};
 use crate::read::{Binary, Container, host_objects};
 use crate::record::{ContainerRecord, UnitRecord};
 use crate::sys::Pool;
-use crate::toolkit::Compiler;
+use crate::toolkit::{Compiler, DriverTypedefs};
 
 /// One file of a unit: a library's archive, a module's fatbin, or what another tool built.
 pub(crate) struct UnitFile {
@@ -124,6 +124,10 @@ impl UnitVerifier<'_> {
     /// Reads the units back and runs every check on them. Returns the record of each unit.
     pub fn verify(&self, units: &[UnitFiles], findings: &mut Findings) -> Result<Vec<UnitRecord>> {
         let mut read = Vec::new();
+        let typedefs =
+            || self.ptxas.map(|it| DriverTypedefs::read(&it.0.layout)).unwrap_or_default();
+        let all_files = Vec::from_iter(units.iter().flat_map(|unit| &unit.files));
+        let mut calls = driver_functions::of_build(&all_files, typedefs)?.into_iter();
         for unit in units {
             let files = self.pool.map(&Vec::from_iter(&unit.files), |file| self.read(unit, file));
             let files =
@@ -143,6 +147,7 @@ impl UnitVerifier<'_> {
                 objects: (unit.files.iter().flat_map(|file| &file.sources))
                     .filter_map(|source| source.member.clone().zip(source.code))
                     .collect(),
+                driver_functions: calls.by_ref().take(unit.files.len()).flatten().collect(),
             };
             read.push(ReadUnit { unit, files, record });
         }

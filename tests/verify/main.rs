@@ -8,6 +8,7 @@ mod archives;
 mod between_crates;
 mod diff;
 mod doctor;
+mod driver_functions;
 mod driver_truth;
 mod embedded;
 mod environments;
@@ -25,7 +26,10 @@ mod routes;
 mod run_time;
 mod scratch;
 mod separate_compilation;
+mod start;
+mod static_targets;
 mod test_check;
+mod unlinked;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};

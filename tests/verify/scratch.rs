@@ -19,6 +19,12 @@ pub fn container(names: &str) -> Vec<u8> {
     [&read("s80")[..8], &(entries.len() as u64).to_le_bytes(), &entries].concat()
 }
 
+/// C source that embeds a build record with these lines, as the linker does for a package of ours.
+pub fn embedded_record(lines: &str) -> String {
+    let record = format!("fatbin-record 2\npackage p\nunit kernels\n{lines}end\n");
+    format!("const char record[] = \"\\0\" {record:?};\n")
+}
+
 /// A bare file of the driver-truth set, whose kernel `probe` gets another name of five letters.
 pub fn bare(name: &str, kernel: &str) -> Vec<u8> {
     let mut bytes = fs::read(image(name)).unwrap();
@@ -55,6 +61,27 @@ impl Scratch {
         self.write(name, "").write("data", data);
         self.write("data.s", format!(".section {section},\"a\"\n.incbin \"data\"\n"));
         self.sh(&format!("cc -shared -nostdlib data.s -o {name} {flags} && rm data data.s"))
+    }
+
+    /// A program or, with `-shared` in `flags`, a library, from C source and with SASS for GPU 9.0.
+    pub fn with_kernel(&self, name: &str, source: &str, flags: &str) -> &Self {
+        let data = r#"asm(".pushsection .nv_fatbin,\"a\"\n.incbin \"data\"\n.popsection");"#;
+        self.write("data", container("s90")).compile(name, &format!("{data}\n{source}"), flags);
+        self.sh("rm data")
+    }
+
+    /// Like [`Scratch::with_kernel`], with no device code. It needs every library that `flags` name.
+    pub fn compile(&self, name: &str, source: &str, flags: &str) -> &Self {
+        self.write(name, "").write("source.c", source);
+        self.sh(&format!(
+            "cc -w -fPIC source.c -o {name} -Wl,--no-as-needed {flags} && rm source.c"
+        ))
+    }
+
+    /// A stand-in for a shared library, whose SONAME is the name of its file.
+    pub fn stand_in(&self, name: &str, source: &str, flags: &str) -> &Self {
+        let soname = name.rsplit('/').next().unwrap();
+        self.compile(name, source, &format!("-shared -Wl,-soname,{soname} {flags}"))
     }
 
     #[track_caller]

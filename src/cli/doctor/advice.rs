@@ -41,8 +41,11 @@ pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optiona
         let (served, all) = (row.served, row.containers);
         reason = format!("{subject} has code for GPU {gpu} in only {served} of {all} containers");
         fix = "it may keep the rest for other GPUs; if it works, pass --allow-partial".to_owned();
-    } else if let Some(Cause::DriverTooOld { grouped: false, .. } | Cause::RuntimeTooNew { .. }) =
-        row.cause
+    } else if let Some(
+        Cause::DriverTooOld { grouped: false, .. }
+        | Cause::RuntimeTooNew { .. }
+        | Cause::FunctionTooNew(_),
+    ) = row.cause
         && let Some((needs, driver)) = row.oldest_driver.zip(row.driver)
         && gpu.has_driver_for(needs)
     {

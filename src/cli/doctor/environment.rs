@@ -6,14 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::advice::{Advice, advise};
+use super::libraries::LinkedFiles;
 use super::ptxas::BundledPtxas;
 use crate::cli::installed::{InstalledPackages, Package};
 use crate::cli::output::{count, lines};
+use crate::cli::policy::Policy;
 use crate::cli::report::{FileReport, Report, Row};
 use crate::cli::scan::ScannedFile;
-use crate::cli::unpack::base_name;
+use crate::cli::unpack::{ImageSetup, base_name};
 use crate::coverage::{Deployment, Verdict};
 use crate::error::some_of;
+use crate::sys::Env;
 
 /// With the machine and the summary, these fit in 25 lines.
 const EXPLAINED: usize = 3;
@@ -24,6 +27,7 @@ const NAMED: usize = 8;
 pub(super) struct Environment {
     packages: InstalledPackages,
     assemblers: Vec<BundledPtxas>,
+    linked: LinkedFiles,
 }
 
 #[derive(Serialize)]
@@ -53,7 +57,11 @@ impl Environment {
         let known = self.assemblers.len();
         match found {
             ScannedFile::FileList(path, bytes) => self.packages.add_list(path, bytes),
-            ScannedFile::Binary(input) => self.assemblers.extend(BundledPtxas::of(input)),
+            ScannedFile::Binary(input) => {
+                self.assemblers.extend(BundledPtxas::of(input));
+                self.linked.add(input);
+            }
+            ScannedFile::Image(image) => self.linked.images.push(ImageSetup::clone(image)),
         }
         self.assemblers.len() > known
     }
@@ -65,6 +73,18 @@ impl Environment {
             let package = archive.filter(|it| it.ends_with(".conda") || it.ends_with(".tgz"));
             Package { name: base_name(package.unwrap_or(path)).to_owned(), version: String::new() }
         })
+    }
+
+    /// Adds to the report the CUDA libraries that files need and that the loader would not find.
+    pub fn check_libraries(
+        &mut self,
+        env: &Env,
+        is_this_machine: bool,
+        policy: &Policy,
+        report: &mut Report,
+    ) {
+        let is_installed = &mut |path: &str| self.packages.owner(path).is_some();
+        self.linked.check(env, is_this_machine, policy, is_installed, report);
     }
 
     /// Adds to the report what is wrong with the bundled assemblers, and returns those that fail.
@@ -91,7 +111,8 @@ impl Environment {
         mut culprits: Vec<Culprit>,
     ) -> (Vec<Culprit>, usize) {
         let mut by_package = BTreeMap::<Package, Vec<&FileReport>>::new();
-        for file in report.files.iter().filter(|file| file.has_code) {
+        let has_fault = |file: &FileReport| file.gpus.iter().any(|row| row.cause.is_some());
+        for file in report.files.iter().filter(|file| file.has_code || has_fault(file)) {
             by_package.entry(self.owner(&file.path)).or_default().push(file);
         }
         let mut found = Vec::new();

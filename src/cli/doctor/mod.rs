@@ -2,6 +2,7 @@
 
 mod advice;
 mod environment;
+mod libraries;
 mod ptxas;
 
 use std::path::{Path, PathBuf};
@@ -77,10 +78,11 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
 
     let deployments = machine.deployments();
     let mut environment = Environment::default();
-    let reporter = Reporter::new(Vec::new(), None, args.allow_partial).for_cards(&args.gpus);
+    let reporter = Reporter::new(env, Vec::new(), None, args.allow_partial).for_cards(&args.gpus);
     let mut report =
-        reporter.paths(&args.paths, &deployments, None, &mut |found| environment.observe(found));
+        reporter.paths(&args.paths, &deployments, false, &mut |found| environment.observe(found));
     report.apply(&policy);
+    environment.check_libraries(env, args.gpus.is_empty(), &policy, &mut report);
     let assemblers = environment.check_assemblers(&mut report, &deployments);
     let (culprits, packages) = environment.culprits(&report, assemblers);
     if !args.paths.is_empty() {

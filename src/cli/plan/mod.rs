@@ -20,7 +20,7 @@ use crate::error::{Code, Error, Origin, Printable, Result, listed};
 use crate::plan::{LocalGpu, Targets, UnitPlan};
 use crate::script::Planner;
 use crate::sys::Env;
-use crate::toolkit::Toolkit;
+use crate::toolkit::{Toolkit, check_target};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -74,6 +74,9 @@ struct Planned {
 
 impl Planned {
     fn new(env: &Env, config: Config, platform: &Platform) -> Result<Self> {
+        let has_cuda = config.units.iter().any(|unit| unit.is_enabled)
+            || (config.units.is_empty() && !config.link.is_empty());
+        let of_target = if has_cuda { check_target(env, platform)? } else { None };
         let (planner, toolkit) = Planner::find(env, &config, platform)?;
         let units: Vec<_> =
             config.units.iter().map(|unit| planner.unit(unit)).collect::<Result<_>>()?;
@@ -81,7 +84,9 @@ impl Planned {
         if config.units.iter().all(|unit| !unit.is_enabled) {
             active.push(planner.plan.whole(""));
         }
-        let checked = planner.check(env, &active).map(|(_, warnings)| warnings);
+        let checked = planner
+            .check(env, &active)
+            .map(|(_, warnings)| warnings.into_iter().chain(of_target).collect());
         Ok(Planned { config, planner, toolkit, units, checked })
     }
 

@@ -2,7 +2,7 @@
 
 use super::{FileReport, Row, image_names};
 use crate::arch::{ImageKind, familiar_cards};
-use crate::coverage::{Verdict, Way};
+use crate::coverage::{Cause, Verdict, Way};
 use crate::error::{listed, some_of};
 
 pub(super) const HEADINGS: [&str; 5] = ["GPU", "cards", "runs", "oldest driver", "error"];
@@ -74,6 +74,9 @@ impl Row {
 
     /// The error as a program prints it, for those who searched for those words.
     pub fn symptom(&self) -> Option<String> {
+        if let Some(Cause::FunctionTooNew(call)) = &self.cause {
+            return Some(format!("\"undefined symbol: {}\"", call.symbol));
+        }
         let words = match self.error? {
             35 => "CUDA driver version is insufficient for CUDA runtime version",
             100 => "no CUDA-capable device is detected",

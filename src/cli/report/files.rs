@@ -5,19 +5,21 @@ use std::path::{Path, PathBuf};
 
 use super::{Assembler, FileProfile, FileReport, Problem, Report, Row};
 use crate::arch::{Capability, arm_card, describe_gpu};
-use crate::cli::follow::Follower;
 use crate::cli::scan::{self, Input, ScannedFile, Source};
-use crate::coverage::{Deployment, Judgement, KernelPattern, Program, Verdict, demangle};
+use crate::coverage::{
+    Deployment, Judgement, KernelPattern, Program, Verdict, demangle, is_cuda_library,
+};
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, Container};
-use crate::sys::{Pool, real_path};
-use crate::verify::{Assemble, Expectation, Verifier, explain};
+use crate::sys::{Env, Pool, real_path};
+use crate::verify::{
+    Assemble, Expectation, Findings, Loader, Verifier, check_links, embedded_records, explain,
+};
 
 /// Up to this many bytes of images, all are opened: that finds damage, and kernels that some archs
 /// lack. Beyond it, only what a verdict depends on is read.
 pub(in crate::cli) const OPENED_UNASKED: u64 = 64 << 20;
 
-#[derive(Default)]
 pub(in crate::cli) struct Reporter<'a> {
     kernels: Vec<KernelPattern>,
     /// The patterns that no file has been checked for yet.
@@ -27,16 +29,28 @@ pub(in crate::cli) struct Reporter<'a> {
     /// The first file with device code whose host code is for x86-64.
     for_x86_64: Option<String>,
     arm_cards: BTreeSet<&'static str>,
+    pub loader: Loader,
+    /// What is wrong with the files' links.
+    findings: Findings,
 }
 
 impl<'a> Reporter<'a> {
     pub fn new(
+        env: &Env,
         kernels: Vec<KernelPattern>,
         assembler: Option<Assembler<'a>>,
         allow_partial: bool,
     ) -> Self {
-        let unchecked = kernels.clone();
-        Reporter { kernels, unchecked, assembler, allow_partial, ..Reporter::default() }
+        Reporter {
+            unchecked: kernels.clone(),
+            kernels,
+            assembler,
+            allow_partial,
+            for_x86_64: None,
+            arm_cards: BTreeSet::new(),
+            loader: Loader::of_this_machine(env),
+            findings: Findings::default(),
+        }
     }
 
     /// Takes the GPUs as the user wrote them: a card's name can say more than its capability.
@@ -50,11 +64,11 @@ impl<'a> Reporter<'a> {
         mut self,
         paths: &[PathBuf],
         deployments: &[Deployment],
-        mut follower: Option<Follower>,
+        follows: bool,
         observe: &mut dyn FnMut(&ScannedFile) -> bool,
     ) -> Report {
         let (mut files, mut problems, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        let mut warnings = Vec::new();
+        let (mut warnings, mut missing) = (Vec::new(), BTreeSet::new());
         for path in paths {
             let (mut found, mut loaded, mut is_observed) = (Vec::new(), Vec::new(), false);
             scan::each_file(path, &mut |item| {
@@ -64,12 +78,17 @@ impl<'a> Reporter<'a> {
                     let (path, what) = (&input.path, error.what());
                     return warnings.push(format!("test data in `{path}` was not checked: {what}"));
                 }
-                if let (Some(follower), Ok(binary)) = (&mut follower, &input.binary)
+                if let (true, Ok(binary)) = (follows, &input.binary)
                     && input.source != Source::Archive
                 {
                     seen.extend(real_path(binary.path()));
                     match binary.host() {
-                        Ok(host) => loaded.extend(follower.libraries(binary.path(), host)),
+                        Ok(host) => {
+                            let libraries = self.loader.libraries(binary.path(), host);
+                            loaded.extend(libraries.found.into_iter().map(|(path, _)| path));
+                            missing
+                                .extend(libraries.missing.into_iter().map(|it| (it.name, it.user)));
+                        }
                         Err(error) => input.binary = Err(error),
                     }
                     // The program and its libraries are judged as a folder of them would be.
@@ -100,7 +119,7 @@ impl<'a> Reporter<'a> {
                 |gpu| format!("`{file}` is for x86-64, and GPU {gpu} is only in Arm machines");
             warnings.extend(gpus.into_iter().map(warn));
         }
-        for (library, user) in follower.into_iter().flat_map(|follower| follower.missing) {
+        for (library, user) in missing {
             let user = user.display();
             warnings.push(format!("`{library}`, which `{user}` loads, was not found or checked"));
         }
@@ -130,6 +149,8 @@ impl<'a> Reporter<'a> {
     pub fn report(self, files: Vec<FileReport>) -> Report {
         let allow_partial = self.allow_partial;
         let mut report = Report { schema: 1, files, allow_partial, ..Report::default() };
+        report.problems.extend(self.findings.errors.into_iter().map(Problem));
+        report.warnings = self.findings.warnings;
         for KernelPattern { text, .. } in self.unchecked {
             let error = Error::new(Code::KernelMissing, format!("no file has a kernel `{text}`"))
                 .at(&Origin::Option("--kernel"))
@@ -169,7 +190,11 @@ impl<'a> Reporter<'a> {
         let verifier =
             Verifier { pool: &Pool::for_reading(), opens_every_image: open_all, assemble };
         let mut reports = Vec::new();
-        for expected in expectations(&found) {
+        let expectations = expectations(&found);
+        let is_of_package = expectations.iter().any(|expected| expected.package.is_some());
+        let is_ours = || is_of_package || !embedded_records(binary).is_empty();
+        check_links(binary, &self.loader, is_ours, &mut self.findings)?;
+        for expected in expectations {
             let expected = Expectation {
                 kernels: self.kernels.clone(),
                 must_have_kernels: is_named,
@@ -177,7 +202,9 @@ impl<'a> Reporter<'a> {
             };
             let verified = verifier.verify(binary, &found, &expected)?;
             let (program, has_code) = (&verified.program, verified.program.has_code());
-            if !has_code && !is_named {
+            // Someone else's file without device code may be a tool that is never used.
+            let fails = verified.results.iter().any(|(judgement, _)| judgement.fault.is_some());
+            if !(has_code || is_named || (fails && is_ours())) {
                 break;
             }
             self.unchecked.retain(|name| !is_named && !program.has_kernel(name));
@@ -201,7 +228,11 @@ impl<'a> Reporter<'a> {
                 is_bare: found.iter().all(|it| it.is_bare() && it.offset == 0),
             };
             let (path, package) = (binary.path().display().to_string(), expected.package);
+            let mut libraries = binary.host().map(|host| host.needed).unwrap_or_default();
+            libraries.retain(|name| is_cuda_library(name));
             reports.push(FileReport {
+                libraries,
+                missing_libraries: Vec::new(),
                 path,
                 package,
                 problem: None,
@@ -236,12 +267,13 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
     };
     let owners = program.containers.iter().filter_map(|container| container.owner.as_ref());
     let failing = program.containers.iter().enumerate().filter(|(at, container)| {
-        !container.is_stub && fault.as_ref().is_some_and(|it| *served == 0 || it.container == *at)
+        !container.is_stub
+            && fault.as_ref().is_some_and(|it| *served == 0 || it.container == Some(*at))
     });
     Row {
         cause: cause.cloned(),
         built_for: failing.flat_map(|(_, it)| &it.images).map(|image| image.kind).collect(),
-        image: run.map(|run| run.image),
+        image: run.and_then(|run| run.image),
         error: cause.and_then(|cause| cause.error()),
         oldest_driver,
         served: *served,

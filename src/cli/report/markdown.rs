@@ -11,6 +11,9 @@ impl Report {
         for file in &self.files {
             text += &format!("### {}\n\n", escape(&file.path));
             text += &format!("Contents: {}.\n\n", escape(&(file.contents() + &file.premise())));
+            if !file.libraries.is_empty() {
+                text += &format!("Needs: {}.\n\n", escape(&file.libraries.join(" ")));
+            }
             text += &line(HEADINGS.map(str::to_owned));
             text += &line(HEADINGS.map(|_| "---".to_owned()));
             let mut notes = String::new();

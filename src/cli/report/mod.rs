@@ -46,6 +46,10 @@ pub(super) struct FileReport {
     problem: Option<Problem>,
     #[serde(serialize_with = "each_as_text")]
     images: BTreeSet<ImageKind>,
+    /// The CUDA shared libraries that it names for the loader.
+    libraries: Vec<String>,
+    /// Those that it loads, directly or not, and for want of which `doctor` fails it.
+    pub missing_libraries: Vec<String>,
     pub gpus: Vec<Row>,
     #[serde(skip)]
     pub has_code: bool,
@@ -106,7 +110,9 @@ impl Report {
     }
 
     pub fn passes(&self, file: &FileReport) -> bool {
-        !file.gpus.is_empty() && file.gpus.iter().all(|row| self.accepts(row))
+        !file.gpus.is_empty()
+            && file.missing_libraries.is_empty()
+            && file.gpus.iter().all(|row| self.accepts(row))
     }
 
     /// Settles `passed`.

@@ -1,14 +1,14 @@
 //! A report for a person at a terminal.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::MAIN_SEPARATOR;
 
 use super::cells::{HEADINGS, PARTIAL};
 use super::{FileReport, Report, Row};
 use crate::cli::output::{self, count, table};
 use crate::cli::unpack::base_name;
-use crate::coverage::Verdict;
-use crate::error::Printable;
+use crate::coverage::{Cause, Verdict};
+use crate::error::{Printable, some_of};
 
 /// With more files than this, as from a folder, they share one table.
 const SHOWN_IN_FULL: usize = 3;
@@ -27,6 +27,7 @@ impl Report {
         }
         if self.files.len() > SHOWN_IN_FULL {
             blocks.extend(self.overview(colour));
+            blocks.extend(self.needed_libraries());
         } else {
             blocks.extend(self.files.iter().flat_map(|file| in_full(file, colour)));
         }
@@ -87,6 +88,21 @@ impl Report {
         blocks
     }
 
+    /// A line for each CUDA library, with the files that need it.
+    fn needed_libraries(&self) -> Option<String> {
+        let mut users = BTreeMap::<&str, BTreeSet<&str>>::new();
+        for file in &self.files {
+            for library in &file.libraries {
+                users.entry(library).or_default().insert(base_name(&file.path));
+            }
+        }
+        let mut rows = vec![vec!["library".to_owned(), "needed by".to_owned()]];
+        rows.extend(
+            users.iter().map(|(library, files)| vec![library.to_string(), some_of(files, 2)]),
+        );
+        (!users.is_empty()).then(|| table(&rows))
+    }
+
     /// The grid shows where each error is, so each is explained once, for the largest file.
     fn errors_in_grid(&self, name: impl Fn(&FileReport) -> String) -> Vec<String> {
         let mut seen = HashSet::new();
@@ -114,6 +130,9 @@ fn common_folder(files: &[FileReport]) -> &str {
 fn in_full(file: &FileReport, colour: bool) -> Vec<String> {
     let title = file.path.clone() + &file.premise();
     let mut blocks = vec![format!("{}\n  {}", Printable(&title), file.contents())];
+    if !file.libraries.is_empty() {
+        blocks[0] += &format!("\n  needs {}", Printable(&file.libraries.join(" ")));
+    }
     if file.has_code && !file.gpus.is_empty() {
         let mut cells = vec![HEADINGS.map(str::to_owned).to_vec()];
         cells.extend(file.gpus.iter().map(|row| row.cells(file).to_vec()));
@@ -150,10 +169,11 @@ fn findings(rows: Vec<(String, &Row)>, with_split: bool) -> Vec<String> {
     let is_split = |row: &Row| row.verdict == Verdict::Partial && row.error == Some(209);
     for (label, row) in rows.iter().filter(|(_, row)| with_split || !is_split(row)) {
         let (Some(reason), None) = (&row.reason, &row.excepted) else { continue };
-        let others = row.containers.saturating_sub(row.served + 1);
+        let is_host_code = matches!(row.cause, Some(Cause::FunctionTooNew(_)));
+        let others = if is_host_code { 0 } else { row.containers.saturating_sub(row.served + 1) };
         let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
         let line = format!("{label}: {reason}{more}");
-        let is_alike = |other: &Row| (other.error, &other.fix) == (row.error, &row.fix);
+        let is_alike = |other: &Row| (other.symptom(), &other.fix) == (row.symptom(), &row.fix);
         match groups.iter_mut().find(|(first, _)| is_alike(first)) {
             Some((_, lines)) => lines.push(line),
             None => groups.push((row, vec![line])),

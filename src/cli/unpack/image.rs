@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::setup::RunConfig;
 use super::spool::Window;
 use super::tars::normal;
 use super::{LARGEST_LIST, read_up_to, unreadable};
@@ -17,6 +18,7 @@ pub(super) struct ContainerImage<L> {
     pub name: String,
     /// The lowest first.
     pub layers: Vec<L>,
+    pub config: RunConfig,
 }
 
 /// The members of a tar that may belong to an image, by name.
@@ -25,6 +27,7 @@ type Parts<'a> = BTreeMap<String, Window<'a>>;
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct DockerManifest {
+    config: Option<String>,
     repo_tags: Option<Vec<String>>,
     layers: Vec<String>,
 }
@@ -35,6 +38,12 @@ struct DockerManifest {
 struct OciManifest {
     manifests: Vec<Descriptor>,
     layers: Vec<Descriptor>,
+    config: Option<Descriptor>,
+}
+
+#[derive(Deserialize)]
+struct ImageConfig {
+    config: RunConfig,
 }
 
 #[derive(Deserialize)]
@@ -52,7 +61,8 @@ impl Descriptor {
 }
 
 pub(super) fn may_be_part(name: &str) -> bool {
-    matches!(name, "manifest.json" | "index.json" | "oci-layout" | "repositories")
+    matches!(name, "oci-layout" | "repositories")
+        || (name.ends_with(".json") && !name.contains('/'))
         || name.starts_with("blobs/")
         || (name.contains(".tar") && name.matches('/').count() <= 1)
 }
@@ -66,7 +76,7 @@ pub(super) fn images<'a>(
 ) -> Result<Vec<ContainerImage<Window<'a>>>> {
     let named = match json::<Vec<DockerManifest>>(path, parts, "manifest.json") {
         Some(Ok(manifests)) if !manifests.is_empty() => {
-            manifests.into_iter().enumerate().map(docker).collect()
+            manifests.into_iter().enumerate().map(|it| docker(path, parts, it)).collect()
         }
         _ if parts.contains_key("oci-layout") => oci(path, parts)?,
         Some(Err(error)) if parts.contains_key("repositories") => return Err(error),
@@ -76,7 +86,7 @@ pub(super) fn images<'a>(
         return Err(unreadable(path, &format_args!("it has more than {MOST_LAYERS} layers")));
     }
     let (mut images, mut used) = (Vec::new(), Vec::new());
-    for ContainerImage { name, layers: names } in named {
+    for ContainerImage { name, layers: names, config } in named {
         let mut layers = Vec::new();
         for layer in names {
             let layer = links.iter().find(|link| link.0 == layer).map_or(layer, |it| it.1.clone());
@@ -84,7 +94,7 @@ pub(super) fn images<'a>(
             layers.push(*parts.get(&layer).ok_or_else(missing)?);
             used.push(layer);
         }
-        images.push(ContainerImage { name, layers });
+        images.push(ContainerImage { name, layers, config });
     }
     for layer in used {
         parts.remove(&layer);
@@ -92,10 +102,21 @@ pub(super) fn images<'a>(
     Ok(images)
 }
 
-fn docker((index, manifest): (usize, DockerManifest)) -> ContainerImage<String> {
+fn docker(
+    path: &str,
+    parts: &Parts<'_>,
+    (index, manifest): (usize, DockerManifest),
+) -> ContainerImage<String> {
     let tag = manifest.repo_tags.into_iter().flatten().next();
     let layers = manifest.layers.iter().map(|layer| normal(layer)).collect();
-    ContainerImage { name: tag.unwrap_or_else(|| index.to_string()), layers }
+    let config = run_config(path, parts, manifest.config);
+    ContainerImage { name: tag.unwrap_or_else(|| index.to_string()), layers, config }
+}
+
+/// An image's files can be judged without its configuration, so one that cannot be read counts as empty.
+fn run_config(path: &str, parts: &Parts<'_>, name: Option<String>) -> RunConfig {
+    let read = name.and_then(|name| json::<ImageConfig>(path, parts, &normal(&name))?.ok());
+    read.map(|image| image.config).unwrap_or_default()
 }
 
 /// An index lists every platform, but an archive need hold only some.
@@ -111,7 +132,8 @@ fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<ContainerImage<String>>> {
         let layers: Vec<String> = files.map(Descriptor::blob).collect();
         if !layers.is_empty() {
             let name = super::base_name(&name).chars().take(12).collect();
-            images.push(ContainerImage { name, layers });
+            let config = run_config(path, parts, manifest.config.as_ref().map(Descriptor::blob));
+            images.push(ContainerImage { name, layers, config });
         }
     }
     if images.is_empty() {

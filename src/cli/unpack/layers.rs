@@ -4,9 +4,11 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{BufReader, Read};
 
+use super::image::ContainerImage;
 use super::spool::Window;
 use super::tars::{TarEntry, TarKind, each_entry};
-use super::{Format, Unpacker, read_up_to, unreadable};
+use super::{Format, ImageSetup, Unpacker, read_up_to, unreadable};
+use crate::cli::scan::ScannedFile;
 use crate::error::Result;
 use crate::hash::fingerprint;
 use crate::read::SNIFF_LEN;
@@ -49,13 +51,19 @@ impl Mask {
 }
 
 impl Unpacker<'_> {
-    pub(super) fn layers(&mut self, path: &str, layers: &[Window<'_>], depth: u32) -> Result<()> {
+    pub(super) fn layers(
+        &mut self,
+        path: &str,
+        image: &ContainerImage<Window<'_>>,
+        depth: u32,
+    ) -> Result<()> {
         let mut above = Mask::default();
-        for &layer in layers.iter().rev() {
+        let mut setup = ImageSetup::new(path, image.config.clone());
+        for &layer in image.layers.iter().rev() {
             let mut own = Mask::default();
             // Hidden files that a hard link keeps alive, with the link's name.
             let mut linked = HashMap::new();
-            self.layer(path, layer, depth, &mut |entry| {
+            self.layer(&mut setup, layer, depth, &mut |entry| {
                 own.add(entry);
                 if above.hides(&entry.name) {
                     return None;
@@ -68,22 +76,26 @@ impl Unpacker<'_> {
                 Some(entry.name.clone())
             })?;
             if !linked.is_empty() {
-                self.layer(path, layer, depth, &mut |entry| linked.remove(&key(&entry.name)))?;
+                self.layer(&mut setup, layer, depth, &mut |entry| {
+                    linked.remove(&key(&entry.name))
+                })?;
             }
             above.files.extend(own.files);
             above.folders.extend(own.folders);
         }
+        (self.visit)(ScannedFile::Image(Box::new(setup)));
         Ok(())
     }
 
     /// Reads each file for which `visible_name` gives a name.
     fn layer(
         &mut self,
-        path: &str,
+        setup: &mut ImageSetup,
         layer: Window<'_>,
         depth: u32,
         visible_name: &mut dyn FnMut(&TarEntry<'_>) -> Option<String>,
     ) -> Result<()> {
+        let path = &setup.path.clone();
         let start = read_up_to(path, &mut { layer }, SNIFF_LEN as u64)?;
         let mut stored = BufReader::new(layer);
         let plain: Box<dyn Read> = match Format::of("", &start) {
@@ -95,11 +107,14 @@ impl Unpacker<'_> {
         };
         let budget = self.budget;
         // Some tools write layers with no end marker. The tar around a layer shows if it was cut.
-        let mut visit = |entry: TarEntry<'_>| match (visible_name(&entry), entry.kind) {
-            (Some(name), TarKind::File(data, _)) => {
-                self.member(&format!("{path}!{name}"), data, None, depth)
+        let mut visit = |mut entry: TarEntry<'_>| {
+            let Some(name) = visible_name(&entry) else { return Ok(()) };
+            match (setup.note(&name, &mut entry)?, entry.kind) {
+                (false, TarKind::File(data, _)) => {
+                    self.member(&format!("{path}!{name}"), data, None, depth)
+                }
+                _ => Ok(()),
             }
-            _ => Ok(()),
         };
         each_entry(budget, path, &mut budget.metered(plain), &mut visit).map(drop)
     }

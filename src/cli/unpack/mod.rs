@@ -8,6 +8,7 @@ mod codec;
 mod format;
 mod image;
 mod layers;
+mod setup;
 mod spool;
 mod tars;
 
@@ -17,6 +18,7 @@ use std::path::Path;
 
 use budget::Budget;
 pub(super) use format::Format;
+pub(super) use setup::ImageSetup;
 use spool::Window;
 
 use super::installed::is_file_list;

@@ -73,7 +73,7 @@ impl Unpacker<'_> {
         let images = image::images(path, &mut parts, &links)?;
         for image in &images {
             let tag = if images.len() > 1 { format!("!{}", image.name) } else { String::new() };
-            self.layers(&format!("{path}{tag}"), &image.layers, depth)?;
+            self.layers(&format!("{path}{tag}"), image, depth)?;
         }
         for (name, part) in parts {
             self.member(&format!("{path}!{name}"), &mut BufReader::new(part), Some(part), depth)?;
@@ -118,6 +118,9 @@ pub(super) fn each_entry(
             let kind = match kind {
                 tar::EntryType::Directory => TarKind::Folder,
                 tar::EntryType::Link => TarKind::HardLink(normal(&target)),
+                tar::EntryType::Symlink if target.starts_with('/') => {
+                    TarKind::Symlink(normal(&target))
+                }
                 tar::EntryType::Symlink => TarKind::Symlink(normal(&format!("{name}/../{target}"))),
                 _ if range.1 > 0 => TarKind::File(&mut entry, Some(range)),
                 _ => TarKind::Other,

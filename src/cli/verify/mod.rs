@@ -9,7 +9,6 @@ use std::path::PathBuf;
 
 use options::CargoOptions;
 
-use super::follow::Follower;
 use super::policy::Policy;
 use super::report::{Assembler, Problem, Report, Reporter};
 use super::{Outcome, output};
@@ -71,7 +70,7 @@ pub(super) struct Asked {
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let asked = Asked::parse(&args.gpus, args.driver.as_deref())?;
     let assembler = args.assemble.then(|| Assembler::find(env)).transpose()?;
-    let reporter = Reporter::new(args.kernels.clone(), assembler, args.allow_partial);
+    let reporter = Reporter::new(env, args.kernels.clone(), assembler, args.allow_partial);
     let mut report = if args.paths.is_empty() {
         package::verify(env, args, &asked, reporter)?
     } else {
@@ -133,8 +132,7 @@ fn paths(env: &Env, args: &Args, asked: Asked, reporter: Reporter<'_>) -> Result
     let reporter =
         reporter.for_cards(if args.gpus.is_empty() { &policy.cards } else { &args.gpus });
     let check = |deployments: &[Deployment]| {
-        let follower = args.follow.then(|| Follower::new(env));
-        let mut report = reporter.paths(&args.paths, deployments, follower, &mut |_| false);
+        let mut report = reporter.paths(&args.paths, deployments, args.follow, &mut |_| false);
         report.apply(&policy);
         report
     };

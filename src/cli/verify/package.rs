@@ -31,6 +31,7 @@ pub(super) fn verify(
     for file in &mut records {
         file.replace_list(&asked.gpus, asked.driver);
     }
+    reporter.loader.library_path.extend(records.iter().map(RecordFile::library_folder));
     let mut tracker = Tracker::new(&records);
     tracker.is_driver_exact = !asked.gpus.is_empty() && asked.driver.is_some();
     let (mut files, mut gpus) = (Vec::new(), BTreeSet::new());

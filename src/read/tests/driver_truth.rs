@@ -61,14 +61,14 @@ fn assert_predicted(file: &str, deployment: Deployment, code: &str, ran: &str) {
     match judgement.fault.as_ref().map(|fault| fault.cause.error().expect(file)) {
         None => {
             let image = judgement.runs().unwrap().image;
-            let arch = image.arch().unwrap();
+            let arch = image.unwrap().arch().unwrap();
             let mut value = arch.capability.number() * 10;
             value += u32::from(arch.variant == Variant::Specific);
             // The probe reports the PTX that it was compiled from, not its SASS.
             if file.contains("s90+p90.from-ptx75") || file.contains("_p90.from-ptx75") {
                 value = 750;
             } else if file.contains("s90from80") {
-                assert_eq!(image.to_string(), "sm_90", "{file} on {deployment:?}");
+                assert_eq!(image.unwrap().to_string(), "sm_90", "{file} on {deployment:?}");
                 value = 800;
             }
             assert_eq!(("0", value.to_string().as_str()), (code, ran), "{file} on {deployment:?}");

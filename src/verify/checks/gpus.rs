@@ -5,11 +5,11 @@
 
 use super::Subject;
 use super::images::{fix, missing, names, targets_of};
-use crate::arch::describe_gpu;
-use crate::coverage::{Cause, ContainerInfo, Deployment};
-use crate::error::{Code, Error, Origin, Result, listed};
+use crate::arch::{CudaVersion, DriverFunction, describe_gpu};
+use crate::coverage::{Cause, ContainerInfo, Deployment, Program};
+use crate::error::{Code, Error, Origin, Result, listed, some_of};
 use crate::plan::{LocalGpu, UnitPlan};
-use crate::verify::explain::reason;
+use crate::verify::explain::{LOOK_IT_UP, reason};
 use crate::verify::unit::{ReadFile, ReadUnit};
 use crate::verify::{Findings, Provenance, UnitVerifier};
 
@@ -28,6 +28,43 @@ pub(super) fn serves_required_gpus(subject: &Subject<'_>, findings: &mut Finding
     Ok(())
 }
 
+pub(super) fn calls_no_newer_driver(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
+    let mut required = subject.verifier.deployments.required.iter();
+    let Some((error, needs)) = required.find_map(|&it| newer_call(subject.read, it)) else {
+        return Ok(());
+    };
+    findings.errors.push(match &subject.verifier.package.request.min_driver {
+        Some(driver) if driver.value < needs => {
+            error.at(&driver.origin).help_first(format!("set `min-driver = \"{needs}\"`"))
+        }
+        _ => error.help_first("take that GPU out of `archs`, because it has no newer driver"),
+    });
+    Ok(())
+}
+
+/// The error for a unit that calls a function which the deployment's driver lacks, and the driver that has it.
+fn newer_call(unit: &ReadUnit<'_>, deployment: Deployment) -> Option<(Error, CudaVersion)> {
+    let mut calls = Program::new(Vec::new(), Vec::new());
+    calls.driver_functions.clone_from(&unit.record.driver_functions);
+    let Cause::FunctionTooNew(DriverFunction { needs, symbol, caller }) =
+        calls.judge(deployment).fault?.cause
+    else {
+        return None;
+    };
+    let (driver, name, gpu) =
+        (deployment.newest_driver()?, unit.name(), describe_gpu(deployment.gpu));
+    let what = format!("a CUDA {driver} driver cannot run `{caller}` in `{name}` on GPU {gpu}");
+    let mut error = Error::new(Code::DriverTooOld, what)
+        .note(format!("it calls `{symbol}`, which needs a CUDA {needs} driver"));
+    let others =
+        calls.driver_functions.iter().filter(|it| it.needs > driver && it.symbol != symbol);
+    let others = some_of(others.map(|call| format!("`{}`", call.symbol)), 5);
+    if !others.is_empty() {
+        error = error.note(format!("that driver also lacks {others}"));
+    }
+    Some((error.help(format!("or {LOOK_IT_UP}")), needs))
+}
+
 /// `local-gpu` says how many of this machine's GPUs all the units together must serve.
 pub(super) fn serve_this_machine(
     verifier: &UnitVerifier<'_>,
@@ -41,7 +78,10 @@ pub(super) fn serve_this_machine(
     let local = &verifier.deployments.local;
     let first_failure = |&deployment: &Deployment| {
         let in_unit = |unit: &ReadUnit<'_>| {
-            unit.files.iter().find_map(|file| failure(&unit.unit.plan, file, deployment))
+            let update = |(error, _): (Error, _)| error.help_first("update the NVIDIA driver");
+            let of_files =
+                unit.files.iter().find_map(|file| failure(&unit.unit.plan, file, deployment));
+            of_files.or_else(|| newer_call(unit, deployment).map(update))
         };
         units.iter().find_map(in_unit)
     };
@@ -61,7 +101,7 @@ fn failure(plan: &UnitPlan, file: &ReadFile<'_>, deployment: Deployment) -> Opti
     if file.with_code().any(|(_, container)| !missing(plan, provenance, container).is_empty()) {
         return None;
     }
-    let ContainerInfo { name: source, images, .. } = &file.program.containers[fault.container];
+    let ContainerInfo { name: source, images, .. } = file.program.container_of(&fault)?;
     let (unit, gpu) = (&plan.name, describe_gpu(deployment.gpu));
     let is_planned = matches!(provenance, Provenance::Compiled | Provenance::OtherTool);
     if let (Some((image, needs)), Some(driver)) = (fault.cause.newer_driver(), deployment.driver) {

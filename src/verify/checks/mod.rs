@@ -24,13 +24,14 @@ struct Subject<'a> {
 /// A check fails only if it cannot read a file or run a tool. What is wrong with the unit is a finding.
 type Check = fn(&Subject<'_>, &mut Findings) -> Result<()>;
 
-const UNIT_CHECKS: [Check; 9] = [
+const UNIT_CHECKS: [Check; 10] = [
     images::has_device_code,
     images::ptx_assembles,
     images::has_planned_images,
     images::defines_what_it_calls,
     images::fits_in_a_binary,
     gpus::serves_required_gpus,
+    gpus::calls_no_newer_driver,
     has_required_kernels,
     has_no_empty_kernels,
     registers_its_launches,
