@@ -8,7 +8,7 @@ use super::records::{PackageGpus, RecordFile, Tracker};
 use super::{Findings, Loader, Verifier, check_links};
 use crate::arch::describe_gpu;
 use crate::coverage::{Cause, Verdict};
-use crate::error::{Code, Error, Origin, Result};
+use crate::error::{Code, Error, Origin, Printable, Result};
 use crate::hash::fingerprint;
 use crate::read::Binary;
 use crate::sys::{Env, Pool, files};
@@ -86,6 +86,9 @@ fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
         check_links(binary, &loader, || true, &mut findings)?;
     }
     findings.stop_on_errors()?;
+    for warning in findings.warnings {
+        eprintln!("warning: {}", Printable(&warning));
+    }
 
     let mut tracker = Tracker::new(&records);
     let mut has_code = false;
