@@ -62,6 +62,8 @@ impl Cudart {
 pub(crate) struct UnitRecord {
     pub name: String,
     pub scope: Scope,
+    /// The targets of its `only` that the list left out, although the program cannot do without the unit.
+    pub unbuilt: Vec<Arch>,
     /// Set where one script has made builds for different lists.
     pub own_list: Option<GpuList>,
     /// It is a library that is meant to have no device code, unlike the stubs of a skipped unit.
@@ -249,6 +251,7 @@ impl Record {
                     targets.iter().try_for_each(|target| writeln!(f, "only {target}"))?
                 }
             }
+            unit.unbuilt.iter().try_for_each(|target| writeln!(f, "+unbuilt {target}"))?;
             if let Some(GpuList { gpus, min_driver }) = &unit.own_list {
                 gpus.iter().try_for_each(|gpu| writeln!(f, "+gpu {gpu}"))?;
                 min_driver.iter().try_for_each(|driver| writeln!(f, "+min-driver {driver}"))?;
@@ -375,6 +378,7 @@ impl Record {
             ("+min-driver", Some(unit)) => {
                 unit.own_list.as_mut()?.min_driver = Some(CudaVersion::parse(rest).ok()?)
             }
+            ("+unbuilt", Some(unit)) => unit.unbuilt.push(Arch::from_name(rest)?),
             ("+host-only", Some(unit)) => unit.is_host_only = true,
             ("+whole", Some(unit)) => unit.containers.last_mut()?.linkage = Linkage::Whole,
             _ if word.starts_with('+') => {}

@@ -119,7 +119,12 @@ pub(super) enum Needs {
 
 pub(super) fn needs(record: &Record, gpu: Capability) -> Needs {
     let judgement = judge(record, Deployment::new(gpu, None));
-    if judgement.fault.is_some() && judgement.verdict != Verdict::Unknown {
+    // A unit that is written for the GPU is not excused by a list that left the GPU out.
+    let is_unbuilt = |unit: &UnitRecord| {
+        !unit.scope.includes(gpu) && unit.unbuilt.iter().any(|it| it.sass_fits(gpu))
+    };
+    let fails = judgement.fault.is_some() && judgement.verdict != Verdict::Unknown;
+    if fails || record.units.iter().any(is_unbuilt) {
         return Needs::OtherCode;
     }
     let mut driver = judgement.runs().map(|run| run.needs);

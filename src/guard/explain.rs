@@ -63,7 +63,11 @@ pub(crate) fn gaps(dependency: &Linked<'_>, required: &GpuList) -> Vec<Error> {
         );
         let mut error = Error::new(Code::DriverTooOld, what)
             .note(format!("it needs a CUDA {needs} driver there"));
-        if driver.major == needs.major && gpus.iter().any(|&gpu| uses_ptx(record, gpu)) {
+        if let Some(call) = record.named_driver_functions().find(|call| call.needs == needs) {
+            error = error
+                .note(format!("{} calls `{}`, which older drivers lack", call.caller, call.symbol))
+                .help("use a release of that crate which does without the function");
+        } else if driver.major == needs.major && gpus.iter().any(|&gpu| uses_ptx(record, gpu)) {
             error = error
                 .note("PTX needs a driver as new as its toolkit, and SASS does not")
                 .help(&one_list);

@@ -154,7 +154,7 @@ impl PackagePlan {
         if !self.request.is_downloaded || self.replaced.is_some() {
             return list;
         }
-        let program = record::program(units.iter().map(|unit| (&*unit.containers, &unit.scope)));
+        let program = record::program(units);
         let serves = |gpu, driver| {
             !units.is_empty() && program.judge(Deployment::promised(gpu, driver)).fault.is_none()
         };

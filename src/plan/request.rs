@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, Form};
-use crate::coverage::KernelPattern;
+use crate::coverage::{KernelPattern, Scope};
 use crate::error::{Origin, Sourced};
 use crate::gpu::{Gpu, Machine};
 
@@ -83,6 +83,15 @@ pub(crate) enum ArchLimit {
 pub(crate) struct RequiredKernel {
     pub pattern: KernelPattern,
     pub floor: Capability,
+}
+
+impl UnitRequest {
+    /// The targets of `only` that a unit with this scope lacks, unless it or they are optional.
+    pub fn unbuilt(&self, scope: &Scope) -> Vec<Arch> {
+        let ArchLimit::Only(list) = &self.limit else { return Vec::new() };
+        let needed = named_archs(list).filter(|(_, entry)| !self.optional && !entry.value.optional);
+        needed.map(|(arch, _)| arch).filter(|arch| !scope.includes(arch.capability)).collect()
+    }
 }
 
 impl WantedGpu {

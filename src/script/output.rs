@@ -56,7 +56,11 @@ impl Output {
                 units.push(UnitOutput::absent(config));
                 continue;
             };
-            let recorded = record.units.iter().find(|recorded| recorded.name == name);
+            let recorded =
+                record.units.iter_mut().find(|recorded| recorded.name == name).map(|recorded| {
+                    recorded.unbuilt = config.request.unbuilt(&recorded.scope);
+                    &*recorded
+                });
             // Stubs must not make a skipped library look as if it runs. A module's files speak for themselves.
             let containers = match recorded {
                 Some(_) if unit.is_fallback && config.kind == UnitKind::Lib => &[][..],

@@ -137,6 +137,7 @@ impl UnitVerifier<'_> {
             let record = UnitRecord {
                 name: unit.plan.name.clone(),
                 scope: unit.plan.scope.clone(),
+                unbuilt: Vec::new(),
                 own_list: None,
                 is_host_only: unit.defines_no_kernel
                     && !unit.is_fallback

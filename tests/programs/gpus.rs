@@ -53,6 +53,72 @@ fn a_dependency_that_narrows_itself_fails_the_application_with_a_fix_that_works(
 }
 
 #[test]
+fn a_unit_is_exempt_from_a_gpu_only_if_it_is_not_written_for_it() {
+    let table = format!(
+        "archs = ['80', '90']\nprefer-native = true\n{LIBRARY}\nlibs.kernels.only = ['80', '90a']"
+    );
+    let program =
+        Program::new("archs = ['75', '80']").with("ops", &table, &[]).var("FATBIN_GPUS", "A100");
+    program.app.cargo("build").succeeds();
+    program.table("archs = ['80', '90']").cargo("build").exits(101).says("no code for GPU 9.0");
+    program.var("FATBIN_NATIVE", "0").app.cargo("build").succeeds();
+}
+
+#[test]
+fn a_dependencys_call_of_a_newer_driver_function_counts() {
+    let source = "#include <cuda.h>\nextern \"C\" int ops(CUdevice *out) { return out ? cuStreamGetDevResource(0, 0, {}) : 1; }";
+    let program =
+        Program::new("archs = ['80']\nmin-driver = '13.0'").var("NVCC", Cuda::install("13.5").nvcc);
+    let program =
+        program.with("ops", &format!("archs = ['80']\n{LIBRARY}"), &[("cuda/k.cu", source)]);
+    let explained = program.app.cli("verify").exits(1).says("needs a CUDA 13.1 driver on GPU 8.0");
+    explained.says("`cuda/k.cu` of `kernels` calls `cuStreamGetDevResource`");
+}
+
+#[test]
+fn verify_warns_when_the_shell_has_dropped_the_applications_keys() {
+    let program = Program::new("archs = ['80']\ngpus = ['T4']").with(
+        "ops",
+        &format!("archs = ['90']\n{LIBRARY}"),
+        &[],
+    );
+    let program = program.var("FATBIN_ARCHS", "80");
+    for script in ["fn main() { fatbin::build() }", "fn main() {}"] {
+        let app = program.app.write("build.rs", script);
+        app.cli("verify --deny-warnings").exits(1).says("was not held to its `gpus`");
+        app.write(".cargo/config.toml", "[env]\nFATBIN_ARCHS = '80'")
+            .cli("verify")
+            .exits(1)
+            .says("7.5")
+            .never_says("was not held");
+        app.write(".cargo/config.toml", "");
+    }
+}
+
+#[test]
+fn the_app_template_builds_alone_and_holds_a_dependency_that_is_added() {
+    let app = Project::new("");
+    std::fs::remove_dir_all(app.dir.join("cuda")).unwrap();
+    std::fs::remove_file(app.dir.join("build.rs")).unwrap();
+    app.write(
+        "Cargo.toml",
+        &format!(
+            "[package]\nname = '{}'\nedition = '2021'\n[workspace]\n[dependencies]\n",
+            app.name
+        ),
+    );
+    app.cli(&format!("init --template app --archs 75,80 --path {ROOT}")).exits(0);
+    app.cargo("build").succeeds().never_says("warning");
+    let hopper = add_local(&app, "hopper", "archs = ['90']", "");
+    app.edit("Cargo.toml", "[dependencies]", &format!("[dependencies]\n{hopper}"));
+    app.write("src/main.rs", "fn main() { hopper::run(); }")
+        .cli("verify --deny-warnings")
+        .exits(0)
+        .says("sm_75");
+    app.write(".cargo/config.toml", "").cargo("build").exits(101).says("no code for GPU 7.5");
+}
+
+#[test]
 fn cargo_install_asks_only_for_the_gpus_of_its_machine() {
     let install = |program: &Program| {
         let manifest = std::fs::read_to_string(program.app.dir.join("Cargo.toml")).unwrap();

@@ -9,12 +9,12 @@ use super::{Args, Asked, crates};
 use crate::arch::{Capability, Platform};
 use crate::cli::packages::suggest_feature;
 use crate::cli::report::{BuiltUnit, Problem, Report, Reporter};
-use crate::config::{Allowance, Config, Outline};
+use crate::config::{Allowance, Config, Outline, with_cargo_variables};
 use crate::coverage::demangle;
 use crate::error::{Code, Error, Result, listed, some_of};
 use crate::hash::fingerprint;
 use crate::read::Binary;
-use crate::record::{GpuList, Record};
+use crate::record::{GpuList, Record, UnitRecord};
 use crate::script::Planner;
 use crate::sys::Env;
 use crate::verify::{DroppedCode, Library, PackageGpus, RecordFile, Tracker, shared_launcher};
@@ -34,7 +34,7 @@ pub(super) fn verify(
     reporter.loader.library_path.extend(records.iter().map(RecordFile::library_folder));
     let mut tracker = Tracker::new(&records);
     tracker.is_driver_exact = !asked.gpus.is_empty() && asked.driver.is_some();
-    let (mut files, mut gpus) = (Vec::new(), BTreeSet::new());
+    let (mut files, mut gpus, mut warnings) = (Vec::new(), BTreeSet::new(), Vec::new());
     let mut check_file = |tracker: &mut Tracker<'_>, path: &Path, root: Option<&PackageGpus>| {
         let here = std::env::current_dir().unwrap_or_default();
         let path = path.strip_prefix(here).unwrap_or(path);
@@ -43,7 +43,7 @@ pub(super) fn verify(
             .map(|it| files.extend(it))
     };
     for linked in &products.linked {
-        let root = package_gpus(env, args, asked, &products, &records, linked)?;
+        let root = package_gpus(env, args, asked, &products, &records, linked, &mut warnings)?;
         gpus.extend(root.iter().flat_map(|root| root.list.gpus.iter().copied()));
         check_file(&mut tracker, &linked.path, root.as_ref())?;
     }
@@ -53,9 +53,9 @@ pub(super) fn verify(
     let programs: Vec<_> = programs.map(|linked| linked.package.clone()).collect();
     let graph = LazyCell::new(|| cargo::linked_into(env, &args.cargo, programs.clone()));
     let mut problems = Vec::from_iter(crates::conflicts(&products)?.into_iter().map(Problem));
-    let mut warnings = Vec::new();
     for RecordFile { record, .. } in &records {
         warnings.extend(record.warnings.iter().map(|text| format!("`{}`: {text}", record.package)));
+        warnings.extend(dropped_keys(&record.package, &record.dropped_keys));
         match narrowed(record) {
             // The question is then about those GPUs, and not about the list.
             Some(error) if !asked.gpus.is_empty() => warnings.push(error.into_warning()),
@@ -75,6 +75,14 @@ pub(super) fn verify(
             problems.push(Problem(error));
         }
     }
+    // Of two copies of the same code, as in two versions of a crate, the linker takes one.
+    let arrived = tracker.linked_together().into_iter().flatten();
+    let arrived = Vec::from_iter(arrived.map(|(file, unit)| &records[file].record.units[unit]));
+    let has_twin = |unit: &UnitRecord| {
+        let others = arrived.iter().filter(|other| !std::ptr::eq(**other, unit));
+        let mut codes = others.flat_map(|other| other.objects.values());
+        codes.any(|code| unit.objects.values().any(|own| own == code))
+    };
     for dropped in tracker.dropped_code() {
         let at = records.iter().position(|file| std::ptr::eq(file, dropped.file));
         let package = &products.records[at.expect("the code is from one of the records")].0;
@@ -86,6 +94,8 @@ pub(super) fn verify(
             for file in dropped.files() {
                 check_file(&mut tracker, &file, Some(&own))?;
             }
+        } else if has_twin(dropped.unit) {
+            continue;
         } else if dropped.is_total() {
             let (unit, kernels) = (&dropped.unit.name, lost_kernels(&dropped)?);
             let fix = format!(
@@ -122,6 +132,13 @@ fn narrowed(record: &Record) -> Option<Error> {
         Error::new(Code::CoverageGap, what)
             .note("`prefer-native` or FATBIN_NATIVE asked for that")
             .help("set FATBIN_NATIVE=0, to check and to ship the whole list")
+    })
+}
+
+fn dropped_keys(package: &str, keys: &[String]) -> Option<String> {
+    (!keys.is_empty()).then(|| {
+        let keys = listed(keys.iter().map(|key| format!("`{key}`")), "and");
+        format!("`{package}` was not held to its {keys}, because a list from outside the workspace replaced its `archs`; unset FATBIN_ARCHS and the variables of `archs-env`, or move them under `[env]` in .cargo/config.toml")
     })
 }
 
@@ -170,6 +187,7 @@ fn package_gpus(
     products: &Products,
     records: &[RecordFile],
     linked: &Linked,
+    warnings: &mut Vec<String>,
 ) -> Result<Option<PackageGpus>> {
     if let Some(at) = products.records.iter().position(|(package, _)| *package == linked.package) {
         return Ok(Some(records[at].gpus()).filter(|own| !own.list.gpus.is_empty()));
@@ -179,7 +197,14 @@ fn package_gpus(
     let Outline { name, has_table, .. } = Outline::read(env, path)?;
     let mut list = GpuList::default();
     if has_table {
+        let env = &with_cargo_variables(
+            env.without(&[""; 0]),
+            &std::env::current_dir().unwrap_or_default(),
+        );
         let config = Config::load(env, path)?.finish()?;
+        warnings.extend(
+            dropped_keys(&name, &config.request.dropped_keys).filter(|it| !warnings.contains(it)),
+        );
         let platform = Platform::from_here(args.cargo.target());
         let images = records.iter().flat_map(|file| file.record.images());
         list = Planner::for_built_code(env, &config, &platform, images)?.plan.listed();
