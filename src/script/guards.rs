@@ -15,8 +15,8 @@ use crate::record::{GpuList, Record};
 use crate::sys::files;
 use crate::verify::RecordFile;
 
-/// The object that holds an application's programs to its list, in the package's folder of guards.
-pub(crate) const APPLICATION_GUARD: &str = "application.o";
+/// The object that holds an application's programs to its list, from `OUT_DIR`.
+pub(crate) const APPLICATION_GUARD: &str = ".fatbin/.guards/application.o";
 
 /// The GPUs and the driver that a package asks of the other crates in its programs.
 pub(crate) fn required(record: &Record) -> GpuList {
@@ -70,8 +70,11 @@ pub(super) fn write(
         lines.push(Directive::Link(LinkLine::Library(format!("static:+whole-archive={name}"))));
     }
     if !required.gpus.is_empty() {
-        files::write(&folder.join(APPLICATION_GUARD), &guards.of_application(required, record))?;
-        lines.push(Directive::LinkObject(folder.join(APPLICATION_GUARD)));
+        files::write(
+            &cargo.out_dir.join(APPLICATION_GUARD),
+            &guards.of_application(required, record),
+        )?;
+        lines.push(Directive::LinkObject(cargo.out_dir.join(APPLICATION_GUARD)));
     }
     if !cargo.platform.is_msvc() {
         lines.extend(backward_references(file)?.into_iter().map(Directive::LinkSymbol));

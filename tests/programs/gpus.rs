@@ -37,6 +37,7 @@ fn a_dependency_that_narrows_itself_fails_the_application_with_a_fix_that_works(
     let list = explained
         .says(&format!("the dependency `{ops}` has no code for GPU 7.5 (T4"))
         .says("FATBIN_NATIVE=0")
+        .says(&format!("`{}` requires that", app.name))
         .between("put `FATBIN_ARCHS = \"", "\"");
 
     program
@@ -169,6 +170,10 @@ fn a_prebuilt_module_is_held_to_the_gpus_and_the_driver_with_no_toolkit() {
         "a CUDA 12.4 driver cannot run the dependency `{}`",
         program.package("baked")
     ));
+    let program = program
+        .with("wide", &format!("archs = ['75']\n{LIBRARY}"), &[])
+        .var("NVCC", &Cuda::install("13.0").nvcc);
+    program.table("archs = ['75']").cli("verify").exits(1).never_says("-wide` requires");
     program.table("archs = ['all-major']").cargo("build").exits(101).says("no code for GPU 7.5");
     program.table("archs = ['80', '120']\nmin-driver = '13.0'").cargo("run").succeeds();
 }

@@ -38,13 +38,12 @@ pub(super) fn refusals(
     let records = read(products)?;
     let crates = with_names(products, &records);
     let mut errors = guard::conflicts(&crates, output)?;
+    // rustc doubles the backslashes in the command that it shows.
+    let paths = output.replace("\\\\", "/").replace('\\', "/");
     for ((application, _), own) in products.records.iter().zip(&records) {
-        // The linker names the guard that it refused, below the folder that Cargo made for the script.
-        let folder = own.path.ancestors().nth(2).and_then(|it| it.file_name()).unwrap_or_default();
-        let names_guard = |line: &str| {
-            line.contains(&*folder.to_string_lossy()) && line.contains(APPLICATION_GUARD)
-        };
-        if !guard::reports_gap(output) || !output.lines().any(names_guard) {
+        // Only a program that failed to link has its guard named.
+        let guard = own.path.with_file_name(APPLICATION_GUARD).to_string_lossy().replace('\\', "/");
+        if !guard::reports_gap(output) || !paths.contains(&guard) {
             continue;
         }
         let graph = linked_into(env, options, vec![application.clone()]);
