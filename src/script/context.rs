@@ -50,8 +50,7 @@ impl Context {
         mut plans: Vec<UnitPlan>,
         findings: &mut Findings,
     ) -> Result<Deployments> {
-        let warning = check_target(&self.env, &self.cargo.platform)?;
-        findings.warnings.extend(warning.filter(|text| !findings.warnings.contains(text)));
+        check_target(&self.env, &self.cargo.platform)?;
         if self.config.units.is_empty() {
             plans.push(planner.plan.whole(&self.cargo.package));
         }

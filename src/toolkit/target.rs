@@ -4,26 +4,27 @@ use crate::arch::Platform;
 use crate::error::{Code, Error, Result};
 use crate::sys::Env;
 
-/// Refuses a static musl target. Returns a warning for a static glibc one, which works only by luck.
-pub(crate) fn check_target(env: &Env, platform: &Platform) -> Result<Option<String>> {
+/// Refuses a static program for Linux. With glibc 2.39 and a CUDA 13.0 driver, the runtime crashes in
+/// such a program, and without the runtime `cuInit` gives error 304.
+pub(crate) fn check_target(env: &Env, platform: &Platform) -> Result<()> {
     let target = &platform.target;
     // Rust's own musl targets are static by default, which Cargo does not show a build script.
     let is_static = crt_static_flag(env)
         .unwrap_or(platform.crt_static || target.contains("-unknown-linux-musl"));
     if !is_static || !target.contains("-linux-") {
-        return Ok(None);
+        return Ok(());
     }
-    if !target.contains("-musl") {
-        return Ok(Some(
-            "with `+crt-static`, loading the NVIDIA driver brings a second glibc into the program, which can crash it; remove that flag"
-                .to_owned(),
-        ));
-    }
-    let what = format!("a program for `{target}` cannot use a GPU");
-    Err(Error::new(Code::ConfigInvalid, what)
-        .note("it is linked statically, and a static program cannot load the driver, which is a shared library for glibc")
-        .help(format!("build with `--target {}-unknown-linux-gnu`", platform.processor()))
-        .help("or, for a program without CUDA, turn off the features that bring it in"))
+    let fix = match target.contains("-musl") {
+        true => format!("build with `--target {}-unknown-linux-gnu`", platform.processor()),
+        false => "remove `-C target-feature=+crt-static` from the flags for rustc".to_owned(),
+    };
+    Err(Error::new(
+        Code::ConfigInvalid,
+        format!("a static program for `{target}` cannot use a GPU"),
+    )
+    .note("a static program cannot load the driver, which is a shared library for glibc")
+    .help(fix)
+    .help("or, for a program without CUDA, turn off the features that bring it in"))
 }
 
 /// What the last flag for rustc that names `crt-static` says.

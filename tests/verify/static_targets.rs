@@ -40,11 +40,9 @@ fn a_package_that_builds_no_cuda_code_builds_for_musl() {
 }
 
 #[test]
-fn static_glibc_draws_a_warning_that_the_record_keeps() {
+fn static_glibc_is_refused_too() {
     let project = Project::with_lib("archs = ['80']");
     project.script().succeeds().never_says("crt-static");
     let project = project.var("CARGO_CFG_TARGET_FEATURE", "crt-static,sse2");
-    project.script().succeeds().says("warning=with `+crt-static`");
-    let record = std::fs::read_to_string(project.out_dir.join("fatbin.record")).unwrap();
-    assert!(record.contains("+warning with `+crt-static`"), "{record}");
+    project.script().fails("config-invalid").says("remove `-C target-feature=+crt-static`");
 }

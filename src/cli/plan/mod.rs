@@ -76,7 +76,9 @@ impl Planned {
     fn new(env: &Env, config: Config, platform: &Platform) -> Result<Self> {
         let has_cuda = config.units.iter().any(|unit| unit.is_enabled)
             || (config.units.is_empty() && !config.link.is_empty());
-        let of_target = if has_cuda { check_target(env, platform)? } else { None };
+        if has_cuda {
+            check_target(env, platform)?;
+        }
         let (planner, toolkit) = Planner::find(env, &config, platform)?;
         let units: Vec<_> =
             config.units.iter().map(|unit| planner.unit(unit)).collect::<Result<_>>()?;
@@ -84,9 +86,7 @@ impl Planned {
         if config.units.iter().all(|unit| !unit.is_enabled) {
             active.push(planner.plan.whole(""));
         }
-        let checked = planner
-            .check(env, &active)
-            .map(|(_, warnings)| warnings.into_iter().chain(of_target).collect());
+        let checked = planner.check(env, &active).map(|(_, warnings)| warnings);
         Ok(Planned { config, planner, toolkit, units, checked })
     }
 
