@@ -52,8 +52,8 @@ impl Config {
         let mut keys = Vec::new();
         keys.extend(request.gpus.first().map(|_| "gpus".to_owned()));
         keys.extend(request.min_driver.as_ref().map(|_| "min-driver".to_owned()));
-        // Without these keys the files make no difference, so Cargo need not watch them.
-        if !keys.is_empty() && !request.is_downloaded {
+        // For any other package the files make no difference, so Cargo need not watch them.
+        if (!keys.is_empty() || self.units.is_empty()) && !request.is_downloaded {
             let workspace = Workspace::of(env, manifest, cargo)?;
             if workspace.is_built_by(env, cargo) {
                 let mut settings = workspace.settings(env, name).into_iter();

@@ -66,14 +66,19 @@ pub(crate) fn gaps(dependency: &Linked<'_>, required: &GpuList) -> Vec<Error> {
         if let Some(call) = record.named_driver_functions().find(|call| call.needs == needs) {
             error = error
                 .note(format!("{} calls `{}`, which older drivers lack", call.caller, call.symbol))
+                .note("every source of the crate counts, even one that this program never calls")
                 .help("use a release of that crate which does without the function");
         } else if driver.major == needs.major && gpus.iter().any(|&gpu| uses_ptx(record, gpu)) {
             error = error
                 .note("PTX needs a driver as new as its toolkit, and SASS does not")
                 .help(&one_list);
         } else {
+            let toolkit = match driver.major == needs.major {
+                true => format!("{driver} or older"),
+                false => driver.major.to_string(),
+            };
             error = error.help(format!(
-                "build every crate with a toolkit no newer than CUDA {driver}: set NVCC to one, and FATBIN_FROM_SOURCE=1 if the dependency is prebuilt"
+                "build every crate with CUDA {toolkit}: set NVCC to such a toolkit, and FATBIN_FROM_SOURCE=1 if the dependency is prebuilt"
             ));
         }
         errors.push(error.help(format!("or set `min-driver = \"{needs}\"` in the application")));

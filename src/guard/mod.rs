@@ -13,7 +13,7 @@ pub(crate) use claims::reports_gap;
 pub(crate) use explain::{Linked, conflicts, doubts, gaps, linker_sentences};
 use object::{Format, Object};
 
-use crate::arch::Platform;
+use crate::arch::{Capability, Platform};
 use crate::error::{Result, listed};
 use crate::record::{GpuList, Record};
 use crate::verify::RecordFile;
@@ -72,12 +72,11 @@ impl<'a> Guards<'a> {
     }
 }
 
-/// The name of a crate's guard, as the linker's `-l` takes it.
-pub(crate) fn archive_name(package: &str) -> String {
-    format!("{package}_fatbin_guard")
-}
-
-/// The value of FATBIN_ARCHS that builds for these GPUs.
+/// The value of FATBIN_ARCHS that builds for these GPUs. A toolkit that lacks one of the newest leaves
+/// it out, and the PTX of a lower arch serves it.
 fn archs_value(list: &GpuList) -> String {
-    Vec::from_iter(list.gpus.iter().map(|gpu| gpu.number().to_string())).join(",")
+    let entry = |(at, gpu): (usize, &Capability)| {
+        format!("{}{}", gpu.number(), if at > 0 && gpu.major() >= 10 { "?" } else { "" })
+    };
+    Vec::from_iter(list.gpus.iter().enumerate().map(entry)).join(",")
 }

@@ -144,7 +144,8 @@ fn elf(object: &Object<'_>, machine: u16) -> Vec<u8> {
     sections[SYMBOLS].data = [locals, globals].concat();
     sections[STRINGS].data = strings;
 
-    let mut file = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
+    // GNU ld heeds RETAIN only in an object for the GNU ABI, whose number is 3.
+    let mut file = b"\x7fELF\x02\x01\x01\x03\0\0\0\0\0\0\0\0".to_vec();
     put(&mut file, &[(1, 2), (machine.into(), 2), (1, 4), (0, 8), (0, 8), (64, 8), (0, 4)]);
     put(&mut file, &[(64, 2), (0, 2), (0, 2), (64, 2), (sections.len(), 2), (STRINGS, 2)]);
     let (start, mut contents) = (64 + 64 * sections.len(), Vec::new());

@@ -131,6 +131,12 @@ impl PackagePlan {
             error = error.note("SASS is not promised to cross between a Jetson and another GPU");
         }
 
+        // The list would give the GPU code, so these images are prebuilt ones that stand in for it.
+        if unit.scope == Scope::Every && self.targets.cover(capability, release) {
+            return error
+                .help(format!("ask only for GPUs that the prebuilt files serve, in {list}"));
+        }
+
         let mut fixes = Vec::new();
         for narrow in
             unit.targets.sass.iter().rev().filter(|arch| arch.variant == Variant::Specific)

@@ -140,6 +140,19 @@ impl Request {
         self.prefer_native = None;
     }
 
+    /// For a package that compiles nothing. Its `archs` only says which GPUs must be covered, so the
+    /// workspace's list does not take that away.
+    pub fn require_own_archs(&mut self) {
+        let is_required = |entry: &ArchEntry| self.list_file.is_some() && !entry.optional;
+        let own = named_archs(&self.own_archs).filter(|(_, entry)| is_required(&entry.value));
+        let wanted = own.map(|(arch, entry)| WantedGpu {
+            capability: arch.capability,
+            name: None,
+            origin: Some(entry.origin.clone()),
+        });
+        self.gpus.extend(Vec::from_iter(wanted));
+    }
+
     /// Puts the end user's list in the author's place. The author's shipping targets go with the
     /// old list, so that they cannot block someone's own build.
     pub fn override_archs(&mut self, archs: Vec<Sourced<ArchEntry>>) {

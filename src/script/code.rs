@@ -36,7 +36,7 @@ const WITHOUT_EFFECT: [&str; 13] = [
     "-ccbin",
     "-O",
     "-g",
-    "-lineinfo",
+    "-l",
     "--generate-line-info",
     "-w",
     "-Xcompiler",

@@ -8,12 +8,13 @@ use super::directives::Directive;
 use crate::config::Allowance;
 use crate::error::Result;
 use crate::gpu::Machine;
-use crate::guard::{Guards, archive_name};
+use crate::guard::Guards;
+use crate::hash::digest;
 use crate::link::LinkLine;
 use crate::read::{Binary, host_objects};
 use crate::record::{GpuList, Record};
 use crate::sys::files;
-use crate::verify::RecordFile;
+use crate::verify::{Findings, RecordFile};
 
 /// The object that holds an application's programs to its list, from `OUT_DIR`.
 pub(crate) const APPLICATION_GUARD: &str = ".fatbin/.guards/application.o";
@@ -25,7 +26,11 @@ pub(crate) fn required(record: &Record) -> GpuList {
 }
 
 /// What the linker is to insist on: that, without the GPUs which these programs will never meet.
-pub(super) fn binding(Context { env, cargo, config, .. }: &Context, record: &Record) -> GpuList {
+pub(super) fn binding(
+    Context { env, cargo, config, .. }: &Context,
+    record: &Record,
+    findings: &mut Findings,
+) -> GpuList {
     let mut list = required(record);
     if config.allow.contains(&Allowance::DependencyGap) {
         return GpuList::default();
@@ -37,6 +42,10 @@ pub(super) fn binding(Context { env, cargo, config, .. }: &Context, record: &Rec
     if config.request.is_downloaded {
         let is_for_here = config.is_being_installed && !cargo.platform.is_cross();
         let local = is_for_here.then(|| Machine::detect(env).ok()).flatten().unwrap_or_default();
+        if config.units.is_empty() {
+            // Cargo shows this only for a copy that someone is working on.
+            findings.notices.push("the dependencies are not held to this package's list, because a `.cargo-ok` or `.cargo-checksum.json` marks it as downloaded; in a copy of your own, delete that file".to_owned());
+        }
         list.gpus.retain(|&gpu| local.gpus.iter().any(|it| it.capability == gpu));
         list.min_driver = None;
     }
@@ -44,10 +53,12 @@ pub(super) fn binding(Context { env, cargo, config, .. }: &Context, record: &Rec
 }
 
 /// Writes the guards for all that the script has built so far, and returns the lines that link them.
+/// `name` is that of the crate's guard, once Cargo has heard of it.
 pub(super) fn write(
     cargo: &Cargo,
     file: &RecordFile,
     required: &GpuList,
+    name: &mut Option<String>,
 ) -> Result<Vec<Directive>> {
     let (record, folder) = (&file.record, cargo.work_dir(".guards"));
     let has_code = !record.units.is_empty() || !record.runtimes.is_empty() || record.placeholders;
@@ -60,12 +71,19 @@ pub(super) fn write(
             (!record.units.is_empty()).then_some(Directive::Warning(warning)),
         ));
     };
+    if name.is_none() {
+        files::remove(&folder)?;
+    }
     let mut lines = Vec::new();
     if has_code {
-        let name = archive_name(&cargo.package);
+        let bytes = guards.of_crate(file)?;
+        // rustc copies the guards of all crates into one folder, where two of one name would be one file.
+        let name = name.get_or_insert_with(|| {
+            format!("{}_fatbin_guard_{:08x}", cargo.package, digest(&bytes) as u32)
+        });
         let archive =
             if cargo.platform.is_msvc() { format!("{name}.lib") } else { format!("lib{name}.a") };
-        files::write(&folder.join(archive), &guards.of_crate(file)?)?;
+        files::write(&folder.join(archive), &bytes)?;
         lines.push(Directive::Link(LinkLine::Search(folder.clone())));
         lines.push(Directive::Link(LinkLine::Library(format!("static:+whole-archive={name}"))));
     }

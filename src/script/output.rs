@@ -105,7 +105,7 @@ impl Output {
         record.package.clone_from(&context.cargo.package);
         record.allowed = context.config.allow.iter().map(|word| word.name().to_owned()).collect();
         record.warnings.clone_from(&self.findings.warnings);
-        self.required = guards::binding(context, &record);
+        self.required = guards::binding(context, &record, &mut self.findings);
         self.record = Some(record);
     }
 

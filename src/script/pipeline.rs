@@ -27,7 +27,7 @@ use crate::link::LinkLine;
 use crate::plan::{Targets, UnitPlan};
 use crate::record::{GpuList, Record, Runtime};
 use crate::sys::files;
-use crate::toolkit::Toolkit;
+use crate::toolkit::{DEFAULT_RELEASE, Toolkit};
 use crate::verify::Findings;
 
 /// Returns the plan if anything was compiled for it.
@@ -57,22 +57,23 @@ pub(super) fn run(context: &Context, output: &mut Output) -> Result<Option<Plan>
 /// An application with only a table, or a package whose units are all switched off, needs no toolkit.
 /// Its list still holds the other crates of its programs.
 fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
-    let Context { env, cargo, config, .. } = context;
-    let mut local = None;
+    let (Context { env, cargo, .. }, config) = (context, &mut context.config.clone());
+    let (records, mut local) = (dependencies::records(env)?, None);
     if config.units.is_empty() {
-        refuse_undeclared_sources(context)?;
+        if records.is_empty() {
+            refuse_undeclared_sources(context)?;
+        }
+        config.request.require_own_archs();
         local = Toolkit::find(env, config.toolkit.as_ref()).ok();
     }
     if let Some(toolkit) = &local {
         dependencies::share_nvcc(context, &toolkit.nvcc, output);
     }
-    // A keyword such as `all-major` stands for what the dependencies' toolkit has, or else this machine's.
-    let records = dependencies::records(env)?;
-    let images = Vec::from_iter(records.iter().flat_map(|file| file.record.images()));
-    let planner = match local.filter(|_| images.is_empty()) {
-        Some(toolkit) => Planner::for_release(env, config, &cargo.platform, toolkit.release()),
-        None => Planner::for_built_code(env, config, &cargo.platform, images),
-    };
+    // `all-major` takes in older GPUs with an older toolkit, which the dependencies need not have used.
+    // Its usual meaning is one that every toolkit's covers, so only `toolkit` chooses another.
+    let release =
+        local.filter(|_| config.toolkit.is_some()).map_or(DEFAULT_RELEASE, |it| it.release());
+    let planner = Planner::for_release(env, config, &cargo.platform, release);
     let record = match planner {
         Ok(planner) => planner.record(Vec::new()),
         // Nothing is compiled, so neither `native` without a GPU nor an optional arch stops the build.

@@ -27,6 +27,7 @@ pub(super) struct Session {
     record: Option<Record>,
     /// All that those builds require of other crates.
     required: GpuList,
+    guard_name: Option<String>,
     /// The lines that Cargo need hear only once.
     said: BTreeSet<String>,
 }
@@ -131,7 +132,12 @@ impl Session {
         let mut lines = vec![Directive::Record(path.clone())];
         lines.extend(dependencies::export_record(cargo, &path));
         if let Some(record) = self.record.clone() {
-            lines.extend(guards::write(cargo, &RecordFile { record, path }, &self.required)?);
+            lines.extend(guards::write(
+                cargo,
+                &RecordFile { record, path },
+                &self.required,
+                &mut self.guard_name,
+            )?);
         }
         Ok(lines)
     }

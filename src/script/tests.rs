@@ -179,12 +179,15 @@ fn an_application_with_only_a_table_holds_its_dependency_to_its_list() {
     let application =
         |table| Package::new(table).var("DEP_OPS_FATBIN_RECORD", record.to_str().unwrap());
     assert_eq!(application("archs = ['80', '120']").output().record.unwrap().list.gpus.len(), 2);
-    for table in ["archs = ['75']", "archs = ['all-major']"] {
-        application(table).fails("gpu-uncovered", "no code for GPU 7.5");
+    let narrowed = application("archs = ['80']\nprefer-native = true").var("FATBIN_GPUS", "T4");
+    for package in [application("archs = ['75']"), application("archs = ['all-major']"), narrowed] {
+        let Output { findings, required, .. } = package.output();
+        assert!(findings.notices[0].contains("no code for GPU 7.5"));
+        assert_eq!(required.gpus[0].number(), 75);
+        assert!(required.gpus.iter().all(|gpu| !gpu.is_jetson()));
     }
-    application("archs = ['80']\nprefer-native = true")
-        .var("FATBIN_GPUS", "T4")
-        .fails("gpu-uncovered", "GPU 7.5");
+    let copy = application("archs = ['80']").file(".cargo-ok", "").output();
+    assert!(copy.required.gpus.is_empty() && copy.findings.notices[0].contains("`.cargo-ok`"));
     let allowed =
         application("archs = ['75']\nallow = ['dependency-gap']").output().record.unwrap();
     assert_eq!((allowed.warnings.len(), allowed.allowed.len()), (1, 1));
@@ -194,6 +197,9 @@ fn an_application_with_only_a_table_holds_its_dependency_to_its_list() {
 fn prebuilt_files_are_refused_when_compiling_would_give_other_code() {
     let with = |key: &str| Package::new(&format!("{key}\n{PREBUILT}"));
     with("toolkit = '12.4'").fails("prebuilt-stale", "nvcc 13.0.88, and `toolkit` asks for");
+    with("")
+        .var("FATBIN_ARCHS", "75,80")
+        .fails("gpu-uncovered", "GPUs that the prebuilt files serve");
     with("").var("FATBIN_ARCHS", "90a").fails("gpu-uncovered", "asks for `90a`");
     with("").var("FATBIN_ARCHS", "120f").fails("gpu-uncovered", "asks for `120f`");
     for name in ["NVCC_APPEND_FLAGS", "PTXAS_FLAGS"] {

@@ -42,14 +42,15 @@ fn generated_rust_holds_the_bytes_and_says_which_gpu_gets_which_kernel() {
 }
 
 #[test]
-fn a_module_is_one_fatbin_a_source_and_links_nothing() {
+fn a_module_is_one_fatbin_a_source_and_links_no_library() {
     let project = Project::new("archs = ['80']\nmodules.ops.sources = ['ops/*.cu']");
     project
         .write("ops/a.cu", OPS)
         .write("ops/b.cu", OPS)
         .script()
         .succeeds()
-        .never_says("rustc-link");
+        .never_says("rustc-link-lib=static=")
+        .never_says("cudart");
     assert_eq!(cuobjdump_images(&project.out_dir.join("ops/b.fatbin")), ["compute_80", "sm_80"]);
 
     std::fs::remove_file(project.dir.join("ops/b.cu")).unwrap();

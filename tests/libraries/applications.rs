@@ -15,14 +15,14 @@ fn dependent(dependency: &Project, table: &str) -> Project {
 }
 
 #[test]
-fn a_links_dependency_that_leaves_out_a_gpu_fails_the_build_with_a_fix_that_works() {
+fn a_links_dependency_that_leaves_out_a_gpu_is_explained_by_the_script_with_a_fix_that_works() {
     let library =
         Project::new(&format!("archs = '80'\n{MODULE}")).var("CARGO_MANIFEST_LINKS", "ops");
     let app = dependent(&library, "archs = '75 90'");
     let refusal = app
         .script()
-        .fails("gpu-uncovered")
-        .says(&format!("`{}` has no code for GPU 7.5", library.name));
+        .succeeds()
+        .says(&format!("warning=the dependency `{}` has no code for GPU 7.5", library.name));
     let list = refusal.says("`[env]` in .cargo/config.toml").between("FATBIN_ARCHS = \"", "\"");
     app.table("archs = '75 90'\nallow = ['dependency-gap']")
         .script()
@@ -33,7 +33,7 @@ fn a_links_dependency_that_leaves_out_a_gpu_fails_the_build_with_a_fix_that_work
     let newer = library.var("NVCC", Cuda::install("13.5").nvcc);
     let app = dependent(&newer, "archs = '90'\nmin-driver = '13.0'");
     let app = app.var("NVCC", Cuda::install("13.0").nvcc);
-    app.script().fails("driver-too-old").says("the dependency");
+    app.script().succeeds().says("a CUDA 13.0 driver cannot run the dependency");
     app.table("archs = '90'").script().succeeds().says("set NVCC, so that both");
     let library = newer.var("NVCC", &Cuda::under_test().nvcc);
 
@@ -43,12 +43,12 @@ fn a_links_dependency_that_leaves_out_a_gpu_fails_the_build_with_a_fix_that_work
 
     let library =
         library.var("FATBIN_ARCHS", "").var("FATBIN_NATIVE", "1").var("FATBIN_GPUS", "9.0");
-    dependent(&library, "archs = '80'").script().fails("gpu-uncovered").says("FATBIN_NATIVE=0");
+    dependent(&library, "archs = '80'").script().succeeds().says("FATBIN_NATIVE=0");
     // Placeholders say nothing about any GPU.
     let app = dependent(&library, "archs = '75'");
     let library = library.var("FATBIN_SKIP", "1");
     library.script().succeeds();
-    app.script().succeeds();
+    app.script().succeeds().never_says("warning");
 }
 
 #[test]
@@ -102,5 +102,5 @@ fn plan_and_verify_show_a_dependencys_units_and_name_the_feature_that_turns_them
     app.write(".cargo/config.toml", "").write("build.rs", "fn main() { fatbin::build() }");
     app.edit("Cargo.toml", "[workspace]", "[package.metadata.cuda]\narchs = '75'\n[workspace]");
     app.cli("plan -F fast").says("has no code for 7.5");
-    app.cargo("build -F fast").fails("gpu-uncovered").says("the dependency");
+    app.cargo("build -F fast").exits(101).says("error[gpu-uncovered]").says("the dependency");
 }

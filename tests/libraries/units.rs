@@ -28,7 +28,7 @@ fn without_its_feature_a_crate_needs_no_toolkit_and_declares_its_cfgs() {
         .succeeds()
         .says("rustc-check-cfg=cfg(has_kernels)")
         .says("values(\"kernels\")");
-    off.never_says("rustc-cfg=").never_says("rustc-link").never_says("warning");
+    off.never_says("rustc-cfg=").never_says("rustc-link-lib").never_says("warning");
     assert!(project.out_dir.join("fatbin.rs").exists());
     let project = project.var("CARGO_FEATURE_CUDA", "1");
     project.script().fails("toolkit-not-found");

@@ -116,7 +116,13 @@ fn the_app_template_builds_alone_and_holds_a_dependency_that_is_added() {
         .cli("verify --deny-warnings")
         .exits(0)
         .says("sm_75");
-    app.write(".cargo/config.toml", "").cargo("build").exits(101).says("no code for GPU 7.5");
+    // The table still says what must be covered, whatever the workspace's list is.
+    let refusal = app.edit(".cargo/config.toml", "75,", "").cargo("build").exits(101);
+    refusal.says("no code for GPU 7.5");
+    app.edit("Cargo.toml", "\"80\"", "\"80\", \"120\"")
+        .cli("verify")
+        .exits(1)
+        .says("\"75,80,120?\"");
 }
 
 #[test]

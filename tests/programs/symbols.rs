@@ -29,6 +29,12 @@ fn two_crates_that_would_call_each_others_function_are_refused() {
     let explanation = format!("`{speech}` and `{text}` both define `tensor_fill`");
     program.app.cli("verify").exits(1).fails("crate-conflict").says(&explanation);
 
+    // A linker that accepts two definitions still keeps the records, even GNU ld.
+    let lenient = "-Clinker-features=-lld -Clink-arg=-Wl,--allow-multiple-definition";
+    program.app.cargo(&format!("rustc --bins -- {lenient}")).succeeds();
+    let bytes = std::fs::read(program.app.executable()).unwrap();
+    assert!(String::from_utf8_lossy(&bytes).contains(&format!("\npackage {speech}\n")));
+
     // A static library meets no linker of ours.
     program
         .app

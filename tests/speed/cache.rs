@@ -23,6 +23,10 @@ fn a_new_out_dir_runs_no_compiler_and_shows_the_same_warnings() {
     let build = lab.build().runs_nothing();
     assert!(build.watches(&lab.project.dir.join("cuda/k.cu")));
     build.outcome.says(warning).says("1 of 1 sources unchanged");
+    // Only the guards name the version.
+    for out_dir in [&first, &lab.project.out_dir] {
+        std::fs::remove_dir_all(out_dir.join(".fatbin/.guards")).unwrap();
+    }
     assert_same_files(&first, &lab.project.out_dir);
 
     lab.project.edit("cuda/k.cu", "spare; }", "spare; } // a comment");

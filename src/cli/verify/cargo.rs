@@ -70,7 +70,7 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
         return Ok(products);
     }
     // The records may be from a newer fatbin. The linker's own words have been shown in any case.
-    let explained = crates::refusals(env, options, &products, &finished.stderr).unwrap_or_default();
+    let explained = crates::refusals(&products, &finished.stderr).unwrap_or_default();
     Err(Error::all(explained).unwrap_or_else(|| {
         Error::new(
             refusal.unwrap_or(Code::CompileFailed),

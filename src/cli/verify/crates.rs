@@ -2,13 +2,11 @@
 
 use cargo_metadata::PackageId;
 
-use super::cargo::{Products, linked_into};
-use super::options::CargoOptions;
+use super::cargo::Products;
 use crate::error::{Error, Result};
 use crate::guard::{self, Linked};
 use crate::read::Binary;
 use crate::script::{APPLICATION_GUARD, required};
-use crate::sys::Env;
 use crate::verify::{RecordFile, embedded_records};
 
 /// The build records, in the order of `products`. A version is shown where a name is not enough.
@@ -29,28 +27,23 @@ fn read(products: &Products) -> Result<Vec<RecordFile>> {
 }
 
 /// Explains a link that the guards have failed. `output` is what Cargo printed.
-pub(super) fn refusals(
-    env: &Env,
-    options: &CargoOptions,
-    products: &Products,
-    output: &str,
-) -> Result<Vec<Error>> {
+pub(super) fn refusals(products: &Products, output: &str) -> Result<Vec<Error>> {
     let records = read(products)?;
     let crates = with_names(products, &records);
     let mut errors = guard::conflicts(&crates, output)?;
-    // rustc doubles the backslashes in the command that it shows.
-    let paths = output.replace("\\\\", "/").replace('\\', "/");
-    for ((application, _), own) in products.records.iter().zip(&records) {
-        // Only a program that failed to link has its guard named.
-        let guard = own.path.with_file_name(APPLICATION_GUARD).to_string_lossy().replace('\\', "/");
-        if !guard::reports_gap(output) || !paths.contains(&guard) {
-            continue;
-        }
-        let graph = linked_into(env, options, vec![application.clone()]);
-        for ((package, _), dependency) in products.records.iter().zip(&crates) {
-            let is_linked = graph.as_ref().is_none_or(|graph| graph.contains(package))
-                || output.contains(&guard::archive_name(&dependency.file.record.package));
-            if package != application && is_linked {
+    // The command that rustc shows names the program's own guard, and the folder of every other.
+    // It doubles their backslashes.
+    let commands = output.replace("\\\\", "/").replace('\\', "/");
+    let guard_of = |file: &RecordFile| {
+        file.path.with_file_name(APPLICATION_GUARD).to_string_lossy().replace('\\', "/")
+    };
+    for own in records.iter().filter(|_| guard::reports_gap(output)) {
+        let commands =
+            Vec::from_iter(commands.lines().filter(|line| line.contains(&guard_of(own))));
+        for dependency in crates.iter().filter(|it| it.file.path != own.path) {
+            let guard = guard_of(dependency.file);
+            let folder = guard.rsplit_once('/').map_or("", |(folder, _)| folder);
+            if commands.iter().any(|command| command.contains(folder)) {
                 let note =
                     format!("`{}` requires that of every crate that it links", own.record.package);
                 let help =

@@ -197,11 +197,10 @@ fn package_gpus(
     let Outline { name, has_table, .. } = Outline::read(env, path)?;
     let mut list = GpuList::default();
     if has_table {
-        let env = &with_cargo_variables(
-            env.without(&[""; 0]),
-            &std::env::current_dir().unwrap_or_default(),
-        );
-        let config = Config::load(env, path)?.finish()?;
+        let env =
+            &with_cargo_variables(Env::current(), &std::env::current_dir().unwrap_or_default());
+        let mut config = Config::load(env, path)?.finish()?;
+        config.request.require_own_archs();
         warnings.extend(
             dropped_keys(&name, &config.request.dropped_keys).filter(|it| !warnings.contains(it)),
         );
