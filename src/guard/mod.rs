@@ -16,6 +16,7 @@ use object::{Format, Object};
 use crate::arch::{Capability, Platform};
 use crate::error::{Result, listed};
 use crate::record::{GpuList, Record};
+use crate::sys::Env;
 use crate::verify::RecordFile;
 
 /// An ELF object has at most 65,279 sections, and a claim takes two.
@@ -30,8 +31,8 @@ pub(crate) struct Guards<'a> {
 
 impl<'a> Guards<'a> {
     /// `None` for a target that CUDA does not support.
-    pub fn new(platform: &Platform, package: &'a str, version: &'a str) -> Option<Self> {
-        Some(Guards { format: Format::of(platform)?, package, version })
+    pub fn new(env: &Env, platform: &Platform, package: &'a str, version: &'a str) -> Option<Self> {
+        Some(Guards { format: Format::of(env, platform)?, package, version })
     }
 
     /// The archive that goes wherever the crate is linked. It also holds the record for `check_gpus!`.

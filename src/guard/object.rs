@@ -6,11 +6,13 @@
 use super::claims::{Claim, Side};
 use crate::arch::Platform;
 use crate::hash::fingerprint;
+use crate::sys::Env;
 
 /// The object format of a target, with its number for the processor.
 #[derive(Clone, Copy)]
 pub(super) enum Format {
-    Elf(u16),
+    /// With `true`, the claims stay in the linked program.
+    Elf(u16, bool),
     Coff(u16),
 }
 
@@ -26,7 +28,7 @@ pub(super) struct Object<'a> {
 
 impl Format {
     /// `None` for a target that CUDA does not support.
-    pub fn of(platform: &Platform) -> Option<Format> {
+    pub fn of(env: &Env, platform: &Platform) -> Option<Format> {
         let (elf, coff) = match platform.processor() {
             "x86_64" => (62, 0x8664),
             "aarch64" => (183, 0xaa64),
@@ -37,16 +39,27 @@ impl Format {
         if platform.is_msvc() {
             Some(Format::Coff(coff))
         } else {
-            is_linux.then_some(Format::Elf(elf))
+            is_linux.then_some(Format::Elf(elf, uses_mold(env)))
         }
     }
 
     pub fn write(self, object: &Object<'_>) -> Vec<u8> {
         match self {
-            Format::Elf(machine) => elf(object, machine),
+            Format::Elf(machine, keeps_claims) => elf(object, machine, keeps_claims),
             Format::Coff(machine) => coff(object, machine),
         }
     }
+}
+
+/// mold 1.10 drops unused sections before it looks for duplicate symbols. Other linkers can drop the
+/// claims afterwards, which keeps their sentences out of the program's symbol table.
+fn uses_mold(env: &Env) -> bool {
+    let has_name =
+        |name| env.unwatched_var(name).is_some_and(|it| it.to_string_lossy().contains("mold"));
+    // `mold -run` sets the last of these.
+    has_name("CARGO_ENCODED_RUSTFLAGS")
+        || has_name("RUSTC_LINKER")
+        || env.var("MOLD_PATH").is_some()
 }
 
 /// Appends numbers in little-endian order. Each comes with its size in bytes.
@@ -69,7 +82,7 @@ struct ElfSection {
 
 /// Each claim is a symbol in a COMDAT group that is named for its sentence and its side. The linker
 /// merges the groups of one name, and refuses a symbol that groups of two names define.
-fn elf(object: &Object<'_>, machine: u16) -> Vec<u8> {
+fn elf(object: &Object<'_>, machine: u16, keeps_claims: bool) -> Vec<u8> {
     const PROGBITS: usize = 1;
     const ALLOC: usize = 0x2;
     const IN_GROUP: usize = 0x200;
@@ -134,7 +147,11 @@ fn elf(object: &Object<'_>, machine: u16) -> Vec<u8> {
             Side::MajorRuntime => (thread_local, THREAD_LOCAL, 0x16),
             _ => (constant, 0, 0x11),
         };
-        sections.push(section(name, PROGBITS, ALLOC | IN_GROUP | flags));
+        sections.push(section(
+            name,
+            PROGBITS,
+            ALLOC | IN_GROUP | flags | if keeps_claims { RETAIN } else { 0 },
+        ));
         for claim in claims {
             const HIDDEN: usize = 2;
             symbol(&mut globals, string(&claim.sentence), global, HIDDEN, at + 1);

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use memchr::memmem;
 
 use crate::compile::Job;
+use crate::coverage::Scope;
+use crate::error::listed;
 use crate::hash::fingerprint;
-use crate::toolkit::flags;
+use crate::toolkit::flags::{self, Flag};
 
 /// The sources and headers of one unit, each of which is read once.
 pub(super) struct SourceTexts<'a> {
@@ -21,14 +23,14 @@ pub(super) struct SourceTexts<'a> {
 struct SourceText {
     fingerprint: u128,
     defines_kernel: bool,
-    /// For each of the flags, whether the file names its macro.
+    /// For each of the flags, whether the file names its macro, or could paste that name together.
     uses_define: Vec<bool>,
 }
 
 /// The toolkit's and the system's headers read the macros that start with these.
 const SYSTEM_MACROS: [&str; 6] = ["_", "NDEBUG", "CU", "CCCL", "THRUST", "LIBCUDACXX"];
 /// These options choose files, whose text counts instead, or add only messages or debug information.
-const WITHOUT_EFFECT: [&str; 13] = [
+const WITHOUT_EFFECT: [&str; 12] = [
     "-I",
     "-isystem",
     "-include",
@@ -39,19 +41,32 @@ const WITHOUT_EFFECT: [&str; 13] = [
     "-l",
     "--generate-line-info",
     "-w",
-    "-Xcompiler",
     "-Xcudafe",
     "-Xfatbin",
 ];
+const HOST_WITHOUT_EFFECT: [&str; 7] = ["-W", "-w", "-O", "-g", "-fPI", "-fpi", "/W"];
 
 impl<'a> SourceTexts<'a> {
     /// `jobs` are the unit's, which all have the same flags.
-    pub fn new(package_dir: &'a Path, jobs: &[Job]) -> Self {
-        let mut kept = Vec::new();
-        for flag in flags::parse(jobs.first().map_or(&[][..], |job| &job.args)) {
-            let (option, value) = (flag.option.as_str(), flag.value.as_str());
-            let has_host_define = option == "-Xcompiler" && value.contains("-D");
-            if has_host_define || !(WITHOUT_EFFECT.contains(&option) || option.starts_with("-W")) {
+    pub fn new(package_dir: &'a Path, jobs: &[Job], scope: &Scope) -> Self {
+        // A copy that is built for some GPUs only cannot stand in for one that is built for all.
+        let limit = match scope {
+            Scope::Every => String::new(),
+            Scope::From(floor) => floor.to_string(),
+            Scope::Only(targets) => listed(targets, "and"),
+        };
+        let mut kept = vec![(limit, None)];
+        for Flag { option, value, .. } in
+            flags::parse(jobs.first().map_or(&[][..], |job| &job.args))
+        {
+            if option == "-Xcompiler" {
+                let counts = |word: &&str| {
+                    !word.is_empty() && !HOST_WITHOUT_EFFECT.iter().any(|it| word.starts_with(it))
+                };
+                kept.extend(
+                    value.split([',', ' ']).filter(counts).map(|word| (word.to_owned(), None)),
+                );
+            } else if !WITHOUT_EFFECT.contains(&&*option) && !option.starts_with("-W") {
                 let name = value.split(['=', '(']).next().unwrap_or_default();
                 let is_own_macro =
                     option == "-D" && !SYSTEM_MACROS.iter().any(|it| name.starts_with(it));
@@ -66,13 +81,13 @@ impl<'a> SourceTexts<'a> {
             let text = without_comments(&std::fs::read(path).unwrap_or_default());
             let has_body =
                 |at: usize| text[at..].iter().find(|it| b";{".contains(it)) == Some(&b'{');
+            let has = |word: &str| memmem::find(&text, word.as_bytes()).is_some();
+            let pastes = has("##");
             let names = self.flags.iter().map(|(_, name)| name.as_deref());
             SourceText {
                 fingerprint: fingerprint(&text),
                 defines_kernel: memmem::find_iter(&text, "__global__").any(has_body),
-                uses_define: names
-                    .map(|name| name.is_some_and(|it| memmem::find(&text, it.as_bytes()).is_some()))
-                    .collect(),
+                uses_define: names.map(|name| pastes || name.is_some_and(has)).collect(),
             }
         })
     }

@@ -14,8 +14,6 @@ pub(super) enum Directive {
     Link(LinkLine),
     /// An object for the package's own programs, and not for those of its dependents.
     LinkObject(PathBuf),
-    /// Has the linker of the package's own programs look for this symbol from the start.
-    LinkSymbol(String),
     DeclareUnits(Vec<String>),
     UnitBuilt(String),
     DeclareCfg(String),
@@ -45,9 +43,6 @@ impl Directive {
             }
             Directive::Link(LinkLine::Library(library)) => format!("rustc-link-lib={library}"),
             Directive::LinkObject(path) => format!("rustc-link-arg={}", path.display()),
-            Directive::LinkSymbol(symbol) => {
-                return ["-u", symbol].map(|arg| format!("rustc-link-arg={arg}")).into();
-            }
             Directive::DeclareUnits(names) => {
                 let quoted: Vec<_> = names.iter().map(|name| format!("{name:?}")).collect();
                 format!("rustc-check-cfg=cfg({UNIT_CFG}, values({}))", quoted.join(", "))

@@ -1,6 +1,7 @@
 //! Giving the linker a package's guards, and what it needs to link the package's libraries in any order.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::cargo::Cargo;
 use super::context::Context;
@@ -9,15 +10,21 @@ use crate::config::Allowance;
 use crate::error::Result;
 use crate::gpu::Machine;
 use crate::guard::Guards;
-use crate::hash::digest;
+use crate::hash::{digest, fingerprint};
 use crate::link::LinkLine;
 use crate::read::{Binary, host_objects};
 use crate::record::{GpuList, Record};
-use crate::sys::files;
+use crate::sys::{Env, files};
 use crate::verify::{Findings, RecordFile};
 
 /// The object that holds an application's programs to its list, from `OUT_DIR`.
 pub(crate) const APPLICATION_GUARD: &str = ".fatbin/.guards/application.o";
+
+/// The variable with which `cargo fatbin verify` has one package, whose build record is at this path,
+/// leave that object out. No other package's script runs again for it.
+pub(crate) fn guard_switch(record: &Path) -> String {
+    format!("FATBIN_UNGUARDED_{:08X}", fingerprint(record.as_os_str().as_encoded_bytes()) as u32)
+}
 
 /// The GPUs and the driver that a package asks of the other crates in its programs.
 pub(crate) fn required(record: &Record) -> GpuList {
@@ -56,13 +63,14 @@ pub(super) fn binding(
 /// `name` is that of the crate's guard, once Cargo has heard of it.
 pub(super) fn write(
     cargo: &Cargo,
+    env: &Env,
     file: &RecordFile,
     required: &GpuList,
     name: &mut Option<String>,
 ) -> Result<Vec<Directive>> {
     let (record, folder) = (&file.record, cargo.work_dir(".guards"));
     let has_code = !record.units.is_empty() || !record.runtimes.is_empty() || record.placeholders;
-    let Some(guards) = Guards::new(&cargo.platform, &cargo.package, &cargo.version) else {
+    let Some(guards) = Guards::new(env, &cargo.platform, &cargo.package, &cargo.version) else {
         let target = &cargo.platform.target;
         let warning = format!(
             "the crates of a program are not checked against each other for {target}; run `cargo fatbin verify`"
@@ -87,37 +95,37 @@ pub(super) fn write(
         lines.push(Directive::Link(LinkLine::Search(folder.clone())));
         lines.push(Directive::Link(LinkLine::Library(format!("static:+whole-archive={name}"))));
     }
-    if !required.gpus.is_empty() {
+    if !required.gpus.is_empty() && env.var(&guard_switch(&file.path)).is_none() {
         files::write(
             &cargo.out_dir.join(APPLICATION_GUARD),
             &guards.of_application(required, record),
         )?;
         lines.push(Directive::LinkObject(cargo.out_dir.join(APPLICATION_GUARD)));
     }
-    if !cargo.platform.is_msvc() {
-        lines.extend(backward_references(file)?.into_iter().map(Directive::LinkSymbol));
+    if let Some(name) = name.as_ref().filter(|_| !cargo.platform.is_msvc())
+        && let Some(script) = library_group(file)?
+    {
+        files::write(&folder.join(format!("lib{name}_group.a")), script.as_bytes())?;
+        lines.push(Directive::Link(LinkLine::Library(format!("static:-bundle={name}_group"))));
     }
     Ok(lines)
 }
 
-/// The symbols that a library takes from one before it. GNU ld reads each archive once, so it finds
-/// those only if it is asked for them at the start. A Rust library needs none of this, since rustc
-/// merges its archives into one.
-fn backward_references(file: &RecordFile) -> Result<BTreeSet<String>> {
+/// GNU ld reads each archive once. If a library calls one before it, this returns a linker script that
+/// has it read them all until nothing more is found.
+fn library_group(file: &RecordFile) -> Result<Option<String>> {
     let libraries = file.record.units.iter().filter(|unit| !unit.objects.is_empty());
-    let (mut earlier, mut wanted) = (BTreeSet::new(), BTreeSet::new());
     let paths =
         Vec::from_iter(libraries.flat_map(|unit| file.files_of(unit)).filter(|path| path.exists()));
+    let (mut earlier, mut calls_back) = (BTreeSet::new(), false);
     for path in paths.iter().filter(|_| paths.len() > 1) {
-        let (archive, mut own, mut undefined) =
-            (Binary::open(path)?, BTreeSet::new(), BTreeSet::new());
-        let name = |symbol| String::from_utf8_lossy(symbol).into_owned();
+        let (archive, mut own) = (Binary::open(path)?, BTreeSet::new());
         for object in archive.contents().flat_map(host_objects).filter_map(|(_, object)| object) {
-            own.extend(object.defined_symbols().map(name));
-            undefined.extend(object.undefined_symbols().map(name));
+            own.extend(object.defined_symbols().map(<[u8]>::to_vec));
+            calls_back |= object.undefined_symbols().any(|symbol| earlier.contains(symbol));
         }
-        wanted.extend(&(&undefined - &own) & &earlier);
         earlier.append(&mut own);
     }
-    Ok(wanted)
+    let quoted: String = paths.iter().map(|path| format!(" \"{}\"", path.display())).collect();
+    Ok(calls_back.then(|| format!("GROUP({quoted} )\n")))
 }

@@ -25,7 +25,7 @@ mod unit;
 mod unit_sources;
 
 pub use builder::{Build, Built};
-pub(crate) use guards::{APPLICATION_GUARD, required};
+pub(crate) use guards::{APPLICATION_GUARD, guard_switch, required};
 pub use plan::Plan;
 pub(crate) use planner::Planner;
 pub use unit::Unit;

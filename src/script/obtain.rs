@@ -54,7 +54,7 @@ pub(super) fn from_sources(
         let results =
             Vec::from_iter(jobs.iter().filter_map(|job| compiled.jobs.remove(&job.output)));
         let is_library = unit.config.kind == UnitKind::Lib;
-        let mut texts = SourceTexts::new(&context.config.package_dir, &jobs);
+        let mut texts = SourceTexts::new(&context.config.package_dir, &jobs, &unit.plan.scope);
         let sources = jobs.iter().zip(&results).map(|(job, result)| Source {
             name: job.name(),
             member: job.output.file_name().map(|name| name.to_string_lossy().into_owned()),

@@ -21,6 +21,7 @@ use super::prebuilt::{self, Loaded};
 use super::tools::Tools;
 use super::unit_sources::{Chosen, UnitSources};
 use super::{Plan, dependencies, obtain};
+use crate::arch::ArchEntry;
 use crate::config::{Outline, UnitKind, skip_requested};
 use crate::error::{Code, Error, Origin, Result};
 use crate::link::LinkLine;
@@ -69,6 +70,11 @@ fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
     if let Some(toolkit) = &local {
         dependencies::share_nvcc(context, &toolkit.nvcc, output);
     }
+    // An arch such as `120?` is required only where a toolkit is known to build it.
+    let is_built = |entry: &ArchEntry| {
+        local.as_ref().is_some_and(|it| entry.archs().iter().all(|arch| it.targets.contains(arch)))
+    };
+    config.request.archs.retain(|entry| !entry.value.optional || is_built(&entry.value));
     // `all-major` takes in older GPUs with an older toolkit, which the dependencies need not have used.
     // Its usual meaning is one that every toolkit's covers, so only `toolkit` chooses another.
     let release =

@@ -14,7 +14,7 @@ use crate::arch::Capability;
 use crate::error::{Error, Origin, Result};
 use crate::hash::fingerprint;
 use crate::read::{Binary, host_objects};
-use crate::record::Record;
+use crate::record::{Cudart, Record, Runtime};
 use crate::sys::lock;
 use crate::verify::{Provenance, Source, UnitFile, UnitFiles};
 
@@ -150,8 +150,11 @@ impl Plan {
         let mut records =
             context.verify(planner, &deployments, Some(tools), &[unit], &mut output.findings)?;
         tools.cache.trim();
+        // Whoever links a runtime to an archive, it must be one that suits this toolkit.
+        let runtime = Runtime { cudart: Cudart::None, ..runtime_of(context, tools) };
+        let runtimes = if objects.is_empty() { Vec::new() } else { vec![runtime] };
         records[0].objects = objects;
-        output.set_record(context, planner.record(records));
+        output.set_record(context, Record { runtimes, ..planner.record(records) });
         Ok(())
     }
 

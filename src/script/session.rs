@@ -61,11 +61,6 @@ impl Session {
         let mut once = Vec::from_iter(
             findings.notices.into_iter().chain(findings.warnings).map(Directive::Warning),
         );
-        once.extend(env.watched_vars().into_iter().map(Directive::WatchVariable));
-        // To watch what the script writes itself would rerun it for ever.
-        let inputs =
-            env.watched_paths().into_iter().filter(|path| !path.starts_with(&cargo.out_dir));
-        once.extend(inputs.map(Directive::WatchPath));
 
         let mut write_all = || {
             for (path, bytes) in &prebuilt_files {
@@ -75,7 +70,7 @@ impl Session {
                 self.write_units(cargo, units)?;
             }
             if units.is_some() || record.is_some() {
-                once.extend(self.write_record(cargo, record.clone())?);
+                once.extend(self.write_record(cargo, env, record.clone())?);
             }
             Ok(())
         };
@@ -83,6 +78,11 @@ impl Session {
         if written.is_err() {
             directives.clear();
         }
+        once.extend(env.watched_vars().into_iter().map(Directive::WatchVariable));
+        // To watch what the script writes itself would rerun it for ever.
+        let inputs =
+            env.watched_paths().into_iter().filter(|path| !path.starts_with(&cargo.out_dir));
+        once.extend(inputs.map(Directive::WatchPath));
         once.retain(|line| self.said.insert(format!("{line:?}")));
         ([once, directives].concat(), written)
     }
@@ -120,7 +120,12 @@ impl Session {
     }
 
     /// `None` is for a build that failed. Until one succeeds, the record says that nothing was compiled.
-    fn write_record(&mut self, cargo: &Cargo, record: Option<Record>) -> Result<Vec<Directive>> {
+    fn write_record(
+        &mut self,
+        cargo: &Cargo,
+        env: &Env,
+        record: Option<Record>,
+    ) -> Result<Vec<Directive>> {
         let nothing =
             Record { package: cargo.package.clone(), placeholders: true, ..Record::default() };
         if let Some(record) = record {
@@ -134,6 +139,7 @@ impl Session {
         if let Some(record) = self.record.clone() {
             lines.extend(guards::write(
                 cargo,
+                env,
                 &RecordFile { record, path },
                 &self.required,
                 &mut self.guard_name,

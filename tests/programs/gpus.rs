@@ -39,6 +39,9 @@ fn a_dependency_that_narrows_itself_fails_the_application_with_a_fix_that_works(
         .says("FATBIN_NATIVE=0")
         .says(&format!("`{}` requires that", app.name))
         .between("put `FATBIN_ARCHS = \"", "\"");
+    // `verify` has linked the program to report on it, which must not let the next build pass.
+    assert!(app.cli("verify --json").exits(1).stdout.contains("\"7.5\""));
+    app.cargo("build").exits(101);
 
     program
         .table("archs = ['75', '80']\nallow = ['dependency-gap']")
@@ -123,6 +126,32 @@ fn the_app_template_builds_alone_and_holds_a_dependency_that_is_added() {
         .cli("verify")
         .exits(1)
         .says("\"75,80,120?\"");
+}
+
+#[test]
+fn an_optional_arch_is_required_only_where_the_toolkit_builds_it() {
+    let table = format!("archs = ['80', '107?']\nptx = 'none'\n{LIBRARY}");
+    let program = Program::new("archs = ['80', '107?']")
+        .with("ops", &table, &[])
+        .var("NVCC", Cuda::install("13.0").nvcc);
+    program.app.cargo("build").succeeds();
+    let off = format!(
+        "archs = ['80', '107?']\n{LIBRARY}\nlibs.kernels.required-features = ['own']\n[features]\nown = []"
+    );
+    program.table(&off).cargo("build").succeeds();
+    program.table("archs = ['80', '120?']").cargo("build").exits(101).says("no code for GPU 12.0");
+}
+
+#[test]
+#[ignore = "needs Debian's mold; .ci/run has it"]
+fn mold_refuses_a_gap_too() {
+    let program =
+        Program::new("archs = ['75']").with("ops", &format!("archs = ['80']\n{LIBRARY}"), &[]);
+    let mut mold = crate::support::command("mold");
+    mold.args(["-run", env!("CARGO"), "rustc", "--bins", "--", "-Clinker-features=-lld"])
+        .current_dir(&program.app.dir);
+    mold.env("CARGO_TARGET_DIR", lasting("projects")).env("NVCC", &Cuda::under_test().nvcc);
+    Outcome::of(&mut mold).exits(101).says("mold: error").says("no code for GPU 7.5");
 }
 
 #[test]
@@ -280,6 +309,12 @@ fn a_packages_libraries_link_in_any_order_even_when_they_call_each_other() {
     app.write(
         "src/main.rs",
         &format!("{}\nfn main() {{ println!(\"got {{}}\", run()); }}", caller("top")),
+    );
+    // Nothing uses these two, so the function that they lack is never missed.
+    app.write("top/spare.cpp", "int spare(); int unused() { return spare(); }");
+    app.write(
+        "base/spare.cpp",
+        "int absent(); int spare() { return absent(); } int once = spare();",
     );
     for linker in ["", " -- -Clinker-features=-lld"] {
         app.cargo(&format!("rustc{linker}")).succeeds();

@@ -63,6 +63,26 @@ fn code_is_refused_an_older_runtime() {
 }
 
 #[test]
+fn another_tools_archive_is_refused_an_older_runtime_whoever_links_its_own() {
+    const SCRIPT: &str = r#"fn main() {
+        let plan = fatbin::Build::new().plan().unwrap().unwrap();
+        let out = std::env::var("OUT_DIR").unwrap();
+        let mut nvcc = std::process::Command::new(plan.nvcc());
+        nvcc.args(plan.gencode_flags()).args(["-lib", "-Xcompiler=-fPIC", "cuda/k.cu", "-o"]);
+        assert!(nvcc.arg(format!("{out}/libown.a")).status().unwrap().success());
+        println!("cargo::rustc-link-search={out}\ncargo::rustc-link-lib=static=own");
+        plan.verify(format!("{out}/libown.a")).unwrap();
+    }"#;
+    let table = "archs = ['80']\ntoolkit = '13.5'";
+    let program = two_toolkits("13.0", "13.5", "").with("ops", table, &[("build.rs", SCRIPT)]);
+    program
+        .app
+        .cargo("build")
+        .exits(101)
+        .says("compiled with CUDA 13.5 is linked to the static runtime");
+}
+
+#[test]
 fn code_runs_on_a_newer_runtime_of_its_major_version() {
     let program = two_toolkits("13.5", "13.0", "");
     program.links();

@@ -50,7 +50,8 @@ fn two_versions_of_a_crate_link_until_their_code_differs() {
     let header = "#ifndef VALUE\n#define VALUE 1\n#endif\n";
     let mut program =
         with_copy(Program::new("archs = ['80']"), "ops_1", "archs = ['80']", &source, header);
-    let keys = "archs = ['80', '90']\ndefines = ['UNUSED=2']\nflags = ['-lineinfo']";
+    let keys =
+        "archs = ['80', '90']\ndefines = ['UNUSED=2']\nflags = ['-lineinfo', '-Xcompiler=-Wall']";
     let reworded =
         format!("// Release 2.\r\n\r\n{}\r\n", source.replace('\n', " /* Launches. */\r\n"));
     program = with_copy(program, "ops_2", keys, &reworded, header);
@@ -63,6 +64,8 @@ fn two_versions_of_a_crate_link_until_their_code_differs() {
         ("", &source, "#define VALUE 2"),
         ("defines = ['VALUE=2']", &source, header),
         ("flags = ['--use_fast_math']", &source, header),
+        ("flags = ['-Xcompiler=-Wall,-funsigned-char']", &source, header),
+        ("libs.kernels.min-arch = '80'", &source, header),
     ] {
         program = with_copy(program, "ops_2", &format!("archs = ['80']\n{keys}"), source, header);
         program.app.cargo("build").exits(101).says("two crates define `tensor_fill`");
@@ -74,13 +77,27 @@ fn two_versions_of_a_crate_link_until_their_code_differs() {
         .exits(1)
         .says(&format!("`{ops}` 1.0.0 and `{ops}` 2.0.0 both define"));
 
-    // With names of their own, they may differ.
-    let program = program.with(
-        "ops_2",
-        &format!("archs = ['80']\n{LIBRARY}"),
-        &[("cuda/k.cu", &launcher("ops_2", "2"))],
-    );
-    program.app.cargo("run").succeeds().says("[1, 2]");
+    // A macro's name can be pasted together.
+    let pasting = "#define OPTION(name) OPS_##name\n#define VALUE OPTION(TILE)";
+    for (name, tile) in [("ops_1", 1), ("ops_2", 2)] {
+        let keys = format!("archs = ['80']\ndefines = ['OPS_TILE={tile}']");
+        program = with_copy(program, name, &keys, &source, pasting);
+    }
+    program.app.cargo("build").exits(101).says("two crates define `tensor_fill`");
+}
+
+#[test]
+fn two_versions_with_names_of_their_own_may_differ_and_each_is_held_to_the_list() {
+    let table = |arch| format!("archs = ['{arch}']\n{LIBRARY}");
+    let with = |program: Program, one, two| {
+        program.with("ops_1", &table(one), &[]).with("ops_2", &table(two), &[])
+    };
+    let mut program = with(Program::new("archs = ['80']"), 80, 80);
+    program.app.cargo("run").succeeds().says("[1, 1]");
+    for (one, two) in [(80, 90), (90, 80)] {
+        program = with(program, one, two);
+        program.app.cargo("build").exits(101).says("no code for GPU 8.0");
+    }
 }
 
 #[test]

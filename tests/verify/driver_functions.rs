@@ -116,7 +116,12 @@ fn a_record_without_containers_counts_between_crates_and_at_start_up() {
     project.table(&format!("{TABLE}\n[dependencies]\n{helper}"));
     project.edit("helper/Cargo.toml", "[package]", "[package]\nlinks = 'helper'");
     project.write("helper/cuda/k.cu", CALL).write("helper/src/lib.rs", "");
-    project.cargo("build").fails("driver-too-old").says("`cuStreamGetDevResource`");
+    project.write("src/main.rs", "use helper as _; fn main() {}");
+    project
+        .cargo("build")
+        .exits(101)
+        .says("error[driver-too-old]")
+        .says("`cuStreamGetDevResource`");
 
     let dependency = format!("path = '{ROOT}'\ndefault-features = false\nfeatures = ['driver']");
     project.table(&format!(

@@ -23,6 +23,8 @@ fn one_line_holds_an_executable_and_its_dependencies_to_the_manifest() {
     project.cargo("test --test gpus itself").exits(101).says("is in no executable");
 
     project.edit("narrow/Cargo.toml", "libs.narrow.min-arch = '90'", "");
+    project.cargo("test --test gpus program").exits(101).says("no code for GPU 8.0");
+    project.edit("Cargo.toml", "archs =", "allow = ['dependency-gap']\narchs =");
     let failure = project.cargo("test --test gpus program").exits(101);
     failure.says("does not cover GPU 8.0").says("`cuda/k.cu` of `narrow`").says("tests/gpus.rs:1");
 }

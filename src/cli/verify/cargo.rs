@@ -1,7 +1,7 @@
 //! Running Cargo, and learning what it linked.
 
 use std::cell::LazyCell;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::PathBuf;
 use std::process::Command;
@@ -26,6 +26,8 @@ pub(super) struct Products {
     pub linked: Vec<Linked>,
     /// The build record of each script that used fatbin.
     pub records: Vec<(PackageId, PathBuf)>,
+    /// The gaps in dependencies for which a plain `cargo build` fails.
+    pub gaps: Vec<Error>,
 }
 
 /// An executable, or a library for other languages.
@@ -36,10 +38,38 @@ pub(super) struct Linked {
     pub is_test: bool,
 }
 
+/// A program that the linker refuses for a gap is linked again without its guard, so that there is a
+/// file to report on.
 pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
-    let mut command = cargo(env);
-    command.args(["build", "--message-format=json-render-diagnostics"]).args(options.for_build());
-    let (finished, refusal) = run_build(env, command)?;
+    let (mut unguarded, mut gaps) = (BTreeSet::new(), Vec::new());
+    loop {
+        let mut command = cargo(env);
+        command
+            .args(["build", "--message-format=json-render-diagnostics"])
+            .args(options.for_build());
+        command.envs(unguarded.iter().map(|variable| (variable, "1")));
+        let (finished, code) = run_build(env, command)?;
+        let products = products(env, options, &finished);
+        if finished.status.success() {
+            return Ok(Products { gaps, ..products });
+        }
+        // The records may be from a newer fatbin. The linker's own words have been shown in any case.
+        let mut refusal = crates::refusal(&products, &finished.stderr).unwrap_or_default();
+        gaps.append(&mut refusal.gaps);
+        if !refusal.conflicts.is_empty() || refusal.switches.is_subset(&unguarded) {
+            let failed = Error::new(
+                code.unwrap_or(Code::CompileFailed),
+                "`cargo build` failed, so nothing was checked",
+            )
+            .help("correct what it reports above, or give the files to check as arguments");
+            return Err(Error::all([gaps, refusal.conflicts].concat()).unwrap_or(failed));
+        }
+        tell("linking again without that check, to report on the program");
+        unguarded.append(&mut refusal.switches);
+    }
+}
+
+fn products(env: &Env, options: &CargoOptions, finished: &Finished) -> Products {
     let mut products = Products::default();
     let selected = LazyCell::new(|| selected_packages(env, options));
     for message in Message::parse_stream(finished.stdout.as_bytes()).flatten() {
@@ -66,18 +96,7 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     products.linked.sort_by(|a, b| a.path.cmp(&b.path));
     products.records.sort();
     products.records.dedup();
-    if finished.status.success() {
-        return Ok(products);
-    }
-    // The records may be from a newer fatbin. The linker's own words have been shown in any case.
-    let explained = crates::refusals(&products, &finished.stderr).unwrap_or_default();
-    Err(Error::all(explained).unwrap_or_else(|| {
-        Error::new(
-            refusal.unwrap_or(Code::CompileFailed),
-            "`cargo build` failed, so nothing was checked",
-        )
-        .help("correct what it reports above, or give the files to check as arguments")
-    }))
+    products
 }
 
 /// Runs a Cargo command that builds. Also returns the code of a build script that refused for lack of coverage.

@@ -1,12 +1,14 @@
 //! What the guards of a program's crates found, by package.
 
+use std::collections::BTreeSet;
+
 use cargo_metadata::PackageId;
 
 use super::cargo::Products;
 use crate::error::{Error, Result};
 use crate::guard::{self, Linked};
 use crate::read::Binary;
-use crate::script::{APPLICATION_GUARD, required};
+use crate::script::{APPLICATION_GUARD, guard_switch, required};
 use crate::verify::{RecordFile, embedded_records};
 
 /// The build records, in the order of `products`. A version is shown where a name is not enough.
@@ -26,11 +28,21 @@ fn read(products: &Products) -> Result<Vec<RecordFile>> {
     products.records.iter().map(|(_, path)| RecordFile::read(path)).collect()
 }
 
-/// Explains a link that the guards have failed. `output` is what Cargo printed.
-pub(super) fn refusals(products: &Products, output: &str) -> Result<Vec<Error>> {
+/// Why the guards have failed a link.
+#[derive(Default)]
+pub(super) struct Refusal {
+    pub conflicts: Vec<Error>,
+    pub gaps: Vec<Error>,
+    /// The variables that let the programs with those gaps link.
+    pub switches: BTreeSet<String>,
+}
+
+/// `output` is what Cargo printed.
+pub(super) fn refusal(products: &Products, output: &str) -> Result<Refusal> {
     let records = read(products)?;
     let crates = with_names(products, &records);
-    let mut errors = guard::conflicts(&crates, output)?;
+    let mut refusal =
+        Refusal { conflicts: guard::conflicts(&crates, output)?, ..Refusal::default() };
     // The command that rustc shows names the program's own guard, and the folder of every other.
     // It doubles their backslashes.
     let commands = output.replace("\\\\", "/").replace('\\', "/");
@@ -49,14 +61,17 @@ pub(super) fn refusals(products: &Products, output: &str) -> Result<Vec<Error>> 
                 let help =
                     "or, if the program never uses it there, set `allow = [\"dependency-gap\"]`";
                 let gaps = guard::gaps(dependency, &required(&own.record)).into_iter();
-                errors.extend(gaps.map(|error| error.note(&note).help(help)));
+                refusal.gaps.extend(gaps.map(|error| error.note(&note).help(help)));
+                refusal.switches.insert(guard_switch(&own.path));
             }
         }
     }
     // Each program that fails, and a script that ran for the host as well, would repeat an error.
-    let mut seen = std::collections::BTreeSet::new();
-    errors.retain(|error| seen.insert(error.to_string()));
-    Ok(errors)
+    let mut seen = BTreeSet::new();
+    for errors in [&mut refusal.conflicts, &mut refusal.gaps] {
+        errors.retain(|error| seen.insert(error.to_string()));
+    }
+    Ok(refusal)
 }
 
 /// The conflicts in files that were made all the same: a static library meets no linker, and a linker

@@ -10,11 +10,11 @@ use crate::arch::{Capability, Platform};
 use crate::cli::packages::suggest_feature;
 use crate::cli::report::{BuiltUnit, Problem, Report, Reporter};
 use crate::config::{Allowance, Config, Outline, with_cargo_variables};
-use crate::coverage::demangle;
+use crate::coverage::{Deployment, demangle};
 use crate::error::{Code, Error, Result, listed, some_of};
 use crate::hash::fingerprint;
 use crate::read::Binary;
-use crate::record::{GpuList, Record, UnitRecord};
+use crate::record::{self, GpuList, Record, UnitRecord};
 use crate::script::Planner;
 use crate::sys::Env;
 use crate::verify::{DroppedCode, Library, PackageGpus, RecordFile, Tracker, shared_launcher};
@@ -53,6 +53,14 @@ pub(super) fn verify(
     let programs: Vec<_> = programs.map(|linked| linked.package.clone()).collect();
     let graph = LazyCell::new(|| cargo::linked_into(env, &args.cargo, programs.clone()));
     let mut problems = Vec::from_iter(crates::conflicts(&products)?.into_iter().map(Problem));
+    for gap in products.gaps.iter().cloned() {
+        // The question is then about other GPUs or another driver than the application's.
+        if asked.gpus.is_empty() && asked.driver.is_none() {
+            problems.push(Problem(gap));
+        } else {
+            warnings.push(gap.into_warning());
+        }
+    }
     for RecordFile { record, .. } in &records {
         warnings.extend(record.warnings.iter().map(|text| format!("`{}`: {text}", record.package)));
         warnings.extend(dropped_keys(&record.package, &record.dropped_keys));
@@ -62,6 +70,7 @@ pub(super) fn verify(
             error => problems.extend(error.map(Problem)),
         }
     }
+    let has_root = !gpus.is_empty();
     for (error, libraries) in shared_launchers(&records, &tracker.linked_together(), gpus)? {
         // The packages that can know better are the two that share it, and one that links them.
         let mut deciders =
@@ -78,10 +87,19 @@ pub(super) fn verify(
     // Of two copies of the same code, as in two versions of a crate, the linker takes one.
     let arrived = tracker.linked_together().into_iter().flatten();
     let arrived = Vec::from_iter(arrived.map(|(file, unit)| &records[file].record.units[unit]));
-    let has_twin = |unit: &UnitRecord| {
-        let others = arrived.iter().filter(|other| !std::ptr::eq(**other, unit));
-        let mut codes = others.flat_map(|other| other.objects.values());
-        codes.any(|code| unit.objects.values().any(|own| own == code))
+    let has_twin = |DroppedCode { file, unit, .. }: &DroppedCode<'_>| {
+        // Without a program's own list, the copy that stays must serve the list of the one that went.
+        let due =
+            file.record.list.gpus.iter().filter(|gpu| !has_root && unit.scope.includes(**gpu));
+        let stands_in = |other: &&&UnitRecord| {
+            let program = record::program([**other]);
+            !std::ptr::eq(**other, *unit)
+                && due.clone().all(|&gpu| program.judge(Deployment::new(gpu, None)).fault.is_none())
+        };
+        let codes = BTreeSet::from_iter(
+            arrived.iter().filter(stands_in).flat_map(|it| it.objects.values()),
+        );
+        !unit.objects.is_empty() && unit.objects.values().all(|code| codes.contains(code))
     };
     for dropped in tracker.dropped_code() {
         let at = records.iter().position(|file| std::ptr::eq(file, dropped.file));
@@ -94,7 +112,7 @@ pub(super) fn verify(
             for file in dropped.files() {
                 check_file(&mut tracker, &file, Some(&own))?;
             }
-        } else if has_twin(dropped.unit) {
+        } else if has_twin(&dropped) {
             continue;
         } else if dropped.is_total() {
             let (unit, kernels) = (&dropped.unit.name, lost_kernels(&dropped)?);
