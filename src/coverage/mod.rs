@@ -20,7 +20,7 @@ mod tests;
 pub(crate) use container::{BLIND_TO_GROUPS, Load, is_unproven_ptx, load};
 pub(crate) use deployment::{Deployment, JitSettings, Scope};
 pub(crate) use fault::{Cause, Fault};
-pub(crate) use foreign::{is_cuda_library, is_driver_library, is_nvidia_library};
+pub(crate) use foreign::{is_cuda_library, is_driver_library, is_nvidia_library, library_of};
 pub(crate) use program::{Choice, ContainerInfo, Judgement, Owner, Program, Verdict, Way};
 #[cfg(feature = "build")]
 pub(crate) use symbol::{KernelPattern, demangle, signature_hashes, source_name};

@@ -102,6 +102,12 @@ impl<'a> HostElf<'a> {
         self.elf.segments.iter().any(|segment| segment.p_type.get(Le) == elf::PT_INTERP)
     }
 
+    /// Whether it is a program, position-independent or not, that starts with no loader.
+    pub fn is_static_program(&self) -> Result<bool> {
+        let is_pie = self.dynamic_value(elf::DT_FLAGS_1)?.unwrap_or(0) & elf::DF_1_PIE.0 != 0;
+        Ok((is_pie || self.elf.header.e_type.get(Le) == elf::ET_EXEC) && !self.has_interpreter())
+    }
+
     /// The bytes from an address to the end of its segment.
     pub fn at(&self, address: u64) -> Option<Span<'a>> {
         self.loaded.at(address)

@@ -20,6 +20,8 @@ pub(crate) struct HostInfo {
     pub is_linked: bool,
     /// It is a program that the system's loader starts.
     pub is_program: bool,
+    /// It is an ELF program that starts with no loader.
+    pub is_static: bool,
     pub is_windows: bool,
     /// The format's own number for the processor.
     pub machine: u16,
@@ -82,6 +84,7 @@ fn of_elf(host: &HostElf<'_>) -> Result<HostInfo> {
     Ok(HostInfo {
         is_linked: !host.is_object(),
         is_program: host.has_interpreter(),
+        is_static: host.is_static_program()?,
         is_windows: false,
         machine: host.machine(),
         name: string(elf::DT_SONAME),

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::explain::explain;
 use super::records::{PackageGpus, RecordFile, Tracker};
-use super::{Findings, Loader, Verifier, check_links};
+use super::{
+    Findings, Loader, Verifier, check_links, is_static_cuda_program, static_program_error,
+};
 use crate::arch::describe_gpu;
 use crate::coverage::{Cause, Verdict};
 use crate::error::{Code, Error, Origin, Printable, Result};
@@ -30,8 +32,8 @@ use crate::sys::{Env, Pool, files};
 /// # Panics
 ///
 /// If any device code in the files, whoever built it, leaves out one of those GPUs or needs a newer
-/// driver than `min-driver`, if a file calls a CUDA function that nothing links, or if one of the
-/// package's units is in none of the files.
+/// driver than `min-driver`, if a file calls a CUDA function that nothing links or is a static
+/// program, or if one of the package's units is in none of the files.
 #[macro_export]
 macro_rules! assert_covered {
     ($($path:expr),* $(,)?) => {
@@ -84,6 +86,9 @@ fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
     loader.library_path.extend(records.iter().map(RecordFile::library_folder));
     for binary in &binaries {
         check_links(binary, &loader, || true, &mut findings)?;
+        if is_static_cuda_program(binary, || binary.containers().is_ok_and(|it| !it.is_empty())) {
+            findings.errors.push(static_program_error(binary.path()));
+        }
     }
     findings.stop_on_errors()?;
     for warning in findings.warnings {

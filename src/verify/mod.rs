@@ -23,7 +23,7 @@ pub(crate) use loader::{FileSystem, Loader, configured_folders};
 pub(crate) use ptxas::Ptxas;
 pub(crate) use records::{DroppedCode, PackageGpus, RecordFile, Tracker, embedded_records};
 pub(crate) use unit::{Provenance, Source, UnitFile, UnitFiles, UnitVerifier};
-pub(crate) use unlinked::check_links;
+pub(crate) use unlinked::{check_links, is_static_cuda_program, static_program_error};
 
 use crate::arch::{Capability, DriverFunction, FileFacts, ImageKind};
 use crate::coverage::{Cause, Choice, Deployment, Judgement, KernelPattern, Owner, Program};

@@ -1,53 +1,22 @@
-//! CUDA functions that a file calls and that none of its libraries has.
+//! Links that a linker accepts, and that leave a file unable to use CUDA.
 //!
-//! A linker refuses such a program, but it accepts such a shared library, which then fails to load.
+//! A shared library may call CUDA functions that none of its libraries has, and then fails to load.
+//! A static program cannot load the driver.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::{Findings, Loader};
+use crate::coverage::library_of;
 use crate::error::{Code, Error, Result, some_of};
 use crate::read::Binary;
 
-/// How the names of a library's functions start, and the library as `link` names it. The first that fits counts.
-const LIBRARIES: [(&str, &str); 21] = [
-    ("cublasLt", "cublasLt"),
-    ("cublas", "cublas"),
-    ("cudnn", "cudnn"),
-    ("cufft", "cufft"),
-    ("cuFile", "cufile"),
-    ("cupti", "cupti"),
-    ("curand", "curand"),
-    ("cusolverMg", "cusolverMg"),
-    ("cusolver", "cusolver"),
-    ("cusparseLt", "cusparseLt"),
-    ("cusparse", "cusparse"),
-    ("cutensor", "cutensor"),
-    ("cuda", RUNTIME),
-    ("cu", "cuda"),
-    ("nccl", "nccl"),
-    ("npps", "npps"),
-    ("nvFatbin", "nvfatbin"),
-    ("nvJitLink", "nvJitLink"),
-    ("nvjpeg", "nvjpeg"),
-    ("nvml", "nvidia-ml"),
-    ("nvrtc", "nvrtc"),
-];
 const RUNTIME: &str = "cudart";
+/// NPP's image functions share this prefix, and are spread over libraries whose names start with it.
+const NPP_IMAGES: &str = "nppi";
 
 /// These provide no other library's functions, which is known even where they cannot be found.
 const SELF_CONTAINED: &str = "c c++ c++abi cudart dl gcc_s gomp m pthread rt stdc++ util";
-
-fn library_of(symbol: &str) -> Option<&'static str> {
-    // A device link defines these, and no library does.
-    if symbol.starts_with("__cudaRegisterLinkedBinary") {
-        return None;
-    }
-    let fits = |(start, _): &(&str, &str)| {
-        let rest = symbol.trim_start_matches('_').strip_prefix(start);
-        rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()))
-    };
-    LIBRARIES.into_iter().find(fits).map(|(_, library)| library)
-}
 
 /// Whether a file is `libNAME.so.12`, or `libNAME-1a2b3c4d.so.12` from auditwheel.
 fn is_library(file: &str, name: &str) -> bool {
@@ -75,6 +44,9 @@ pub(crate) fn check_links(
     let loaded = loader.libraries(binary.path(), host);
     let needed = Vec::from_iter(loaded.found.iter().flat_map(|(_, host)| &host.needed));
     calls.retain(|(_, library)| !needed.iter().any(|file| is_library(file, library)));
+    if loaded.missing.iter().any(|library| library.name.starts_with("libnppi")) {
+        calls.retain(|(_, library)| *library != NPP_IMAGES);
+    }
     for (path, _) in &loaded.found {
         if calls.is_empty() {
             break;
@@ -97,6 +69,9 @@ pub(crate) fn check_links(
     if libraries.remove(RUNTIME) {
         error = error.help("set `cudart = \"static\"` or `\"shared\"`: that key links the CUDA runtime, and `link` the other libraries");
     }
+    if libraries.remove(NPP_IMAGES) {
+        error = error.help("the name of an `nppi` function does not tell its library: add to `link` the one of nppial, nppicc, nppidei, nppif, nppig, nppim, nppist, nppisu and nppitc that `nm -D` shows it in");
+    }
     if !libraries.is_empty() {
         error = error.help(format!(
             "add `link = {:?}` to `[package.metadata.cuda]`",
@@ -115,4 +90,22 @@ pub(crate) fn check_links(
         )),
     }
     Ok(())
+}
+
+/// Whether a file is a static program that holds the CUDA runtime, or device code that fatbin built.
+pub(crate) fn is_static_cuda_program(binary: &Binary, has_our_code: impl FnOnce() -> bool) -> bool {
+    // The runtime has the names of its errors as C strings, stripped or not. The NULs are added here so
+    // that a static build of this crate does not hold the same bytes.
+    let holds_runtime = |bytes| {
+        let name = ["", "cudaErrorInsufficientDriver", ""].join("\0");
+        memchr::memmem::find(bytes, name.as_bytes()).is_some()
+    };
+    binary.host().is_ok_and(|host| host.is_static)
+        && (binary.contents().any(holds_runtime) || has_our_code())
+}
+
+pub(crate) fn static_program_error(path: &Path) -> Error {
+    Error::new(Code::CoverageGap, format!("`{}` is a static program, so it cannot use a GPU", path.display()))
+        .note("the driver is a shared library for glibc, and a static program crashes or gets an error when it loads the driver")
+        .help("link it dynamically: build for a `-linux-gnu` target, without `-C target-feature=+crt-static` or `-static`")
 }

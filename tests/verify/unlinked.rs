@@ -69,3 +69,26 @@ fn only_our_own_files_fail_and_only_where_no_library_can_have_the_function() {
     scratch.sh("rm libshim.so");
     scratch.cli("verify a.so --gpu 9.0").exits(0).says("warning: unless `libshim.so` provides");
 }
+
+#[test]
+fn each_of_nvidias_libraries_is_named_or_said_to_be_one_of_npps() {
+    let scratch = Scratch::new();
+    let verify = |call: &str, libraries: &str| {
+        let source = format!("{} int f() {{ return {call}(); }}", embedded_record(""));
+        scratch.with_kernel("a.so", &source, &format!("-shared -Wl,-rpath,'$ORIGIN' {libraries}"));
+        scratch.cli("verify a.so --gpu 9.0 --deny-warnings")
+    };
+    for (call, library) in
+        [("nppGetLibVersion", "nppc"), ("cudssCreate", "cudss"), ("custatevecCreate", "custatevec")]
+    {
+        verify(call, "").exits(1).says(&format!("link = [{library:?}]"));
+    }
+    let resize = "nppiResize_8u_C1R_Ctx";
+    scratch.stand_in("libnppig.so.13", &format!("int {resize}() {{}}"), "");
+    scratch.stand_in("libnppif.so.13", "", "");
+    for libraries in ["", "libnppif.so.13"] {
+        verify(resize, libraries).exits(1).says("does not tell its library").never_says("link = ");
+    }
+    verify(resize, "libnppig.so.13").exits(0);
+    scratch.sh("rm libnppig.so.13").cli("verify a.so --gpu 9.0 --deny-warnings").exits(0);
+}

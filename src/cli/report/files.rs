@@ -14,6 +14,7 @@ use crate::read::{Binary, Container};
 use crate::sys::{Env, Pool, real_path};
 use crate::verify::{
     Assemble, Expectation, Findings, Loader, Verifier, check_links, embedded_records, explain,
+    is_static_cuda_program,
 };
 
 /// Up to this many bytes of images, all are opened: that finds damage, and kernels that some archs
@@ -194,6 +195,7 @@ impl<'a> Reporter<'a> {
         let is_of_package = expectations.iter().any(|expected| expected.package.is_some());
         let is_ours = || is_of_package || !embedded_records(binary).is_empty();
         check_links(binary, &self.loader, is_ours, &mut self.findings)?;
+        let is_static = is_static_cuda_program(binary, || !found.is_empty() && is_ours());
         for expected in expectations {
             let expected = Expectation {
                 kernels: self.kernels.clone(),
@@ -204,7 +206,7 @@ impl<'a> Reporter<'a> {
             let (program, has_code) = (&verified.program, verified.program.has_code());
             // Someone else's file without device code may be a tool that is never used.
             let fails = verified.results.iter().any(|(judgement, _)| judgement.fault.is_some());
-            if !(has_code || is_named || (fails && is_ours())) {
+            if !(has_code || is_named || is_static || (fails && is_ours())) {
                 break;
             }
             self.unchecked.retain(|name| !is_named && !program.has_kernel(name));
@@ -239,6 +241,7 @@ impl<'a> Reporter<'a> {
                 images,
                 gpus,
                 has_code,
+                is_static,
                 profile,
             });
         }

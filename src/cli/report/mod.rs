@@ -21,6 +21,7 @@ use crate::arch::{Capability, CudaVersion, ImageKind};
 use crate::coverage::{Cause, Verdict};
 use crate::error::Error;
 use crate::record::Record;
+use crate::verify::static_program_error;
 
 #[derive(Default, Serialize)]
 pub(super) struct Report {
@@ -53,6 +54,9 @@ pub(super) struct FileReport {
     pub gpus: Vec<Row>,
     #[serde(skip)]
     pub has_code: bool,
+    /// It is a static program that uses CUDA, which fails whatever its images are.
+    #[serde(skip)]
+    is_static: bool,
     #[serde(skip)]
     pub profile: FileProfile,
 }
@@ -112,11 +116,16 @@ impl Report {
     pub fn passes(&self, file: &FileReport) -> bool {
         !file.gpus.is_empty()
             && file.missing_libraries.is_empty()
+            && !file.fails_as_static()
             && file.gpus.iter().all(|row| self.accepts(row))
     }
 
-    /// Settles `passed`.
+    /// Settles `problems` and `passed`, once a policy has had its say.
     pub fn conclude(&mut self) -> Outcome {
+        let failing = self.files.iter().filter(|file| file.fails_as_static());
+        for path in BTreeSet::from_iter(failing.map(|file| &file.path)) {
+            self.problems.push(Problem(static_program_error(path.as_ref())));
+        }
         self.passed = self.problems.is_empty() && self.files.iter().all(|file| self.passes(file));
         if self.unread().next().is_some() {
             Outcome::BadInput
@@ -152,6 +161,10 @@ impl Report {
 impl FileReport {
     fn is_excepted(&self) -> bool {
         !self.gpus.is_empty() && self.gpus.iter().all(|row| row.excepted.is_some())
+    }
+
+    fn fails_as_static(&self) -> bool {
+        self.is_static && !self.is_excepted()
     }
 
     /// How many generations of GPUs it has images for.
