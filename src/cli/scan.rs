@@ -72,12 +72,11 @@ pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(ScannedFile)) {
         let action = format!("reading {}/{total}", index + 1);
         progress.show(&action, &file);
         let path = file.display().to_string();
-        let open = || File::open(&file).map_err(|cause| Error::io("read", &file, &cause));
-        let binary = match format.and_then(|it| it.is_archive().then(open).transpose()) {
+        let binary = match format.map(Format::is_archive) {
             Err(error) => Err(error),
-            Ok(None) => Binary::open(&file),
-            Ok(Some(archive)) => {
-                unpack::each_member(&path, &archive, &mut |member| {
+            Ok(false) => Binary::open(&file),
+            Ok(true) => {
+                unpack::each_member(&file, &mut |member| {
                     progress.show(&action, Path::new(member.path()));
                     visit(member);
                 });
@@ -100,8 +99,17 @@ fn search(folder: &Path) -> Vec<(PathBuf, Result<Format>)> {
             Ok(entry) if entry.file_type().is_dir() => {
                 if !is_new(entry.path()) {
                     walk.skip_current_dir();
+                    continue;
                 }
-                continue;
+                // A saved image is read as the tar of it would be, and its parts are not read again.
+                let parts = unpack::image_files(entry.path());
+                if parts.is_empty() {
+                    continue;
+                }
+                for (_, part) in &parts {
+                    is_new(part);
+                }
+                (entry.into_path(), Ok(Format::Tar))
             }
             Ok(entry) if entry.file_type().is_file() => match format(entry.path()) {
                 Ok(Format::Other) => continue,

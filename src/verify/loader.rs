@@ -26,6 +26,8 @@ pub(crate) struct Loader<F = ThisMachine> {
     pub library_path: Vec<PathBuf>,
     /// From PATH.
     dll_path: Vec<PathBuf>,
+    /// The libraries in this machine's ld.so.cache.
+    cached: Vec<PathBuf>,
     system: Vec<PathBuf>,
 }
 
@@ -57,16 +59,14 @@ impl FileSystem for ThisMachine {
 }
 
 impl Loader {
+    /// The loader reads ld.so.cache and never ld.so.conf, so a library counts only once `ldconfig` has run.
     pub fn of_this_machine(env: &Env) -> Self {
         let list = |name| env.var(name).into_iter().flat_map(std::env::split_paths).collect();
-        let mut configs = files::list(&env.system_folder("etc/ld.so.conf.d"));
-        configs.sort();
-        configs.extend(["etc/ld.so.conf", "etc/ld.so.cache"].map(|name| env.system_folder(name)));
-        let configured = configs.iter().flat_map(|config| {
-            configured_folders(&config.to_string_lossy(), &files::read(config).unwrap_or_default())
-        });
-        let loader = Loader::new(ThisMachine, &env.system_folder(""), configured);
-        Loader { library_path: list("LD_LIBRARY_PATH"), dll_path: list("PATH"), ..loader }
+        let root = env.system_folder("");
+        let cache = files::read(&root.join("etc/ld.so.cache")).unwrap_or_default();
+        let cached = cached_libraries(&cache).map(|library| root.join(&library[1..])).collect();
+        let loader = Loader::new(ThisMachine, &root, std::iter::empty());
+        Loader { library_path: list("LD_LIBRARY_PATH"), dll_path: list("PATH"), cached, ..loader }
     }
 }
 
@@ -76,7 +76,7 @@ impl<F: FileSystem> Loader<F> {
         let mut seen = HashSet::new();
         let folders = configured.chain(SYSTEM_FOLDERS.split(' ').map(str::to_owned));
         let system = folders.filter(|it| seen.insert(it.clone())).map(|it| root.join(it)).collect();
-        Loader { files, library_path: Vec::new(), dll_path: Vec::new(), system }
+        Loader { files, library_path: Vec::new(), dll_path: Vec::new(), cached: Vec::new(), system }
     }
 
     pub fn libraries(&self, root: &Path, host: HostInfo) -> Loaded {
@@ -90,18 +90,21 @@ impl<F: FileSystem> Loader<F> {
             let folders = if host.is_windows {
                 [&[origin.to_owned()], &self.dll_path[..]].concat()
             } else if host.runpath.is_empty() {
-                [&rpath[..], &self.library_path, &self.system].concat()
+                [&rpath[..], &self.library_path].concat()
             } else {
-                [&self.library_path[..], &expand(&host.runpath, origin), &self.system].concat()
+                [&self.library_path[..], &expand(&host.runpath, origin)].concat()
             };
             for name in host.needed.iter().filter(|name| !is_the_machines(name)) {
                 if !names.insert(name.clone()) {
                     continue;
                 }
-                let candidates = match name.contains('/') {
-                    true => expand(name, origin),
-                    false => folders.iter().map(|folder| folder.join(name)).collect(),
-                };
+                let mut candidates = Vec::from_iter(folders.iter().map(|folder| folder.join(name)));
+                if name.contains('/') {
+                    candidates = expand(name, origin);
+                } else if !host.is_windows {
+                    candidates.extend(self.cached.iter().filter(|it| it.ends_with(name)).cloned());
+                    candidates.extend(self.system.iter().map(|folder| folder.join(name)));
+                }
                 match candidates.into_iter().find_map(|path| self.loadable(path, &host)) {
                     Some((path, real_path, library)) => {
                         loaded.found.push((real_path, library.clone()));
@@ -128,13 +131,18 @@ impl<F: FileSystem> Loader<F> {
     }
 }
 
+/// The absolute paths of the libraries in ld.so.cache.
+fn cached_libraries(cache: &[u8]) -> impl Iterator<Item = &str> {
+    let strings = cache.split(|&byte| byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
+    strings.filter(|text| text.starts_with('/') && text.contains(".so"))
+}
+
 /// The folders that ld.so.cache or a file like ld.so.conf names, without the first `/`.
 pub(crate) fn configured_folders(file: &str, bytes: &[u8]) -> Vec<String> {
     let text = String::from_utf8_lossy(bytes);
     let mut folders = Vec::new();
     if file.ends_with("ld.so.cache") {
-        let libraries = text.split('\0').filter(|text| text.contains(".so"));
-        folders.extend(libraries.filter_map(|path| Some(path.rsplit_once('/')?.0)));
+        folders.extend(cached_libraries(bytes).filter_map(|path| Some(path.rsplit_once('/')?.0)));
     } else {
         folders.extend(text.lines().filter_map(|line| line.split('#').next()).map(str::trim));
     }

@@ -58,4 +58,7 @@ fn an_oci_index_leads_to_the_platforms_that_the_archive_holds() {
     scratch.write("i/blobs/sha256/10", list("manifests", &["absent", "11", "10"]));
     scratch.write("i/blobs/sha256/11", list("layers", &["f1", "a2"])).sh("tar cf x.tar -C i .");
     assert_merged(&scratch, "x.tar");
+    assert_merged(&scratch, "i");
+    scratch.fatbin("i/beside.so", &["s80"]);
+    assert!(files(&scratch.cli("verify i --gpu 9.0 --json")).contains(&"i/beside.so none".into()));
 }

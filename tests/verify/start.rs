@@ -1,10 +1,10 @@
-//! The CUDA shared libraries that a file needs to start.
+//! What a file needs to start: its CUDA shared libraries, and a loader.
 
 use serde_json::json;
 
 use crate::json;
-use crate::scratch::Scratch;
-use crate::support::{CALLER, Cuda, Outcome, Project, cli};
+use crate::scratch::{Scratch, embedded_record};
+use crate::support::{CALLER, Cuda, Outcome, Project, ROOT, cli};
 
 const MAIN: &str = "int main() {}";
 const NEEDS: &str = "kit/libcudart.so.13 kit/libcuda.so.1";
@@ -116,9 +116,102 @@ fn a_program_without_device_code_fails_an_image_only_as_its_command() {
     scratch.compile("root/bin/tool", MAIN, "root/lib/libmiddle.so -Wl,-rpath-link,kit");
     let runtime = "put lib/libcudart.so.13";
     in_image(&scratch, runtime, "").exits(0).says("warning: unless that program is never used");
-    in_image(&scratch, runtime, r#""Cmd": ["tool"]"#)
-        .exits(1)
-        .says("no `libnccl.so.2` in the image");
+    for config in [
+        r#""Cmd": ["tool"]"#,
+        r#""Entrypoint": ["tini", "--", "/bin/tool"]"#,
+        r#""Entrypoint": ["/start.sh"], "Cmd": ["/bin/tool"]"#,
+        r#""Cmd": ["sh", "-c", "migrate; tool"]"#,
+    ] {
+        in_image(&scratch, runtime, config).exits(1).says("no `libnccl.so.2` in the image");
+    }
+}
+
+#[test]
+fn a_library_off_the_path_fails_the_command_unless_a_script_runs_first() {
+    let scratch = program("");
+    let layer = "put opt/libcudart.so.13; mkdir -p usr/bin; ln -s /app/run usr/bin/server";
+    for config in [
+        r#""Cmd": ["/bin/sh", "-c", "/app/run"]"#,
+        r#""Cmd": ["/bin/sh", "-c", "cd /app && LOG=1 exec ./run --port $PORT"]"#,
+        r#""Cmd": ["server"]"#,
+        r#""Cmd": ["run"], "Env": ["PATH=/bin:/app"]"#,
+        r#""Cmd": ["./run"], "WorkingDir": "/app""#,
+        r#""Entrypoint": ["/usr/bin/tini", "-g", "--"], "Cmd": ["/app/run"]"#,
+    ] {
+        in_image(&scratch, layer, config).exits(1).says("there is `x.tar!opt/libcudart.so.13`");
+    }
+    for config in [
+        r#""Entrypoint": ["/start.sh"], "Cmd": ["/app/run"]"#,
+        r#""Cmd": ["/opt/wrappers/run"]"#,
+        r#""Cmd": ["sh", "-c", "LD_LIBRARY_PATH=/opt /app/run"]"#,
+        r#""Cmd": ["sh", "-c", ". /env.sh; /app/run"]"#,
+        r#""Cmd": ["bash", "-lc", "/app/run"]"#,
+        r#""Cmd": ["bash", "-c", "/app/run"], "Env": ["BASH_ENV=/env.sh"]"#,
+    ] {
+        in_image(&scratch, layer, config).exits(0).says("warning: unless a script sets");
+    }
+}
+
+#[test]
+fn a_layer_can_put_a_library_below_a_symlink_of_a_lower_layer() {
+    let scratch = program("");
+    scratch.sh("mkdir -p root/usr/lib; ln -s usr/lib root/lib");
+    let linked = "put lib/libcudart.so.13.0; ln -s libcudart.so.13.0 lib/libcudart.so.13";
+    for layer in ["put lib/libcudart.so.13", linked] {
+        in_image(&scratch, layer, "").exits(0);
+        // This layer has no entry for the folder, which would replace the symlink.
+        scratch.sh("cd top; tar cf ../i/2.tar lib/*; tar cf ../x.tar -C ../i .");
+        doctor(&scratch, "x.tar", "none").exits(0).never_says("warning");
+    }
+}
+
+#[test]
+fn an_image_that_is_saved_as_a_folder_must_have_its_libraries_too() {
+    let scratch = program("");
+    in_image(&scratch, "", "").exits(1);
+    doctor(&scratch, "i", "kit").exits(1).says("`i!app/run` cannot start");
+    in_image(&scratch, "put lib/libcudart.so.13", "").exits(0);
+    doctor(&scratch, "i", "none").exits(0).never_says("warning");
+}
+
+#[test]
+fn a_static_program_with_the_runtime_fails_with_the_fix() {
+    let project = Project::with_lib("archs = ['90']");
+    project.write("src/main.rs", CALLER);
+    let dependency = format!("[dev-dependencies]\nfatbin.path = '{ROOT}'\n[workspace]");
+    project.edit("Cargo.toml", "[workspace]", &dependency);
+    project.cargo("rustc -- -C target-feature=+crt-static -C strip=symbols").succeeds();
+    let scratch = Scratch::new();
+    scratch.sh(&format!("cp {} run", project.executable().display()));
+    let test = format!("#[test] fn t() {{ fatbin::assert_covered!({:?}); }}", scratch.at("run"));
+    for failure in [
+        scratch.cli("verify run --gpu 9.0").exits(1),
+        doctor(&scratch, "run", "none").exits(1),
+        project.write("tests/gpus.rs", &test).cargo("test --test gpus").exits(101),
+    ] {
+        failure.says("run` is a static program").says("without `-C target-feature=+crt-static`");
+    }
+}
+
+#[test]
+fn only_a_static_program_that_uses_cuda_fails_as_one() {
+    let scratch = Scratch::new();
+    let runtime = format!(r#"char name[] = "\0cudaErrorInsufficientDriver"; {MAIN}"#);
+    let verify = |source: &str, flags: &str| {
+        scratch.with_kernel("d/a", source, flags).cli("verify d --gpu 9.0")
+    };
+    for flags in ["", "-no-pie", "-shared -nostdlib", "-c"] {
+        verify(&runtime, flags).exits(0);
+    }
+    verify(MAIN, "-static").exits(0);
+    verify(&(embedded_record("") + MAIN), "-static").exits(1).says("is a static program");
+    for flags in ["-static", "-static-pie"] {
+        verify(&runtime, flags).exits(1).fails("coverage-gap").says("is a static program");
+    }
+    scratch.compile("d/a", &runtime, "-static").with_kernel("d/b", MAIN, "");
+    doctor(&scratch, "d", "none").exits(1).says("`d/a` is a static program");
+    scratch.write("policy.toml", "[[except]]\nfiles = '**/a'\nreason = 'not used'");
+    doctor(&scratch, "d --policy policy.toml", "none").exits(0);
 }
 
 #[test]
@@ -131,6 +224,9 @@ fn this_machine_must_have_the_libraries_but_another_machine_cannot_be_seen() {
     doctor(&scratch, "root/app/run", "kit").exits(0);
     doctor(&scratch, "root --gpu H100", "none").exits(0).says("warning: unless the machine");
     scratch.write("machine/etc/ld.so.conf", "/cuda # the toolkit\n").sh("cp -r kit machine/cuda");
+    scratch.write("machine/etc/ld.so.cache", "x\0/cuda/libcuda.so.1\0");
+    doctor(&scratch, "root/app/run", "none").exits(1).says("run `ldconfig`");
+    scratch.write("machine/etc/ld.so.cache", "x\0/cuda/libcudart.so.13\0");
     doctor(&scratch, "root/app/run", "none").exits(0);
 }
 

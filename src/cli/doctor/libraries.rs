@@ -68,7 +68,10 @@ impl LinkedFiles {
         report: &mut Report,
     ) {
         let this_machine = Loader::of_this_machine(env);
-        let images = Vec::from_iter(self.images.iter().map(|image| (image, self.loader(image))));
+        let images = Vec::from_iter(self.images.iter().map(|image| {
+            let files = ImageFiles { image, files: &self.files };
+            (image, image.started(|name| files.has(name)), files.loader())
+        }));
         let own_code = report.files.iter().enumerate();
         let own_code = own_code.filter(|(_, file)| file.has_code && !file.profile.is_nvidia);
         let own_code: HashMap<String, usize> =
@@ -81,8 +84,11 @@ impl LinkedFiles {
                 continue;
             }
             let within = images.iter().find_map(|it| Some((it, it.0.name_of(path)?)));
+            let (mut is_first, mut is_command) = (false, false);
             let (image, loaded) = match within {
-                Some(((image, loader), name)) if !host.is_windows => {
+                Some(((image, started, loader), name)) if !host.is_windows => {
+                    is_first = started.first.as_deref() == Some(name);
+                    is_command = started.named.contains(name);
                     (Some(*image), loader.libraries(&Path::new("/").join(name), host.clone()))
                 }
                 // A wheel or another package is not installed, so nothing is known of its surroundings.
@@ -97,8 +103,7 @@ impl LinkedFiles {
             }
             for library in missing.into_iter().map(|library| library.name) {
                 let copy = self.copy_of(&library, image).filter(|_| !is_named);
-                let is_command = image.is_some_and(|image| image.starts(base_name(path)));
-                let may_be_wrapped = !is_command && image.is_none_or(ImageSetup::has_command);
+                let may_be_wrapped = !is_first && image.is_none_or(ImageSetup::has_command);
                 let doubt = match copy {
                     // The program that loads this library may have loaded that one already.
                     Some(_) if !host.is_program => continue,
@@ -127,13 +132,6 @@ impl LinkedFiles {
         }
     }
 
-    fn loader<'a>(&'a self, image: &'a ImageSetup) -> Loader<ImageFiles<'a>> {
-        let files = ImageFiles { image, files: &self.files };
-        let mut loader = Loader::new(files, Path::new("/"), image.library_folders.iter().cloned());
-        loader.library_path = image.library_path().map(PathBuf::from).collect();
-        loader
-    }
-
     /// A library of this name anywhere in the image, or else in the folders that were given.
     fn copy_of(&self, library: &str, image: Option<&ImageSetup>) -> Option<&str> {
         let is_copy = |(path, file): &(&String, &LinkedFile)| {
@@ -149,10 +147,23 @@ fn is_native(host: &HostInfo) -> bool {
     host.is_windows == cfg!(windows) && host.is_x86_64() == cfg!(target_arch = "x86_64")
 }
 
+impl ImageFiles<'_> {
+    fn has(&self, name: &str) -> bool {
+        self.files.contains_key(&format!("{}!{name}", self.image.path))
+    }
+
+    fn loader(self) -> Loader<Self> {
+        let image = self.image;
+        let mut loader = Loader::new(self, Path::new("/"), image.library_folders.iter().cloned());
+        loader.library_path = image.library_path().map(PathBuf::from).collect();
+        loader
+    }
+}
+
 impl FileSystem for ImageFiles<'_> {
     fn real_path(&self, path: &Path) -> Option<PathBuf> {
-        let is_file = |name: &str| self.files.contains_key(&format!("{}!{name}", self.image.path));
-        Some(format!("/{}", self.image.resolve(&path.to_string_lossy(), is_file)?).into())
+        let name = self.image.resolve(&path.to_string_lossy(), |name| self.has(name))?;
+        Some(format!("/{name}").into())
     }
 
     fn host(&self, path: &Path) -> Option<HostInfo> {
@@ -173,7 +184,10 @@ impl Lack<'_> {
             (None, Some(_)) => {
                 "copy it into /usr/lib in the image, or start from an image that has it".into()
             }
-            (None, None) => format!("install it, or add its folder to {variable}"),
+            (None, None) if variable == "PATH" => "install it, or add its folder to PATH".into(),
+            (None, None) => {
+                format!("install it and run `ldconfig`, or add its folder to {variable}")
+            }
         });
         match library.trim_start_matches("lib").starts_with("cudart") {
             true => {

@@ -1,9 +1,13 @@
 //! The manifests of container images, as `docker save` and OCI archives hold them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use walkdir::WalkDir;
 
 use super::setup::RunConfig;
 use super::spool::Window;
@@ -21,8 +25,8 @@ pub(super) struct ContainerImage<L> {
     pub config: RunConfig,
 }
 
-/// The members of a tar that may belong to an image, by name.
-type Parts<'a> = BTreeMap<String, Window<'a>>;
+/// The members of a tar or a folder that may belong to an image, by name.
+pub(super) type Parts<'a> = BTreeMap<String, Window<'a>>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -65,6 +69,29 @@ pub(super) fn may_be_part(name: &str) -> bool {
         || (name.ends_with(".json") && !name.contains('/'))
         || name.starts_with("blobs/")
         || (name.contains(".tar") && name.matches('/').count() <= 1)
+}
+
+/// The name and the path of each file that may belong to an image, if a folder is a saved image.
+pub(in crate::cli) fn image_files(folder: &Path) -> Vec<(String, PathBuf)> {
+    let manifest = folder.join("manifest.json");
+    let lists_layers = |file| {
+        serde_json::from_reader(BufReader::new(file))
+            .is_ok_and(|it: Vec<DockerManifest>| !it.is_empty())
+    };
+    let is_dockers = manifest.is_file() && File::open(manifest).is_ok_and(lists_layers);
+    if !is_dockers && !folder.join("oci-layout").is_file() {
+        return Vec::new();
+    }
+    let mut files = Vec::new();
+    // The deepest part is `blobs/sha256/DIGEST`. The caller's own search reports what cannot be listed.
+    for entry in WalkDir::new(folder).follow_links(true).max_depth(3).into_iter().flatten() {
+        let name = entry.path().strip_prefix(folder).unwrap_or(entry.path());
+        let name = name.to_string_lossy().replace('\\', "/");
+        if entry.file_type().is_file() && may_be_part(&name) {
+            files.push((name, entry.into_path()));
+        }
+    }
+    files
 }
 
 /// The images in a tar, if it is a saved image. Their layers are taken out of `parts`. `links` has

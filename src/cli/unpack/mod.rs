@@ -18,6 +18,7 @@ use std::path::Path;
 
 use budget::Budget;
 pub(super) use format::Format;
+pub(super) use image::image_files;
 pub(super) use setup::ImageSetup;
 use spool::Window;
 
@@ -29,13 +30,14 @@ use crate::read::{Binary, SNIFF_LEN};
 /// The most that is read of a manifest, or of a package's list of files.
 const LARGEST_LIST: u64 = 64 << 20;
 
-/// Visits the members of an archive, each with a path such as `x.whl!lib/a.so`.
-pub(super) fn each_member(path: &str, file: &File, visit: &mut dyn FnMut(ScannedFile)) {
-    let budget = Budget::default();
+/// Visits the members of an archive or of an image's folder, each with a path such as `x.whl!lib/a.so`.
+pub(super) fn each_member(file: &Path, visit: &mut dyn FnMut(ScannedFile)) {
+    let (budget, path) = (Budget::default(), &file.display().to_string());
     let mut unpacker = Unpacker { budget: &budget, visit };
-    let result = Window::whole(file)
-        .map_err(|cause| unreadable(path, &cause))
-        .and_then(|window| unpacker.open(path, &mut BufReader::new(window), Some(window), 0));
+    let result = match file.is_dir() {
+        true => unpacker.image_folder(path, file),
+        false => unpacker.archive(path, file),
+    };
     if let Some(error) = budget.refusal().map(|error| at(error, path)).or(result.err()) {
         unpacker.found(path, Err(error));
     }
@@ -47,6 +49,23 @@ struct Unpacker<'a> {
 }
 
 impl Unpacker<'_> {
+    fn archive(&mut self, path: &str, file: &Path) -> Result<()> {
+        let file = open_file(file)?;
+        let window = Window::whole(&file).map_err(|cause| unreadable(path, &cause))?;
+        self.open(path, &mut BufReader::new(window), Some(window), 0)
+    }
+
+    fn image_folder(&mut self, path: &str, folder: &Path) -> Result<()> {
+        let (mut files, mut parts) = (Vec::new(), image::Parts::new());
+        for (name, file) in image_files(folder) {
+            files.push((name, open_file(&file)?));
+        }
+        for (name, file) in &files {
+            parts.insert(name.clone(), Window::whole(file).map_err(|it| unreadable(path, &it))?);
+        }
+        self.parts(path, parts, &[], 1)
+    }
+
     /// Reads a member to its end, where its checksum is. A fault is reported, and the other members
     /// are still read, unless a limit was passed.
     fn member(
@@ -156,6 +175,10 @@ impl Unpacker<'_> {
 /// The last part of a path that may lead into an archive.
 pub(super) fn base_name(path: &str) -> &str {
     path.rsplit(['/', '!', std::path::MAIN_SEPARATOR]).next().unwrap_or(path)
+}
+
+fn open_file(path: &Path) -> Result<File> {
+    File::open(path).map_err(|cause| Error::io("read", path, &cause))
 }
 
 fn read_up_to(path: &str, data: &mut dyn Read, most: u64) -> Result<Vec<u8>> {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use serde::Deserialize;
 
 use super::base_name;
-use super::tars::{TarEntry, TarKind};
+use super::tars::{TarEntry, TarKind, normal};
 use crate::error::Result;
 use crate::verify::configured_folders;
 
@@ -13,12 +13,28 @@ use crate::verify::configured_folders;
 const MOST_LINKS: usize = 40;
 const LONGEST_PATH: usize = 4096;
 const LARGEST_LOADER_FILE: u64 = 4 << 20;
+/// Bounds the work on a command and on PATH.
+const MOST_WORDS: usize = 256;
+/// Docker's PATH, for an image that sets none.
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// These start the command that follows them, and leave the loader's path as it is.
+const LAUNCHERS: &str =
+    "ash bash catatonit dash docker-init dumb-init env exec sh tini tini-static";
+
+/// The programs that a container's command runs, by their names in the image.
+#[derive(Default)]
+pub(in crate::cli) struct Started {
+    /// The one that starts before anything could change the loader's path.
+    pub first: Option<String>,
+    /// All that the command names, such as the one that it gives to an entrypoint script.
+    pub named: BTreeSet<String>,
+}
 
 #[derive(Clone, Default)]
 pub(in crate::cli) struct ImageSetup {
     /// How the paths of its members start, before the `!`.
     pub path: String,
-    /// From ld.so.conf and ld.so.cache.
+    /// From ld.so.cache, and from ld.so.conf because NVIDIA's container runtime runs `ldconfig`.
     pub library_folders: BTreeSet<String>,
     /// The target of each symlink and hard link.
     links: HashMap<String, String>,
@@ -74,9 +90,12 @@ impl ImageSetup {
                 _ => walked.push(part),
             }
             let name = walked.join("/");
-            // A hard link whose first name a later layer removed has been read as a file.
-            if let Some(target) = self.links.get(&name).filter(|_| !is_file(&name)) {
-                links.next()?;
+            let Some(target) = self.links.get(&name) else { continue };
+            links.next()?;
+            // A hard link whose first name a later layer removed has been read as a file. A layer may
+            // also put a file or a link below a name that is a symlink in a lower layer.
+            let whole = normal(&rest.iter().rfold(name.clone(), |path, part| path + "/" + part));
+            if !is_file(&whole) && (whole == name || !self.links.contains_key(&whole)) {
                 walked.clear();
                 rest.extend(target.rsplit('/'));
             }
@@ -86,18 +105,69 @@ impl ImageSetup {
 
     /// The folders of its LD_LIBRARY_PATH.
     pub fn library_path(&self) -> impl Iterator<Item = String> {
-        let variables = self.config.env.iter().flatten();
-        let lists = variables.filter_map(|variable| variable.strip_prefix("LD_LIBRARY_PATH="));
-        let start = self.config.working_dir.as_deref().unwrap_or_default();
-        lists.flat_map(|list| list.split(':')).map(move |folder| match folder.starts_with('/') {
-            true => folder.to_owned(),
-            false => format!("{start}/{folder}"),
-        })
+        let folders = self.variable("LD_LIBRARY_PATH").into_iter().flat_map(|list| list.split(':'));
+        folders.map(|folder| self.absolute(folder))
     }
 
-    /// Whether a container starts the program of this name, with no script before it.
-    pub fn starts(&self, program: &str) -> bool {
-        self.command().next().is_some_and(|word| base_name(word) == program)
+    pub fn started(&self, is_file: impl Fn(&str) -> bool) -> Started {
+        let folders = self.variable("PATH").unwrap_or(DEFAULT_PATH).split(':');
+        let find = |path: &str| self.resolve(&self.absolute(path), &is_file);
+        let (mut started, mut is_first) = (Started::default(), true);
+        let mut working_folder = ".";
+        let words = self.words();
+        for (at, &word) in words.iter().enumerate() {
+            let program = match word {
+                _ if word.starts_with('/') => find(word),
+                _ if word.contains('/') => find(&format!("{working_folder}/{word}")),
+                _ => folders.clone().take(MOST_WORDS).find_map(|it| find(&format!("{it}/{word}"))),
+            };
+            if word == "cd" {
+                working_folder = words.get(at + 1).unwrap_or(&".");
+            } else if is_first && !self.keeps_library_path(word) && word != working_folder {
+                (started.first, is_first) = (program.clone(), false);
+            }
+            started.named.extend(program);
+        }
+        started
+    }
+
+    /// Whether a word before a program in a command is sure not to change where the loader looks.
+    fn keeps_library_path(&self, word: &str) -> bool {
+        match base_name(word) {
+            // A login shell and an interactive shell read scripts first.
+            _ if word.starts_with('-') => !word.contains(['l', 'i']),
+            _ if word.contains('=') => !word.starts_with("LD_"),
+            "bash" => self.variable("BASH_ENV").is_none(),
+            name => LAUNCHERS.split(' ').any(|launcher| launcher == name),
+        }
+    }
+
+    /// The words of the command, with those of the script that follows a shell's `-c`.
+    fn words(&self) -> Vec<&str> {
+        let (mut words, mut is_script) = (Vec::new(), false);
+        for argument in self.command() {
+            let separates = |c: char| is_script && (c.is_whitespace() || ";&|()'\"".contains(c));
+            words.extend(argument.split(separates).filter(|word| !word.is_empty()));
+            is_script = argument.starts_with('-') && argument.ends_with('c');
+        }
+        words.truncate(MOST_WORDS);
+        words
+    }
+
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.config
+            .env
+            .iter()
+            .flatten()
+            .rev()
+            .find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
+    }
+
+    fn absolute(&self, path: &str) -> String {
+        match path.starts_with('/') {
+            true => path.to_owned(),
+            false => format!("{}/{path}", self.config.working_dir.as_deref().unwrap_or_default()),
+        }
     }
 
     /// Whether a container runs more than the shell that base images name.

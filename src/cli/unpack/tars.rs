@@ -70,7 +70,18 @@ impl Unpacker<'_> {
         if !has_end {
             return Err(unreadable(path, &"the tar has no end marker"));
         }
-        let images = image::images(path, &mut parts, &links)?;
+        self.parts(path, parts, &links, depth)
+    }
+
+    /// Reads the images that `parts` make up, and then each part that is not a layer of one.
+    pub(super) fn parts(
+        &mut self,
+        path: &str,
+        mut parts: image::Parts<'_>,
+        links: &[(String, String)],
+        depth: u32,
+    ) -> Result<()> {
+        let images = image::images(path, &mut parts, links)?;
         for image in &images {
             let tag = if images.len() > 1 { format!("!{}", image.name) } else { String::new() };
             self.layers(&format!("{path}{tag}"), image, depth)?;
