@@ -72,14 +72,20 @@ pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(ScannedFile)) {
         let action = format!("reading {}/{total}", index + 1);
         progress.show(&action, &file);
         let path = file.display().to_string();
-        let binary = match format.map(Format::is_archive) {
+        let mut visit_member = |member: ScannedFile| {
+            progress.show(&action, Path::new(member.path()));
+            visit(member);
+        };
+        if format.is_ok() && file.is_dir() {
+            unpack::each_in_image(&path, &file, &mut visit_member);
+            continue;
+        }
+        let open = || File::open(&file).map_err(|cause| Error::io("read", &file, &cause));
+        let binary = match format.and_then(|it| it.is_archive().then(open).transpose()) {
             Err(error) => Err(error),
-            Ok(false) => Binary::open(&file),
-            Ok(true) => {
-                unpack::each_member(&file, &mut |member| {
-                    progress.show(&action, Path::new(member.path()));
-                    visit(member);
-                });
+            Ok(None) => Binary::open(&file),
+            Ok(Some(archive)) => {
+                unpack::each_member(&path, &archive, &mut visit_member);
                 continue;
             }
         };

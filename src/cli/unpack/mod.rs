@@ -30,14 +30,36 @@ use crate::read::{Binary, SNIFF_LEN};
 /// The most that is read of a manifest, or of a package's list of files.
 const LARGEST_LIST: u64 = 64 << 20;
 
-/// Visits the members of an archive or of an image's folder, each with a path such as `x.whl!lib/a.so`.
-pub(super) fn each_member(file: &Path, visit: &mut dyn FnMut(ScannedFile)) {
-    let (budget, path) = (Budget::default(), &file.display().to_string());
+/// Visits the members of an archive, each with a path such as `x.whl!lib/a.so`.
+pub(super) fn each_member(path: &str, file: &File, visit: &mut dyn FnMut(ScannedFile)) {
+    unpack(path, visit, |unpacker| {
+        let window = Window::whole(file).map_err(|cause| unreadable(path, &cause))?;
+        unpacker.open(path, &mut BufReader::new(window), Some(window), 0)
+    });
+}
+
+/// Visits the files of an image that is saved as a folder, as those of its tar would be visited.
+pub(super) fn each_in_image(path: &str, folder: &Path, visit: &mut dyn FnMut(ScannedFile)) {
+    unpack(path, visit, |unpacker| {
+        let (mut files, mut parts) = (Vec::new(), image::Parts::new());
+        for (name, file) in image_files(folder) {
+            files.push((name, File::open(&file).map_err(|it| Error::io("read", &file, &it))?));
+        }
+        for (name, file) in &files {
+            parts.insert(name.clone(), Window::whole(file).map_err(|it| unreadable(path, &it))?);
+        }
+        unpacker.parts(path, parts, &[], 1)
+    });
+}
+
+fn unpack(
+    path: &str,
+    visit: &mut dyn FnMut(ScannedFile),
+    read: impl FnOnce(&mut Unpacker<'_>) -> Result<()>,
+) {
+    let budget = Budget::default();
     let mut unpacker = Unpacker { budget: &budget, visit };
-    let result = match file.is_dir() {
-        true => unpacker.image_folder(path, file),
-        false => unpacker.archive(path, file),
-    };
+    let result = read(&mut unpacker);
     if let Some(error) = budget.refusal().map(|error| at(error, path)).or(result.err()) {
         unpacker.found(path, Err(error));
     }
@@ -49,23 +71,6 @@ struct Unpacker<'a> {
 }
 
 impl Unpacker<'_> {
-    fn archive(&mut self, path: &str, file: &Path) -> Result<()> {
-        let file = open_file(file)?;
-        let window = Window::whole(&file).map_err(|cause| unreadable(path, &cause))?;
-        self.open(path, &mut BufReader::new(window), Some(window), 0)
-    }
-
-    fn image_folder(&mut self, path: &str, folder: &Path) -> Result<()> {
-        let (mut files, mut parts) = (Vec::new(), image::Parts::new());
-        for (name, file) in image_files(folder) {
-            files.push((name, open_file(&file)?));
-        }
-        for (name, file) in &files {
-            parts.insert(name.clone(), Window::whole(file).map_err(|it| unreadable(path, &it))?);
-        }
-        self.parts(path, parts, &[], 1)
-    }
-
     /// Reads a member to its end, where its checksum is. A fault is reported, and the other members
     /// are still read, unless a limit was passed.
     fn member(
@@ -175,10 +180,6 @@ impl Unpacker<'_> {
 /// The last part of a path that may lead into an archive.
 pub(super) fn base_name(path: &str) -> &str {
     path.rsplit(['/', '!', std::path::MAIN_SEPARATOR]).next().unwrap_or(path)
-}
-
-fn open_file(path: &Path) -> Result<File> {
-    File::open(path).map_err(|cause| Error::io("read", path, &cause))
 }
 
 fn read_up_to(path: &str, data: &mut dyn Read, most: u64) -> Result<Vec<u8>> {
