@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use object::read::archive::ArchiveFile;
 
 use super::dlls;
-use crate::arch::Platform;
+use crate::arch::{CudaVersion, Platform};
 use crate::error::{Code, Error, Result};
 use crate::record::Cudart;
 use crate::sys::files;
@@ -34,6 +34,7 @@ pub(crate) fn runtime(
     let mut lines = Vec::new();
     for name in library_names(cudart, rdc) {
         let library = find(compiler, platform, name)?;
+        check_release(compiler, &library)?;
         // A folder of our own holds just these files. The toolkit's can hold much else, such as
         // conda's libstdc++, and `cargo run` finds shared libraries only inside the target folder.
         make_alias(&folder.join(library.file_name().unwrap_or_default()), &library)?;
@@ -101,6 +102,26 @@ fn find(compiler: &Compiler, platform: &Platform, name: &str) -> Result<PathBuf>
         "install the toolkit's runtime: `cuda-cudart-static` and `cuda-cudart-dev` with conda, the `cudart` extra with pip"
     };
     Err(error.help(help).help("or set `cudart = \"none\"` and link one yourself"))
+}
+
+/// FATBIN_LIBRARY_DIR or a `-L` can bring the runtime of another toolkit. The headers beside it say which.
+fn check_release(compiler: &Compiler, library: &Path) -> Result<()> {
+    let own = compiler.toolkit.release();
+    let header =
+        |root: &Path| std::fs::read_to_string(root.join("include/cuda_runtime_api.h")).ok();
+    let text = library.ancestors().skip(2).take(2).find_map(header).unwrap_or_default();
+    let value = text
+        .split_once("#define CUDART_VERSION")
+        .and_then(|(_, rest)| rest.split_whitespace().next());
+    let Some(number) = value.and_then(|value| value.parse::<u32>().ok()) else { return Ok(()) };
+    let release = CudaVersion::new(number / 1000, number % 1000 / 10);
+    if release.major == own.major && release >= own {
+        return Ok(());
+    }
+    let what = format!("code from nvcc {own} cannot be linked to the runtime of CUDA {release}");
+    Err(Error::new(Code::ToolkitNotFound, what)
+        .note(format!("that runtime is {}", library.display()))
+        .help(format!("set FATBIN_LIBRARY_DIR to a folder with the runtime of CUDA {own}, or NVCC to an nvcc {release}")))
 }
 
 /// Whether the file is there, and is not for another processor. Only its start is read, since some

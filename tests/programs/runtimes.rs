@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::support::Cuda;
+use crate::support::{Cuda, Project};
 use crate::{LIBRARY, Program, caller};
 
 /// Its function returns the runtime's version. CUDA 12 has `cudaGetDeviceProperties` under another
@@ -80,6 +80,19 @@ fn another_tools_archive_is_refused_an_older_runtime_whoever_links_its_own() {
         .cargo("build")
         .exits(101)
         .says("compiled with CUDA 13.5 is linked to the static runtime");
+}
+
+#[test]
+fn a_packages_own_folder_of_libraries_may_not_hold_an_older_runtime() {
+    let with = |nvcc, runtime| {
+        let folder = Cuda::install(runtime).nvcc.ancestors().nth(2).unwrap().join("lib");
+        let project = Project::with_lib("archs = ['80']").var("NVCC", Cuda::install(nvcc).nvcc);
+        project.var("FATBIN_LIBRARY_DIR", folder).script()
+    };
+    with("13.5", "13.0")
+        .fails("toolkit-not-found")
+        .says("nvcc 13.5 cannot be linked to the runtime of CUDA 13.0");
+    with("13.0", "13.5").succeeds();
 }
 
 #[test]

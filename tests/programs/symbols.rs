@@ -163,7 +163,17 @@ fn a_cross_build_is_held_to_the_same() {
         .succeeds()
         .says("[1, 1] Err(\"gpu-not-found\")");
 
-    let program = add(program, "text", "archs = ['90']\ntoolkit = '13.5'", "2");
+    // The linker meets `text` first, so its runtime is the program's.
+    let newer =
+        pip_install("arm-runtime-13.5", &[wheel[0], wheel[1], "nvidia-cuda-runtime==13.5.*"]);
+    let script = format!(
+        "fn main() {{ std::env::set_var(\"FATBIN_LIBRARY_DIR\", {:?}); fatbin::build() }}",
+        newer.join("nvidia/cu13/lib")
+    );
+    let (source, rust) = (launcher("tensor_fill", "2"), caller("tensor_fill"));
+    let files = [("build.rs", &*script), ("cuda/k.cu", &source), ("src/lib.rs", &rust)];
+    let program =
+        program.with("speech", &format!("archs = ['90']\ntoolkit = '13.5'\n{LIBRARY}"), &files);
     let bins = ["13.0", "13.5"].map(|it| crate::support::Cuda::install(it).nvcc.with_file_name(""));
     let path =
         format!("{}:{}:{}", bins[0].display(), bins[1].display(), std::env::var("PATH").unwrap());
