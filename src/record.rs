@@ -439,6 +439,15 @@ mod tests {
     }
 
     #[test]
+    fn the_lines_about_a_whole_program_are_kept_and_the_embedded_copy_names_no_folder() {
+        let text = include_str!("../tests/data/version-2-program.record");
+        let record = Record::parse(text).unwrap();
+        assert_eq!(record.to_string(), text);
+        let embedded = record.embedded();
+        assert!(embedded.contains("cuCtxCreate_v4 two words.cu\n") && !embedded.contains('/'));
+    }
+
+    #[test]
     fn builds_for_different_lists_each_keep_their_own() {
         let build = |name: &str, gpus: &[u32]| Record {
             list: GpuList {

@@ -223,3 +223,28 @@ pub(super) fn definitions(file: &RecordFile) -> Result<BTreeMap<String, Definiti
     }
     Ok(symbols)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hash::fingerprint;
+
+    #[test]
+    fn the_sentences_and_the_sides_never_change() {
+        let record =
+            Record::parse(include_str!("../../tests/data/version-2-program.record")).unwrap();
+        let fixed = Runtime { release: CudaVersion::new(13, 0), cudart: Cudart::Static };
+        let (gpu, newer) = (Capability::of(75), CudaVersion::new(13, 5));
+        let mut claims = vec![
+            Claim { sentence: no_code(gpu), side: Side::Crate },
+            Claim { sentence: newer_driver(gpu, newer), side: Side::Application },
+            Claim { sentence: two_definitions("?run@@YAXXZ"), side: Side::Code(1) },
+        ];
+        claims.extend(wrong_runtime(newer, fixed));
+        claims.extend(wrong_runtime(newer, record.runtimes[0]));
+        let text: String =
+            claims.iter().map(|it| format!("{} {}\n", it.side, it.sentence)).collect();
+        assert!(!text.contains(['@', '=', '"']), "{text}");
+        assert_eq!(fingerprint(text.as_bytes()) as u32, 2151851769, "{text}");
+    }
+}

@@ -106,22 +106,26 @@ fn find(compiler: &Compiler, platform: &Platform, name: &str) -> Result<PathBuf>
 
 /// FATBIN_LIBRARY_DIR or a `-L` can bring the runtime of another toolkit. The headers beside it say which.
 fn check_release(compiler: &Compiler, library: &Path) -> Result<()> {
-    let own = compiler.toolkit.release();
-    let header =
-        |root: &Path| std::fs::read_to_string(root.join("include/cuda_runtime_api.h")).ok();
-    let text = library.ancestors().skip(2).take(2).find_map(header).unwrap_or_default();
-    let value = text
-        .split_once("#define CUDART_VERSION")
-        .and_then(|(_, rest)| rest.split_whitespace().next());
-    let Some(number) = value.and_then(|value| value.parse::<u32>().ok()) else { return Ok(()) };
-    let release = CudaVersion::new(number / 1000, number % 1000 / 10);
-    if release.major == own.major && release >= own {
+    // Packages of nvcc and of the runtime can be mixed, so it is the headers in use that count.
+    let own = compiler.layout.include_dirs.iter().find_map(|folder| runtime_release(folder));
+    let mut roots = library.ancestors().skip(2).take(2);
+    let linked = roots.find_map(|root| runtime_release(&root.join("include")));
+    let Some((own, linked)) = own.zip(linked) else { return Ok(()) };
+    if linked.major == own.major && linked >= own {
         return Ok(());
     }
-    let what = format!("code from nvcc {own} cannot be linked to the runtime of CUDA {release}");
+    let what = format!("code for CUDA {own} cannot be linked to the runtime of CUDA {linked}");
     Err(Error::new(Code::ToolkitNotFound, what)
         .note(format!("that runtime is {}", library.display()))
-        .help(format!("set FATBIN_LIBRARY_DIR to a folder with the runtime of CUDA {own}, or NVCC to an nvcc {release}")))
+        .help(format!("set FATBIN_LIBRARY_DIR to a folder with the runtime of CUDA {own}, or NVCC to an nvcc {linked}")))
+}
+
+/// The release of the runtime whose headers are in this folder.
+fn runtime_release(headers: &Path) -> Option<CudaVersion> {
+    let text = std::fs::read_to_string(headers.join("cuda_runtime_api.h")).ok()?;
+    let value = text.split_once("#define CUDART_VERSION")?.1.split_whitespace().next()?;
+    let number: u32 = value.parse().ok()?;
+    Some(CudaVersion::new(number / 1000, number % 1000 / 10))
 }
 
 /// Whether the file is there, and is not for another processor. Only its start is read, since some

@@ -91,7 +91,7 @@ fn a_packages_own_folder_of_libraries_may_not_hold_an_older_runtime() {
     };
     with("13.5", "13.0")
         .fails("toolkit-not-found")
-        .says("nvcc 13.5 cannot be linked to the runtime of CUDA 13.0");
+        .says("CUDA 13.5 cannot be linked to the runtime of CUDA 13.0");
     with("13.0", "13.5").succeeds();
 }
 
