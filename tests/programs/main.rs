@@ -7,6 +7,7 @@ mod start_up;
 #[path = "../support/mod.rs"]
 mod support;
 mod symbols;
+mod variables;
 
 use std::fs;
 use std::path::PathBuf;
