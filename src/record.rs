@@ -97,6 +97,16 @@ pub(crate) struct ContainerRecord {
     pub images: Vec<Image>,
 }
 
+impl GpuList {
+    /// Takes in another list's GPUs, and keeps the newer of the two drivers.
+    pub fn add(&mut self, other: GpuList) {
+        self.gpus.extend(other.gpus);
+        self.gpus.sort_unstable();
+        self.gpus.dedup();
+        self.min_driver = self.min_driver.max(other.min_driver);
+    }
+}
+
 impl Record {
     pub fn is_narrowed(&self) -> bool {
         !self.native.is_empty()
@@ -155,10 +165,7 @@ impl Record {
                     }
                 }
                 // A reader that skips the units' own lists holds every unit to all of them.
-                self.list.gpus.append(&mut later.list.gpus);
-                self.list.gpus.sort_unstable();
-                self.list.gpus.dedup();
-                self.list.min_driver = self.list.min_driver.max(later.list.min_driver);
+                self.list.add(later.list);
             }
             if !self.is_narrowed() {
                 self.native = later.native;

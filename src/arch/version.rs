@@ -17,6 +17,11 @@ impl CudaVersion {
         CudaVersion { major, minor }
     }
 
+    /// From the number that CUDA's headers and functions use: 12040 is 12.4.
+    pub const fn from_number(number: u32) -> Self {
+        CudaVersion::new(number / 1000, number % 1000 / 10)
+    }
+
     /// Reads a driver's CUDA version as a user writes it: `12`, `12.4` or `12.4.1`.
     pub fn parse(text: &str) -> Result<Self> {
         let refuse = || Error::new(Code::ConfigInvalid, format!("`{text}` is not a CUDA version"));

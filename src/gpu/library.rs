@@ -99,7 +99,7 @@ impl Driver {
         let number = ask(|out| unsafe { (self.get_version)(out) })?;
         let number =
             u32::try_from(number).ok().filter(|n| *n >= 1000).ok_or(DriverError::UNKNOWN)?;
-        Ok(CudaVersion::new(number / 1000, number % 1000 / 10))
+        Ok(CudaVersion::from_number(number))
     }
 
     /// Starts the driver, which a broken one may never finish, and describes each GPU that

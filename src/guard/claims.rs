@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::arch::{Capability, CudaVersion};
-use crate::coverage::{Deployment, Judgement, Verdict};
+use crate::coverage::{Deployment, Judgement, Program, Verdict};
 use crate::error::Result;
 use crate::read::{Binary, host_objects};
 use crate::record::{self, Cudart, GpuList, Record, Runtime, UnitRecord};
@@ -97,14 +97,10 @@ fn releases() -> impl Iterator<Item = CudaVersion> {
     (11..=LAST_RELEASE.major).flat_map(minors)
 }
 
-/// Judges a crate's code. Where its script made builds for different lists, a GPU of some of those
-/// lists is served by their units alone.
-pub(super) fn judge(record: &Record, deployment: Deployment) -> Judgement {
-    let is_for_it =
-        |unit: &&UnitRecord| unit.own_list.iter().any(|list| list.gpus.contains(&deployment.gpu));
-    let is_listed = record.units.iter().any(|unit| is_for_it(&unit));
-    let units = record.units.iter().filter(|unit| !is_listed || is_for_it(unit));
-    record::program(units).judge(deployment)
+/// A crate's code, ready to be judged for many GPUs.
+pub(super) struct CrateCode<'a> {
+    record: &'a Record,
+    all_units: Program,
 }
 
 /// What a crate asks of the driver of one GPU.
@@ -117,22 +113,42 @@ pub(super) enum Needs {
     Nothing,
 }
 
-pub(super) fn needs(record: &Record, gpu: Capability) -> Needs {
-    let judgement = judge(record, Deployment::new(gpu, None));
-    // A unit that is written for the GPU is not excused by a list that left the GPU out.
-    let is_unbuilt = |unit: &UnitRecord| {
-        !unit.scope.includes(gpu) && unit.unbuilt.iter().any(|it| it.sass_fits(gpu))
-    };
-    let fails = judgement.fault.is_some() && judgement.verdict != Verdict::Unknown;
-    if fails || record.units.iter().any(is_unbuilt) {
-        return Needs::OtherCode;
+impl<'a> CrateCode<'a> {
+    pub fn new(record: &'a Record) -> Self {
+        CrateCode { record, all_units: record::program(&record.units) }
     }
-    let mut driver = judgement.runs().map(|run| run.needs);
-    if record.units.iter().any(|unit| unit.is_host_only) {
-        let majors = record.runtimes.iter().map(|it| CudaVersion::new(it.release.major, 0));
-        driver = driver.max(majors.max());
+
+    /// Where the script made builds for different lists, a GPU of some of those lists is served by
+    /// their units alone.
+    pub fn judge(&self, gpu: Capability) -> Judgement {
+        let is_for_it =
+            |unit: &&UnitRecord| unit.own_list.iter().any(|list| list.gpus.contains(&gpu));
+        let units = Vec::from_iter(self.record.units.iter().filter(is_for_it));
+        let deployment = Deployment::new(gpu, None);
+        if units.is_empty() {
+            self.all_units.judge(deployment)
+        } else {
+            record::program(units).judge(deployment)
+        }
     }
-    driver.map_or(Needs::Nothing, Needs::Driver)
+
+    pub fn needs(&self, gpu: Capability) -> Needs {
+        let (record, judgement) = (self.record, self.judge(gpu));
+        // A unit that is written for the GPU is not excused by a list that left the GPU out.
+        let is_unbuilt = |unit: &UnitRecord| {
+            !unit.scope.includes(gpu) && unit.unbuilt.iter().any(|it| it.sass_fits(gpu))
+        };
+        let fails = judgement.fault.is_some() && judgement.verdict != Verdict::Unknown;
+        if fails || record.units.iter().any(is_unbuilt) {
+            return Needs::OtherCode;
+        }
+        let mut driver = judgement.runs().map(|run| run.needs);
+        if record.units.iter().any(|unit| unit.is_host_only) {
+            let majors = record.runtimes.iter().map(|it| CudaVersion::new(it.release.major, 0));
+            driver = driver.max(majors.max());
+        }
+        driver.map_or(Needs::Nothing, Needs::Driver)
+    }
 }
 
 /// The claims that go wherever the crate is linked.
@@ -150,9 +166,9 @@ pub(super) fn of_crate(file: &RecordFile) -> Result<Vec<Claim>> {
 }
 
 fn on_gpus(record: &Record) -> Vec<Claim> {
-    let mut claims = Vec::new();
+    let (code, mut claims) = (CrateCode::new(record), Vec::new());
     for gpu in (30..=LAST_GPU).filter_map(Capability::from_number) {
-        let sentence = match needs(record, gpu) {
+        let sentence = match code.needs(gpu) {
             Needs::OtherCode => no_code(gpu),
             Needs::Driver(driver) => newer_driver(gpu, driver),
             Needs::Nothing => continue,
@@ -162,7 +178,7 @@ fn on_gpus(record: &Record) -> Vec<Claim> {
     claims
 }
 
-pub(super) fn on_runtimes(record: &Record) -> Vec<Claim> {
+fn on_runtimes(record: &Record) -> Vec<Claim> {
     let mut claims = Vec::new();
     for &own in &record.runtimes {
         for release in releases() {
@@ -181,9 +197,9 @@ pub(super) fn on_runtimes(record: &Record) -> Vec<Claim> {
 /// The claims that go into a package's own programs only. `own` is its record: its script has judged
 /// that code already, so the linker does not.
 pub(super) fn of_application(required: &GpuList, own: &Record) -> Vec<Claim> {
-    let mut sentences = Vec::new();
+    let (code, mut sentences) = (CrateCode::new(own), Vec::new());
     for &gpu in &required.gpus {
-        let own = needs(own, gpu);
+        let own = code.needs(gpu);
         if own != Needs::OtherCode {
             sentences.push(no_code(gpu));
         }
@@ -206,18 +222,15 @@ pub(super) struct Definition<'a> {
 /// definitions, its build has warned of that, and the first counts.
 pub(super) fn definitions(file: &RecordFile) -> Result<BTreeMap<String, Definition<'_>>> {
     let mut symbols = BTreeMap::new();
-    for unit in file.record.units.iter().filter(|unit| !unit.objects.is_empty()) {
-        // A script may remove a file that another tool built, once it has been verified.
-        for path in file.files_of(unit).into_iter().filter(|path| path.exists()) {
-            for (member, object) in Binary::open(&path)?.contents().flat_map(host_objects) {
-                let (Some(&code), Some(object)) = (unit.objects.get(&member), object) else {
-                    continue;
-                };
-                // A glob can take in a test's `main`, which no Rust program links.
-                for symbol in object.strong_symbols().filter(|symbol| symbol != b"main") {
-                    let symbol = String::from_utf8_lossy(symbol).into_owned();
-                    symbols.entry(symbol).or_insert(Definition { unit: &unit.name, code });
-                }
+    for (unit, path) in file.archives() {
+        for (member, object) in Binary::open(&path)?.contents().flat_map(host_objects) {
+            let (Some(&code), Some(object)) = (unit.objects.get(&member), object) else {
+                continue;
+            };
+            // A glob can take in a test's `main`, which no Rust program links.
+            for symbol in object.strong_symbols().filter(|symbol| symbol != b"main") {
+                let symbol = String::from_utf8_lossy(symbol).into_owned();
+                symbols.entry(symbol).or_insert(Definition { unit: &unit.name, code });
             }
         }
     }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::archs_value;
-use super::claims::{self, Needs, Side};
+use super::claims::{self, CrateCode, Needs, Side};
 use crate::arch::{Capability, CudaVersion, describe_gpu};
 use crate::coverage::{Deployment, Verdict, Way, demangle};
 use crate::error::{Code, Error, Result, listed, some_of};
-use crate::record::{GpuList, Record};
+use crate::record::GpuList;
 use crate::verify::RecordFile;
 
 /// A package that a program links.
@@ -25,11 +25,12 @@ fn described(gpus: &[Capability]) -> String {
 /// How a dependency falls short of what an application requires.
 pub(crate) fn gaps(dependency: &Linked<'_>, required: &GpuList) -> Vec<Error> {
     let (name, record) = (&dependency.name, &dependency.file.record);
+    let code = CrateCode::new(record);
     let (mut lacking, mut by_driver) =
         (Vec::new(), BTreeMap::<CudaVersion, Vec<Capability>>::new());
     for &gpu in &required.gpus {
         let oldest = Deployment::promised(gpu, required.min_driver).driver;
-        match claims::needs(record, gpu) {
+        match code.needs(gpu) {
             Needs::OtherCode => lacking.push(gpu),
             Needs::Driver(needs) if oldest.is_some_and(|oldest| oldest < needs) => {
                 by_driver.entry(needs).or_default().push(gpu);
@@ -68,7 +69,7 @@ pub(crate) fn gaps(dependency: &Linked<'_>, required: &GpuList) -> Vec<Error> {
                 .note(format!("{} calls `{}`, which older drivers lack", call.caller, call.symbol))
                 .note("every source of the crate counts, even one that this program never calls")
                 .help("use a release of that crate which does without the function");
-        } else if driver.major == needs.major && gpus.iter().any(|&gpu| uses_ptx(record, gpu)) {
+        } else if driver.major == needs.major && gpus.iter().any(|&gpu| uses_ptx(&code, gpu)) {
             error = error
                 .note("PTX needs a driver as new as its toolkit, and SASS does not")
                 .help(&one_list);
@@ -86,16 +87,15 @@ pub(crate) fn gaps(dependency: &Linked<'_>, required: &GpuList) -> Vec<Error> {
     errors
 }
 
-fn uses_ptx(record: &Record, gpu: Capability) -> bool {
-    let judgement = claims::judge(record, Deployment::new(gpu, None));
-    judgement.runs().is_some_and(|run| run.way != Way::Sass)
+fn uses_ptx(code: &CrateCode<'_>, gpu: Capability) -> bool {
+    code.judge(gpu).runs().is_some_and(|run| run.way != Way::Sass)
 }
 
 /// Warnings for the required GPUs on which a dependency neither surely runs nor surely fails.
 pub(crate) fn doubts(dependency: &Linked<'_>, required: &GpuList) -> Vec<String> {
+    let code = CrateCode::new(&dependency.file.record);
     let doubt = |&gpu: &Capability| {
-        let what = match claims::judge(&dependency.file.record, Deployment::new(gpu, None)).verdict
-        {
+        let what = match code.judge(gpu).verdict {
             Verdict::Exempt => {
                 format!("has no kernel for GPU {}: every unit exempts it", describe_gpu(gpu))
             }

@@ -124,8 +124,7 @@ fn check_release(compiler: &Compiler, library: &Path) -> Result<()> {
 fn runtime_release(headers: &Path) -> Option<CudaVersion> {
     let text = std::fs::read_to_string(headers.join("cuda_runtime_api.h")).ok()?;
     let value = text.split_once("#define CUDART_VERSION")?.1.split_whitespace().next()?;
-    let number: u32 = value.parse().ok()?;
-    Some(CudaVersion::new(number / 1000, number % 1000 / 10))
+    value.parse().ok().map(CudaVersion::from_number)
 }
 
 /// Whether the file is there, and is not for another processor. Only its start is read, since some

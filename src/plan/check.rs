@@ -47,6 +47,9 @@ impl PackagePlan {
     /// A warning if only its being downloaded lets the package pass. Cargo shows it for a copy that
     /// has kept the mark of a download, whose new owner expects the keys to hold.
     pub fn waiver(&self, units: &[UnitPlan]) -> Option<String> {
+        if !self.request.is_downloaded {
+            return None;
+        }
         let mut strict = PackagePlan { waived: BTreeSet::new(), ..self.clone() };
         strict.request.is_downloaded = false;
         Some(format!(

@@ -64,12 +64,6 @@ impl<'a> HostObject<'a> {
         symbols.any(|it| it.is_global() && !it.is_undefined() && it.kind() == SymbolKind::Text)
     }
 
-    /// The symbols that other objects can use, weak ones too.
-    pub fn defined_symbols(&self) -> impl Iterator<Item = &'a [u8]> {
-        let globals = self.file.symbols().filter(|it| it.is_global() && !it.is_undefined());
-        globals.filter_map(|it| it.name_bytes().ok())
-    }
-
     /// The bytes of each section that holds instructions.
     pub fn machine_code(&self) -> impl Iterator<Item = &'a [u8]> {
         let sections = self.file.sections().filter(|it| it.kind() == SectionKind::Text);

@@ -124,6 +124,12 @@ fn without_comments(text: &[u8]) -> Vec<u8> {
     let (mut code, mut gap, mut quote) = (Vec::with_capacity(text.len()), None, None);
     while let [first, after @ ..] = rest {
         rest = after;
+        if let (b'/', [b'*', inside @ ..], None) = (*first, after, quote)
+            && let Some(end) = memmem::find(inside, b"*/")
+        {
+            (rest, gap) = (&inside[end + 2..], gap.or(Some(b' ')));
+            continue;
+        }
         match (*first, after, quote) {
             (b'\r', [b'\n', ..], _) => {}
             // An apostrophe may also separate digits, so no literal goes on past its line.
@@ -139,10 +145,6 @@ fn without_comments(text: &[u8]) -> Vec<u8> {
             (b' ' | b'\t', ..) => gap = gap.or(Some(b' ')),
             (b'/', [b'/', ..], _) => {
                 rest = &after[memchr::memchr(b'\n', after).unwrap_or(after.len())..]
-            }
-            (b'/', [b'*', inside @ ..], _) if memmem::find(inside, b"*/").is_some() => {
-                rest = &inside[memmem::find(inside, b"*/").map_or(0, |at| at + 2)..];
-                gap = gap.or(Some(b' '));
             }
             (byte, ..) => {
                 if let Some(blank) = gap.take()

@@ -114,14 +114,13 @@ pub(super) fn write(
 /// GNU ld reads each archive once. If a library calls one before it, this returns a linker script that
 /// has it read them all until nothing more is found.
 fn library_group(file: &RecordFile) -> Result<Option<String>> {
-    let libraries = file.record.units.iter().filter(|unit| !unit.objects.is_empty());
-    let paths =
-        Vec::from_iter(libraries.flat_map(|unit| file.files_of(unit)).filter(|path| path.exists()));
+    let paths = Vec::from_iter(file.archives().map(|(_, path)| path));
     let (mut earlier, mut calls_back) = (BTreeSet::new(), false);
     for path in paths.iter().filter(|_| paths.len() > 1) {
         let (archive, mut own) = (Binary::open(path)?, BTreeSet::new());
         for object in archive.contents().flat_map(host_objects).filter_map(|(_, object)| object) {
-            own.extend(object.defined_symbols().map(<[u8]>::to_vec));
+            let defined = object.linked_symbols().filter(|(_, is_defined)| *is_defined);
+            own.extend(defined.map(|(symbol, _)| symbol.to_vec()));
             calls_back |= object.undefined_symbols().any(|symbol| earlier.contains(symbol));
         }
         earlier.append(&mut own);

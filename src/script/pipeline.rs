@@ -96,10 +96,12 @@ fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
 
 /// A package with CUDA sources, no unit and no dependency is no application: its table is unfinished.
 fn refuse_undeclared_sources(Context { env, cargo, config, .. }: &Context) -> Result<()> {
+    if Outline::read(env, &cargo.manifest)?.has_dependencies {
+        return Ok(());
+    }
     let near =
         files::list(&config.package_dir).into_iter().flat_map(|it| [files::list(&it), vec![it]]);
-    let has_source = near.flatten().any(|path| path.extension() == Some("cu".as_ref()));
-    if !has_source || Outline::read(env, &cargo.manifest)?.has_dependencies {
+    if !near.flatten().any(|path| path.extension() == Some("cu".as_ref())) {
         return Ok(());
     }
     Err(Error::new(Code::ConfigInvalid, "there is no CUDA source to compile")

@@ -55,9 +55,7 @@ impl Session {
         output: Output,
     ) -> (Vec<Directive>, Result<()>) {
         let Output { units, record, required, mut directives, findings, prebuilt_files } = output;
-        let gpus = BTreeSet::from_iter(self.required.gpus.iter().copied().chain(required.gpus));
-        self.required.gpus = gpus.into_iter().collect();
-        self.required.min_driver = self.required.min_driver.max(required.min_driver);
+        self.required.add(required);
         let mut once = Vec::from_iter(
             findings.notices.into_iter().chain(findings.warnings).map(Directive::Warning),
         );

@@ -27,8 +27,7 @@ impl DriverTypedefs {
     fn add(&mut self, header: &str) {
         let signature = |text: &str| {
             let (name, number) = text.split_once(')')?.0.rsplit_once("_v")?;
-            let number: u32 = number.parse().ok()?;
-            Some((name.to_owned(), CudaVersion::new(number / 1000, number % 1000 / 10)))
+            Some((name.to_owned(), CudaVersion::from_number(number.parse().ok()?)))
         };
         for (name, release) in header.split("*PFN_").skip(1).filter_map(signature) {
             self.0.entry(name).or_default().insert(release);

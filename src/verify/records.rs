@@ -81,6 +81,15 @@ impl RecordFile {
         unit.files.iter().map(|name| self.path.with_file_name("").join(name)).collect()
     }
 
+    /// The archive of each library, in the order of the link. A script may have removed one that another
+    /// tool built, once it was verified.
+    pub fn archives(&self) -> impl Iterator<Item = (&UnitRecord, PathBuf)> {
+        let libraries = self.record.units.iter().filter(|unit| !unit.objects.is_empty());
+        let all = libraries
+            .flat_map(|unit| self.files_of(unit).into_iter().map(move |path| (unit, path)));
+        all.filter(|(_, path)| path.exists())
+    }
+
     /// Where the build has put the shared libraries that it links.
     pub fn library_folder(&self) -> PathBuf {
         self.path.with_file_name(".fatbin").join(".runtime")

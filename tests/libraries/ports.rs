@@ -11,6 +11,14 @@ use crate::support::{
 };
 
 const PAGE: &str = "docs/migrating.md";
+const QUANT_SOURCES: [&str; 6] = [
+    "rotary.cu",
+    "dummy_marlin_kernel.cu",
+    "marlin_repack.cu",
+    "scalar_fp8.cu",
+    "scalar_fp8_dummy.cu",
+    "mxfp4_gemm_wmma.cu",
+];
 
 /// A copy of the published crate, with only the CUDA sources whose names are in `kept`.
 fn published(name: &str, version: &str, kept: &[&str]) -> Project {
@@ -153,19 +161,11 @@ fn candle_flash_attn() {
 #[test]
 #[ignore = "compiles a published crate"]
 fn mistralrs_quant() {
-    let kept = [
-        "rotary.cu",
-        "dummy_marlin_kernel.cu",
-        "marlin_repack.cu",
-        "scalar_fp8.cu",
-        "scalar_fp8_dummy.cu",
-        "mxfp4_gemm_wmma.cu",
-    ];
     let cfgs = ["has_mxfp4_kernels", "has_marlin_kernels", "feature = \"cuda-13000\""];
     let project = port(
         "mistralrs-quant",
         "0.8.1",
-        &kept,
+        &QUANT_SOURCES,
         "",
         &cfgs,
         &["rotary_embedding", "gptq_marlin_repack"],
@@ -208,15 +208,7 @@ fn an_application_of_two_ports() {
             format!("{name} = {{ path = '{}', features = ['cuda'] }}", project.dir.display());
         (project, line)
     };
-    let kept = [
-        "rotary.cu",
-        "dummy_marlin_kernel.cu",
-        "marlin_repack.cu",
-        "scalar_fp8.cu",
-        "scalar_fp8_dummy.cu",
-        "mxfp4_gemm_wmma.cu",
-    ];
-    let (_quant, quant) = library("mistralrs-quant", &kept, "rotary_embedding");
+    let (_quant, quant) = library("mistralrs-quant", &QUANT_SOURCES, "rotary_embedding");
     let (_paged, paged) =
         library("mistralrs-paged-attn", &["reshape_and_cache_kernel.cu"], "reshape_and_cache");
     let app = Project::new(&format!("archs = ['75', '80']\n[dependencies]\n{quant}\n{paged}"));

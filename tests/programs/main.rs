@@ -53,6 +53,19 @@ fn caller(name: &str) -> String {
 
 const LIBRARY: &str = "libs.kernels.sources = ['cuda/*.cu']";
 
+/// A build script that has nvcc make an archive and verifies it. `more` is its last statement.
+fn other_tools_script(more: &str) -> String {
+    const START: &str = r#"fn main() {
+        let plan = fatbin::Build::new().plan().unwrap().unwrap();
+        let out = std::env::var("OUT_DIR").unwrap();
+        let mut nvcc = std::process::Command::new(plan.nvcc());
+        nvcc.args(plan.gencode_flags()).args(["-lib", "-Xcompiler=-fPIC", "cuda/k.cu", "-o"]);
+        assert!(nvcc.arg(format!("{out}/libown.a")).status().unwrap().success());
+        println!("cargo::rustc-link-search={out}\ncargo::rustc-link-lib=static=own");
+        plan.verify(format!("{out}/libown.a")).unwrap();"#;
+    format!("{START} {more} }}")
+}
+
 impl Program {
     fn new(table: &str) -> Self {
         let app = Project::new("");

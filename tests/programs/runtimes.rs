@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::support::{Cuda, Project};
-use crate::{LIBRARY, Program, caller};
+use crate::{LIBRARY, Program, caller, other_tools_script};
 
 /// Its function returns the runtime's version. CUDA 12 has `cudaGetDeviceProperties` under another
 /// symbol than CUDA 13, so a linker takes in both runtimes.
@@ -64,17 +64,12 @@ fn code_is_refused_an_older_runtime() {
 
 #[test]
 fn another_tools_archive_is_refused_an_older_runtime_whoever_links_its_own() {
-    const SCRIPT: &str = r#"fn main() {
-        let plan = fatbin::Build::new().plan().unwrap().unwrap();
-        let out = std::env::var("OUT_DIR").unwrap();
-        let mut nvcc = std::process::Command::new(plan.nvcc());
-        nvcc.args(plan.gencode_flags()).args(["-lib", "-Xcompiler=-fPIC", "cuda/k.cu", "-o"]);
-        assert!(nvcc.arg(format!("{out}/libown.a")).status().unwrap().success());
-        println!("cargo::rustc-link-search={out}\ncargo::rustc-link-lib=static=own");
-        plan.verify(format!("{out}/libown.a")).unwrap();
-    }"#;
     let table = "archs = ['80']\ntoolkit = '13.5'";
-    let program = two_toolkits("13.0", "13.5", "").with("ops", table, &[("build.rs", SCRIPT)]);
+    let program = two_toolkits("13.0", "13.5", "").with(
+        "ops",
+        table,
+        &[("build.rs", &other_tools_script(""))],
+    );
     program
         .app
         .cargo("build")

@@ -1,7 +1,7 @@
 //! Two crates that define one symbol.
 
-use crate::support::{ROOT, pip_install};
-use crate::{LIBRARY, Program, caller, launcher};
+use crate::support::{ROOT, arm_libraries};
+use crate::{LIBRARY, Program, caller, launcher, other_tools_script};
 
 /// Adds a crate whose function is `tensor_fill`.
 fn with_copy(program: Program, name: &str, keys: &str, source: &str, header: &str) -> Program {
@@ -102,22 +102,13 @@ fn two_versions_with_names_of_their_own_may_differ_and_each_is_held_to_the_list(
 
 #[test]
 fn libraries_that_another_tool_built_are_compared_too() {
-    const SCRIPT: &str = r#"fn main() {
-        let plan = fatbin::Build::new().plan().unwrap().unwrap();
-        let out = std::env::var("OUT_DIR").unwrap();
-        let mut nvcc = std::process::Command::new(plan.nvcc());
-        nvcc.args(plan.gencode_flags()).args(["-lib", "-Xcompiler=-fPIC", "cuda/k.cu", "-o"]);
-        assert!(nvcc.arg(format!("{out}/libown.a")).status().unwrap().success());
-        println!("cargo::rustc-link-search={out}\ncargo::rustc-link-lib=static=own");
-        plan.verify(format!("{out}/libown.a")).unwrap();
-        plan.link_runtime().unwrap();
-    }"#;
+    let script = other_tools_script("plan.link_runtime().unwrap();");
     let add = |program: Program, name, value| {
         let (source, rust) = (launcher("tensor_fill", value), caller("tensor_fill"));
         program.with(
             name,
             "archs = ['80']",
-            &[("build.rs", SCRIPT), ("cuda/k.cu", &source), ("src/lib.rs", &rust)],
+            &[("build.rs", &script), ("cuda/k.cu", &source), ("src/lib.rs", &rust)],
         )
     };
     let program = add(add(Program::new("archs = ['80']"), "speech", "1"), "text", "1");
@@ -136,15 +127,13 @@ fn libraries_that_another_tool_built_are_compared_too() {
 #[ignore = "needs aarch64-linux-gnu-g++, qemu-aarch64 and Rust's library for aarch64; .ci/run has them"]
 fn a_cross_build_is_held_to_the_same() {
     const RUN: &str = "run --target aarch64-unknown-linux-gnu";
-    let wheel =
-        ["--platform=manylinux2014_aarch64", "--only-binary=:all:", "nvidia-cuda-runtime==13.0.*"];
     let check = "fn main() { println!(\"{:?} {:?}\", middle::run(), fatbin::check_gpus!().map_err(|it| it.code())); }";
     let driver = format!(
         "[dependencies.fatbin]\npath = '{ROOT}'\ndefault-features = false\nfeatures = ['driver']"
     );
     let program = Program::new(&format!("archs = ['87']\n{driver}"))
         .var("NVCC", crate::support::Cuda::install("13.0").nvcc)
-        .var("FATBIN_LIBRARY_DIR", pip_install("arm-runtime", &wheel).join("nvidia/cu13/lib"))
+        .var("FATBIN_LIBRARY_DIR", arm_libraries("13.0"))
         .var("RUSTC", std::env::var("FATBIN_TEST_RUSTC").unwrap_or("rustc".into()))
         .var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
         .var(
@@ -164,11 +153,9 @@ fn a_cross_build_is_held_to_the_same() {
         .says("[1, 1] Err(\"gpu-not-found\")");
 
     // The linker meets `text` first, so its runtime is the program's.
-    let newer =
-        pip_install("arm-runtime-13.5", &[wheel[0], wheel[1], "nvidia-cuda-runtime==13.5.*"]);
     let script = format!(
         "fn main() {{ std::env::set_var(\"FATBIN_LIBRARY_DIR\", {:?}); fatbin::build() }}",
-        newer.join("nvidia/cu13/lib")
+        arm_libraries("13.5")
     );
     let (source, rust) = (launcher("tensor_fill", "2"), caller("tensor_fill"));
     let files = [("build.rs", &*script), ("cuda/k.cu", &source), ("src/lib.rs", &rust)];

@@ -3,16 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::support::{CALLER, Cuda, Outcome, Project, command, cuobjdump_images, pip_install};
+use crate::support::{CALLER, Cuda, Outcome, Project, arm_libraries, command, cuobjdump_images};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
-
-/// NVIDIA's runtime for aarch64.
-fn arm_libraries() -> PathBuf {
-    let args =
-        ["--platform=manylinux2014_aarch64", "--only-binary=:all:", "nvidia-cuda-runtime==13.0.*"];
-    pip_install("arm-runtime", &args).join("nvidia/cu13/lib")
-}
 
 fn cross_script(project: &Project) -> Outcome {
     Outcome::of(project.script_command().env("TARGET", TARGET))
@@ -40,7 +33,7 @@ fn a_cross_build_runs_on_the_target_and_ignores_this_machines_gpu() {
         .says("is for another processor")
         .says("FATBIN_LIBRARY_DIR");
 
-    let project = (project.var("FATBIN_LIBRARY_DIR", arm_libraries()))
+    let project = (project.var("FATBIN_LIBRARY_DIR", arm_libraries("13.0")))
         .var("RUSTC", std::env::var("FATBIN_TEST_RUSTC").unwrap_or("rustc".into()))
         .var("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc")
         .var(
@@ -76,10 +69,10 @@ fn a_toolkit_with_a_folder_for_each_target_gives_the_targets_libraries() {
 
     fs::create_dir(root.join("targets/sbsa-linux")).unwrap();
     link(wheel.join("include"), "targets/sbsa-linux/include");
-    link(arm_libraries(), "targets/sbsa-linux/lib");
+    link(arm_libraries("13.0"), "targets/sbsa-linux/lib");
     let built = cross_script(&project).succeeds();
     assert!(
-        built.stdout.contains(arm_libraries().join("libcudart_static.a").to_str().unwrap()),
+        built.stdout.contains(arm_libraries("13.0").join("libcudart_static.a").to_str().unwrap()),
         "{}",
         built.stdout
     );

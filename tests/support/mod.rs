@@ -70,6 +70,13 @@ pub fn pip_install(name: &str, args: &[&str]) -> PathBuf {
     dir
 }
 
+/// The folder of NVIDIA's runtime for aarch64, of a CUDA 13 release.
+pub fn arm_libraries(release: &str) -> PathBuf {
+    let wheel = format!("nvidia-cuda-runtime=={release}.*");
+    let args = ["--platform=manylinux2014_aarch64", "--only-binary=:all:", &wheel];
+    pip_install(&format!("arm-runtime-{release}"), &args).join("nvidia/cu13/lib")
+}
+
 /// The one code block of a page that contains `marker`, so that what the docs show is what is tested.
 #[track_caller]
 pub fn documented(page: &str, marker: &str) -> String {

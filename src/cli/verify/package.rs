@@ -70,8 +70,8 @@ pub(super) fn verify(
             error => problems.extend(error.map(Problem)),
         }
     }
-    let has_root = !gpus.is_empty();
-    for (error, libraries) in shared_launchers(&records, &tracker.linked_together(), gpus)? {
+    let (has_root, together) = (!gpus.is_empty(), tracker.linked_together());
+    for (error, libraries) in shared_launchers(&records, &together, gpus)? {
         // The packages that can know better are the two that share it, and one that links them.
         let mut deciders =
             records.iter().zip(&products.records).enumerate().filter(|(at, (_, (package, _)))| {
@@ -85,7 +85,7 @@ pub(super) fn verify(
         }
     }
     // Of two copies of the same code, as in two versions of a crate, the linker takes one.
-    let arrived = tracker.linked_together().into_iter().flatten();
+    let arrived = together.into_iter().flatten();
     let arrived = Vec::from_iter(arrived.map(|(file, unit)| &records[file].record.units[unit]));
     let has_twin = |DroppedCode { file, unit, .. }: &DroppedCode<'_>| {
         // Without a program's own list, the copy that stays must serve the list of the one that went.
