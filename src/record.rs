@@ -299,7 +299,9 @@ fn write_image(f: &mut String, image: &Image) -> fmt::Result {
     {
         f.write_str(if applies { word } else { "" })?;
     }
-    f.write_char('\n')
+    f.write_char('\n')?;
+    let mut kernel = image.large_parameters.iter();
+    kernel.try_for_each(|name| writeln!(f, "+large-parameters {}", Printable(name)))
 }
 
 impl Record {
@@ -386,6 +388,9 @@ impl Record {
                 unit.own_list.as_mut()?.min_driver = Some(CudaVersion::parse(rest).ok()?)
             }
             ("+unbuilt", Some(unit)) => unit.unbuilt.push(Arch::from_name(rest)?),
+            ("+large-parameters", Some(unit)) => {
+                unit.containers.last_mut()?.images.last_mut()?.large_parameters = Some(rest.into())
+            }
             ("+host-only", Some(unit)) => unit.is_host_only = true,
             ("+whole", Some(unit)) => unit.containers.last_mut()?.linkage = Linkage::Whole,
             _ if word.starts_with('+') => {}

@@ -1,8 +1,9 @@
 //! One piece of device code, described by what the driver's choice depends on, and how containers are linked.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use super::{Arch, CudaVersion, Kernel, PtxIsa};
+use super::{Arch, Capability, CudaVersion, Kernel, PtxIsa, Resources};
 
 /// An image that a plan intends, or that was found in a file.
 ///
@@ -19,6 +20,9 @@ pub(crate) struct Image {
     pub toolkit: Option<CudaVersion>,
     /// Sorted by symbol. `None` until the image has been opened.
     pub kernels: Option<Vec<Kernel>>,
+    /// For SASS, the name of a kernel with more than 4 KiB of parameters, which needs a newer driver.
+    /// PTX says the same through its version.
+    pub large_parameters: Option<String>,
     /// For PTX whose `.target` is not the arch in its header. The driver chooses by the header.
     pub text_target: Option<Arch>,
     /// ptxas was run on this PTX and refused it.
@@ -54,6 +58,7 @@ impl Image {
             grouped: false,
             toolkit: None,
             kernels: None,
+            large_parameters: None,
             text_target: None,
             rejected_by_ptxas: false,
         }
@@ -71,6 +76,14 @@ impl Image {
     pub fn kernel(&self, symbol: &str) -> Option<&Kernel> {
         let found = self.kernels().binary_search_by(|kernel| (*kernel.symbol).cmp(symbol));
         found.ok().map(|at| &self.kernels()[at])
+    }
+
+    /// Records what ptxas has made of the kernels of this PTX for a GPU, by their symbols.
+    pub fn note_assembled(&mut self, gpu: Capability, assembled: &BTreeMap<String, Resources>) {
+        for kernel in self.kernels.iter_mut().flatten() {
+            let resources = assembled.get(&kernel.symbol).filter(|it| !it.is_relocatable);
+            kernel.assembled.extend(resources.map(|&resources| (gpu, resources)));
+        }
     }
 
     /// SASS as `toolkit` writes it by default.

@@ -1,20 +1,29 @@
-//! What is known of a kernel, and the facts about a file that only its compilation shows.
+//! What is known of a kernel.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::collections::BTreeMap;
 
-use super::{Arch, Image};
+use super::Capability;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Kernel {
     /// The name in the image, which is mangled unless the kernel is `extern "C"`.
     pub symbol: String,
     pub body: Body,
+    /// The size of each parameter in bytes. `None` if the image does not show them all.
+    pub parameters: Option<Vec<u32>>,
+    pub block: Option<BlockBound>,
+    /// The blocks in each of its clusters, from `__cluster_dims__`.
+    pub cluster: Option<u32>,
+    /// For a kernel in SASS.
+    pub resources: Option<Resources>,
+    /// For a kernel in PTX: what ptxas made of it, for each GPU that it was run for.
+    pub assembled: BTreeMap<Capability, Resources>,
 }
 
 /// Whether a kernel does any work. PTX shows this, and SASS does not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Body {
+    #[default]
     Unknown,
     Works,
     /// It writes no memory. That may be all that it is meant to do.
@@ -23,9 +32,37 @@ pub(crate) enum Body {
     Empty,
 }
 
+/// What a kernel declares about the threads in a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum BlockBound {
+    /// From `__launch_bounds__`, which is `.maxntid` in PTX.
+    AtMost(u32),
+    /// From `__block_size__`, which is `.reqntid` in PTX.
+    Exactly(u32),
+}
+
+/// What ptxas has given a kernel.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Resources {
+    /// For each thread.
+    pub registers: u32,
+    /// The bytes of static shared memory in each block, as the driver reports them.
+    pub shared: u32,
+    /// The driver's own shared memory, which SASS from sm_90 on lays out before the kernel's.
+    /// cuobjdump counts it in, and the GPU's limit does not.
+    pub reserved_shared: u32,
+    /// The bytes of stack for each thread. With recursion, only the kernel's own frame is counted.
+    pub stack: u32,
+    pub is_recursive: bool,
+    /// The bytes of machine code.
+    pub size: u64,
+    /// It awaits a device link, which adds the needs of the functions that it calls.
+    pub is_relocatable: bool,
+}
+
 impl Kernel {
     pub fn new(symbol: impl Into<String>, body: Body) -> Self {
-        Kernel { symbol: symbol.into(), body }
+        Kernel { symbol: symbol.into(), body, ..Kernel::default() }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -33,73 +70,14 @@ impl Kernel {
     }
 }
 
-/// What the compilation of one source showed, and its output does not. The compile cache and the
-/// prebuilt index both store it as text, with one named fact a line.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct FileFacts {
-    /// For each arch whose PTX was seen, the kernels that do no work, sorted by symbol.
-    pub idle_kernels: BTreeMap<Arch, Vec<Kernel>>,
-    /// The kernel templates of which the host code launches an instance that is never registered.
-    pub unregistered_launches: BTreeSet<String>,
-}
-
-impl FileFacts {
-    /// Records the bodies of an opened PTX image as those of the SASS for `arch`.
-    pub fn note_bodies(&mut self, arch: Arch, ptx: &Image) {
-        let idle = ptx.kernels().iter().filter(|kernel| kernel.is_idle());
-        self.idle_kernels.insert(arch, idle.cloned().collect());
-    }
-
-    /// Fills in the bodies that an opened image does not show itself.
-    pub fn complete(&self, image: &mut Image) {
-        let Some(idle) = image.kind.arch().and_then(|arch| self.idle_kernels.get(&arch)) else {
-            return;
-        };
-        for kernel in image.kernels.iter_mut().flatten().filter(|it| it.body == Body::Unknown) {
-            let found = idle.binary_search_by(|other| other.symbol.cmp(&kernel.symbol));
-            kernel.body = found.map_or(Body::Works, |at| idle[at].body);
-        }
-    }
-
-    /// `None` if a line is damaged, or is not one of these facts.
-    pub fn parse(text: &str) -> Option<Self> {
-        let mut facts = FileFacts::default();
-        for line in text.lines() {
-            facts.read_line(line)?;
-        }
-        Some(facts)
-    }
-
-    pub fn read_line(&mut self, line: &str) -> Option<()> {
-        let mut words = line.split(' ');
-        match words.next()? {
-            "idle" => {
-                let arch = Arch::from_name(words.next()?)?;
-                let kernel = |word: &str| match word.strip_prefix('?') {
-                    Some(symbol) => Kernel::new(symbol, Body::WritesNothing),
-                    None => Kernel::new(word, Body::Empty),
-                };
-                self.idle_kernels.insert(arch, words.map(kernel).collect());
-            }
-            "unregistered" => _ = self.unregistered_launches.insert(words.next()?.to_owned()),
-            _ => return None,
-        }
-        Some(())
+impl BlockBound {
+    pub fn threads(self) -> u32 {
+        let (BlockBound::AtMost(threads) | BlockBound::Exactly(threads)) = self;
+        threads
     }
 }
 
-impl fmt::Display for FileFacts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (arch, kernels) in &self.idle_kernels {
-            write!(f, "idle {arch}")?;
-            for Kernel { symbol, body } in kernels {
-                write!(f, " {}{symbol}", if *body == Body::WritesNothing { "?" } else { "" })?;
-            }
-            writeln!(f)?;
-        }
-        for name in &self.unregistered_launches {
-            writeln!(f, "unregistered {name}")?;
-        }
-        Ok(())
-    }
+/// The number of threads or blocks that have these dimensions.
+pub(crate) fn volume(dimensions: impl IntoIterator<Item = u32>) -> u32 {
+    dimensions.into_iter().fold(1, u32::saturating_mul)
 }

@@ -125,7 +125,7 @@ impl<'a> Intermediates<'a> {
         }
         if job.output_kind != OutputKind::Fatbin {
             match self.unregistered_launches()? {
-                Ok(kernels) => facts.unregistered_launches = kernels,
+                Ok(kernels) => facts.host.unregistered_launches = kernels,
                 Err(reason) => warnings.push(launches::unchecked(&job.name(), &reason)),
             }
         }

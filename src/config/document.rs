@@ -58,7 +58,10 @@ impl TomlFile<'_> {
     fn node(&self, key: Sourced<String>, spanned: &Spanned<DeValue<'_>>) -> Node {
         let value = match spanned.get_ref() {
             DeValue::String(text) => Value::Text(text.to_string()),
-            DeValue::Integer(number) => Value::Number(number.to_string()),
+            DeValue::Integer(number) => Value::Number(
+                i64::from_str_radix(number.as_str(), number.radix())
+                    .map_or_else(|_| number.to_string(), |value| value.to_string()),
+            ),
             DeValue::Float(number) => Value::Number(number.to_string()),
             DeValue::Boolean(value) => Value::Bool(*value),
             DeValue::Datetime(_) => Value::Date,

@@ -46,6 +46,11 @@ impl Given {
     pub fn table(&mut self, key: &str, entries: &[(&str, &str)]) {
         self.0.push(table(key, entries));
     }
+
+    /// A table with one entry, `name`, which is a table itself.
+    pub fn named_table(&mut self, key: &str, name: &str, entries: &[(&str, &str)]) {
+        self.0.push(node(key, Value::Table(vec![table(name, entries)])));
+    }
 }
 
 pub(super) fn table(key: &str, entries: &[(&str, &str)]) -> Node {

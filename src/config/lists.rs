@@ -2,6 +2,7 @@
 
 use super::document::{Node, Value, invalid};
 use crate::arch::{ArchEntry, Capability, Form, parse_gpu, parse_gpu_list, split_list};
+use crate::coverage::KernelPattern;
 use crate::error::{Result, Sourced};
 use crate::plan::{PtxPolicy, WantedGpu};
 
@@ -94,4 +95,13 @@ pub(super) fn floor(node: &Node) -> Result<Sourced<Capability>> {
             .map(|capability| origin.of(capability))
             .map_err(|error| error.at(&origin)),
     }
+}
+
+/// The key of an entry that names kernels.
+pub(super) fn kernel_pattern(entry: &Node) -> Result<KernelPattern> {
+    let Sourced { value: text, origin } = &entry.key;
+    text.parse().map_err(|cause: glob::PatternError| {
+        invalid(format!("`{text}` is not a kernel name or glob: {}", cause.msg), origin)
+            .help("use `*` for any text and `?` for one character")
+    })
 }

@@ -6,6 +6,7 @@ mod git;
 mod given;
 mod headers;
 mod invocation;
+mod launch;
 mod lists;
 mod manifest;
 mod options;
@@ -29,7 +30,7 @@ pub(crate) use lists::parse_archs;
 pub(crate) use manifest::Outline;
 use manifest::Table;
 pub(crate) use options::Options;
-pub(crate) use settings::Settings;
+pub(crate) use settings::{Settings, size};
 pub(crate) use sources::{Sources, is_built_already, is_device_code};
 pub(crate) use unit::{UnitConfig, UnitKind};
 pub(crate) use variables::CUDART_VARIABLE;
@@ -93,6 +94,7 @@ pub(crate) enum Allowance {
     UnregisteredLaunch,
     SharedLauncher,
     DependencyGap,
+    LaunchLimit,
 }
 
 impl Allowance {
@@ -101,11 +103,17 @@ impl Allowance {
             Allowance::UnregisteredLaunch => "unregistered-launch",
             Allowance::SharedLauncher => "shared-launcher",
             Allowance::DependencyGap => "dependency-gap",
+            Allowance::LaunchLimit => "launch-limit",
         }
     }
 
     fn read(node: &Node) -> Result<Vec<Self>> {
-        let all = [Self::UnregisteredLaunch, Self::SharedLauncher, Self::DependencyGap];
+        let all = [
+            Self::UnregisteredLaunch,
+            Self::SharedLauncher,
+            Self::DependencyGap,
+            Self::LaunchLimit,
+        ];
         node.items().iter().map(|item| item.choice(&all.map(|it| (it.name(), it)))).collect()
     }
 }

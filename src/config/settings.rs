@@ -55,7 +55,7 @@ fn invalid(name: &str, value: &str, expected: &str) -> Error {
 }
 
 /// `500M`, `1.5 GiB`, or a number of bytes. Each unit is 1024 of the one below.
-fn size(text: &str) -> Option<u64> {
+pub(crate) fn size(text: &str) -> Option<u64> {
     let text = text.trim().to_ascii_uppercase();
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
     let number: f64 = text[..text.len() - unit.len()].parse().ok()?;

@@ -4,13 +4,13 @@ use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use super::document::{Node, invalid};
-use super::{Given, Options, lists};
+use super::{Given, Options, launch, lists};
 use crate::arch::Form;
 use crate::error::{Result, Sourced, closest};
 use crate::plan::{ArchLimit, RequiredKernel, UnitRequest};
 use crate::toolkit::Requirement;
 
-pub(super) const KEYS: [&str; 15] = [
+pub(super) const KEYS: [&str; 16] = [
     "prebuilt",
     "sources",
     "exclude",
@@ -25,6 +25,7 @@ pub(super) const KEYS: [&str; 15] = [
     "cfg",
     "required-features",
     "require-kernels",
+    "launch",
     "rdc",
 ];
 
@@ -70,6 +71,7 @@ impl UnitConfig {
                 limit: ArchLimit::None,
                 optional: false,
                 required_kernels: Vec::new(),
+                launches: Vec::new(),
             },
             sources: Vec::new(),
             exclude: Vec::new(),
@@ -182,6 +184,11 @@ impl UnitConfig {
                     self.request.required_kernels.push(required_kernel(entry)?);
                 }
             }
+            "launch" => {
+                for entry in node.table("{ gemm = { threads = 256 } }")? {
+                    self.request.launches.push(launch::read(entry)?);
+                }
+            }
             "prebuilt" => {
                 let Sourced { value, origin } = node.text("\"prebuilt/ops\"")?;
                 let folder: PathBuf = Path::new(value)
@@ -257,12 +264,8 @@ fn cfg_name(Sourced { value: name, origin }: Sourced<&str>) -> Result<String> {
 }
 
 fn required_kernel(entry: &Node) -> Result<Sourced<RequiredKernel>> {
-    let Sourced { value: text, origin } = &entry.key;
-    let pattern = text.parse().map_err(|cause: glob::PatternError| {
-        invalid(format!("`{text}` is not a kernel name or glob: {}", cause.msg), origin)
-            .help("use `*` for any text and `?` for one character")
-    })?;
-    Ok(origin.of(RequiredKernel { pattern, floor: lists::floor(entry)?.value }))
+    let (pattern, floor) = (lists::kernel_pattern(entry)?, lists::floor(entry)?.value);
+    Ok(entry.key.origin.of(RequiredKernel { pattern, floor }))
 }
 
 impl fmt::Display for UnitKind {

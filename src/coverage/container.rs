@@ -7,6 +7,7 @@ use crate::arch::{Capability, CudaVersion, Image, ImageKind, Storage};
 pub(crate) const BLIND_TO_GROUPS: CudaVersion = CudaVersion::new(13, 1);
 pub(super) const READS_GROUPS: CudaVersion = CudaVersion::new(13, 2);
 const READS_ZSTD: CudaVersion = CudaVersion::new(12, 4);
+pub(crate) const TAKES_LARGE_PARAMETERS: CudaVersion = CudaVersion::new(12, 1);
 
 /// What happens to one container. Each number is an index into its images.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -109,7 +110,12 @@ fn load_chosen(images: &[Image], index: usize, deployment: Deployment) -> Load {
     let cause = if is_ptx && deployment.jit.is_disabled {
         Cause::JitDisabled
     } else if deployment.newest_driver().is_some_and(|driver| driver < needs) {
-        Cause::DriverTooOld { image: image.kind, grouped: image.grouped, needs }
+        match &image.large_parameters {
+            Some(kernel) if needs == TAKES_LARGE_PARAMETERS => {
+                Cause::LargeParameters(kernel.clone())
+            }
+            _ => Cause::DriverTooOld { image: image.kind, grouped: image.grouped, needs },
+        }
     } else if !deployment.driver.is_none_or(is_operated_by) {
         Cause::GpuUnsupported
     } else if image.rejected_by_ptxas || (is_ptx && !target.is_some_and(|arch| arch.ptx_fits(gpu)))
@@ -142,5 +148,7 @@ fn oldest_driver(image: &Image) -> (CudaVersion, bool) {
         }
         ImageKind::Lto(_) | ImageKind::Tile(_) | ImageKind::Unknown(_) => (oldest, false),
     };
+    let code =
+        if image.large_parameters.is_some() { code.max(TAKES_LARGE_PARAMETERS) } else { code };
     (if image.storage == Storage::Zstd { code.max(READS_ZSTD) } else { code }, certain)
 }

@@ -1,5 +1,7 @@
 //! Why code does not run, and the error number that the program gets.
 
+use super::container::TAKES_LARGE_PARAMETERS;
+use super::{Doubt, Misfit};
 use crate::arch::{CudaVersion, DriverFunction, ImageKind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +37,8 @@ pub(crate) enum Cause {
         image: ImageKind,
         needs: CudaVersion,
     },
+    /// The kernel of this name has more than 4 KiB of parameters, and the driver is too old for that.
+    LargeParameters(String),
     /// Host code calls a function that the driver lacks.
     FunctionTooNew(DriverFunction),
     /// ptxas refuses the PTX, or its text is for another GPU.
@@ -51,6 +55,10 @@ pub(crate) enum Cause {
     KernelMissing(String),
     /// The chosen image has the kernel, but the driver might take this other image, which lacks it.
     KernelInDoubt(String, ImageKind),
+    /// With the kernel's name. It loads, and the launch that was asked about fails.
+    LaunchLimit(String, Misfit),
+    /// With the kernel's name.
+    LaunchInDoubt(String, Doubt),
     /// Only this SASS, from across the line between Jetsons and other GPUs, could serve the GPU.
     CrossesToJetson(ImageKind),
     /// The answer depends on this image, whose format is unknown or whose toolkit has not been read.
@@ -73,7 +81,9 @@ impl Cause {
             Cause::CannotRelink { others_fit: true } => 300,
             Cause::CannotRelink { others_fit: false } | Cause::NotLinked => 500,
             Cause::KernelMissing(_) => 500,
-            Cause::FunctionTooNew(_) => return None,
+            Cause::LaunchLimit(_, misfit) => misfit.error(),
+            Cause::FunctionTooNew(_) | Cause::LargeParameters(_) => return None,
+            Cause::LaunchInDoubt(..) => return None,
             Cause::KernelInDoubt(..) | Cause::KernelEmpty(_) => return None,
             Cause::CrossesToJetson(_) | Cause::Unread(_) | Cause::InputsElsewhere => return None,
         })
@@ -81,17 +91,22 @@ impl Cause {
 
     /// Whether the program is known to fail.
     pub fn is_certain(&self) -> bool {
-        self.error().is_some() || matches!(self, Cause::FunctionTooNew(_))
+        self.error().is_some()
+            || matches!(self, Cause::FunctionTooNew(_) | Cause::LargeParameters(_))
     }
 
-    /// What needs a newer driver, and that driver, if this is the cause. The first is an image or a
-    /// call, in words that can follow "the".
+    /// What needs a newer driver, and that driver, if this is the cause. The first is an image, a
+    /// call or a kernel, in words that can follow "the".
     pub fn newer_driver(&self) -> Option<(String, CudaVersion)> {
         match self {
             Cause::DriverTooOld { image, needs, .. } | Cause::RuntimeTooNew { image, needs } => {
                 Some((image.to_string(), *needs))
             }
             Cause::FunctionTooNew(call) => Some((format!("call of `{}`", call.symbol), call.needs)),
+            Cause::LargeParameters(kernel) => Some((
+                format!("kernel `{kernel}`, which has more than 4 KiB of parameters,"),
+                TAKES_LARGE_PARAMETERS,
+            )),
             _ => None,
         }
     }

@@ -11,16 +11,23 @@ mod fault;
 mod foreign;
 #[cfg(feature = "build")]
 mod kernels;
+#[cfg(feature = "build")]
+mod launch;
+mod misfit;
 mod program;
 #[cfg(feature = "build")]
 mod symbol;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use container::{BLIND_TO_GROUPS, Load, is_unproven_ptx, load};
+pub(crate) use container::{BLIND_TO_GROUPS, Load, TAKES_LARGE_PARAMETERS, is_unproven_ptx, load};
 pub(crate) use deployment::{Deployment, JitSettings, Scope};
 pub(crate) use fault::{Cause, Fault};
 pub(crate) use foreign::{is_cuda_library, is_driver_library, is_nvidia_library, library_of};
+pub(crate) use misfit::{Doubt, Misfit};
 pub(crate) use program::{Choice, ContainerInfo, Judgement, Owner, Program, Verdict, Way};
 #[cfg(feature = "build")]
-pub(crate) use symbol::{KernelPattern, demangle, signature_hashes, source_name};
+pub(crate) use {
+    launch::{Fit, Launch, LoadedKernel},
+    symbol::{KernelPattern, demangle, signature_hashes, source_name, unqualified},
+};

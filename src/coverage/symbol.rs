@@ -36,7 +36,7 @@ impl FromStr for KernelPattern {
 
 impl KernelPattern {
     /// Whether it matches the symbol or one of the kernel's names, with or without the namespaces.
-    pub(super) fn matches(&self, symbol: &str) -> bool {
+    pub fn matches(&self, symbol: &str) -> bool {
         if let Some(glob) = &self.glob {
             let name = source_name(symbol);
             return [symbol, &name, unqualified(&name)].iter().any(|name| glob.matches(name));
@@ -69,7 +69,7 @@ fn comparable(name: &str) -> String {
 }
 
 /// `ns::gemm<ns::Tile>` gives `gemm<ns::Tile>`.
-fn unqualified(name: &str) -> &str {
+pub(crate) fn unqualified(name: &str) -> &str {
     let path = name.split(['<', '(']).next().unwrap_or_default();
     path.rfind("::").map_or(name, |at| &name[at + 2..])
 }

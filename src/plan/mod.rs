@@ -20,7 +20,8 @@ pub(crate) use check::Deployments;
 use entries::RequestedTargets;
 pub(crate) use entries::refuse_clash;
 pub(crate) use request::{
-    ArchLimit, LocalGpu, PtxPolicy, Request, RequiredKernel, UnitRequest, WantedGpu, named_archs,
+    ArchLimit, LocalGpu, PtxPolicy, Request, RequiredKernel, RequiredLaunch, UnitRequest,
+    WantedGpu, named_archs,
 };
 pub(crate) use targets::Targets;
 pub(crate) use unit::UnitPlan;

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, Form};
-use crate::coverage::{KernelPattern, Scope};
+use crate::coverage::{KernelPattern, Launch, Scope};
 use crate::error::{Origin, Sourced};
 use crate::gpu::{Gpu, Machine};
 
@@ -69,6 +69,7 @@ pub(crate) struct UnitRequest {
     pub limit: ArchLimit,
     pub optional: bool,
     pub required_kernels: Vec<Sourced<RequiredKernel>>,
+    pub launches: Vec<Sourced<RequiredLaunch>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -83,6 +84,21 @@ pub(crate) enum ArchLimit {
 pub(crate) struct RequiredKernel {
     pub pattern: KernelPattern,
     pub floor: Capability,
+}
+
+/// A line of the `launch` table.
+#[derive(Clone, Debug)]
+pub(crate) struct RequiredLaunch {
+    pub pattern: KernelPattern,
+    pub launch: Launch,
+    /// From `min-arch`: the host does not launch these kernels on a lower GPU.
+    pub floor: Option<Capability>,
+}
+
+impl RequiredLaunch {
+    pub fn is_for(&self, gpu: Capability) -> bool {
+        self.floor.is_none_or(|floor| floor <= gpu)
+    }
 }
 
 impl UnitRequest {

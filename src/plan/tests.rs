@@ -71,6 +71,7 @@ fn unit(
         limit,
         optional,
         required_kernels: Vec::new(),
+        launches: Vec::new(),
     })
 }
 
@@ -363,6 +364,7 @@ fn a_plan_always_covers_what_was_asked() {
             limit: ArchLimit::MinArch(here(floor)),
             optional: false,
             required_kernels: vec![],
+            launches: vec![],
         };
         let limited = plan.unit(&limited).unwrap().unwrap().targets;
         assert!(limited.archs().all(|arch| arch.capability >= floor), "{list:?} from {floor}");

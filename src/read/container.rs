@@ -81,6 +81,7 @@ pub(crate) struct Sizes {
 #[derive(Default)]
 pub(super) struct Definitions {
     pub kernels: Vec<Kernel>,
+    pub large_parameters: Option<String>,
     pub has_variables: bool,
     pub undefined_functions: Vec<String>,
 }
@@ -132,7 +133,7 @@ impl<'a> Container<'a> {
         let entry = self.entry(index)?;
         let mut image = entry.image();
         let inside = |cause: Error| self.inside(entry, &cause);
-        let Definitions { mut kernels, has_variables, undefined_functions } = match entry.kind {
+        let definitions = match entry.kind {
             ImageKind::Sass(stated) => {
                 let bytes = self.decompress(entry, usize::MAX)?;
                 let cubin = Cubin::parse(Span::new(&bytes)).map_err(inside)?;
@@ -158,6 +159,9 @@ impl<'a> Container<'a> {
                 });
             }
         };
+        let Definitions { mut kernels, large_parameters, has_variables, undefined_functions } =
+            definitions;
+        image.large_parameters = large_parameters;
         kernels.sort_unstable();
         kernels.dedup_by(|one, other| one.symbol == other.symbol);
         image.kernels = Some(kernels);

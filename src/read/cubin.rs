@@ -1,14 +1,18 @@
 //! What a cubin says about itself: its target, its toolkit and its symbols.
 
+use std::collections::BTreeMap;
+
 use memchr::memmem;
 use object::LittleEndian as Le;
 use object::elf::{self, Sym64};
 
 use super::container::Definitions;
+use super::cubin_info::{self, attributes};
 use super::elf::{Elf, MAGIC};
 use super::limits::KERNEL_NAME_BYTES;
 use super::span::{Span, damaged, short_name, until_nul};
 use crate::arch::{Arch, Body, Capability, CudaVersion, Kernel, Variant};
+use crate::coverage::source_name;
 use crate::error::Result;
 
 /// The ELF ABI version that toolkits up to 12.9 write below sm_100.
@@ -114,7 +118,8 @@ impl<'a> Cubin<'a> {
         };
         // ptxas and nvlink refuse to write an executable that needs more than the driver supplies.
         let is_linked = elf.header.e_type.get(Le) == elf::ET_EXEC;
-        for symbol in elf.symbols(table)? {
+        let mut kernels = BTreeMap::new();
+        for (symbol, index) in elf.symbols(table)?.iter().zip(0..) {
             let at = symbol.st_name.get(Le);
             if !is_definition(symbol) {
                 if !is_linked && is_needed(symbol) {
@@ -124,12 +129,16 @@ impl<'a> Cubin<'a> {
                     }
                 }
             } else if symbol.st_type() == elf::STT_FUNC && symbol.st_other.0 & IS_KERNEL != 0 {
-                found.kernels.push(Kernel::new(whole_name(at)?, Body::Unknown));
+                kernels.insert(index, Kernel::new(whole_name(at)?, Body::Unknown));
             } else if !found.has_variables {
                 let name = short_name(names.bytes, at).ok_or_else(nameless)?;
                 found.has_variables = !BOOKKEEPING.iter().any(|prefix| name.starts_with(prefix));
             }
         }
+        let reserves_shared = self.arch().is_some_and(|arch| arch.capability.major() >= 9);
+        let large = cubin_info::describe(elf, reserves_shared, &mut kernels)?;
+        found.large_parameters = large.map(|index| source_name(&kernels[&index].symbol));
+        found.kernels = kernels.into_values().collect();
         Ok(found)
     }
 }
@@ -179,15 +188,8 @@ pub(crate) fn release_in_banner(bytes: &[u8]) -> Option<CudaVersion> {
     })
 }
 
-/// Each record of `.nv.compat` is a format, an id and two bytes, which in format 4 are the length
-/// of what follows. Id 9 is the `a` suffix.
-fn has_specific_record(mut records: &[u8]) -> bool {
-    while let Some((&[format, id, low, high], rest)) = records.split_first_chunk() {
-        if (format, id) == (2, 9) {
-            return low != 0;
-        }
-        let extra = if format == 4 { u16::from_le_bytes([low, high]).into() } else { 0 };
-        records = rest.get(extra..).unwrap_or_default();
-    }
-    false
+/// In `.nv.compat`, the attribute with id 9 is the `a` suffix.
+fn has_specific_record(records: &[u8]) -> bool {
+    let suffix = attributes(Span::new(records)).flatten().find(|attribute| attribute.id == 9);
+    suffix.is_some_and(|attribute| attribute.value.bytes.first().is_some_and(|&byte| byte != 0))
 }

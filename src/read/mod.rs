@@ -12,6 +12,7 @@ mod binary;
 mod codec;
 mod container;
 mod cubin;
+mod cubin_info;
 mod elf;
 mod embedded;
 mod entry;
@@ -27,6 +28,7 @@ mod link;
 mod listing;
 mod ptx;
 mod ptx_body;
+mod ptx_entry;
 mod span;
 
 pub(crate) use binary::Binary;

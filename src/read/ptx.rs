@@ -119,6 +119,7 @@ fn statement<'a>(
 ) -> Option<bool> {
     let (mut kernel, mut function, mut variable, mut external) = (false, false, false, false);
     let (mut token, mut name, mut parameters) = (first, None, &[][..]);
+    let mut directives_start = tokens.at;
     loop {
         let start = tokens.at;
         match token {
@@ -129,7 +130,7 @@ fn statement<'a>(
             // Parameters name state spaces too.
             b"(" => {
                 while tokens.next()? != b")" {}
-                parameters = &tokens.text[start..tokens.at];
+                (parameters, directives_start) = (&tokens.text[start..tokens.at], tokens.at);
             }
             // One may stand between a kernel's parameters and its body.
             b".pragma" if kernel || function => while tokens.next()? != b";" {},
@@ -140,7 +141,12 @@ fn statement<'a>(
                     bodies.add_variable(name, block);
                 } else {
                     if kernel {
-                        bodies.add_kernel(name, parameters, block);
+                        bodies.add_kernel([
+                            name,
+                            parameters,
+                            &tokens.text[directives_start..start],
+                            block,
+                        ]);
                     } else if function {
                         bodies.add_function(name, block);
                     }

@@ -28,8 +28,8 @@ const READS_THREAD_INDEX: Effects = 1 << 7;
 /// The bodies in one PTX text. A function may be defined after its callers.
 #[derive(Default)]
 pub(super) struct Bodies<'a> {
-    /// The name, the parameter list and the body of each kernel.
-    kernels: Vec<[&'a [u8]; 3]>,
+    /// The name, the parameter list, the directives and the body of each kernel.
+    kernels: Vec<[&'a [u8]; 4]>,
     /// By the name of a kernel or a function.
     effects: BTreeMap<&'a [u8], Effects>,
     /// The variables that hold the text of a condition that is never true.
@@ -39,8 +39,8 @@ pub(super) struct Bodies<'a> {
 }
 
 impl<'a> Bodies<'a> {
-    pub fn add_kernel(&mut self, name: &'a [u8], parameters: &'a [u8], body: &'a [u8]) {
-        self.kernels.push([name, parameters, body]);
+    pub fn add_kernel(&mut self, parts @ [name, .., body]: [&'a [u8]; 4]) {
+        self.kernels.push(parts);
         self.add_function(name, body);
     }
 
@@ -117,11 +117,11 @@ impl<'a> Bodies<'a> {
                 }
             }
         }
-        let kernel = |&[name, parameters, body]: &[&[u8]; 3]| {
-            Kernel::new(
-                String::from_utf8_lossy(name),
-                classify(self.effects[name], parameters, body),
-            )
+        let kernel = |&[name, parameters, directives, body]: &[&[u8]; 4]| {
+            let body = classify(self.effects[name], parameters, body);
+            let mut kernel = Kernel::new(String::from_utf8_lossy(name), body);
+            super::ptx_entry::describe(&mut kernel, parameters, directives);
+            kernel
         };
         self.kernels.iter().map(kernel).collect()
     }

@@ -108,6 +108,24 @@ impl Unit {
         self
     }
 
+    /// Requires that every listed GPU from `min_arch` up can launch each kernel that matches a name or a
+    /// glob, with this many `threads` in a block and `shared` bytes of dynamic shared memory. Each of
+    /// the three may be `None`.
+    pub fn launch<'a>(
+        &mut self,
+        pattern: &str,
+        threads: impl Into<Option<u32>>,
+        shared: impl Into<Option<u32>>,
+        min_arch: impl Into<Option<&'a str>>,
+    ) -> &mut Self {
+        let sizes = [threads.into(), shared.into()].map(|size| size.map(|it| it.to_string()));
+        let values = [sizes[0].as_deref(), sizes[1].as_deref(), min_arch.into()];
+        let entries = ["threads", "shared", "min-arch"].into_iter().zip(values);
+        let entries = Vec::from_iter(entries.filter_map(|(key, value)| Some((key, value?))));
+        self.given.named_table("launch", pattern, &entries);
+        self
+    }
+
     /// With `true`, a library gets separate compilation and a device link.
     pub fn rdc(&mut self, rdc: bool) -> &mut Self {
         self.given.flag("rdc", rdc);

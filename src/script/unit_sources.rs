@@ -72,12 +72,11 @@ impl Chosen<'_> {
     /// The unit as the verification takes it.
     pub fn with_files(&self, context: &Context, files: Vec<UnitFile>) -> UnitFiles {
         let config = &context.config;
+        // Stubs need not have the kernels that the unit itself has.
+        let request = (!self.is_fallback).then_some(&self.config.request);
         UnitFiles {
-            required_kernels: if self.is_fallback {
-                Vec::new()
-            } else {
-                self.config.request.required_kernels.clone()
-            },
+            required_kernels: request.map(|it| it.required_kernels.clone()).unwrap_or_default(),
+            launches: request.map(|it| it.launches.clone()).unwrap_or_default(),
             is_fallback: self.is_fallback,
             is_linked_at_run_time: config.options_of(self.config).leaves_functions_undefined(),
             ..UnitFiles::new(self.plan.clone(), files)

@@ -1,10 +1,13 @@
 //! A fault in words, and its fix.
 
 use crate::arch::{DriverFunction, ImageKind};
-use crate::coverage::{Cause, Deployment, Fault, JitSettings, Program};
+use crate::coverage::{Cause, Deployment, Fault, JitSettings, Program, TAKES_LARGE_PARAMETERS};
 
 /// The way to use a function of the driver only where it exists.
 pub(super) const LOOK_IT_UP: &str = "look the function up at run time with `cuGetProcAddress`";
+
+/// The way to keep a kernel's parameters within 4 KiB.
+pub(super) const PASS_A_POINTER: &str = "pass the kernel a pointer to its large parameter";
 
 /// What is wrong, and the fix.
 pub(crate) fn explain(
@@ -30,6 +33,11 @@ pub(super) fn reason(cause: &Cause, container: &str) -> String {
         Cause::FunctionTooNew(DriverFunction { symbol, needs, .. }) => {
             format!("{container} calls `{symbol}`, which needs a driver for CUDA {needs}")
         }
+        Cause::LargeParameters(kernel) => format!(
+            "the kernel `{kernel}` in {container} has more than 4 KiB of parameters, which needs a driver for CUDA {TAKES_LARGE_PARAMETERS}"
+        ),
+        Cause::LaunchLimit(kernel, misfit) => misfit.reason(&format!("`{kernel}`")),
+        Cause::LaunchInDoubt(kernel, doubt) => doubt.reason(&format!("`{kernel}`")),
         Cause::PtxInvalid(image) => {
             format!("the {image} in {container} does not compile for this GPU")
         }
@@ -81,6 +89,9 @@ fn fix(cause: &Cause, deployment: Deployment, package: Option<&str>) -> String {
         (Cause::FunctionTooNew(DriverFunction { needs, .. }), _) => format!(
             "update the NVIDIA driver; a package can say so with `min-driver = \"{needs}\"`, or {LOOK_IT_UP}"
         ),
+        (Cause::LargeParameters(_), _) => format!("update the NVIDIA driver, or {PASS_A_POINTER}"),
+        (Cause::LaunchLimit(_, misfit), _) => misfit.fix(),
+        (Cause::LaunchInDoubt(_, doubt), _) => doubt.fix().to_owned(),
         (Cause::JitForced, _) => format!("unset {}", JitSettings::FORCE),
         (Cause::KernelEmpty(_), _) => format!(
             "look for `#if __CUDA_ARCH__` in it; if this GPU's own arch has the code, {rebuild}"

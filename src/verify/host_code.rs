@@ -100,7 +100,7 @@ pub(crate) fn shared_launcher(
 
 /// The error for an object that launches an instance of a kernel template which was never registered.
 pub(crate) fn unregistered_launches(source: &str, facts: &FileFacts) -> Option<Error> {
-    let kernels = &facts.unregistered_launches;
+    let kernels = &facts.host.unregistered_launches;
     (!kernels.is_empty()).then(|| {
         let kernels = listed(kernels.iter().map(|name| format!("`{name}`")), "and");
         Error::new(Code::KernelMissing, format!("`{source}` launches an instance of {kernels} that is never registered"))

@@ -20,7 +20,7 @@ pub(crate) use explain::explain;
 pub(crate) use findings::Findings;
 pub(crate) use host_code::{Library, shared_launcher};
 pub(crate) use loader::{FileSystem, Loader, configured_folders};
-pub(crate) use ptxas::Ptxas;
+pub(crate) use ptxas::{Assembled, Ptxas};
 pub(crate) use records::{DroppedCode, PackageGpus, RecordFile, Tracker, embedded_records};
 pub(crate) use unit::{Provenance, Source, UnitFile, UnitFiles, UnitVerifier};
 pub(crate) use unlinked::{check_links, is_static_cuda_program, static_program_error};

@@ -11,7 +11,7 @@ use crate::coverage::{ContainerInfo, Owner, Program};
 use crate::error::{Result, Sourced};
 use crate::hash::fingerprint;
 use crate::link::DEVICE_LINK;
-use crate::plan::{Deployments, PackagePlan, RequiredKernel, UnitPlan};
+use crate::plan::{Deployments, PackagePlan, RequiredKernel, RequiredLaunch, UnitPlan};
 use crate::read::{Binary, Container, host_objects};
 use crate::record::{ContainerRecord, UnitRecord};
 use crate::sys::Pool;
@@ -58,6 +58,7 @@ pub(crate) struct UnitFiles {
     pub plan: UnitPlan,
     pub files: Vec<UnitFile>,
     pub required_kernels: Vec<Sourced<RequiredKernel>>,
+    pub launches: Vec<Sourced<RequiredLaunch>>,
     /// It was made from the unit's `fallback-sources`.
     pub is_fallback: bool,
     /// It is a library whose sources and headers define no kernel, such as a wrapper of cuBLAS.
@@ -96,6 +97,7 @@ impl UnitFiles {
             plan,
             files,
             required_kernels: Vec::new(),
+            launches: Vec::new(),
             is_fallback: false,
             defines_no_kernel: false,
             is_linked_at_run_time: false,

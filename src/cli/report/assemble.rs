@@ -36,7 +36,9 @@ impl<'a> Assembler<'a> {
         let ImageKind::Ptx(arch, isa) = container.glance(image)?.kind else { return Ok(None) };
         let (program, target) = self.able_to(arch, isa, gpu)?;
         let ptxas = Ptxas { env: self.env, program, scratch: self.scratch.path(), cache: None };
-        let Some(rejection) = ptxas.assemble(container, image, target)? else { return Ok(None) };
+        let Err(rejection) = ptxas.assemble(container, image, target, &Default::default())? else {
+            return Ok(None);
+        };
         let line =
             rejection.output.lines().find(|line| line.contains("error") || line.contains("fatal"));
         Ok(line.map(|line| line.split_once(" : ").map_or(line, |it| it.1).trim().to_owned()))

@@ -100,7 +100,8 @@ impl<'a> JobSteps<'a> {
         if has_compiled && let Some(time) = ends.into_iter().max() {
             self.cached.remember_time(time);
         }
-        done.facts.unregistered_launches = launches::marked_launches(&files::read(&job.output)?);
+        done.facts.host.unregistered_launches =
+            launches::marked_launches(&files::read(&job.output)?);
         self.cached.save(&Vec::from_iter(read), done)
     }
 

@@ -9,7 +9,7 @@ use crate::arch::{CudaVersion, DriverFunction, describe_gpu};
 use crate::coverage::{Cause, ContainerInfo, Deployment, Program};
 use crate::error::{Code, Error, Origin, Result, listed, some_of};
 use crate::plan::{LocalGpu, UnitPlan};
-use crate::verify::explain::{LOOK_IT_UP, reason};
+use crate::verify::explain::{LOOK_IT_UP, PASS_A_POINTER, reason};
 use crate::verify::unit::{ReadFile, ReadUnit};
 use crate::verify::{Findings, Provenance, UnitVerifier};
 
@@ -108,6 +108,10 @@ fn failure(plan: &UnitPlan, file: &ReadFile<'_>, deployment: Deployment) -> Opti
         let what = format!("a CUDA {driver} driver cannot run {source} in `{unit}` on GPU {gpu}");
         let error = Error::new(Code::DriverTooOld, what)
             .note(format!("as it was built, its {image} needs a CUDA {needs} driver"));
+        if let Cause::LargeParameters(_) = fault.cause {
+            let fix = format!("require a CUDA {needs} driver, as with `min-driver = \"{needs}\"`");
+            return Some(error.help(fix).help(format!("or {PASS_A_POINTER}")));
+        }
         return Some(match provenance {
             Provenance::Given | Provenance::Prebuilt => error.help(format!("make that file with CUDA {driver} or older, or use a driver for CUDA {needs}")),
             _ => error

@@ -89,12 +89,11 @@ pub(super) fn ptx_assembles(subject: &Subject<'_>, findings: &mut Findings) -> R
     let program = compiler.layout.ptxas.clone();
     let cache = compile::program_digest(cache, &program).map(|digest| (cache, digest));
     let ptxas = Ptxas { env: &compiler.env, program, scratch, cache };
-    let rejections = subject
-        .verifier
-        .pool
-        .map(&unproven, |&(container, _, index, arch)| ptxas.assemble(container, index, arch))?;
+    let rejections = subject.verifier.pool.map(&unproven, |&(container, _, index, arch)| {
+        ptxas.assemble(container, index, arch, &BTreeSet::new())
+    })?;
     for ((_, source, _, arch), rejection) in unproven.into_iter().zip(rejections) {
-        let Some(rejection) = rejection else { continue };
+        let Err(rejection) = rejection else { continue };
         let what = format!("ptxas rejects the PTX of {source} for compute_{arch}");
         // The scratch folder is removed below, and the unit's work folder beside it stays after a failure.
         let log = scratch.with_file_name(subject.read.name()).join(files::random_name() + ".log");

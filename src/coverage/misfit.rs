@@ -1,0 +1,188 @@
+//! The ways in which a launch can ask for too much, in numbers and in words.
+
+use crate::arch::{
+    DEEPEST_BLOCK, DEFAULT_SHARED, ImageKind, MOST_STACK, MOST_THREADS, PORTABLE_CLUSTER,
+};
+
+/// Why a launch fails. `asked` is the launch's own number, and `most` is the limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Misfit {
+    /// No GPU has blocks of this many threads.
+    Block {
+        asked: u32,
+    },
+    /// No GPU has blocks with this third dimension.
+    Depth {
+        asked: u32,
+    },
+    Registers {
+        asked: u32,
+        most: u32,
+        registers: u32,
+    },
+    Bounds {
+        asked: u32,
+        most: u32,
+    },
+    ExactBlock {
+        asked: u32,
+        exact: u32,
+    },
+    /// `most` is for the static and the dynamic shared memory together.
+    Shared {
+        asked: u32,
+        static_shared: u32,
+        most: u32,
+    },
+    SharedOptIn {
+        asked: u32,
+        static_shared: u32,
+    },
+    Stack {
+        bytes: u32,
+    },
+    Cluster {
+        blocks: u32,
+        most: u32,
+    },
+    ClusterOptIn {
+        blocks: u32,
+    },
+}
+
+/// Why it is not known whether a launch fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Doubt {
+    /// The GPU is newer than this release's table of limits.
+    Gpu,
+    /// The GPU gets this image, and ptxas or nvlink has not been run on it for that GPU.
+    Unmeasured(ImageKind),
+    Shared {
+        most: u32,
+    },
+    Cluster {
+        blocks: u32,
+    },
+}
+
+impl Misfit {
+    /// The CUDA error that the launch gets.
+    pub fn error(self) -> u32 {
+        match self {
+            Misfit::Registers { .. } => 701,
+            Misfit::Cluster { .. } | Misfit::ClusterOptIn { .. } => 912,
+            _ => 1,
+        }
+    }
+
+    /// Both numbers, in a sentence about `kernel`, which is a name in quotes or the word "it".
+    pub fn reason(self, kernel: &str) -> String {
+        let beside = |static_shared| match static_shared {
+            0 => String::new(),
+            bytes => format!(" beside its {bytes} static bytes"),
+        };
+        match self {
+            Misfit::Block { asked } => {
+                format!("a block has at most {MOST_THREADS} threads, and the launch has {asked}")
+            }
+            Misfit::Depth { asked } => format!(
+                "a block's third dimension is at most {DEEPEST_BLOCK}, and the launch has {asked}"
+            ),
+            Misfit::Registers { asked, most, registers } => format!(
+                "{kernel} uses {registers} registers, so it takes at most {most} threads a block, and the launch has {asked}"
+            ),
+            Misfit::Bounds { asked, most } => format!(
+                "{kernel} has launch bounds of {most} threads a block, and the launch has {asked}"
+            ),
+            Misfit::ExactBlock { asked, exact } => {
+                format!(
+                    "{kernel} requires exactly {exact} threads a block, and the launch has {asked}"
+                )
+            }
+            Misfit::Shared { asked, static_shared, most } => format!(
+                "{kernel} can have at most {} bytes of dynamic shared memory{}, and the launch asks for {asked}",
+                most.saturating_sub(static_shared),
+                beside(static_shared)
+            ),
+            Misfit::SharedOptIn { asked, static_shared } => format!(
+                "without the opt-in, {kernel} can have at most {} bytes of dynamic shared memory{}, and the launch asks for {asked}",
+                DEFAULT_SHARED.saturating_sub(static_shared),
+                beside(static_shared)
+            ),
+            Misfit::Stack { bytes } => format!(
+                "{kernel} needs {bytes} bytes of stack for each thread, and the limit is {MOST_STACK}, just under 512 KiB"
+            ),
+            Misfit::Cluster { blocks, most } => {
+                format!(
+                    "{kernel} has clusters of {blocks} blocks, and the GPU takes at most {most}"
+                )
+            }
+            Misfit::ClusterOptIn { blocks } => format!(
+                "{kernel} has clusters of {blocks} blocks, and without the opt-in the limit is {PORTABLE_CLUSTER}"
+            ),
+        }
+    }
+
+    /// What the kernel's author can change.
+    pub fn fix(self) -> String {
+        match self {
+            Misfit::Block { .. } => format!("launch more blocks, of at most {MOST_THREADS} threads"),
+            Misfit::Depth { .. } => "move those threads to the first or second dimension".to_owned(),
+            Misfit::Registers { asked, most, .. } => format!(
+                "declare the kernel with `__launch_bounds__({asked})`, so that ptxas takes fewer registers, or use a smaller block, of at most {most} threads"
+            ),
+            Misfit::Bounds { asked, most } => format!(
+                "raise the bound to `__launch_bounds__({asked})`, or use a smaller block, of at most {most} threads"
+            ),
+            Misfit::ExactBlock { exact, .. } => format!("launch blocks of {exact} threads"),
+            Misfit::Shared { static_shared, most, .. } => format!(
+                "use at most {} bytes of dynamic shared memory, as with a smaller block or tile",
+                most.saturating_sub(static_shared)
+            ),
+            Misfit::SharedOptIn { asked, .. } => format!(
+                "before the launch, call `cudaFuncSetAttribute` on the kernel with `cudaFuncAttributeMaxDynamicSharedMemorySize` and {asked}"
+            ),
+            Misfit::Stack { .. } => {
+                "move the kernel's large local arrays to global memory".to_owned()
+            }
+            Misfit::Cluster { most, .. } => format!("give `__cluster_dims__` at most {most} blocks"),
+            Misfit::ClusterOptIn { .. } => "before the launch, call `cudaFuncSetAttribute` on the kernel with `cudaFuncAttributeNonPortableClusterSizeAllowed` and 1".to_owned(),
+        }
+    }
+}
+
+impl Doubt {
+    /// A sentence about `kernel`, which is a name in quotes or the word "it".
+    pub fn reason(self, kernel: &str) -> String {
+        match self {
+            Doubt::Gpu => "this release of fatbin does not know that GPU's limits".to_owned(),
+            Doubt::Unmeasured(image @ ImageKind::Ptx(..)) => format!(
+                "the driver compiles {kernel} from {image}, and no ptxas has told what it needs on that GPU"
+            ),
+            Doubt::Unmeasured(image) => {
+                format!(
+                    "the {image} does not show what {kernel} needs once the driver has linked it"
+                )
+            }
+            Doubt::Shared { most } => {
+                format!(
+                    "that GPU has more than {most} bytes of shared memory only in its oversized mode"
+                )
+            }
+            Doubt::Cluster { blocks } => format!(
+                "{kernel} has clusters of {blocks} blocks, and NVIDIA promises only {PORTABLE_CLUSTER} for that GPU"
+            ),
+        }
+    }
+
+    pub fn fix(self) -> &'static str {
+        match self {
+            Doubt::Gpu => "update fatbin",
+            Doubt::Unmeasured(ImageKind::Ptx(..)) => {
+                "use a toolkit that has that GPU's arch, or declare the kernel with `__launch_bounds__`"
+            }
+            Doubt::Unmeasured(_) => "compile and link SASS for that GPU",
+            Doubt::Shared { .. } | Doubt::Cluster { .. } => "try the launch on such a GPU",
+        }
+    }
+}
