@@ -68,6 +68,7 @@ pub(crate) struct HostParameter {
     /// From 0.
     pub index: usize,
     pub size: u32,
+    pub type_name: String,
 }
 
 impl HostFacts {
@@ -140,7 +141,8 @@ impl FileFacts {
             "parameter" => {
                 let kernel = words.next()?.to_owned();
                 let (index, size) = (number(&mut words)?, number(&mut words)?);
-                host.parameters.insert(HostParameter { kernel, index, size });
+                let type_name = Vec::from_iter(words).join(" ");
+                host.parameters.insert(HostParameter { kernel, index, size, type_name });
             }
             _ => return None,
         }
@@ -177,8 +179,8 @@ impl fmt::Display for FileFacts {
             let word = if *opt_in == OptIn::Shared { "shared" } else { "cluster" };
             writeln!(f, "{word}-opt-in {name}")?;
         }
-        for HostParameter { kernel, index, size } in parameters {
-            writeln!(f, "parameter {kernel} {index} {size}")?;
+        for HostParameter { kernel, index, size, type_name } in parameters {
+            writeln!(f, "parameter {kernel} {index} {size} {type_name}")?;
         }
         Ok(())
     }
@@ -224,7 +226,7 @@ mod tests {
     fn every_fact_survives_as_text() {
         let text = "idle 80 ?check empty\nassembled 75 k 9.0 72 400 32\nunregistered k\n\
             launch _Z1kPi 32,8,2 ? false 7 two words.cu\nlaunch ?k ? 65536 true 9 k.cuh\n\
-            launch ? 2048,1,1 0 false 1 k.cu\nshared-opt-in *\ncluster-opt-in k\nparameter k 1 16\n";
+            launch ? 2048,1,1 0 false 1 k.cu\nshared-opt-in *\ncluster-opt-in k\nparameter k 1 16 Job<int, 2>\n";
         let facts = FileFacts::parse(text).unwrap();
         assert_eq!(facts.to_string(), text);
         assert_eq!(facts.host.launches[0].block, Some([32, 8, 2]));

@@ -98,6 +98,8 @@ pub(super) fn table(rows: &[Vec<String>]) -> String {
     for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
         widths[column] = cell.chars().count().max(widths[column]);
     }
+    // The last column needs no padding, and a kernel's name there can be thousands of bytes long.
+    widths.last_mut().map(std::mem::take);
     let line = |row: &Vec<String>| {
         let cells: Vec<String> =
             row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();

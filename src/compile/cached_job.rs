@@ -53,6 +53,7 @@ impl<'a> CachedJob<'a> {
         let mut key = Key::new("source");
         key.number(self.toolchain.identity?.whole).number(self.paths.key());
         key.number((self.toolchain.route == Route::Steps).into()).text(&self.job.module_id);
+        key.number(self.job.serves_by_ptx.into());
         key.number(self.checker.digest(&self.job.source.to_string_lossy())?);
         Some(key.finish())
     }

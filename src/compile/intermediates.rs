@@ -2,22 +2,19 @@
 //!
 //! nvcc leaves them in place with `--keep`. So does sccache, which restores them on a hit.
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::cached_job::CachedJob;
+use super::host::{self, HOST_CODE, HostCode};
 use super::job::{Job, OutputKind};
-use super::{diagnose, launches};
 use crate::arch::{Arch, FileFacts, Image, ImageKind};
 use crate::error::Result;
 use crate::read::{Binary, Container};
 use crate::sys::{command_line, files};
 use crate::toolkit::{Compiler, DryRun};
 
-/// How the name of cudafe++'s output ends.
-const HOST_CODE: &str = ".cudafe1.cpp";
 const NOT_KEPT: &str = "`--keep` left no files that fatbin can read; a launcher must honour that option, and sccache's server needs the build's temporary folder";
 
 /// A temporary folder for one call, which is removed when this is dropped.
@@ -124,50 +121,38 @@ impl<'a> Intermediates<'a> {
             }
         }
         if job.output_kind != OutputKind::Fatbin {
-            match self.unregistered_launches()? {
-                Ok(kernels) => facts.host.unregistered_launches = kernels,
-                Err(reason) => warnings.push(launches::unchecked(&job.name(), &reason)),
+            match self.ending_with(HOST_CODE).find(|it| it.with_extension("stub.c").is_file()) {
+                Some(path) => {
+                    let (object, recompile) =
+                        (&job.output, &|flags: &[&str]| self.recompile(flags));
+                    let (host, warning) =
+                        HostCode { job, path: &path, object, is_marked: false, recompile }
+                            .facts()?;
+                    facts.host = host;
+                    warnings.extend(warning);
+                }
+                None => warnings.push(host::unchecked(&job.name(), NOT_KEPT)),
             }
         }
         Ok((facts, warnings))
     }
 
-    /// Compiles the host code again with markers, if the output leaves room for such a launch. The
-    /// output itself stays nvcc's. The inner error says why there is no answer.
-    fn unregistered_launches(&self) -> Result<Result<BTreeSet<String>, String>> {
-        let Some(kept) = self.ending_with(HOST_CODE).next() else {
-            return Ok(Err(NOT_KEPT.into()));
-        };
-        let marked = launches::with_markers(&files::read(&kept)?);
-        if let Err(reason) = launches::check_markers(&marked) {
-            return Ok(Err(reason));
-        }
-        if launches::marked_launches(&marked).is_empty()
-            || !launches::may_launch_null(&files::read(&self.cached.job.output)?)
-        {
-            return Ok(Ok(BTreeSet::new()));
-        }
-        let (mut nvcc, object) = (self.compiler.nvcc(), self.dir.join("fatbin-marked.o"));
+    /// Runs nvcc's last step again, into another object. The job's output stays nvcc's own.
+    fn recompile(&self, flags: &[&str]) -> Result<Result<Vec<u8>, String>> {
+        let (mut nvcc, object) = (self.compiler.nvcc(), self.dir.join(host::COPY));
         self.add_args(nvcc.arg("--dryrun"), &object);
         let dry_run = DryRun::parse(&self.compiler.run(&mut nvcc)?.text());
         let last_reader = dry_run.commands.iter().rev().find_map(|line| {
             let (name, args) = line.words.split_first()?;
-            let source = args.iter().find(|arg| arg.ends_with(HOST_CODE))?;
-            Some((self.cached.toolchain.program(name)?, args, source))
+            args.iter().find(|arg| arg.ends_with(HOST_CODE))?;
+            Some((self.cached.toolchain.program(name)?, args))
         });
-        let Some((program, args, source)) = last_reader else {
+        let Some((program, args)) = last_reader else {
             return Ok(Err("`nvcc --dryrun` does not show the host compiler's command".into()));
         };
-        files::write(source.as_ref(), &marked)?;
         let mut command = self.compiler.tool(&program.path);
-        let finished = self.compiler.run(command.envs(dry_run.variables.clone()).args(args))?;
-        Ok(match files::read(&object) {
-            Ok(object) if finished.status.success() => Ok(launches::marked_launches(&object)),
-            _ => Err(format!(
-                "its host code fails to compile again:\n{}",
-                diagnose::quote(&finished.text())
-            )),
-        })
+        command.envs(dry_run.variables.clone()).args(args).args(flags);
+        host::compile_copy(self.compiler, &mut command, &object)
     }
 
     /// The archs for which ptxas has written a cubin.
@@ -176,9 +161,7 @@ impl<'a> Intermediates<'a> {
     }
 
     fn images(&self, extension: &str) -> impl Iterator<Item = Image> {
-        self.ending_with(extension).filter_map(|file| {
-            Some(Binary::open(&file).ok()?.containers().ok()?.first()?.open(0).ok()?.image)
-        })
+        self.ending_with(extension).filter_map(|file| host::first_image(&file))
     }
 
     fn ending_with(&self, end: &str) -> impl Iterator<Item = PathBuf> {

@@ -22,6 +22,8 @@ pub(crate) struct Job {
     pub module_id: String,
     pub output_kind: OutputKind,
     pub targets: Targets,
+    /// A listed GPU gets PTX, so a launch may fail there although it fits all the SASS.
+    pub serves_by_ptx: bool,
     /// The output is shipped prebuilt, so it must name no folder of this machine.
     pub is_shipped: bool,
     /// The package's and the unit's flags, include folders and defines.
@@ -56,6 +58,7 @@ pub(crate) struct JobTemplate<'a> {
     pub unit: &'a str,
     pub output_kind: OutputKind,
     pub targets: &'a Targets,
+    pub serves_by_ptx: bool,
     /// The output is shipped prebuilt, so it must name no folder of this machine.
     pub is_shipped: bool,
     /// The package's options and the unit's.
@@ -82,6 +85,7 @@ impl JobTemplate<'_> {
             source,
             output_kind: self.output_kind,
             targets: self.targets.clone(),
+            serves_by_ptx: self.serves_by_ptx,
             is_shipped: self.is_shipped,
             args: args.clone(),
         };

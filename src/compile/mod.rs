@@ -8,10 +8,10 @@ mod cached_job;
 mod depfile;
 mod device_code;
 mod diagnose;
+mod host;
 mod inputs;
 mod intermediates;
 mod job;
-mod launches;
 mod paths;
 mod plain;
 mod scheduler;
@@ -30,6 +30,7 @@ pub(crate) use device_code::{DeviceCode, cubin_arch};
 pub(crate) use diagnose::{
     SHRINK, advise, is_glibc_clash, quote, quote_and_log, shared_memory_help,
 };
+pub(crate) use host::sets_attributes;
 pub(crate) use inputs::scan;
 use inputs::{InputChecker, UNKNOWN_INPUT};
 pub(crate) use job::{Job, JobTemplate, OutputKind, folder_option};

@@ -105,16 +105,18 @@ impl Program {
 
     /// The images that the driver might take in place of the chosen one: SASS that fits by its number
     /// but crosses between a Jetson and another GPU.
-    pub fn rivals(&self, choice: Choice, gpu: Capability) -> impl Iterator<Item = &Image> {
+    pub fn rivals(&self, choice: Choice, gpu: Capability) -> impl Iterator<Item = Choice> {
         let chosen = self.image(choice).kind;
-        self.containers[choice.container].images.iter().filter(move |image| {
+        let images = self.containers[choice.container].images.iter().enumerate();
+        let rivals = images.filter(move |(_, image)| {
             crosses_to_jetson(image, gpu)
                 && (image.kind > chosen || !matches!(chosen, ImageKind::Sass(_)))
-        })
+        });
+        rivals.map(move |(image, _)| Choice { image, ..choice })
     }
 
     fn kernels_of(&self, choice: Choice, gpu: Capability) -> impl Iterator<Item = &str> {
-        let rivals: Vec<&Image> = self.rivals(choice, gpu).collect();
+        let rivals: Vec<&Image> = self.rivals(choice, gpu).map(|it| self.image(it)).collect();
         self.image(choice).symbols().filter(move |it| rivals.iter().all(|rival| has(rival, it)))
     }
 
@@ -161,8 +163,9 @@ impl Program {
                     continue;
                 };
                 let in_chosen = choices.iter().find(|&&choice| has(self.image(choice), symbol));
-                let rival = in_chosen
-                    .and_then(|&it| self.rivals(it, gpu).find(|rival| !has(rival, symbol)));
+                let rival = in_chosen.and_then(|&it| {
+                    self.rivals(it, gpu).map(|it| self.image(it)).find(|rival| !has(rival, symbol))
+                });
                 let cause = match (in_chosen, rival) {
                     (_, Some(rival)) => Cause::KernelInDoubt(source_name(symbol), rival.kind),
                     (Some(_), None) => Cause::KernelEmpty(source_name(symbol)),

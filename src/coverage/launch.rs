@@ -45,6 +45,13 @@ pub(crate) struct LoadedKernel<'a> {
 }
 
 impl Launch {
+    /// Whether it asks for more than some GPU gives any kernel without an opt-in.
+    pub fn is_past_defaults(&self) -> bool {
+        self.threads > Some(MOST_THREADS)
+            || self.depth > Some(DEEPEST_BLOCK)
+            || self.shared > Some(DEFAULT_SHARED)
+    }
+
     /// The limits of the GPU itself, which hold for any kernel that has this much static shared memory.
     pub fn fit(&self, gpu: Capability, static_shared: u32) -> Fit {
         if let Some(asked) = self.threads.filter(|&threads| threads > MOST_THREADS) {
@@ -75,6 +82,11 @@ impl Fit {
             (Fit::Fits, _) | (Fit::Unknown(_), Fit::Fails(_)) => other,
             _ => self,
         }
+    }
+
+    /// The better of the two.
+    pub fn or(self, other: Fit) -> Fit {
+        if self.and(other) == other { self } else { other }
     }
 }
 
@@ -169,13 +181,15 @@ impl<'a> LoadedKernel<'a> {
 }
 
 impl Program {
-    /// Every kernel of the images that the GPU gets, each with the image that it is in.
+    /// Every kernel of the images that the GPU may get, each with the image that it is in.
     pub fn loaded_kernels<'a>(
         &'a self,
         judgement: &Judgement,
     ) -> impl Iterator<Item = (Choice, LoadedKernel<'a>)> {
         let gpu = judgement.deployment.gpu;
-        judgement.choices().iter().flat_map(move |&choice| {
+        let with_rivals =
+            move |&choice: &Choice| [choice].into_iter().chain(self.rivals(choice, gpu));
+        judgement.choices().iter().flat_map(with_rivals).flat_map(move |choice| {
             let images = &self.containers[choice.container].images;
             let loaded =
                 move |kernel| (choice, LoadedKernel::new(images, choice.image, kernel, gpu));

@@ -75,7 +75,25 @@ impl Misfit {
         }
     }
 
-    /// Both numbers, in a sentence about `kernel`, which is a name in quotes or the word "it".
+    /// The most that the launch could ask for, of what it asks too much.
+    pub fn most(self) -> u32 {
+        match self {
+            Misfit::Block { .. } => MOST_THREADS,
+            Misfit::Depth { .. } => DEEPEST_BLOCK,
+            Misfit::Registers { most, .. }
+            | Misfit::Bounds { most, .. }
+            | Misfit::ExactBlock { exact: most, .. }
+            | Misfit::Cluster { most, .. } => most,
+            Misfit::Shared { static_shared, most, .. } => most.saturating_sub(static_shared),
+            Misfit::SharedOptIn { static_shared, .. } => {
+                DEFAULT_SHARED.saturating_sub(static_shared)
+            }
+            Misfit::Stack { .. } => MOST_STACK,
+            Misfit::ClusterOptIn { .. } => PORTABLE_CLUSTER,
+        }
+    }
+
+    /// Both numbers, in a sentence about `kernel`, which is a name in quotes or the words "the kernel".
     pub fn reason(self, kernel: &str) -> String {
         let beside = |static_shared| match static_shared {
             0 => String::new(),
@@ -99,14 +117,14 @@ impl Misfit {
                     "{kernel} requires exactly {exact} threads a block, and the launch has {asked}"
                 )
             }
-            Misfit::Shared { asked, static_shared, most } => format!(
+            Misfit::Shared { asked, static_shared, .. } => format!(
                 "{kernel} can have at most {} bytes of dynamic shared memory{}, and the launch asks for {asked}",
-                most.saturating_sub(static_shared),
+                self.most(),
                 beside(static_shared)
             ),
             Misfit::SharedOptIn { asked, static_shared } => format!(
                 "without the opt-in, {kernel} can have at most {} bytes of dynamic shared memory{}, and the launch asks for {asked}",
-                DEFAULT_SHARED.saturating_sub(static_shared),
+                self.most(),
                 beside(static_shared)
             ),
             Misfit::Stack { bytes } => format!(
@@ -135,9 +153,9 @@ impl Misfit {
                 "raise the bound to `__launch_bounds__({asked})`, or use a smaller block, of at most {most} threads"
             ),
             Misfit::ExactBlock { exact, .. } => format!("launch blocks of {exact} threads"),
-            Misfit::Shared { static_shared, most, .. } => format!(
+            Misfit::Shared { .. } => format!(
                 "use at most {} bytes of dynamic shared memory, as with a smaller block or tile",
-                most.saturating_sub(static_shared)
+                self.most()
             ),
             Misfit::SharedOptIn { asked, .. } => format!(
                 "before the launch, call `cudaFuncSetAttribute` on the kernel with `cudaFuncAttributeMaxDynamicSharedMemorySize` and {asked}"
@@ -152,7 +170,7 @@ impl Misfit {
 }
 
 impl Doubt {
-    /// A sentence about `kernel`, which is a name in quotes or the word "it".
+    /// A sentence about `kernel`, which is a name in quotes or the words "the kernel".
     pub fn reason(self, kernel: &str) -> String {
         match self {
             Doubt::Gpu => "this release of fatbin does not know that GPU's limits".to_owned(),

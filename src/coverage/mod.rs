@@ -29,5 +29,5 @@ pub(crate) use program::{Choice, ContainerInfo, Judgement, Owner, Program, Verdi
 #[cfg(feature = "build")]
 pub(crate) use {
     launch::{Fit, Launch, LoadedKernel},
-    symbol::{KernelPattern, demangle, signature_hashes, source_name, unqualified},
+    symbol::{KernelPattern, demangle, instance_name, signature_hashes, source_name, unqualified},
 };

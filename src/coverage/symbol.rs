@@ -86,6 +86,11 @@ fn without_parameters(name: &str) -> &str {
     name
 }
 
+/// The kernel as C++, with its template arguments and without its parameters.
+pub(crate) fn instance_name(symbol: &str) -> String {
+    without_parameters(&demangle(symbol)).replace("(anonymous namespace)::", "")
+}
+
 /// The kernel as C++, with its template arguments and parameters where they can be read.
 pub(crate) fn demangle(symbol: &str) -> String {
     let (mangled, mut name) = (without_module(symbol), BoundedName(String::new()));

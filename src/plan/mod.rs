@@ -138,6 +138,17 @@ impl PackagePlan {
         self.replaced.clone().unwrap_or_else(own)
     }
 
+    /// The GPUs of the package's own list, if this machine's GPUs or a dependent's list have replaced it.
+    pub fn authors_gpus(&self) -> Vec<Capability> {
+        match &self.replaced {
+            Some(list) => list.gpus.clone(),
+            None if self.request.is_downloaded => {
+                named_archs(&self.request.own_archs).map(|(arch, _)| arch.capability).collect()
+            }
+            None => Vec::new(),
+        }
+    }
+
     /// The required GPUs that can fail the build.
     fn binding_gpus(&self) -> impl Iterator<Item = &WantedGpu> {
         self.required.iter().filter(|gpu| !self.waived.contains(&gpu.capability))

@@ -2,8 +2,8 @@
 
 use super::unsupported::{explain, unsupported};
 use super::{ArchLimit, PackagePlan, Targets, UnitRequest, named_archs, refuse_clash};
-use crate::arch::{Arch, ArchEntry, Capability};
-use crate::coverage::Scope;
+use crate::arch::{Arch, ArchEntry, Capability, ImageKind};
+use crate::coverage::{Deployment, Scope, load};
 use crate::error::{Result, Sourced};
 
 const SKIP_IT: &str = "or set `optional = true`, so that the unit is skipped with this toolkit";
@@ -26,6 +26,14 @@ impl PackagePlan {
             scope: Scope::Every,
             optional: false,
         }
+    }
+
+    /// Whether a listed GPU gets the unit's PTX.
+    pub fn serves_by_ptx(&self, unit: &UnitPlan) -> bool {
+        let images = unit.targets.images(self.toolkit.release);
+        let gpus = self.gpus().into_iter().filter(|&gpu| unit.scope.includes(gpu));
+        let mut chosen = gpus.filter_map(|gpu| load(&images, Deployment::new(gpu, None)).image());
+        chosen.any(|index| matches!(images[index].kind, ImageKind::Ptx(..)))
     }
 
     /// `None` for an optional unit that the list or the toolkit rules out.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::arch::{Capability, CudaVersion, DriverFunction, ImageKind};
 use crate::config::{UnitConfig, UnitKind};
-use crate::coverage::{Deployment, Scope, Way, signature_hashes, source_name};
+use crate::coverage::{Deployment, LoadedKernel, Scope, Way, signature_hashes, source_name};
 use crate::record::{self, ContainerRecord};
 use crate::verify::UnitFile;
 
@@ -96,37 +96,31 @@ pub(super) fn module(
     )
 }
 
-/// Lists of kernels, each written once however many GPUs get it.
+/// Lists of kernels and of their limits, each written once however many GPUs share it.
 #[derive(Default)]
 struct KernelLists {
     names: BTreeMap<Vec<String>, String>,
+    limits: BTreeMap<Vec<(i64, i64)>, String>,
     /// By symbol. Most kernels are in several lists, and demangling is slow.
-    hashes: BTreeMap<String, [u64; 3]>,
+    hashes: BTreeMap<String, BTreeSet<u64>>,
     definitions: String,
 }
 
 impl KernelLists {
     /// The name is in lower case, so that no file's static can have it.
-    fn name(&mut self, symbols: BTreeSet<&str>) -> String {
+    fn name(&mut self, symbols: &[&str]) -> String {
         let name = format!("kernels_{}", self.names.len());
         let define = |_: &Vec<String>| {
-            let (mut names, mut signatures) = (BTreeSet::new(), BTreeSet::new());
-            for &symbol in &symbols {
-                let name = source_name(symbol);
-                if name != symbol {
-                    names.insert(name);
-                    signatures.extend(
-                        *self
-                            .hashes
-                            .entry(symbol.into())
-                            .or_insert_with(|| signature_hashes(symbol)),
-                    );
+            let mut names = Vec::new();
+            for (at, &symbol) in symbols.iter().enumerate() {
+                if source_name(symbol) != symbol {
+                    let hashes = self.hashes.entry(symbol.into());
+                    let hashes = hashes.or_insert_with(|| signature_hashes(symbol).into());
+                    names.extend(hashes.iter().map(|&hash| (hash, at)));
                 }
             }
-            let (symbols, names, signatures) =
-                (Vec::from_iter(&symbols), Vec::from_iter(names), Vec::from_iter(signatures));
             self.definitions += &format!(
-                "    static {name}: Kernels = Kernels {{ symbols: &{symbols:?}, names: &{names:?}, signatures: &{signatures:?} }};\n"
+                "    static {name}: Kernels = Kernels {{ symbols: &{symbols:?}, names: &{names:?} }};\n"
             );
             name
         };
@@ -134,6 +128,33 @@ impl KernelLists {
             .entry(symbols.iter().map(|&symbol| symbol.to_owned()).collect())
             .or_insert_with_key(define)
             .clone()
+    }
+
+    /// The largest block and the static shared memory of each of the sorted `symbols`. Where several
+    /// files have one symbol, the limits hold for them all.
+    fn limits<'a>(
+        &mut self,
+        symbols: &[&str],
+        kernels: impl Iterator<Item = LoadedKernel<'a>>,
+    ) -> String {
+        let mut limits = vec![(Some(u32::MAX), Some(0)); symbols.len()];
+        for loaded in kernels {
+            if let Ok(at) = symbols.binary_search(&&*loaded.kernel.symbol) {
+                let (threads, shared) = limits[at];
+                let shared = shared.zip(loaded.static_shared()).map(|(one, other)| one.max(other));
+                limits[at] = (threads.min(loaded.max_threads()), shared);
+            }
+        }
+        let number =
+            |value: Option<u32>| value.and_then(|it| i32::try_from(it).ok()).map_or(-1, i64::from);
+        let limits = limits.into_iter().map(|(threads, shared)| (number(threads), number(shared)));
+        let name = format!("limits_{}", self.limits.len());
+        let define = |limits: &Vec<_>| {
+            self.definitions +=
+                &format!("    static {name}: [(i16, i32); {}] = {limits:?};\n", limits.len());
+            name
+        };
+        self.limits.entry(limits.collect()).or_insert_with_key(define).clone()
     }
 }
 
@@ -164,7 +185,7 @@ fn coverage(
     let mut program = record::program_of_containers([(containers, &Scope::Every)]);
     program.driver_functions = calls.to_vec();
     let mut rows: Vec<Row> = Vec::new();
-    let mut previous = Vec::new();
+    let (mut previous, mut symbols, mut limits) = (Vec::new(), Vec::new(), String::new());
     for gpu in (0..=end).filter_map(Capability::from_number) {
         let judgement = program.judge(Deployment::new(gpu, None));
         let Some(run) = judgement.runs() else { continue };
@@ -174,9 +195,19 @@ fn coverage(
             Vec::from_iter(run.choices.iter().map(|&it| (it, program.rivals(it, gpu).count())));
         let kernels = match rows.last() {
             Some(row) if candidates == previous => row.kernels.clone(),
-            _ => lists.name(program.kernels(&judgement)),
+            _ => {
+                symbols = Vec::from_iter(program.kernels(&judgement));
+                lists.name(&symbols)
+            }
         };
         previous = candidates;
+        if let Some(of_gpu) = gpu.limits() {
+            let kernels = lists.limits(&symbols, program.loaded_kernels(&judgement).map(|it| it.1));
+            let (gpu, shared) = ((gpu.major(), gpu.minor()), of_gpu.shared.sure);
+            limits += &format!(
+                "            Limits {{ gpu: {gpu:?}, shared: {shared}, kernels: &{kernels} }},\n"
+            );
+        }
         let number = gpu.number();
         match rows.last_mut() {
             Some(row)
@@ -206,7 +237,7 @@ fn coverage(
         )
     };
     format!(
-        "Coverage {{ images: &{images:?}, gpus: &{gpus:?}, rows: &[\n{}        ] }}",
+        "Coverage {{ images: &{images:?}, gpus: &{gpus:?}, rows: &[\n{}        ], limits: &[\n{limits}        ] }}",
         rows.iter().map(row).collect::<String>()
     )
 }

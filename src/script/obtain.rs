@@ -46,7 +46,10 @@ pub(super) fn from_sources(
 ) -> Result<Made> {
     let (mut jobs, mut compiled) = (vec![Vec::new(); units.len()], Compiled::default());
     if let Some(tools) = tools {
-        jobs = units.iter().map(|unit| jobs_of(context, unit, tools)).collect::<Result<_>>()?;
+        jobs = units
+            .iter()
+            .map(|unit| jobs_of(context, unit, tools, package))
+            .collect::<Result<_>>()?;
         compiled = tools.compile(context, &jobs.concat(), findings)?;
     }
     let mut made = Made { units: Vec::new(), jobs: BTreeMap::new() };
@@ -92,7 +95,12 @@ pub(super) fn from_sources(
 }
 
 /// One for each source that is not device code already.
-fn jobs_of(context: &Context, unit: &Chosen<'_>, tools: &Tools) -> Result<Vec<Job>> {
+fn jobs_of(
+    context: &Context,
+    unit: &Chosen<'_>,
+    tools: &Tools,
+    package: &PackagePlan,
+) -> Result<Vec<Job>> {
     let Context { env, cargo, config, .. } = context;
     let work_dir = cargo.work_dir(&unit.plan.name);
     files::fresh_dir(&work_dir)?;
@@ -115,6 +123,7 @@ fn jobs_of(context: &Context, unit: &Chosen<'_>, tools: &Tools) -> Result<Vec<Jo
         unit: &unit.plan.name,
         output_kind: OutputKind::of(unit.config),
         targets: &unit.plan.targets,
+        serves_by_ptx: unit.config.kind == UnitKind::Lib && package.serves_by_ptx(&unit.plan),
         is_shipped,
         options,
     };

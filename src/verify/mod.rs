@@ -1,6 +1,7 @@
 //! Reading files and judging them. The build, the CLI and `assert_covered!` all use
 //! [`Verifier::verify`], and differ only in what they expect and in how they report.
 
+mod assembly;
 mod assert_covered;
 mod checks;
 mod driver_functions;
@@ -25,8 +26,12 @@ pub(crate) use records::{DroppedCode, PackageGpus, RecordFile, Tracker, embedded
 pub(crate) use unit::{Provenance, Source, UnitFile, UnitFiles, UnitVerifier};
 pub(crate) use unlinked::{check_links, is_static_cuda_program, static_program_error};
 
-use crate::arch::{Capability, DriverFunction, FileFacts, ImageKind};
-use crate::coverage::{Cause, Choice, Deployment, Judgement, KernelPattern, Owner, Program};
+use std::collections::BTreeSet;
+
+use crate::arch::{Capability, DriverFunction, FileFacts, ImageKind, Kernel};
+use crate::coverage::{
+    Cause, Choice, Deployment, Judgement, KernelPattern, Launch, Owner, Program,
+};
 use crate::error::Result;
 use crate::read::{Binary, Container};
 use crate::sys::Pool;
@@ -43,6 +48,8 @@ pub(crate) struct Expectation {
     pub driver_functions: Vec<DriverFunction>,
     /// Kernels that every deployment must get, if the file has them for any arch.
     pub kernels: Vec<KernelPattern>,
+    /// What every deployment must be able to launch those kernels with.
+    pub launch: Launch,
     /// For each container, by position: what the build saw in the PTX that its SASS was made from.
     pub facts: Vec<FileFacts>,
     /// The file must have each of `kernels`.
@@ -53,16 +60,27 @@ pub(crate) struct Expectation {
     pub skips_container_names: bool,
 }
 
-/// Assembles one PTX image of a container for a GPU, and returns ptxas's complaint if it has one.
-pub(crate) type Assemble<'a> =
-    dyn Fn(&Container<'_>, usize, Capability) -> Result<Option<String>> + Sync + 'a;
+/// Runs ptxas on PTX, as the driver of some GPU would.
+pub(crate) trait Assemble: Sync {
+    /// Whether all the PTX that a deployment gets must assemble. If not, ptxas only tells what kernels need.
+    fn proves_all(&self) -> bool;
+
+    /// What ptxas makes of the kernels that have these `symbols`, or of all if there are none. The inner
+    /// error is its complaint.
+    fn assemble(
+        &self,
+        container: &Container<'_>,
+        image: usize,
+        gpu: Capability,
+        symbols: &BTreeSet<String>,
+    ) -> Result<Result<Assembled, String>>;
+}
 
 pub(crate) struct Verifier<'a> {
     pub pool: &'a Pool,
     /// Decompress and check every image, and not only those that a verdict depends on.
     pub opens_every_image: bool,
-    /// If set, the PTX that a deployment would get must assemble.
-    pub assemble: Option<&'a Assemble<'a>>,
+    pub assemble: Option<&'a dyn Assemble>,
 }
 
 pub(crate) struct Verified {
@@ -89,9 +107,11 @@ impl Verifier<'_> {
         let kernels: Vec<&KernelPattern> = expected.kernels.iter().filter(is_due).collect();
         let mut results = Vec::new();
         for &deployment in &expected.deployments {
-            let (mut judgement, complaint) = self.judge(&mut program, containers, deployment)?;
+            let (mut judgement, complaint) =
+                self.judge(&mut program, containers, deployment, &kernels)?;
             for name in &kernels {
                 program.require_kernel(&mut judgement, name);
+                program.require_launch(&mut judgement, name, &expected.launch);
             }
             if let Some(at) = judgement.fault.as_ref().and_then(|fault| fault.container)
                 && let Some(container) =
@@ -110,16 +130,29 @@ impl Verifier<'_> {
         program: &mut Program,
         containers: &[Container<'_>],
         deployment: Deployment,
+        kernels: &[&KernelPattern],
     ) -> Result<(Judgement, Option<String>)> {
         let judgement = program.judge(deployment);
         let Some(assemble) = self.assemble else { return Ok((judgement, None)) };
-        let mut chosen = judgement.choices().to_vec();
-        chosen.retain(|&choice| matches!(program.image(choice).kind, ImageKind::Ptx(..)));
-        let complaints = self.pool.map(&chosen, |&choice| {
-            let complaint = assemble(&containers[choice.container], choice.image, deployment.gpu);
-            complaint.map(|complaint| complaint.map(|text| (choice, text)))
+        let tasks = if assemble.proves_all() {
+            let chosen = judgement.choices().iter().map(|&choice| (choice, BTreeSet::new()));
+            chosen.filter(|it| matches!(program.image(it.0).kind, ImageKind::Ptx(..))).collect()
+        } else {
+            let is_named =
+                |kernel: &Kernel| kernels.iter().any(|name| name.matches(&kernel.symbol));
+            program.unmeasured(&judgement, is_named)
+        };
+        let results = self.pool.map(&tasks, |(choice, symbols)| {
+            assemble.assemble(&containers[choice.container], choice.image, deployment.gpu, symbols)
         })?;
-        let rejected: Vec<(Choice, String)> = complaints.into_iter().flatten().collect();
+        let mut rejected = Vec::new();
+        for ((choice, _), result) in tasks.into_iter().zip(results) {
+            let image = &mut program.containers[choice.container].images[choice.image];
+            match result {
+                Ok(assembled) => image.note_assembled(deployment.gpu, &assembled),
+                Err(complaint) => rejected.push((choice, complaint)),
+            }
+        }
         let mark = |program: &mut Program, is_rejected| {
             for (Choice { container, image }, _) in &rejected {
                 program.containers[*container].images[*image].rejected_by_ptxas = is_rejected;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::{Expectation, Findings, Verifier, checks, driver_functions};
+use super::{Expectation, Findings, Verifier, assembly, checks, driver_functions};
 use crate::arch::{FileFacts, Linkage};
 use crate::compile::Cache;
 use crate::config::Allowance;
@@ -88,7 +88,8 @@ pub(super) struct ReadFile<'a> {
     pub containers: Vec<Container<'a>>,
     /// Its containers are in the order of `containers`.
     pub program: Program,
-    pub records: Vec<ContainerRecord>,
+    /// The name of the source of each container.
+    source_names: Vec<String>,
 }
 
 impl UnitFiles {
@@ -132,9 +133,10 @@ impl UnitVerifier<'_> {
         let mut calls = driver_functions::of_build(&all_files, typedefs)?.into_iter();
         for unit in units {
             let files = self.pool.map(&Vec::from_iter(&unit.files), |file| self.read(unit, file));
-            let files =
+            let mut files =
                 files.inspect_err(|_| findings.faulty_units.push(unit.plan.name.clone()))?;
-            let containers = Vec::from_iter(files.iter().flat_map(|file| file.records.clone()));
+            assembly::run(self, unit, &mut files, findings)?;
+            let containers = Vec::from_iter(files.iter().flat_map(ReadFile::records));
             let mut objects = unit.files.iter().flat_map(|file| host_objects(file.bytes()));
             let record = UnitRecord {
                 name: unit.plan.name.clone(),
@@ -185,18 +187,8 @@ impl UnitVerifier<'_> {
         };
         let verifier = Verifier { pool: self.pool, opens_every_image: true, assemble: None };
         let program = verifier.verify(&file.binary, &containers, &expected)?.program;
-        let mut records = Vec::new();
-        for ((container, info), source) in containers.iter().zip(&program.containers).zip(sources) {
-            if !info.is_stub || info.linkage == Linkage::DeviceLink {
-                records.push(ContainerRecord {
-                    id: fingerprint(container.bytes),
-                    source: source.name.clone(),
-                    linkage: info.linkage,
-                    images: info.images.clone(),
-                });
-            }
-        }
-        Ok(ReadFile { file, containers, program, records })
+        let source_names = sources.iter().map(|source| source.name.clone()).collect();
+        Ok(ReadFile { file, containers, program, source_names })
     }
 }
 
@@ -218,6 +210,18 @@ impl ReadUnit<'_> {
 }
 
 impl ReadFile<'_> {
+    fn records(&self) -> impl Iterator<Item = ContainerRecord> {
+        let all = self.containers.iter().zip(&self.program.containers).zip(&self.source_names);
+        let kept =
+            all.filter(|((_, info), _)| !info.is_stub || info.linkage == Linkage::DeviceLink);
+        kept.map(|((container, info), source)| ContainerRecord {
+            id: fingerprint(container.bytes),
+            source: source.clone(),
+            linkage: info.linkage,
+            images: info.images.clone(),
+        })
+    }
+
     /// The containers that define anything.
     pub fn with_code(&self) -> impl Iterator<Item = (&Container<'_>, &ContainerInfo)> {
         self.containers.iter().zip(&self.program.containers).filter(|(_, info)| !info.is_stub)

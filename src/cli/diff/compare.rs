@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::arch::{Capability, CudaVersion};
-use crate::coverage::Way;
+use crate::coverage::{Way, demangle};
 
 /// What is compared of one build.
 #[derive(Default)]
@@ -22,6 +22,15 @@ pub(super) struct File {
     /// Within the folder or the archive. Empty for a file that was named.
     pub name: String,
     pub runs: BTreeMap<Capability, Support>,
+    /// By each kernel's symbol, or by its name where the symbol changes with every build.
+    pub kernels: BTreeMap<String, BTreeMap<Capability, Needs>>,
+}
+
+/// What a kernel takes on one GPU. Each is `None` if it is unknown.
+#[derive(Clone, Copy)]
+pub(super) struct Needs {
+    pub max_threads: Option<u32>,
+    pub stack: Option<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +63,8 @@ pub(super) struct Side {
 pub(super) struct Change {
     pub file: String,
     pub gpu: Capability,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<String>,
     #[serde(flatten)]
     pub kind: ChangeKind,
 }
@@ -66,6 +77,8 @@ pub(super) enum ChangeKind {
     NewerDriver { from: CudaVersion, to: CudaVersion },
     NowPartial,
     NowJit,
+    FewerThreads { from: u32, to: u32 },
+    MoreStack { from: u32, to: u32 },
     Gained,
 }
 
@@ -80,6 +93,7 @@ impl Difference {
         for key in [&str::to_owned as &dyn Fn(&str) -> String, &without_versions, &folderless] {
             for (old, new) in take_pairs(&mut removed, &mut added, key) {
                 changes.extend(compare(&new.name, &old.runs, &new.runs));
+                changes.extend(compare_kernels(old, new));
             }
         }
         // The code of a file that is gone may be in a new one, or else in any other.
@@ -101,6 +115,7 @@ impl Difference {
             changes.extend(first.map(|&gpu| Change {
                 file: file.name.clone(),
                 gpu,
+                kernel: None,
                 kind: ChangeKind::Gained,
             }));
         }
@@ -162,7 +177,8 @@ fn compare(
     new: &BTreeMap<Capability, Support>,
 ) -> Vec<Change> {
     let mut changes = Vec::new();
-    let mut add = |gpu, kind| changes.push(Change { file: file.to_owned(), gpu, kind });
+    let mut add =
+        |gpu, kind| changes.push(Change { file: file.to_owned(), gpu, kernel: None, kind });
     for (&gpu, before) in old {
         let Some(after) = new.get(&gpu) else {
             add(gpu, ChangeKind::Lost);
@@ -179,6 +195,29 @@ fn compare(
     }
     for &gpu in new.keys().filter(|gpu| !old.contains_key(gpu)) {
         add(gpu, ChangeKind::Gained);
+    }
+    changes
+}
+
+fn compare_kernels(old: &File, new: &File) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for (symbol, gpus) in &old.kernels {
+        for (&gpu, before) in gpus {
+            let Some(after) = new.kernels.get(symbol).and_then(|gpus| gpus.get(&gpu)) else {
+                continue;
+            };
+            let threads = before.max_threads.zip(after.max_threads).filter(|(from, to)| to < from);
+            let stack = before.stack.zip(after.stack).filter(|(from, to)| to > from);
+            let kinds = [
+                threads.map(|(from, to)| ChangeKind::FewerThreads { from, to }),
+                stack.map(|(from, to)| ChangeKind::MoreStack { from, to }),
+            ];
+            for kind in kinds.into_iter().flatten() {
+                let kernel =
+                    if symbol.starts_with("_Z") { demangle(symbol) } else { symbol.clone() };
+                changes.push(Change { file: new.name.clone(), gpu, kernel: Some(kernel), kind });
+            }
+        }
     }
     changes
 }

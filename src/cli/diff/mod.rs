@@ -6,14 +6,15 @@ mod render;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use compare::{Difference, File, Summary, Support};
+use compare::{Difference, File, Needs, Summary, Support};
 
 use super::output::{print, print_json};
 use super::scan::{self, Input, ScannedFile};
 use super::{Outcome, reach};
 use crate::arch::Capability;
-use crate::coverage::{ContainerInfo, Verdict, source_name};
+use crate::coverage::{ContainerInfo, Verdict, demangle, source_name};
 use crate::error::{Code, Error, Result};
+use crate::verify::Verified;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -80,6 +81,30 @@ fn add(build: &mut Summary, input: Input, gpus: &BTreeSet<Capability>) -> Result
     build.size += containers.iter().map(|container| container.bytes.len() as u64).sum::<u64>();
     let name = input.path.strip_prefix(&build.path).unwrap_or(&input.path);
     let name = name.trim_start_matches(['!', '/', std::path::MAIN_SEPARATOR]).to_owned();
-    build.files.push(File { name, runs });
+    build.files.push(File { name, runs, kernels: needs(&verified) });
     Ok(())
+}
+
+/// Of two kernels with one symbol, the needs are those that hold for both.
+fn needs(verified: &Verified) -> BTreeMap<String, BTreeMap<Capability, Needs>> {
+    let mut by_symbol = BTreeMap::<&str, BTreeMap<Capability, Needs>>::new();
+    for (judgement, _) in &verified.results {
+        for (_, loaded) in verified.program.loaded_kernels(judgement) {
+            let own = Needs { max_threads: loaded.max_threads(), stack: loaded.stack() };
+            let both = by_symbol
+                .entry(&loaded.kernel.symbol)
+                .or_default()
+                .entry(loaded.gpu)
+                .or_insert(own);
+            *both = Needs {
+                max_threads: both.max_threads.min(own.max_threads),
+                stack: both.stack.max(own.stack),
+            };
+        }
+    }
+    let key = |symbol: &str| {
+        let has_hash = ["_GLOBAL__N", "__nv_static_"].iter().any(|mark| symbol.contains(mark));
+        if has_hash { demangle(symbol) } else { symbol.to_owned() }
+    };
+    by_symbol.into_iter().map(|(symbol, gpus)| (key(symbol), gpus)).collect()
 }

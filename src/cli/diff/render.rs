@@ -33,16 +33,17 @@ impl Difference {
     }
 
     fn rows(&self) -> Vec<[String; 2]> {
-        let mut by_file = BTreeMap::<_, BTreeSet<_>>::new();
+        let mut by_place = BTreeMap::<_, BTreeSet<_>>::new();
         for change in &self.changes {
-            by_file.entry((change.kind, &change.file)).or_default().insert(change.gpu);
+            let place = change.kernel.as_deref().unwrap_or(base_name(&change.file));
+            by_place.entry((change.kind, &change.file, place)).or_default().insert(change.gpu);
         }
         let mut by_gpus = BTreeMap::<_, Vec<&str>>::new();
-        for ((kind, file), gpus) in by_file {
-            by_gpus.entry((kind, gpus)).or_default().push(base_name(file));
+        for ((kind, _, place), gpus) in by_place {
+            by_gpus.entry((kind, gpus)).or_default().push(place);
         }
         let mut rows = Vec::new();
-        for ((kind, gpus), mut files) in by_gpus {
+        for ((kind, gpus), mut places) in by_gpus {
             let change = match kind {
                 ChangeKind::Lost => "lost".to_owned(),
                 ChangeKind::NewerDriver { from, to } => {
@@ -50,12 +51,16 @@ impl Difference {
                 }
                 ChangeKind::NowPartial => "now runs only in part".to_owned(),
                 ChangeKind::NowJit => "SASS became JIT".to_owned(),
+                ChangeKind::FewerThreads { from, to } => {
+                    format!("fewer threads: at most {to} a block, was {from}")
+                }
+                ChangeKind::MoreStack { from, to } => format!("more stack: {to} bytes, was {from}"),
                 ChangeKind::Gained => "gained".to_owned(),
             };
-            files.retain(|file| !file.is_empty());
-            let place = if files.is_empty() { "" } else { " in " };
+            places.retain(|place| !place.is_empty());
+            let place = if places.is_empty() { "" } else { " in " };
             let gpus: Vec<String> = gpus.iter().map(ToString::to_string).collect();
-            rows.push([change, format!("{}{place}{}", gpus.join(", "), some_of(&files, SHOWN))]);
+            rows.push([change, format!("{}{place}{}", gpus.join(", "), some_of(&places, SHOWN))]);
         }
         if !self.lost_kernels.is_empty() {
             let change = format!("{} lost", count(self.lost_kernels.len(), "kernel"));

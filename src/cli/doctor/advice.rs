@@ -44,6 +44,7 @@ pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optiona
     } else if let Some(
         Cause::DriverTooOld { grouped: false, .. }
         | Cause::RuntimeTooNew { .. }
+        | Cause::LargeParameters(_)
         | Cause::FunctionTooNew(_),
     ) = row.cause
         && let Some((needs, driver)) = row.oldest_driver.zip(row.driver)

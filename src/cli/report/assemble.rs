@@ -1,5 +1,6 @@
-//! `--assemble`: choosing a ptxas for the PTX that a GPU would get.
+//! Choosing a ptxas for the PTX that a GPU would get, for `--assemble`, `--threads` and `--shared`.
 
+use std::collections::BTreeSet;
 use std::env::consts::EXE_SUFFIX;
 use std::path::PathBuf;
 
@@ -10,38 +11,24 @@ use crate::error::{Code, Error, Origin, Result};
 use crate::read::Container;
 use crate::sys::Env;
 use crate::toolkit::{HostCompiler, Toolkit};
-use crate::verify::Ptxas;
+use crate::verify::{Assemble, Assembled, Ptxas};
 
 pub(in crate::cli) struct Assembler<'a> {
     env: &'a Env,
     /// The one that builds use comes first.
     toolkits: Vec<Toolkit>,
     scratch: TempDir,
+    proves_all: bool,
 }
 
 impl<'a> Assembler<'a> {
-    pub fn find(env: &'a Env) -> Result<Self> {
-        Toolkit::find(env, None).map_err(|error| error.at(&Origin::Option("--assemble")))?;
+    /// With `proves_all`, as for `--assemble`, there must be a toolkit.
+    pub fn find(env: &'a Env, proves_all: bool) -> Result<Self> {
+        if proves_all {
+            Toolkit::find(env, None).map_err(|error| error.at(&Origin::Option("--assemble")))?;
+        }
         let scratch = crate::cli::scratch()?;
-        Ok(Assembler { env, toolkits: Toolkit::all(env).toolkits, scratch })
-    }
-
-    /// The first error that ptxas gives for a PTX image, if any.
-    pub fn complaint(
-        &self,
-        container: &Container<'_>,
-        image: usize,
-        gpu: Capability,
-    ) -> Result<Option<String>> {
-        let ImageKind::Ptx(arch, isa) = container.glance(image)?.kind else { return Ok(None) };
-        let (program, target) = self.able_to(arch, isa, gpu)?;
-        let ptxas = Ptxas { env: self.env, program, scratch: self.scratch.path(), cache: None };
-        let Err(rejection) = ptxas.assemble(container, image, target, &Default::default())? else {
-            return Ok(None);
-        };
-        let line =
-            rejection.output.lines().find(|line| line.contains("error") || line.contains("fatal"));
-        Ok(line.map(|line| line.split_once(" : ").map_or(line, |it| it.1).trim().to_owned()))
+        Ok(Assembler { env, toolkits: Toolkit::all(env).toolkits, scratch, proves_all })
     }
 
     /// A ptxas that knows the PTX version and the GPU. An older one would refuse sound code.
@@ -65,5 +52,34 @@ impl<'a> Assembler<'a> {
         }
         let host = HostCompiler::choose(self.env, &Platform::from_here(None), &[])?;
         Ok((toolkit.layout(self.env, &host, &[])?.ptxas, target))
+    }
+}
+
+impl Assemble for Assembler<'_> {
+    fn proves_all(&self) -> bool {
+        self.proves_all
+    }
+
+    fn assemble(
+        &self,
+        container: &Container<'_>,
+        image: usize,
+        gpu: Capability,
+        symbols: &BTreeSet<String>,
+    ) -> Result<Result<Assembled, String>> {
+        let nothing = Ok(Ok(Assembled::new()));
+        let ImageKind::Ptx(arch, isa) = container.glance(image)?.kind else { return nothing };
+        let (program, target) = match self.able_to(arch, isa, gpu) {
+            // The verdict then says that the kernels' needs are unknown.
+            Err(_) if !self.proves_all => return nothing,
+            found => found?,
+        };
+        let ptxas = Ptxas { env: self.env, program, scratch: self.scratch.path(), cache: None };
+        Ok(ptxas.assemble(container, image, target, symbols)?.map_err(|rejection| {
+            let mut lines = rejection.output.lines();
+            let line = lines.find(|line| line.contains("error") || line.contains("fatal"));
+            let line = line.unwrap_or_default();
+            line.split_once(" : ").map_or(line, |it| it.1).trim().to_owned()
+        }))
     }
 }

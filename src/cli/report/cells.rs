@@ -78,6 +78,7 @@ impl Row {
             return Some(format!("\"undefined symbol: {}\"", call.symbol));
         }
         let words = match self.error? {
+            1 => "invalid argument",
             35 => "CUDA driver version is insufficient for CUDA runtime version",
             100 => "no CUDA-capable device is detected",
             223 => "PTX JIT compilation was disabled",
@@ -85,6 +86,8 @@ impl Row {
             209 => "no kernel image is available for execution on the device",
             218 => "a PTX JIT compilation failed",
             222 => "the provided PTX was compiled with an unsupported toolchain",
+            701 => "too many resources requested for launch",
+            912 => "a kernel launch error has occurred due to cluster misconfiguration",
             _ => "named symbol not found",
         };
         Some(format!("{}, \"{words}\"", self.error?))

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::{Assembler, FileProfile, FileReport, Problem, Report, Row};
-use crate::arch::{Capability, arm_card, describe_gpu};
+use crate::arch::{arm_card, describe_gpu};
 use crate::cli::scan::{self, Input, ScannedFile, Source};
 use crate::coverage::{
-    Deployment, Judgement, KernelPattern, Program, Verdict, demangle, is_cuda_library,
+    Deployment, Judgement, KernelPattern, Launch, Program, Verdict, demangle, is_cuda_library,
 };
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, Container};
@@ -23,6 +23,7 @@ pub(in crate::cli) const OPENED_UNASKED: u64 = 64 << 20;
 
 pub(in crate::cli) struct Reporter<'a> {
     kernels: Vec<KernelPattern>,
+    launch: Launch,
     /// The patterns that no file has been checked for yet.
     unchecked: Vec<KernelPattern>,
     assembler: Option<Assembler<'a>>,
@@ -45,6 +46,7 @@ impl<'a> Reporter<'a> {
         Reporter {
             unchecked: kernels.clone(),
             kernels,
+            launch: Launch::default(),
             assembler,
             allow_partial,
             for_x86_64: None,
@@ -52,6 +54,11 @@ impl<'a> Reporter<'a> {
             loader: Loader::of_this_machine(env),
             findings: Findings::default(),
         }
+    }
+
+    /// Holds the kernels to a launch.
+    pub fn for_launch(self, launch: Launch) -> Self {
+        Reporter { launch, ..self }
     }
 
     /// Takes the GPUs as the user wrote them: a card's name can say more than its capability.
@@ -182,12 +189,7 @@ impl<'a> Reporter<'a> {
         let sizes = found.iter().flat_map(Container::sizes).map(|sizes| sizes.uncompressed);
         let open_all =
             !self.kernels.is_empty() || sizes.fold(0, u64::saturating_add) <= OPENED_UNASKED;
-        let assemble = self.assembler.as_ref().map(|assembler| {
-            |container: &Container<'_>, image: usize, gpu: Capability| {
-                assembler.complaint(container, image, gpu)
-            }
-        });
-        let assemble = assemble.as_ref().map(|assemble| assemble as &Assemble<'_>);
+        let assemble = self.assembler.as_ref().map(|assembler| assembler as &dyn Assemble);
         let verifier =
             Verifier { pool: &Pool::for_reading(), opens_every_image: open_all, assemble };
         let mut reports = Vec::new();
@@ -199,6 +201,7 @@ impl<'a> Reporter<'a> {
         for expected in expectations {
             let expected = Expectation {
                 kernels: self.kernels.clone(),
+                launch: self.launch,
                 must_have_kernels: is_named,
                 ..expected
             };

@@ -7,13 +7,15 @@ mod package;
 
 use std::path::PathBuf;
 
+use clap::value_parser;
 use options::CargoOptions;
 
 use super::policy::Policy;
 use super::report::{Assembler, Problem, Report, Reporter};
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, parse_gpu};
-use crate::coverage::{Deployment, KernelPattern};
+use crate::config;
+use crate::coverage::{Deployment, KernelPattern, Launch};
 use crate::error::{Code, Error, Origin, Result};
 use crate::gpu::{Gpu, Machine, parse_driver};
 use crate::sys::Env;
@@ -32,6 +34,12 @@ pub(super) struct Args {
     /// A kernel that every GPU must get: a name as `inspect --kernels` prints it, a symbol or a glob
     #[arg(long = "kernel", value_name = "NAME")]
     kernels: Vec<KernelPattern>,
+    /// Every GPU must be able to launch those kernels with this many threads in a block
+    #[arg(long, value_name = "N", requires = "kernels", value_parser = value_parser!(u32).range(1..))]
+    threads: Option<u32>,
+    /// Likewise with this much dynamic shared memory, in bytes or as in 64KiB
+    #[arg(long, value_name = "BYTES", requires = "kernels", value_parser = shared_bytes)]
+    shared: Option<u32>,
     /// Run ptxas on the PTX that would be used
     #[arg(long)]
     assemble: bool,
@@ -69,8 +77,11 @@ pub(super) struct Asked {
 
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let asked = Asked::parse(&args.gpus, args.driver.as_deref())?;
-    let assembler = args.assemble.then(|| Assembler::find(env)).transpose()?;
-    let reporter = Reporter::new(env, args.kernels.clone(), assembler, args.allow_partial);
+    let launch = Launch { threads: args.threads, shared: args.shared, ..Launch::default() };
+    let uses_ptxas = args.assemble || launch != Launch::default();
+    let assembler = uses_ptxas.then(|| Assembler::find(env, args.assemble)).transpose()?;
+    let reporter =
+        Reporter::new(env, args.kernels.clone(), assembler, args.allow_partial).for_launch(launch);
     let mut report = if args.paths.is_empty() {
         package::verify(env, args, &asked, reporter)?
     } else {
@@ -95,6 +106,11 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     }
     report.tell_problems();
     Ok(outcome)
+}
+
+fn shared_bytes(text: &str) -> Result<u32, &'static str> {
+    let bytes = config::size(text).and_then(|bytes| bytes.try_into().ok());
+    bytes.ok_or("give a size below 4 GiB, such as 65536 or 64KiB")
 }
 
 impl Asked {

@@ -4,7 +4,7 @@ use crate::compile::inputs::Inputs;
 use crate::hash::{Key, digest};
 
 /// Raise this whenever the layout changes, or what a key stands for.
-pub(super) const FORMAT: u8 = 3;
+pub(super) const FORMAT: u8 = 4;
 
 fn header() -> Vec<u8> {
     format!("fatbin-cache {FORMAT}\n").into_bytes()

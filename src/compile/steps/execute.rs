@@ -8,14 +8,15 @@ use std::time::{Duration, Instant};
 
 use super::graph::{Graph, OUTPUT, Step, Tool, WORK, dry_run};
 use super::split;
-use crate::arch::{Arch, FileFacts, ImageKind};
+use crate::arch::{Arch, FileFacts, HostFacts, Image, ImageKind};
 use crate::compile::cache::CacheEntry;
 use crate::compile::cached_job::{CachedJob, Done};
+use crate::compile::depfile;
 use crate::compile::diagnose::{Failed, Stopped};
+use crate::compile::host::{self, HOST_CODE, HostCode};
 use crate::compile::inputs::{UNKNOWN_INPUT, as_debuggers_see};
 use crate::compile::timings::Timing;
 use crate::compile::toolchain::Executable;
-use crate::compile::{depfile, launches};
 use crate::error::{Code, Error, Result};
 use crate::hash::{Key, digest};
 use crate::read::Binary;
@@ -41,7 +42,7 @@ pub(in crate::compile) struct Ran {
     pub time: Option<Duration>,
     /// Its cache key, if it has one.
     pub key: Option<u128>,
-    /// What the PTX that it wrote shows.
+    /// What the PTX that it wrote, or the host code that it compiled, shows.
     facts: FileFacts,
 }
 
@@ -79,7 +80,7 @@ impl<'a> JobSteps<'a> {
         // For each step, the time from the start of its longest chain to its end.
         let mut ends: Vec<Duration> = Vec::new();
         let mut facts: Vec<FileFacts> = Vec::new();
-        for (step, ran) in self.graph.steps.iter().zip(ran) {
+        for (step, mut ran) in self.graph.steps.iter().zip(ran) {
             let start = step.needs.iter().map(|need| ends[*need]).max().unwrap_or_default();
             ends.push(start + ran.time.unwrap_or_default());
             done.timings.push(Timing::new(job, step.arch.as_deref(), step.tool.name(), ran.time));
@@ -95,13 +96,14 @@ impl<'a> JobSteps<'a> {
                 let of_ptx = step.needs.iter().flat_map(|need| facts[*need].idle_kernels.values());
                 done.facts.idle_kernels.extend(of_ptx.map(|kernels| (arch, kernels.clone())));
             }
+            if step.tool == Tool::HostCompiler {
+                done.facts.host = std::mem::take(&mut ran.facts.host);
+            }
             facts.push(ran.facts);
         }
         if has_compiled && let Some(time) = ends.into_iter().max() {
             self.cached.remember_time(time);
         }
-        done.facts.host.unregistered_launches =
-            launches::marked_launches(&files::read(&job.output)?);
         self.cached.save(&Vec::from_iter(read), done)
     }
 
@@ -161,7 +163,9 @@ impl<'a> JobSteps<'a> {
         let mut key = Key::new("step");
         match step.tool {
             Tool::Preprocessor | Tool::Fatbinary => return Ok(None),
-            Tool::HostCompiler => key.number(identity.host_compiler),
+            Tool::HostCompiler => {
+                key.number(identity.host_compiler).number(self.cached.job.serves_by_ptx.into())
+            }
             Tool::Cicc | Tool::Ptxas | Tool::Cudafe => &mut key,
         };
         key.number(program).number(identity.data).number(paths.key());
@@ -230,7 +234,7 @@ impl<'a> JobSteps<'a> {
     ) -> Result<Ran, Stopped> {
         let step = &self.graph.steps[index];
         let depfile_path = self.dir.join(format!("{index}.d"));
-        let mut command = self.command(step);
+        let mut command = self.command(step, self.args(step));
         if step.tool.is_host() {
             command.args(["-MD", "-MT", "output", "-MF"]).arg(&depfile_path);
             command.args(self.cached.paths.preprocessor_flags());
@@ -248,7 +252,7 @@ impl<'a> JobSteps<'a> {
         if let Some(failed) = Failed::of(&command, &finished) {
             return Err(Stopped::Compiler(Failed { output: local(&failed.output), ..failed }));
         }
-        let facts = self.read_outputs(step).map_err(|error| {
+        let ptx = self.read_outputs(step).map_err(|error| {
             let output = format!("its output is damaged: {}", error.what());
             Stopped::Compiler(Failed {
                 command: command_line(&command),
@@ -256,7 +260,13 @@ impl<'a> JobSteps<'a> {
                 ..Failed::default()
             })
         })?;
-        let warning = self.edit_outputs(step, threads)?;
+        self.edit_outputs(step, threads, ptx.as_ref())?;
+        let (host, warning) = self.host_facts(step)?;
+        let (mut facts, warning) =
+            (FileFacts { host, ..FileFacts::default() }, warning.unwrap_or_default());
+        if let Some((arch, ptx)) = ptx.as_ref().and_then(|ptx| Some((ptx.kind.arch()?, ptx))) {
+            facts.note_bodies(arch, ptx);
+        }
         let listed_in = |path| {
             files::read(path).map(|it| depfile::from_host_compiler(&String::from_utf8_lossy(&it)))
         };
@@ -279,9 +289,9 @@ impl<'a> JobSteps<'a> {
     }
 
     /// Checks the PTX and the cubins that a step wrote, before they are cached. The other files are
-    /// checked by the steps that read them.
-    fn read_outputs(&self, step: &Step) -> Result<FileFacts> {
-        let mut facts = FileFacts::default();
+    /// checked by the steps that read them. Returns the PTX.
+    fn read_outputs(&self, step: &Step) -> Result<Option<Image>> {
+        let mut ptx = None;
         for file in
             step.writes.iter().filter(|file| file.ends_with(".ptx") || file.ends_with(".cubin"))
         {
@@ -290,11 +300,25 @@ impl<'a> JobSteps<'a> {
                 return Err(Error::new(Code::BinaryInvalid, format!("`{file}` holds no image")));
             };
             let image = container.open(0)?.image;
-            if let ImageKind::Ptx(arch, _) = image.kind {
-                facts.note_bodies(arch, &image);
+            if matches!(image.kind, ImageKind::Ptx(..)) {
+                ptx = Some(image);
             }
         }
-        Ok(facts)
+        Ok(ptx)
+    }
+
+    /// There are none unless the step has compiled cudafe++'s output. A warning says if some are missing.
+    fn host_facts(&self, step: &Step) -> Result<(HostFacts, Option<String>)> {
+        let Some(code) = step.reads.iter().find(|file| file.ends_with(HOST_CODE)) else {
+            return Ok(Default::default());
+        };
+        let recompile = &|flags: &[&str]| {
+            let args = step.args.iter().map(|arg| arg.replace(OUTPUT, host::COPY));
+            let mut command = self.command(step, args.collect());
+            host::compile_copy(self.compiler, command.args(flags), &self.dir.join(host::COPY))
+        };
+        let (path, object) = (&self.dir.join(code), &self.dir.join(&step.writes[0]));
+        HostCode { job: self.cached.job, path, object, is_marked: true, recompile }.facts()
     }
 
     /// A step's arguments, with the source named as the output should have it.
@@ -318,7 +342,7 @@ impl<'a> JobSteps<'a> {
         self.cached.toolchain.program(&step.program).expect("`open` has found every program")
     }
 
-    fn command(&self, step: &Step) -> Command {
+    fn command(&self, step: &Step, args: Vec<String>) -> Command {
         let mut command = self.compiler.tool(&self.program(step).path);
         command.envs(self.dry_run.variables.iter().map(|(name, value)| (name, value)));
         let mut folder = format!("{}/", self.dir.display());
@@ -329,14 +353,14 @@ impl<'a> JobSteps<'a> {
         } else if self.cached.paths.hides_debug_paths && !step.tool.is_host() {
             command.current_dir("/");
         }
-        command.args(self.args(step).iter().map(|arg| arg.replace(WORK, &folder)));
+        command.args(args.iter().map(|arg| arg.replace(WORK, &folder)));
         command
     }
 
-    /// Takes this build's folders and its number of threads out of what a step wrote, and marks launches.
-    /// Returns a warning if the launches cannot be marked.
-    fn edit_outputs(&self, step: &Step, threads: usize) -> Result<String> {
-        let (paths, mut warning) = (&self.cached.paths, String::new());
+    /// Takes this build's folders and its number of threads out of what a step wrote, and adds the
+    /// markers for host code.
+    fn edit_outputs(&self, step: &Step, threads: usize, ptx: Option<&Image>) -> Result<()> {
+        let paths = &self.cached.paths;
         for file in &step.writes {
             let path = self.dir.join(file);
             if step.tool == Tool::Preprocessor && paths.is_renamed() {
@@ -344,16 +368,15 @@ impl<'a> JobSteps<'a> {
             } else if threads > 1 {
                 files::write(&path, &split::as_from_one_thread(files::read(&path)?, threads))?;
             } else if step.tool == Tool::Cudafe {
-                let marked = launches::with_markers(&files::read(&path)?);
-                if let Err(reason) = launches::check_markers(&marked) {
-                    warning = launches::unchecked(&self.cached.job.name(), &reason);
-                }
-                files::write(&path, &marked)?;
+                files::write(&path, &host::mark_host_code(&files::read(&path)?))?;
             } else if step.tool == Tool::Cicc && file.ends_with(".stub.c") {
-                files::write(&path, &without_own_path(&files::read(&path)?))?;
+                files::write(
+                    &path,
+                    &host::mark_stubs(&without_own_path(&files::read(&path)?), ptx),
+                )?;
             }
         }
-        Ok(warning)
+        Ok(())
     }
 }
 

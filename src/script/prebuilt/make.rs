@@ -117,7 +117,7 @@ pub(in crate::script) fn make(
     let made = obtain::from_sources(&compressed, &chosen, Some(&tools), &planner.plan, findings)?;
     let verified = context.verify(&planner, &deployments, Some(&tools), &made.units, findings);
     made.forget_faulty(&tools.cache, findings);
-    verified?;
+    let records = verified?;
 
     for (((unit, _), built), targets) in modules.into_iter().zip(&made.units).zip(targets) {
         let (module, dir) = (Module::new(context, unit), dir_of(unit.config));
@@ -137,11 +137,16 @@ pub(in crate::script) fn make(
             refuse_private_paths(file, &private)?;
             let name = file.path.rsplit('/').next().unwrap_or_default().to_owned();
             output.prebuilt_files.push((dir.join(&name), file.bytes().to_vec()));
-            index.files.push(IndexedFile {
-                name,
-                hash: fingerprint(file.bytes()),
-                facts: file.sources[0].facts.clone(),
-            });
+            // Users without a toolkit cannot ask ptxas about the PTX.
+            let (source, mut facts) = (&file.sources[0].name, file.sources[0].facts.clone());
+            let record = records.iter().filter(|record| record.name == built.plan.name);
+            for container in record.flat_map(|it| &it.containers).filter(|it| it.source == *source)
+            {
+                for image in &container.images {
+                    facts.note_assembled(image);
+                }
+            }
+            index.files.push(IndexedFile { name, hash: fingerprint(file.bytes()), facts });
         }
         let staleness = super::open(context, unit).err().map(|error| error.what().to_owned());
         for (name, text) in

@@ -3,8 +3,8 @@
 //! The planned images can all be there and still fail: an unplanned one can win the driver's choice,
 //! and a flag can store them in a way that needs a newer driver.
 
-use super::Subject;
 use super::images::{fix, missing, names, targets_of};
+use super::{Subject, launch_table};
 use crate::arch::{CudaVersion, DriverFunction, describe_gpu};
 use crate::coverage::{Cause, ContainerInfo, Deployment, Program};
 use crate::error::{Code, Error, Origin, Result, listed, some_of};
@@ -68,7 +68,7 @@ fn newer_call(unit: &ReadUnit<'_>, deployment: Deployment) -> Option<(Error, Cud
 /// `local-gpu` says how many of this machine's GPUs all the units together must serve.
 pub(super) fn serve_this_machine(
     verifier: &UnitVerifier<'_>,
-    units: &[ReadUnit<'_>],
+    units: &[Subject<'_>],
     findings: &mut Findings,
 ) {
     // A fault that has been found already would only be reported again.
@@ -77,11 +77,12 @@ pub(super) fn serve_this_machine(
     }
     let local = &verifier.deployments.local;
     let first_failure = |&deployment: &Deployment| {
-        let in_unit = |unit: &ReadUnit<'_>| {
+        let in_unit = |subject @ Subject { read: unit, .. }: &Subject<'_>| {
             let update = |(error, _): (Error, _)| error.help_first("update the NVIDIA driver");
             let of_files =
                 unit.files.iter().find_map(|file| failure(&unit.unit.plan, file, deployment));
-            of_files.or_else(|| newer_call(unit, deployment).map(update))
+            let of_calls = || newer_call(unit, deployment).map(update);
+            of_files.or_else(of_calls).or_else(|| launch_table::failure_on(subject, deployment.gpu))
         };
         units.iter().find_map(in_unit)
     };

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use super::Subject;
 use crate::arch::{Arch, Image, ImageKind, Linkage, describe_gpu};
-use crate::compile::{self, SHRINK};
-use crate::coverage::{ContainerInfo, Deployment, is_unproven_ptx, load, source_name};
+use crate::compile::SHRINK;
+use crate::coverage::{ContainerInfo, Deployment, load, source_name};
 use crate::error::{Code, Error, Result, listed, some_of};
 use crate::plan::{Targets, UnitPlan};
-use crate::sys::files;
 use crate::verify::unit::ReadFile;
-use crate::verify::{Findings, Provenance, Ptxas};
+use crate::verify::{Findings, Provenance};
 
 /// Code and data beyond 2 GiB are out of reach of the relocations that compilers use by default.
 const NEAR_THE_LINK_LIMIT: usize = 1_800 << 20;
@@ -57,62 +56,6 @@ pub(super) fn has_device_code(subject: &Subject<'_>, findings: &mut Findings) ->
         );
     }
     Ok(())
-}
-
-/// nvcc exits 0 however wrong the PTX of an arch without SASS is, and the driver then fails with error 218.
-pub(super) fn ptx_assembles(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
-    let toolkit = subject.verifier.ptxas.map(|(compiler, ..)| &compiler.toolkit);
-    let mut unproven = Vec::new();
-    // The PTX of prebuilt files was assembled when they were made.
-    for read in subject.read.files.iter().filter(|it| it.file.provenance != Provenance::Prebuilt) {
-        for (container, ContainerInfo { name, images, .. }) in read.with_code() {
-            for index in (0..images.len()).filter(|&index| is_unproven_ptx(images, index)) {
-                let ImageKind::Ptx(arch, isa) = images[index].kind else { continue };
-                let is_readable = toolkit.is_some_and(|toolkit| {
-                    toolkit.targets.contains(&arch) && isa <= toolkit.release().ptx_isa()
-                });
-                if is_readable || read.file.provenance != Provenance::Given {
-                    unproven.push((container, name, index, arch));
-                } else {
-                    findings.notices.push(format!(
-                        "the compute_{arch} of {name} was not checked with ptxas, because that needs a toolkit from CUDA {} on that has sm_{arch}",
-                        isa.first_driver()
-                    ));
-                }
-            }
-        }
-    }
-    let Some((compiler, cache, scratch)) = subject.verifier.ptxas.filter(|_| !unproven.is_empty())
-    else {
-        return Ok(());
-    };
-    let program = compiler.layout.ptxas.clone();
-    let cache = compile::program_digest(cache, &program).map(|digest| (cache, digest));
-    let ptxas = Ptxas { env: &compiler.env, program, scratch, cache };
-    let rejections = subject.verifier.pool.map(&unproven, |&(container, _, index, arch)| {
-        ptxas.assemble(container, index, arch, &BTreeSet::new())
-    })?;
-    for ((_, source, _, arch), rejection) in unproven.into_iter().zip(rejections) {
-        let Err(rejection) = rejection else { continue };
-        let what = format!("ptxas rejects the PTX of {source} for compute_{arch}");
-        // The scratch folder is removed below, and the unit's work folder beside it stays after a failure.
-        let log = scratch.with_file_name(subject.read.name()).join(files::random_name() + ".log");
-        let error = compile::quote_and_log(
-            Error::new(Code::PtxInvalid, what),
-            &rejection.output,
-            &log,
-        )
-        .note("nvcc embeds such PTX without a word, and the driver then refuses it with error 218")
-        .command(&rejection.command);
-        findings.errors.push(compile::advise(
-            error,
-            subject.read.name(),
-            &[arch],
-            &[],
-            &rejection.output,
-        ));
-    }
-    files::remove(scratch)
 }
 
 /// The planned images that a container lacks. The plan does not decide what a source that is already

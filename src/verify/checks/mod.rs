@@ -1,7 +1,11 @@
 //! The list of checks on a build's units. Each adds to the findings, and none stops the others.
 
+mod constant_launches;
 mod gpus;
 mod images;
+mod kernel_limits;
+mod launch_report;
+mod launch_table;
 
 use std::collections::BTreeMap;
 
@@ -11,22 +15,44 @@ use super::unit::ReadUnit;
 use super::{Findings, Provenance, UnitVerifier};
 use crate::arch::{Body, Capability, Linkage};
 use crate::config::Allowance;
-use crate::coverage::{Deployment, Program, source_name};
+use crate::coverage::{Choice, Deployment, LoadedKernel, Program, source_name};
 use crate::error::{Code, Result, some_of};
 
 /// One unit under check.
 struct Subject<'a> {
     verifier: &'a UnitVerifier<'a>,
     read: &'a ReadUnit<'a>,
-    program: Program,
+    program: &'a Program,
+    /// One for each listed GPU, in ascending order.
+    listed: Vec<OnGpu<'a>>,
+}
+
+/// The kernels that a GPU gets, each with its image. A GPU that the unit is not meant for has none.
+struct OnGpu<'a> {
+    gpu: Capability,
+    kernels: Vec<(Choice, LoadedKernel<'a>)>,
+}
+
+impl<'a> OnGpu<'a> {
+    fn new(program: &'a Program, gpu: Capability) -> Self {
+        let judgement = program.judge(Deployment::new(gpu, None));
+        OnGpu { gpu, kernels: program.loaded_kernels(&judgement).collect() }
+    }
+}
+
+impl Subject<'_> {
+    /// Whether a `min-arch` in the `launch` table says that the kernel is not launched on this GPU.
+    fn is_exempt(&self, symbol: &str, gpu: Capability) -> bool {
+        let mut lines = self.read.unit.launches.iter().map(|line| &line.value);
+        lines.any(|line| !line.is_for(gpu) && line.pattern.matches(symbol))
+    }
 }
 
 /// A check fails only if it cannot read a file or run a tool. What is wrong with the unit is a finding.
 type Check = fn(&Subject<'_>, &mut Findings) -> Result<()>;
 
-const UNIT_CHECKS: [Check; 10] = [
+const UNIT_CHECKS: [Check; 14] = [
     images::has_device_code,
-    images::ptx_assembles,
     images::has_planned_images,
     images::defines_what_it_calls,
     images::fits_in_a_binary,
@@ -35,6 +61,11 @@ const UNIT_CHECKS: [Check; 10] = [
     has_required_kernels,
     has_no_empty_kernels,
     registers_its_launches,
+    kernel_limits::kernels_can_launch,
+    kernel_limits::stacks_are_modest,
+    kernel_limits::parameters_agree,
+    launch_table::declared_launches_fit,
+    constant_launches::constant_launches_fit,
 ];
 
 pub(super) fn run(
@@ -42,24 +73,28 @@ pub(super) fn run(
     units: &[ReadUnit<'_>],
     findings: &mut Findings,
 ) -> Result<()> {
-    for read in units {
-        let subject = Subject { verifier, read, program: read.program() };
+    let programs = Vec::from_iter(units.iter().map(ReadUnit::program));
+    let subjects = Vec::from_iter(units.iter().zip(&programs).map(|(read, program)| {
+        let listed = verifier.deployments.required.iter().map(|it| OnGpu::new(program, it.gpu));
+        Subject { verifier, read, program, listed: listed.collect() }
+    }));
+    for subject in &subjects {
         let earlier = findings.errors.len();
         for check in UNIT_CHECKS {
-            check(&subject, findings)?;
+            check(subject, findings)?;
         }
         if findings.errors[earlier..].iter().any(|error| error.kind() == Code::CoverageGap) {
-            findings.faulty_units.push(read.name().to_owned());
+            findings.faulty_units.push(subject.read.name().to_owned());
         }
     }
-    gpus::serve_this_machine(verifier, units, findings);
+    gpus::serve_this_machine(verifier, &subjects, findings);
     share_no_host_code(verifier, units, findings)
 }
 
 fn has_required_kernels(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
     let (package, unit) = (subject.verifier.package, subject.read.unit);
     for required in &unit.required_kernels {
-        findings.errors.extend(missing_kernel(package, &unit.plan, &subject.program, required));
+        findings.errors.extend(missing_kernel(package, &unit.plan, subject.program, required));
     }
     Ok(())
 }
@@ -67,7 +102,7 @@ fn has_required_kernels(subject: &Subject<'_>, findings: &mut Findings) -> Resul
 /// SASS does not show whether a body is empty. That matters for a required kernel, and for a GPU that
 /// gets the SASS of a lower arch, so in those cases the build says that it could not look.
 fn has_no_empty_kernels(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
-    let (package, unit, program) = (subject.verifier.package, subject.read.unit, &subject.program);
+    let (package, unit, program) = (subject.verifier.package, subject.read.unit, subject.program);
     findings.warnings.extend(empty_kernels(package, &unit.plan, program));
     let mut unseen = Vec::new();
     for gpu in package.gpus() {

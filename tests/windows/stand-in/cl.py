@@ -70,6 +70,8 @@ def translate(args: list[str]) -> tuple[list[str], list[str], str | None]:
             sources.append(arg)
         elif option in ("E", "P", "EP", "c"):
             flags += {"EP": ["-E", "-P"], "c": ["-c", KEEP_SECTIONS]}.get(option, ["-E"])
+        elif option == "O2":
+            flags.append("-O2")
         elif option.startswith("FI"):
             flags += ["-include", option[2:] or next(rest)]
         elif option.startswith(("Fo", "Fi")):

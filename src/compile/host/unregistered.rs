@@ -47,7 +47,7 @@ pub(super) fn check_markers(marked: &[u8]) -> Result<(), String> {
     let has_template =
         has(NULL_LAUNCH) || (has(b"{__wrapper__device_stub_") && !has(b"__specialization_static"));
     if has_template && !has(MARKER.as_bytes()) {
-        return Err("this toolkit writes host code that fatbin does not know".to_owned());
+        return Err(super::UNKNOWN_HOST_CODE.to_owned());
     }
     Ok(())
 }
@@ -61,11 +61,6 @@ pub(super) fn may_launch_null(object: &[u8]) -> bool {
     HostObject::parse(object).is_none_or(|object| {
         object.undefined_symbols().any(|name| is_launch(name) && !name.starts_with(b"__cuda"))
     })
-}
-
-/// The warning for a source whose launches could not be checked.
-pub(super) fn unchecked(source: &str, reason: &str) -> String {
-    format!("`{source}` was not checked for unregistered launches, because {reason}")
 }
 
 #[cfg(test)]

@@ -1,8 +1,11 @@
 //! `cargo fatbin inspect`: what is inside, with sizes by arch.
 
+mod kernels;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use kernels::KernelEntry;
 use serde::Serialize;
 
 use super::output::{bytes, count, print, print_json, table, tell};
@@ -10,7 +13,7 @@ use super::report::{OPENED_UNASKED, Problem};
 use super::scan::{self, ScannedFile, Source};
 use super::{Outcome, reach, verify};
 use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, Linkage, PtxIsa, Storage};
-use crate::coverage::{Deployment, Verdict, Way, demangle, load};
+use crate::coverage::{Deployment, Verdict, Way, load};
 use crate::error::{Printable, Result};
 use crate::read::{Binary, Container, Sizes};
 use crate::sys::Pool;
@@ -21,7 +24,7 @@ pub(super) struct Args {
     /// Binaries, archives or folders
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
-    /// List the kernels too, which takes decompressing every image
+    /// List the kernels too, with their registers and limits, which takes decompressing every image
     #[arg(long)]
     kernels: bool,
     /// Count the bytes that none of these GPUs would use
@@ -83,12 +86,6 @@ struct ImageEntry {
     uncompressed_size: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     kernels: Option<Vec<KernelEntry>>,
-}
-
-#[derive(Serialize)]
-struct KernelEntry {
-    name: String,
-    symbol: String,
 }
 
 pub(super) fn run(args: &Args) -> Result<Outcome> {
@@ -209,7 +206,6 @@ impl ImageEntry {
             ImageKind::Tile(_) => ("tile", None),
             ImageKind::Unknown(_) => ("unknown", None),
         };
-        let kernel = |symbol: &str| KernelEntry { name: demangle(symbol), symbol: symbol.into() };
         ImageEntry {
             image: image.kind,
             kind,
@@ -223,7 +219,7 @@ impl ImageEntry {
             grouped: image.grouped,
             size: sizes.stored,
             uncompressed_size: sizes.uncompressed,
-            kernels: image.kernels.is_some().then(|| image.symbols().map(kernel).collect()),
+            kernels: kernels::entries(&image),
         }
     }
 }
@@ -307,28 +303,7 @@ impl FileEntry {
         table(&rows)
     }
 
-    /// Under headings that say which archs have them.
     fn kernels(&self) -> String {
-        let mut homes: BTreeMap<&str, BTreeSet<ImageKind>> = BTreeMap::new();
-        let mut all = BTreeSet::new();
-        for entry in self.images() {
-            for kernel in entry.kernels.iter().flatten() {
-                homes.entry(&kernel.name).or_default().insert(entry.image);
-            }
-            all.extend(entry.kernels.as_ref().map(|_| entry.image));
-        }
-        let mut groups: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-        for (name, kinds) in homes {
-            groups.entry((kinds != all, kinds)).or_default().push(name);
-        }
-        let block = |((is_partial, kinds), names): ((bool, BTreeSet<ImageKind>), Vec<&str>)| {
-            let kinds: Vec<String> = kinds.iter().map(ToString::to_string).collect();
-            let place =
-                if is_partial { format!("only in {}", kinds.join(" ")) } else { "in all".into() };
-            let lines: String =
-                names.iter().map(|name| format!("\n  {}", Printable(name))).collect();
-            format!("{} {place}:{lines}", count(names.len(), "kernel"))
-        };
-        groups.into_iter().map(block).collect::<Vec<_>>().join("\n\n")
+        kernels::text(self.images().filter_map(|it| Some((it.image, it.kernels.as_deref()?))))
     }
 }

@@ -1,0 +1,228 @@
+//! What a library's host code does with kernels: the [`HostFacts`] of one source.
+//!
+//! The facts come from the files that cudafe++ and cicc write for the host compiler, and from what the
+//! host compiler makes of markers in them. When fatbin runs the steps, most markers go into the real
+//! compilation. After a plain nvcc call they need a second one, whose object is thrown away.
+
+mod guess;
+mod probe;
+mod sites;
+mod stubs;
+mod text;
+mod unregistered;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+use memchr::memmem;
+use probe::{Proved, Suspect};
+use sites::Site;
+pub(crate) use sites::sets_attributes;
+use stubs::Stub;
+
+use super::{Job, quote};
+use crate::arch::{Callee, ConstantLaunch, HostFacts, Image, ImageKind};
+use crate::coverage::{Fit, Launch, LoadedKernel, source_name, unqualified};
+use crate::error::Result;
+use crate::read::{Binary, HostObject};
+use crate::sys::files;
+use crate::toolkit::Compiler;
+
+/// How the name of cudafe++'s output ends.
+pub(super) const HOST_CODE: &str = ".cudafe1.cpp";
+/// The object of a second compilation.
+pub(super) const COPY: &str = "fatbin-copy.o";
+
+const UNKNOWN_HOST_CODE: &str = "this toolkit writes host code that fatbin does not know";
+
+/// Runs the host compiler again with more flags, and gives the object or says why there is none.
+pub(super) type Recompile<'a> = dyn Fn(&[&str]) -> Result<Result<Vec<u8>, String>> + 'a;
+
+/// The host code of a source whose object has been compiled.
+pub(super) struct HostCode<'a> {
+    pub job: &'a Job,
+    /// cudafe++'s output. It and the stubs beside it may be overwritten.
+    pub path: &'a Path,
+    pub object: &'a Path,
+    /// The object was compiled from files that [`mark_host_code`] and [`mark_stubs`] had written.
+    pub is_marked: bool,
+    pub recompile: &'a Recompile<'a>,
+}
+
+pub(super) fn mark_host_code(code: &[u8]) -> Vec<u8> {
+    unregistered::with_markers(code)
+}
+
+/// `ptx` is what the same run of cicc wrote.
+pub(super) fn mark_stubs(code: &[u8], ptx: Option<&Image>) -> Vec<u8> {
+    text::edited(code, stubs::markers(&stubs::parse(&text::ascii(code)), ptx))
+}
+
+/// The warning for a source whose host code could not be checked.
+pub(super) fn unchecked(source: &str, reason: &str) -> String {
+    format!(
+        "`{source}` was not checked for unregistered launches, launch limits and the sizes of parameters, because {reason}"
+    )
+}
+
+/// Runs a command of the host compiler that writes `object`, as [`Recompile`] must.
+pub(super) fn compile_copy(
+    compiler: &Compiler,
+    command: &mut Command,
+    object: &Path,
+) -> Result<Result<Vec<u8>, String>> {
+    let finished = compiler.run(command)?;
+    Ok(match files::read(object) {
+        Ok(object) if finished.status.success() => Ok(object),
+        _ => Err(format!("its host code fails to compile again:\n{}", quote(&finished.text()))),
+    })
+}
+
+impl HostCode<'_> {
+    /// The facts, and a warning if some are missing.
+    pub fn facts(&self) -> Result<(HostFacts, Option<String>)> {
+        let (object, mut facts) = (files::read(self.object)?, HostFacts::default());
+        if self.is_marked {
+            read_markers(&object, &mut facts);
+        }
+        let failure = self.add_facts(&object, &mut facts)?.err();
+        Ok((facts, failure.map(|reason| unchecked(&self.job.name(), &reason))))
+    }
+
+    /// The inner error says why it has stopped.
+    fn add_facts(&self, object: &[u8], facts: &mut HostFacts) -> Result<Result<(), String>> {
+        let stubs_path = self.path.with_extension("stub.c");
+        let (mut code, mut stub_code) = (files::read(self.path)?, files::read(&stubs_path)?);
+        let mut lacks_markers = false;
+        if !self.is_marked {
+            let ptx = first_image(&self.path.with_extension("").with_extension("ptx"));
+            let lengths = (code.len(), stub_code.len());
+            (code, stub_code) = (mark_host_code(&code), mark_stubs(&stub_code, ptx.as_ref()));
+            lacks_markers = stub_code.len() != lengths.1
+                || (code.len() != lengths.0 && unregistered::may_launch_null(object));
+        }
+        let (stub_text, imports) = (text::ascii(&stub_code), undefined_symbols(object));
+        let (stubs, sites) = (stubs::parse(&stub_text), sites::launches(&code));
+        let is_setting = imports.iter().any(|symbol| sets_attributes(symbol));
+        let setters = if is_setting { sites::setters(&code) } else { Vec::new() };
+        facts.opt_ins = sites::opt_ins(&setters);
+        let suspects = self.suspects(&sites, &stubs, &imports)?;
+        if lacks_markers || !suspects.is_empty() {
+            let [of_code, of_stubs] = probe::edits(&code, &suspects, &stubs);
+            files::write(self.path, &text::edited(&code, of_code))?;
+            files::write(&stubs_path, &text::edited(&stub_code, of_stubs))?;
+            let copy = match (self.recompile)(if suspects.is_empty() { &[] } else { probe::FLAGS })?
+            {
+                Ok(copy) => copy,
+                Err(reason) => return Ok(Err(reason)),
+            };
+            if !self.is_marked {
+                read_markers(&copy, facts);
+            }
+            for (site, Proved { block, shared, kernels }) in
+                probe::proved(&suspects, &undefined_symbols(&copy))
+            {
+                let callees = match (kernels, &site.name) {
+                    (Some(kernels), _) => {
+                        kernels.iter().map(|&at| Callee::Own(stubs[at].symbol.to_owned())).collect()
+                    }
+                    (None, Some(name)) if is_imported(name, &imports) => {
+                        vec![Callee::Elsewhere(name.clone())]
+                    }
+                    (None, _) => vec![Callee::Unknown],
+                };
+                let borrows_opt_in = sites::borrows_opt_in(&code, site, &sites, &setters);
+                for callee in callees {
+                    let (file, line) = text::place(&code, site.at);
+                    facts.launches.push(ConstantLaunch {
+                        file,
+                        line,
+                        callee,
+                        block,
+                        shared,
+                        borrows_opt_in,
+                    });
+                }
+            }
+        }
+        Ok(unregistered::check_markers(&code).and(stubs::check(&stub_text, &stubs)))
+    }
+
+    /// The launches that, by their guessed sizes, might not fit some GPU with some kernel of their name.
+    fn suspects<'a>(
+        &self,
+        sites: &'a [Site],
+        stubs: &[Stub<'_>],
+        imports: &BTreeSet<&[u8]>,
+    ) -> Result<Vec<Suspect<'a>>> {
+        let mut suspects = Vec::new();
+        if sites.is_empty() {
+            return Ok(suspects);
+        }
+        let images = self.images()?;
+        let names = Vec::from_iter(stubs.iter().map(|stub| source_name(stub.symbol)));
+        for site in sites {
+            let launch =
+                Launch { lacks_shared_opt_in: true, lacks_cluster_opt_in: true, ..site.guess };
+            let might_not_fit = |&stub: &usize| {
+                images.iter().enumerate().any(|(index, image)| {
+                    let (kernel, arch) = (image.kernel(stubs[stub].symbol), image.kind.arch());
+                    let loaded = kernel.zip(arch).map(|(kernel, arch)| {
+                        LoadedKernel::new(&images, index, kernel, arch.capability)
+                    });
+                    loaded.is_some_and(|it| {
+                        it.can_launch(&launch).and(it.takes(&launch)) != Fit::Fits
+                    })
+                })
+            };
+            let is_named =
+                |&stub: &usize| site.name.as_ref().is_none_or(|it| it == unqualified(&names[stub]));
+            let kernels = Vec::from_iter((0..stubs.len()).filter(is_named).filter(might_not_fit));
+            let is_elsewhere = site.name.as_ref().is_none_or(|name| is_imported(name, imports));
+            let is_of_any_kernel = site.name.is_some() || launch.is_past_defaults();
+            if !kernels.is_empty()
+                || (is_elsewhere && is_of_any_kernel && site.guess != Launch::default())
+            {
+                suspects.push(Suspect { site, kernels });
+            }
+        }
+        Ok(suspects)
+    }
+
+    /// The object's images that a listed GPU can get. Damage is reported when the output is verified.
+    fn images(&self) -> Result<Vec<Image>> {
+        let binary = Binary::open(self.object)?;
+        let mut images = Vec::new();
+        for container in binary.containers().unwrap_or_default() {
+            for (index, image) in container.images().into_iter().enumerate() {
+                if self.job.serves_by_ptx || matches!(image.kind, ImageKind::Sass(_)) {
+                    images.extend(container.open(index).map(|contents| contents.image));
+                }
+            }
+        }
+        Ok(images)
+    }
+}
+
+/// The image in a `.ptx` or `.cubin` file, if it can be read.
+pub(super) fn first_image(file: &Path) -> Option<Image> {
+    Some(Binary::open(file).ok()?.containers().ok()?.first()?.open(0).ok()?.image)
+}
+
+fn read_markers(object: &[u8], facts: &mut HostFacts) {
+    facts.unregistered_launches = unregistered::marked_launches(object);
+    facts.parameters = stubs::marked_parameters(object);
+}
+
+fn undefined_symbols(object: &[u8]) -> BTreeSet<&[u8]> {
+    HostObject::parse(object).iter().flat_map(HostObject::undefined_symbols).collect()
+}
+
+/// Whether an object calls a function of this name, as C, the Itanium ABI or MSVC spell it.
+fn is_imported(name: &str, imports: &BTreeSet<&[u8]>) -> bool {
+    let spellings = [format!("{}{name}", name.len()), format!("?{name}@"), format!("?${name}@")];
+    let has_it =
+        |symbol: &&[u8]| spellings.iter().any(|it| memmem::find(symbol, it.as_bytes()).is_some());
+    imports.contains(name.as_bytes()) || imports.iter().any(has_it)
+}

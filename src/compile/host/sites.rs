@@ -1,0 +1,162 @@
+//! Where host code launches kernels, and where it opts them in to higher limits.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use memchr::memmem;
+
+use super::guess;
+use super::text::{Tokens, place, previous_word, word_before};
+use crate::arch::{HostFacts, OptIn, volume};
+use crate::coverage::Launch;
+
+/// cudafe++ writes `k<<<1, 32>>>(p)` as `(__cudaPushCallConfiguration(1, 32)) ? (void)0 : k(p)`.
+pub(super) const PUSH: &str = "__cudaPushCallConfiguration";
+
+/// The functions of the runtime and the driver that set a kernel's attributes.
+const SETTERS: [&[u8]; 4] = [
+    b"cudaFuncSetAttribute",
+    b"cudaKernelSetAttributeForDevice",
+    b"cuFuncSetAttribute",
+    b"cuKernelSetAttribute",
+];
+
+/// One `<<<…>>>`, which may be in code that is never compiled.
+pub(super) struct Site {
+    /// Where [`PUSH`] starts.
+    pub at: usize,
+    /// The call of the kernel, with its arguments.
+    pub call: Range<usize>,
+    /// The kernel's name without namespaces or template arguments. `None` for a pointer.
+    pub name: Option<String>,
+    pub guess: Launch,
+}
+
+/// One call that may opt a kernel in.
+pub(super) struct Setter {
+    at: usize,
+    opt_in: OptIn,
+    /// As in [`HostFacts::opt_ins`].
+    name: String,
+}
+
+pub(super) fn launches(text: &[u8]) -> Vec<Site> {
+    memmem::find_iter(text, PUSH).filter_map(|at| launch(text, at)).collect()
+}
+
+fn launch(text: &[u8], at: usize) -> Option<Site> {
+    let mut tokens = Tokens { text, at: at + PUSH.len() };
+    let arguments = tokens.eat(b"(").then(|| tokens.arguments())??;
+    ") ? ( void ) 0 :".split(' ').all(|token| tokens.eat(token.as_bytes())).then_some(())?;
+    let (start, name) = (tokens.at, function_name(tokens.clone()));
+    loop {
+        match tokens.next()? {
+            b"<" if tokens.opens_template() => tokens.close_template()?,
+            b"[" => _ = tokens.arguments()?,
+            b"(" => {
+                tokens.arguments()?;
+                if !matches!(tokens.peek(), b"(" | b"[" | b"." | b"->") {
+                    break;
+                }
+            }
+            b";" | b")" | b"}" => return None,
+            _ => {}
+        }
+    }
+    let size = |value: i64| u32::try_from(value).unwrap_or(u32::MAX);
+    let guess = |index| Some(guess::value(text, *arguments.get(index)?)?.map(size));
+    let (block, shared) = (guess(1_usize), guess(2).map(|[bytes, ..]| bytes));
+    let (threads, depth) = (block.map(volume), block.map(|[.., depth]| depth));
+    let guess = Launch { threads, depth, shared, ..Launch::default() };
+    Some(Site { at, call: start..tokens.at, name, guess })
+}
+
+/// The function that an expression names, behind any casts, brackets and `&`.
+fn function_name(mut tokens: Tokens<'_>) -> Option<String> {
+    while tokens.eat(b"&") || tokens.eat(b"(") {
+        let mut cast = tokens.clone();
+        if matches!(cast.peek(), b"const" | b"void") && cast.arguments().is_some() {
+            tokens = cast;
+        }
+    }
+    let (at, name) = tokens.qualified_name()?;
+    let is_whole = matches!(tokens.peek(), b"(" | b")" | b",");
+    let is_function = is_whole && guess::is_function(tokens.text, at, name);
+    is_function.then(|| String::from_utf8_lossy(name).into_owned())
+}
+
+/// Whether an undefined symbol is one of the functions that set attributes.
+pub(crate) fn sets_attributes(symbol: &[u8]) -> bool {
+    SETTERS.iter().any(|setter| symbol.ends_with(setter))
+}
+
+pub(super) fn setters(text: &[u8]) -> Vec<Setter> {
+    let mut found = Vec::new();
+    for hit in memmem::find_iter(text, "SetAttribute") {
+        let at = hit - word_before(text, hit).len();
+        let mut tokens = Tokens { text, at };
+        let is_call = tokens.qualified_name().is_some_and(|(_, name)| SETTERS.contains(&name))
+            && !matches!(previous_word(text, at), b"cudaError_t" | b"CUresult");
+        // That header has a template which only passes its arguments on.
+        if !is_call || place(text, at).0 == "cuda_runtime.h" {
+            continue;
+        }
+        let first = tokens.eat(b"(").then(|| tokens.clone());
+        let name = first.and_then(function_name).unwrap_or(HostFacts::ANY_KERNEL.to_owned());
+        let second = tokens.arguments().and_then(|starts| starts.get(1).copied());
+        let attribute = second.and_then(|at| Tokens { text, at }.qualified_name());
+        let opt_ins: &[OptIn] = match attribute.map_or(&[][..], |(_, name)| name) {
+            b"cudaFuncAttributeMaxDynamicSharedMemorySize" => &[OptIn::Shared],
+            b"cudaFuncAttributeNonPortableClusterSizeAllowed" => &[OptIn::Cluster],
+            b"cudaFuncAttributePreferredSharedMemoryCarveout" => &[],
+            _ => &[OptIn::Shared, OptIn::Cluster],
+        };
+        found.extend(opt_ins.iter().map(|&opt_in| Setter { at, opt_in, name: name.clone() }));
+    }
+    found
+}
+
+pub(super) fn opt_ins(setters: &[Setter]) -> BTreeSet<(OptIn, String)> {
+    setters.iter().map(|setter| (setter.opt_in, setter.name.clone())).collect()
+}
+
+/// Whether each opt-in of the site's kernel to large shared memory is in another function, which
+/// launches that kernel itself. The site then works only after that function has run.
+pub(super) fn borrows_opt_in(text: &[u8], site: &Site, all: &[Site], setters: &[Setter]) -> bool {
+    let is_for_it = |setter: &&Setter| {
+        setter.opt_in == OptIn::Shared
+            && (setter.name == HostFacts::ANY_KERNEL || Some(&setter.name) == site.name.as_ref())
+    };
+    let is_for_another_launch = |setter: &Setter| {
+        let function = function_around(text, setter.at);
+        let mut launches = all.iter().filter(|other| other.name.as_ref() == Some(&setter.name));
+        launches.any(|other| function_around(text, other.at) == function)
+            && function != function_around(text, site.at)
+    };
+    let mut own = setters.iter().filter(is_for_it).peekable();
+    own.peek().is_some() && own.all(is_for_another_launch)
+}
+
+/// Where the body of the innermost named function around a position starts.
+fn function_around(text: &[u8], mut at: usize) -> Option<usize> {
+    let opener = |end: usize, open: u8, close: u8| {
+        let mut depth = 0;
+        text[..end].iter().rposition(|&byte| {
+            depth += i32::from(byte == close) - i32::from(byte == open);
+            depth < 0
+        })
+    };
+    loop {
+        at = opener(at, b'{', b'}')?;
+        let head = text[..at].iter().rposition(|byte| b");{}".contains(byte))?;
+        if text[head] == b')' {
+            let word = previous_word(text, opener(head, b'(', b')')?);
+            if !matches!(
+                word,
+                b"" | b"if" | b"constexpr" | b"for" | b"while" | b"switch" | b"catch"
+            ) {
+                return Some(at);
+            }
+        }
+    }
+}

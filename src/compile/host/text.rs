@@ -1,0 +1,181 @@
+//! The C++ that cudafe++ and cicc write for the host compiler, as tokens.
+//!
+//! A source has megabytes of it, and build scripts are not optimised. So callers search for a word,
+//! and read tokens only from there on.
+
+use memchr::memmem;
+
+/// Words, numbers, literals and operators, without the preprocessor's lines.
+#[derive(Clone)]
+pub(super) struct Tokens<'a> {
+    pub text: &'a [u8],
+    pub at: usize,
+}
+
+const PAIRS: [&[u8]; 10] = [b"::", b"<<", b">>", b"<=", b">=", b"==", b"!=", b"&&", b"||", b"->"];
+
+pub(super) fn is_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
+}
+
+pub(super) fn is_name(token: &[u8]) -> bool {
+    token.first().is_some_and(|&byte| is_word(byte) && !byte.is_ascii_digit())
+}
+
+/// The word that ends at `end`. It is empty if something else is there.
+pub(super) fn word_before(text: &[u8], end: usize) -> &[u8] {
+    let len = text[..end].iter().rev().take_while(|&&byte| is_word(byte)).count();
+    &text[end - len..end]
+}
+
+/// The word before the spaces that end at `end`.
+pub(super) fn previous_word(text: &[u8], end: usize) -> &[u8] {
+    word_before(text, text[..end].trim_ascii_end().len())
+}
+
+/// The file name, without its folders, and the line that the line markers give for a position.
+pub(super) fn place(text: &[u8], at: usize) -> (String, u32) {
+    let mut number = None;
+    for (lines_back, line) in (0..).zip(text[..at].rsplit(|&byte| byte == b'\n')) {
+        let Some(marker) = line.strip_prefix(b"#line ").or(line.strip_prefix(b"# ")) else {
+            continue;
+        };
+        let marker = String::from_utf8_lossy(marker);
+        let first = marker.split_whitespace().next().and_then(|it| it.parse::<u32>().ok());
+        number = number.or(first.map(|first| (first + lines_back).saturating_sub(1)));
+        // With MSVC, a marker names the file only where it changes.
+        if let Some(path) = marker.split('"').nth(1) {
+            let name = path.rsplit(['/', '\\']).next().unwrap_or_default();
+            return (name.to_owned(), number.unwrap_or_default());
+        }
+    }
+    (String::new(), 0)
+}
+
+/// The text with `?` for each other byte, so that positions in it hold for the original. The paths in a
+/// file need not be UTF-8, and must stay as they are.
+pub(super) fn ascii(text: &[u8]) -> String {
+    let bytes = Vec::from_iter(text.iter().map(|&byte| if byte.is_ascii() { byte } else { b'?' }));
+    String::from_utf8(bytes).unwrap_or_default()
+}
+
+/// `text` with each range replaced. The ranges must not overlap.
+pub(super) fn edited(text: &[u8], mut edits: Vec<(std::ops::Range<usize>, String)>) -> Vec<u8> {
+    edits.sort_by_key(|(range, _)| (range.start, range.end));
+    let (mut edited, mut copied) = (Vec::with_capacity(text.len()), 0);
+    for (range, new) in edits {
+        edited.extend_from_slice(&text[copied..range.start]);
+        edited.extend_from_slice(new.as_bytes());
+        copied = range.end;
+    }
+    edited.extend_from_slice(&text[copied..]);
+    edited
+}
+
+impl<'a> Iterator for Tokens<'a> {
+    type Item = &'a [u8];
+
+    fn next(&mut self) -> Option<&'a [u8]> {
+        loop {
+            let rest = self.text.get(self.at..)?.trim_ascii_start();
+            let len = match *rest {
+                [] => return None,
+                [b'#', ..] => {
+                    self.at = self.text.len() - rest.len() + memchr::memchr(b'\n', rest)?;
+                    continue;
+                }
+                [quote @ (b'"' | b'\''), ref inside @ ..] => {
+                    let mut is_escaped = false;
+                    2 + inside.iter().position(|&byte| {
+                        let closes = byte == quote && !is_escaped;
+                        is_escaped = byte == b'\\' && !is_escaped;
+                        closes
+                    })?
+                }
+                [first, ..] if is_word(first) => rest.iter().take_while(|&&it| is_word(it)).count(),
+                _ if PAIRS.iter().any(|pair| rest.starts_with(pair)) => 2,
+                _ => 1,
+            };
+            self.at = self.text.len() - rest.len() + len;
+            return Some(&rest[..len]);
+        }
+    }
+}
+
+impl<'a> Tokens<'a> {
+    pub fn peek(&self) -> &'a [u8] {
+        self.clone().next().unwrap_or_default()
+    }
+
+    /// Moves past the next token if it is this one.
+    pub fn eat(&mut self, token: &[u8]) -> bool {
+        let is_next = self.peek() == token;
+        if is_next {
+            self.next();
+        }
+        is_next
+    }
+
+    /// Moves past the bracket that closes the one just read. Returns where each argument starts.
+    pub fn arguments(&mut self) -> Option<Vec<usize>> {
+        let (mut starts, mut depth, mut templates) = (vec![self.at], 0_usize, 0_usize);
+        loop {
+            match self.next()? {
+                b"(" | b"[" | b"{" => depth += 1,
+                b")" | b"]" | b"}" if depth == 0 => return Some(starts),
+                b")" | b"]" | b"}" => depth -= 1,
+                b"<" if depth == 0 && self.opens_template() => templates += 1,
+                b">" if depth == 0 => templates = templates.saturating_sub(1),
+                b"," if depth == 0 && templates == 0 => starts.push(self.at),
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether the `<` just read starts template arguments. cudafe++ puts a space before a comparison.
+    pub fn opens_template(&self) -> bool {
+        !word_before(self.text, self.at - 1).is_empty()
+    }
+
+    /// Moves past the `>` that closes the template arguments just opened.
+    pub fn close_template(&mut self) -> Option<()> {
+        loop {
+            match self.next()? {
+                b">" => return Some(()),
+                b"<" if self.opens_template() => self.close_template()?,
+                b"(" | b"[" | b"{" => _ = self.arguments()?,
+                b";" => return None,
+                _ => {}
+            }
+        }
+    }
+
+    /// Reads a name such as `::ns::gemm<float, 4>`, and returns its last word with that word's position.
+    pub fn qualified_name(&mut self) -> Option<(usize, &'a [u8])> {
+        self.eat(b"::");
+        loop {
+            self.eat(b"template");
+            let word = self.next().filter(|word| is_name(word))?;
+            let start = self.at - word.len();
+            if self.text.get(self.at) == Some(&b'<') && self.eat(b"<") {
+                self.close_template()?;
+            }
+            if !self.eat(b"::") {
+                return Some((start, word));
+            }
+        }
+    }
+}
+
+/// Each position before `end` at which `word` stands alone, from the nearest back.
+pub(super) fn earlier_mentions<'a>(
+    text: &'a [u8],
+    word: &'a [u8],
+    end: usize,
+) -> impl Iterator<Item = usize> + 'a {
+    let is_alone = move |&at: &usize| {
+        word_before(text, at).is_empty()
+            && !text.get(at + word.len()).is_some_and(|&it| is_word(it))
+    };
+    memmem::rfind_iter(&text[..end], word).filter(is_alone)
+}

@@ -1,0 +1,271 @@
+//! A library's `<<<…>>>` whose block or shared size is a constant.
+//!
+//! The host may choose among launches at run time, by the GPU. So only a launch that fits no listed
+//! GPU is an error, and one that fits some is a warning until the `launch` table says what holds.
+
+use std::collections::BTreeSet;
+
+use super::launch_report::{Outcomes, refuse};
+use super::{OnGpu, Subject};
+use crate::arch::{
+    Callee, Capability, ConstantLaunch, DEFAULT_SHARED, HostFacts, Linkage, OptIn, volume,
+};
+use crate::compile::sets_attributes;
+use crate::config::Allowance;
+use crate::coverage::{Fit, Launch, LoadedKernel, Misfit, instance_name, source_name, unqualified};
+use crate::error::{Code, Error, Result};
+use crate::plan::RequiredLaunch;
+use crate::read::host_objects;
+use crate::verify::unit::ReadFile;
+use crate::verify::{Findings, Provenance, Source};
+
+/// One launch under check.
+struct Site<'a> {
+    subject: &'a Subject<'a>,
+    read: &'a ReadFile<'a>,
+    source: &'a Source,
+    found: &'a ConstantLaunch,
+    /// The kernel's symbol, or else its name.
+    kernel: Option<&'a str>,
+}
+
+pub(super) fn constant_launches_fit(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
+    // A launch in a template or a header is reported once for each kind of result.
+    let mut reported = BTreeSet::new();
+    for read in &subject.read.files {
+        tell_of_unseen_launches(subject, read, findings);
+        for source in &read.file.sources {
+            for found in &source.facts.host.launches {
+                let kernel = match &found.callee {
+                    Callee::Own(name) | Callee::Elsewhere(name) => Some(name.as_str()),
+                    Callee::Unknown => None,
+                };
+                let mut own = Findings::default();
+                Site { subject, read, source, found, kernel }.check(&mut own);
+                let kind = (own.errors.len(), own.warnings.len());
+                if reported.insert((&found.file, found.line, kernel.map(source_name), kind)) {
+                    findings.errors.append(&mut own.errors);
+                    findings.warnings.append(&mut own.warnings);
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+fn tell_of_unseen_launches(subject: &Subject<'_>, read: &ReadFile<'_>, findings: &mut Findings) {
+    let allowance = Allowance::LaunchLimit;
+    if read.file.provenance == Provenance::OtherTool
+        && !subject.verifier.allowed.contains(&allowance)
+        && read.with_code().any(|(container, info)| container.registered && info.has_kernels)
+    {
+        findings.notices.push(format!(
+            "the launches in the host code of `{}` were not checked against the GPUs' limits, because another tool compiled it; set `allow = [\"{}\"]` to accept that",
+            subject.read.name(),
+            allowance.name()
+        ));
+    }
+}
+
+impl Site<'_> {
+    fn check(&self, findings: &mut Findings) {
+        let ConstantLaunch { block, shared, .. } = *self.found;
+        let launch = Launch {
+            threads: block.map(volume),
+            depth: block.map(|[.., depth]| depth),
+            shared,
+            lacks_shared_opt_in: self.lacks(OptIn::Shared),
+            lacks_cluster_opt_in: self.lacks(OptIn::Cluster),
+        };
+        let outcomes = self.outcomes(&launch);
+        let name = self.name();
+        if let Some(doubt) = outcomes.doubt(&name).filter(|_| self.lines().next().is_none()) {
+            findings.warnings.push(doubt);
+        }
+        if let (Some(gpus), Some(misfit)) = (outcomes.failing_gpus(), outcomes.tightest()) {
+            let fits_none = outcomes.first_possible().is_none();
+            if fits_none && !self.fits_a_gpu_of_the_author(&launch, misfit) {
+                let error = Error::new(Code::LaunchLimit, format!("{name} fits no listed GPU"));
+                return refuse(
+                    self.subject,
+                    self.advise_on_list(outcomes.explain(error), misfit),
+                    findings,
+                );
+            } else if !self.is_settled(misfit) {
+                let error =
+                    Error::new(Code::LaunchLimit, format!("{name} does not fit GPU {gpus}"));
+                let error = self.advise_on_line(outcomes.explain(error), &launch, &outcomes);
+                findings.warnings.push(error.into_warning());
+            }
+        }
+        if self.borrows_opt_in() {
+            let alone = self.outcomes(&Launch { lacks_shared_opt_in: true, ..launch });
+            let mut misfits = alone.fails().map(|(_, misfit)| misfit);
+            if let Some(misfit) = misfits.find(|it| matches!(it, Misfit::SharedOptIn { .. })) {
+                findings.warnings.push(format!(
+                    "{name} needs the opt-in for more than {} KiB of shared memory, which only a function with another launch makes; {}",
+                    DEFAULT_SHARED >> 10,
+                    misfit.fix()
+                ));
+            }
+        }
+    }
+
+    fn name(&self) -> String {
+        let ConstantLaunch { file, line, .. } = self.found;
+        let kernel =
+            self.kernel.map(|it| format!(" of `{}`", instance_name(it))).unwrap_or_default();
+        let source = &self.source.name;
+        if source.rsplit(['/', '\\']).next() == Some(file) {
+            format!("the launch{kernel} at {source}:{line}")
+        } else {
+            format!("the launch{kernel} at {file}:{line}, which `{source}` includes,")
+        }
+    }
+
+    fn outcomes(&self, launch: &Launch) -> Outcomes {
+        let mut outcomes = Outcomes::default();
+        for on_gpu @ OnGpu { gpu, kernels } in &self.subject.listed {
+            let candidates = Vec::from_iter(self.candidates(on_gpu));
+            let fit = |loaded: &LoadedKernel<'_>| match loaded.can_launch(launch) {
+                // The other failures of that kind are reported for the kernel.
+                fit @ Fit::Fails(Misfit::ClusterOptIn { .. }) => fit,
+                _ => loaded.takes(launch),
+            };
+            let due =
+                candidates.iter().filter(|it| !self.subject.is_exempt(&it.kernel.symbol, *gpu));
+            // Of several kernels with the name, the launch may be of any.
+            if let Some(best) = due.map(fit).reduce(Fit::or) {
+                outcomes.push(*gpu, best);
+            } else if candidates.is_empty()
+                && !kernels.is_empty()
+                && !matches!(self.found.callee, Callee::Own(_))
+            {
+                outcomes.push(*gpu, launch.fit(*gpu, 0));
+            }
+        }
+        outcomes
+    }
+
+    /// Two sources can each have a static kernel with one symbol.
+    fn candidates<'a>(&'a self, on_gpu: &'a OnGpu<'a>) -> impl Iterator<Item = LoadedKernel<'a>> {
+        on_gpu.kernels.iter().filter_map(|&(choice, loaded)| {
+            let (container, symbol) =
+                (&self.read.containers[choice.container], &loaded.kernel.symbol);
+            let is_linked = container.linkage == Linkage::DeviceLink;
+            let is_it = match &self.found.callee {
+                Callee::Own(own) => {
+                    own == symbol && (is_linked || container.member == self.source.member)
+                }
+                Callee::Elsewhere(name) => {
+                    symbol.contains(name) && name == unqualified(&source_name(symbol))
+                }
+                Callee::Unknown => false,
+            };
+            is_it.then_some(loaded)
+        })
+    }
+
+    /// The lines of the `launch` table that name the kernel.
+    fn lines(&self) -> impl Iterator<Item = &RequiredLaunch> {
+        let kernels = self.subject.listed.iter().flat_map(|on_gpu| self.candidates(on_gpu));
+        let symbols = BTreeSet::from_iter(kernels.map(|loaded| &loaded.kernel.symbol));
+        let lines = self.subject.read.unit.launches.iter().map(|line| &line.value);
+        lines.filter(move |line| symbols.iter().any(|symbol| line.pattern.matches(symbol)))
+    }
+
+    /// Whether the table states the size that does not fit. That size is then held in its place.
+    fn is_settled(&self, misfit: Misfit) -> bool {
+        self.lines().any(|line| match misfit {
+            Misfit::Shared { .. } | Misfit::SharedOptIn { .. } => line.launch.shared.is_some(),
+            _ => line.launch.threads.is_some(),
+        })
+    }
+
+    /// The sources of the library that may opt the kernel in.
+    fn opting_in(&self, opt_in: OptIn) -> impl Iterator<Item = &Source> {
+        let name = self.kernel.map(|kernel| unqualified(&source_name(kernel)).to_owned());
+        let is_for_it = move |(kind, kernel): &(OptIn, String)| {
+            *kind == opt_in
+                && (kernel == HostFacts::ANY_KERNEL || name.as_ref().is_none_or(|it| it == kernel))
+        };
+        self.read.file.sources.iter().filter(move |it| it.facts.host.opt_ins.iter().any(&is_for_it))
+    }
+
+    /// Of a C++ source, only the object shows that it sets attributes.
+    fn has_unread_opt_in(&self) -> bool {
+        let sources = self
+            .read
+            .file
+            .sources
+            .iter()
+            .filter(|it| it.facts.host.opt_ins.is_empty() && !it.is_cuda);
+        let unread = BTreeSet::from_iter(sources.filter_map(|source| source.member.as_ref()));
+        !unread.is_empty()
+            && host_objects(self.read.file.bytes()).any(|(member, object)| {
+                unread.contains(&member)
+                    && object.is_none_or(|it| it.undefined_symbols().any(sets_attributes))
+            })
+    }
+
+    /// A pointer may be to a kernel that another library has opted in.
+    fn lacks(&self, opt_in: OptIn) -> bool {
+        let is_ours = self.subject.listed.iter().any(|it| self.candidates(it).next().is_some());
+        is_ours && self.opting_in(opt_in).next().is_none() && !self.has_unread_opt_in()
+    }
+
+    fn borrows_opt_in(&self) -> bool {
+        self.found.borrows_opt_in
+            && self.opting_in(OptIn::Shared).all(|source| source.member == self.source.member)
+            && !self.has_unread_opt_in()
+            && !self.lines().any(|line| line.launch.shared >= self.found.shared)
+    }
+
+    /// Whether the build is for fewer GPUs than its author's, who got only a warning for this launch.
+    /// Someone who cannot edit the package must not be stopped by a launch that is for another GPU.
+    fn fits_a_gpu_of_the_author(&self, launch: &Launch, misfit: Misfit) -> bool {
+        let Misfit::Shared { static_shared, .. } = misfit else { return false };
+        let fits = |gpu: Capability| launch.fit(gpu, static_shared) == Fit::Fits;
+        self.subject.verifier.package.authors_gpus().into_iter().any(fits)
+    }
+
+    fn advise_on_list(&self, error: Error, misfit: Misfit) -> Error {
+        let package = self.subject.verifier.package;
+        if !package.request.overridden
+            || !matches!(misfit, Misfit::Registers { .. } | Misfit::Shared { .. })
+        {
+            return error;
+        }
+        error.help(format!(
+            "or, if the program makes this launch only on other GPUs, add one of them to {}",
+            package.list_name()
+        ))
+    }
+
+    fn advise_on_line(&self, error: Error, launch: &Launch, outcomes: &Outcomes) -> Error {
+        let (Some(kernel), Some(misfit)) = (self.kernel, outcomes.tightest()) else { return error };
+        let name = instance_name(kernel);
+        let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let key = if is_bare { name } else { format!("{name:?}") };
+        let size = |amount: u32| match misfit {
+            Misfit::Shared { .. } if amount.is_multiple_of(1024) => {
+                format!("shared = \"{}KiB\"", amount >> 10)
+            }
+            Misfit::Shared { .. } => format!("shared = {amount}"),
+            _ => format!("threads = {amount}"),
+        };
+        let asked =
+            if matches!(misfit, Misfit::Shared { .. }) { launch.shared } else { launch.threads };
+        let (asked, most) = (size(asked.unwrap_or_default()), size(misfit.most()));
+        let table = format!("[package.metadata.cuda.libs.{}.launch]", self.subject.read.name());
+        error.help(match outcomes.floor() {
+            Some(floor) => format!(
+                "or, if the host makes this launch only on newer GPUs, add `{key} = {{ {asked}, min-arch = \"{}\" }}` to `{table}`",
+                floor.number()
+            ),
+            None => format!(
+                "to have this launch held on every GPU, add `{key} = {{ {asked} }}` to `{table}`; if the host chooses it at run time, state what every GPU gets in its place, such as `{most}`"
+            ),
+        })
+    }
+}

@@ -1,0 +1,85 @@
+//! How one launch fares on each GPU, and the words that the checks of launches share.
+
+use std::collections::BTreeMap;
+
+use super::Subject;
+use crate::arch::{Capability, describe_gpu};
+use crate::config::Allowance;
+use crate::coverage::{Fit, Misfit};
+use crate::error::{Error, listed};
+use crate::verify::Findings;
+
+#[derive(Default)]
+pub(super) struct Outcomes(BTreeMap<Capability, Fit>);
+
+impl Outcomes {
+    /// Keeps the worst of what is said about one GPU.
+    pub fn push(&mut self, gpu: Capability, fit: Fit) {
+        let so_far = self.0.entry(gpu).or_insert(fit);
+        *so_far = so_far.and(fit);
+    }
+
+    pub fn fails(&self) -> impl Iterator<Item = (Capability, Misfit)> {
+        self.0.iter().filter_map(|(&gpu, fit)| match fit {
+            Fit::Fails(misfit) => Some((gpu, *misfit)),
+            _ => None,
+        })
+    }
+
+    /// The lowest GPU on which it may fit.
+    pub fn first_possible(&self) -> Option<Capability> {
+        self.0.iter().find(|(_, fit)| !matches!(fit, Fit::Fails(_))).map(|(&gpu, _)| gpu)
+    }
+
+    /// One GPU is named with its cards.
+    pub fn failing_gpus(&self) -> Option<String> {
+        match Vec::from_iter(self.fails().map(|(gpu, _)| gpu))[..] {
+            [] => None,
+            [gpu] => Some(describe_gpu(gpu)),
+            ref gpus => Some(listed(gpus, "or")),
+        }
+    }
+
+    /// The failure that needs the largest change, whose fix also serves the other GPUs.
+    pub fn tightest(&self) -> Option<Misfit> {
+        self.fails().map(|(_, misfit)| misfit).min_by_key(|misfit| misfit.most())
+    }
+
+    /// The `min-arch` that exempts the GPUs that fail and no others, if there is one.
+    pub fn floor(&self) -> Option<Capability> {
+        self.first_possible().filter(|&lowest| self.fails().all(|(gpu, _)| gpu < lowest))
+    }
+
+    /// Adds both numbers for each GPU that fails, and the fix in the code.
+    pub fn explain(&self, mut error: Error) -> Error {
+        let mut groups: Vec<(Misfit, Vec<Capability>)> = Vec::new();
+        for (gpu, misfit) in self.fails() {
+            match groups.iter_mut().find(|(other, _)| *other == misfit) {
+                Some((_, gpus)) => gpus.push(gpu),
+                None => groups.push((misfit, vec![gpu])),
+            }
+        }
+        for (misfit, gpus) in groups {
+            let (gpus, reason) = (listed(gpus, "and"), misfit.reason("the kernel"));
+            error = error.note(format!("on {gpus}, {reason} (error {})", misfit.error()));
+        }
+        self.tightest().iter().fold(error, |error, misfit| error.help(misfit.fix()))
+    }
+
+    /// The warning for the GPUs on which it is not known to fit. `launch` names it.
+    pub fn doubt(&self, launch: &str) -> Option<String> {
+        let doubt = self.0.values().find_map(|fit| match fit {
+            Fit::Unknown(doubt) => Some(doubt),
+            _ => None,
+        })?;
+        let unknown = self.0.iter().filter(|(_, fit)| matches!(fit, Fit::Unknown(_)));
+        let gpus = listed(unknown.map(|(gpu, _)| gpu), "or");
+        let (reason, fix) = (doubt.reason("the kernel"), doubt.fix());
+        Some(format!("it is unknown whether {launch} fits GPU {gpus}: {reason}; {fix}"))
+    }
+}
+
+/// Adds an error from a check that nobody has asked for, and which `allow` can therefore turn down.
+pub(super) fn refuse(subject: &Subject<'_>, error: Error, findings: &mut Findings) {
+    findings.refuse_unless_allowed(error, Allowance::LaunchLimit, subject.verifier.allowed);
+}
