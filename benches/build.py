@@ -19,6 +19,7 @@ from builders import FLAGS, Builders, build_script, candle_sources
 from measure import ROOT, Cores, Cost, all_cores, on_two_cores, pairs_of_cores
 
 QUICK_SET = "affine fill sort ternary cast reduce indexing conv unary".split()
+LIBRARY_SET = "moe/moe_align moe/moe_wmma moe/moe_gguf mmq_gguf/mmq_quantize mmvq_gguf".split()
 ARCHS = "80 86 89 90 100 120".split()
 
 
@@ -122,6 +123,20 @@ class Bench:
         used = self.show(f"Using {size:.1f} MB prebuilt: {max(cost.own_megabytes for cost in costs):.0f} MB", costs)
         self.compare("Using prebuilt files, over compiling them", used, compiled)
 
+    def checks(self) -> None:
+        """What the checks cost: all of the script's own time, and the change from the script of --earlier."""
+        scripts = {"now": self.builders.script} | ({"earlier": self.options.earlier} if self.options.earlier else {})
+        for kind, files in [("modules", self.files), ("libs", LIBRARY_SET)]:
+            costs: dict[str, list[Cost]] = {name: [] for name in scripts}
+            for name in (name for run in range(self.options.runs) for name in list(scripts)[:: (-1) ** run]):
+                builders = Builders(self.builders.nvcc, scripts[name], self.builders.scratch)
+                costs[name].append(builders.fatbin(self.package(), files, ARCHS, self.cores, kind=kind))
+            own = {name: statistics.median(cost.own_cpu for cost in costs[name]) for name in scripts}
+            whole = {name: self.show(f"{kind}, {name}: our own {own[name]:.2f} CPU s", costs[name]) for name in scripts}
+            self.ratios.append(f"| {kind}: our own share | | {own['now'] / whole['now'].cpu:.4f} |")
+            if self.options.earlier:
+                self.compare(f"{kind}, over the earlier script", whole["now"], whole["earlier"])
+
     def macro_table(self) -> None:
         package = self.builders.folder()
         (package / "src").mkdir()
@@ -175,7 +190,7 @@ class Bench:
             self.show(f"With {flags}: {size / 2**20:.1f} MB of fatbins", [cost])
 
 
-CASES = "two-cores cmake all-cores new-arch edit prebuilt macro-table scale dependency savings".split()
+CASES = "two-cores cmake all-cores new-arch edit prebuilt checks macro-table scale dependency savings".split()
 
 
 def path(text: str) -> Path:
@@ -187,6 +202,7 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; all by default")
     parser.add_argument("--nvcc", type=path, default=shutil.which("nvcc"), help="by default the one on PATH")
     parser.add_argument("--script", type=path, help="tests/script, already compiled")
+    parser.add_argument("--earlier", type=path, help="tests/script of an earlier commit, for `checks`")
     parser.add_argument("--sources", type=path, help="the src folder of candle-kernels 0.11.1")
     parser.add_argument("--files", type=str.split, default=QUICK_SET, help="stems; the last is the heavy file")
     parser.add_argument("--count", type=int, default=200, help="sources in the smaller build of `scale`")

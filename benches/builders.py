@@ -39,10 +39,12 @@ def build_script() -> Path:
     return executable(ROOT / "tests/script/Cargo.toml", "--target-dir", ROOT / "target/bench")
 
 
-def write_manifest(package: Path, files: list[str], archs: list[str], flags: list[str], is_prebuilt: bool) -> None:
+def write_manifest(
+    package: Path, files: list[str], archs: list[str], flags: list[str], is_prebuilt: bool, kind: str = "modules"
+) -> None:
     (package / "Cargo.toml").write_text(
         f'[package]\nname = "bench"\n[package.metadata.cuda]\narchs = {archs}\nflags = {flags}\n'
-        f"modules.ops.sources = {[f'src/{name}.cu' for name in files]}\n"
+        f"{kind}.ops.sources = {[f'src/{name}.cu' for name in files]}\n"
         + ('modules.ops.prebuilt = "prebuilt"\n' if is_prebuilt else "")
     )
 
@@ -80,9 +82,10 @@ class Builders:
         variables: Mapping[str, str] | None = None,
         watch_memory: bool = False,
         is_prebuilt: bool = False,
+        kind: str = "modules",
     ) -> Cost:
         """Plans, compiles, reads back and verifies. The cache is in the package's target folder."""
-        write_manifest(package, files, archs, flags, is_prebuilt)
+        write_manifest(package, files, archs, flags, is_prebuilt, kind)
         env = self.script_variables(package, cores, profile)
         env.update(variables or {}, FATBIN_TIMINGS="1")
         return run([self.script], cores, package, env, watch_memory)

@@ -7,6 +7,7 @@ mod field_reports;
 mod flags;
 mod images;
 mod launches;
+mod limits;
 mod machine;
 mod modules;
 mod plan_command;

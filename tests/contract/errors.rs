@@ -49,6 +49,9 @@ fn provoke(code: &str) -> (Project, Outcome) {
         }
         "compile-failed" | "ptx-invalid" => with_source(CP_ASYNC),
         "coverage-gap" => with_source("int host_only;"),
+        "launch-limit" => {
+            with_source(&KERNEL.replace("void fill", "void __launch_bounds__(16) fill"))
+        }
         "crate-conflict" => two_definitions(&project),
         "install-failed" => project.cli("toolkit install 12.9"),
         "io-failed" => project.cli("plan --manifest-path absent.toml"),

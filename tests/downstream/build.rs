@@ -49,11 +49,13 @@ fn every_key_from_code(first: &Build) -> Result<(), Error> {
     build.skip_env("DOWNSTREAM_SKIP").cudart_env("DOWNSTREAM_CUDART");
     build.includes([Path::new("cuda")]).defines(["A", "B=1"]).flags(["-lineinfo"]);
     build.include_env("DEP_A_ROOT", "").include_git(url, &rev, "include", "A_DIR");
+    build.allow(["launch-limit"]);
     build.module("shipped").prebuilt("prebuilt");
     let unit = build.lib("second").sources(["cuda/*.cu"]).exclude(["cuda/module.cu"]);
     unit.only(["90a"]).min_arch("80").toolkit(">=12").optional(true).rdc(false);
     unit.fallback_sources(none).cfg("has_second").required_features(["gated"]);
     unit.includes(none).defines(none).flags(none).require_kernels("fi*", "8.0");
+    unit.launch("fill", 1024, None, None).launch("fi*", None, 64 << 10, "90");
     let _: Unit =
         unit.include_env("DEP_B_ROOT", "include").include_git(url, &rev, "", None).clone();
     assert_eq!(build.plan()?.map(|plan| plan.gpus()), Some(vec![(8, 0), (8, 6)]));

@@ -22,6 +22,7 @@ mod packages;
 mod policy;
 mod published;
 mod reports;
+mod resources;
 mod routes;
 mod run_time;
 mod scratch;

@@ -29,6 +29,23 @@ class Launches(unittest.TestCase):
     def test_a_shared_launcher_is_refused(self) -> None:
         case("shared-launcher").script().exits(1).says("error[coverage-gap]", "share the launcher `launch_mark`")
 
+    def test_constant_launches_and_parameters_are_checked(self) -> None:
+        source = """template <int B> __global__ void __launch_bounds__(B) k(int *out) { *out = 1; }
+            struct Job {
+                int count;
+            #ifdef __CUDA_ARCH__
+                int extra;
+            #endif
+            };
+            __global__ void store(int *out, Job job) { *out = job.count; }
+            constexpr int N = 64;
+            template <int B> void unused() { k<B><<<1, 2048>>>(0); }
+            void go() { k<128><<<1, 2 * N>>>(0);
+                k<32><<<1, N>>>(0); }"""
+        package = Package("limits", "archs = ['80-real']\nlibs.k.sources = ['cuda/*.cu']", {"cuda/é b.cu": source})
+        refusal = package.script().exits(1).says("`k<32>` at", "b.cu:12", "`Job` has 4 bytes on the host")
+        self.assertEqual(refusal.text.count("error[launch-limit]"), 2, refusal.text)
+
     def test_the_control_builds_with_no_warning(self) -> None:
         case("control").script().exits(0).lacks("warning")
 

@@ -246,7 +246,6 @@ impl<'a> JobSteps<'a> {
         command.args(self.can_split(index).then(|| split::option(threads)));
         let start = Instant::now();
         let finished = self.compiler.run(&mut command)?;
-        let time = Some(start.elapsed());
         files::check_room(&depfile_path)?;
         let local = |text: &str| self.cached.paths.local(text);
         if let Some(failed) = Failed::of(&command, &finished) {
@@ -267,6 +266,7 @@ impl<'a> JobSteps<'a> {
         if let Some((arch, ptx)) = ptx.as_ref().and_then(|ptx| Some((ptx.kind.arch()?, ptx))) {
             facts.note_bodies(arch, ptx);
         }
+        let time = Some(start.elapsed());
         let listed_in = |path| {
             files::read(path).map(|it| depfile::from_host_compiler(&String::from_utf8_lossy(&it)))
         };

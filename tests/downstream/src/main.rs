@@ -18,6 +18,9 @@ fn main() {
         (code.kernels((8, 0)), code.oldest_driver((5, 0))),
         (&["_Z4fillPi"][..], None::<(i32, i32)>)
     );
+    let limits: [Option<u32>; 2] =
+        [code.max_threads((8, 0), "fill"), code.max_shared((8, 0), "fill")];
+    assert_eq!(limits, [Some(1024), Some(163 << 10)]);
 
     let files: &[&cuda::Fatbin] = cuda::ops::files();
     let bytes: &'static [u8] = cuda::ops::MODULE.bytes();
