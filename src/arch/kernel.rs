@@ -38,7 +38,7 @@ pub(crate) enum BlockBound {
     /// From `__launch_bounds__`, which is `.maxntid` in PTX.
     AtMost(u32),
     /// From `__block_size__`, which is `.reqntid` in PTX.
-    Exactly(u32),
+    Exactly([u32; 3]),
 }
 
 /// What ptxas has given a kernel.
@@ -72,8 +72,10 @@ impl Kernel {
 
 impl BlockBound {
     pub fn threads(self) -> u32 {
-        let (BlockBound::AtMost(threads) | BlockBound::Exactly(threads)) = self;
-        threads
+        match self {
+            BlockBound::AtMost(threads) => threads,
+            BlockBound::Exactly(block) => volume(block),
+        }
     }
 }
 

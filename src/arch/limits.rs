@@ -9,7 +9,7 @@ use super::Capability;
 pub(crate) const MOST_THREADS: u32 = 1024;
 pub(crate) const DEEPEST_BLOCK: u32 = 64;
 /// A thread has 512 KiB of local memory, of which an H200's driver keeps a little for itself.
-pub(crate) const MOST_STACK: u32 = (512 << 10) - 928;
+pub(crate) const MOST_STACK: u32 = 523_712;
 /// More than these need an opt-in through `cudaFuncSetAttribute`.
 pub(crate) const DEFAULT_SHARED: u32 = 48 << 10;
 pub(crate) const PORTABLE_CLUSTER: u32 = 8;

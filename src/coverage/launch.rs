@@ -7,15 +7,15 @@ use super::symbol::{KernelPattern, source_name};
 use super::{Cause, Choice, Fault, Judgement, Program, Verdict};
 use crate::arch::{
     BlockBound, Capability, DEEPEST_BLOCK, DEFAULT_SHARED, Image, ImageKind, Kernel, Limit,
-    MOST_STACK, MOST_THREADS, PORTABLE_CLUSTER, Resources,
+    MOST_STACK, MOST_THREADS, PORTABLE_CLUSTER, Resources, volume,
 };
 
 /// What a launch asks for. A size that is not stated is not checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Launch {
     pub threads: Option<u32>,
-    /// The block's third dimension.
-    pub depth: Option<u32>,
+    /// The block's dimensions, where the number of threads is not all that is known.
+    pub block: Option<[u32; 3]>,
     /// The bytes of dynamic shared memory.
     pub shared: Option<u32>,
     /// The host is known not to opt in to more than 48 KiB of shared memory.
@@ -45,10 +45,18 @@ pub(crate) struct LoadedKernel<'a> {
 }
 
 impl Launch {
+    pub fn new(block: Option<[u32; 3]>, shared: Option<u32>) -> Self {
+        Launch { threads: block.map(volume), block, shared, ..Launch::default() }
+    }
+
+    fn depth(&self) -> Option<u32> {
+        self.block.map(|[.., depth]| depth)
+    }
+
     /// Whether it asks for more than some GPU gives any kernel without an opt-in.
     pub fn is_past_defaults(&self) -> bool {
         self.threads > Some(MOST_THREADS)
-            || self.depth > Some(DEEPEST_BLOCK)
+            || self.depth() > Some(DEEPEST_BLOCK)
             || self.shared > Some(DEFAULT_SHARED)
     }
 
@@ -56,7 +64,7 @@ impl Launch {
     pub fn fit(&self, gpu: Capability, static_shared: u32) -> Fit {
         if let Some(asked) = self.threads.filter(|&threads| threads > MOST_THREADS) {
             return Fit::Fails(Misfit::Block { asked });
-        } else if let Some(asked) = self.depth.filter(|&depth| depth > DEEPEST_BLOCK) {
+        } else if let Some(asked) = self.depth().filter(|&depth| depth > DEEPEST_BLOCK) {
             return Fit::Fails(Misfit::Depth { asked });
         }
         let Some(limits) = gpu.limits() else { return Fit::Unknown(Doubt::Gpu) };
@@ -165,7 +173,10 @@ impl<'a> LoadedKernel<'a> {
         let (Some(asked), Some(limits)) = (launch.threads, self.gpu.limits()) else { return fit };
         fit.and(match (self.kernel.block, self.max_threads(), self.registers()) {
             // The runtime takes a block of 1 to mean the size that the kernel declares.
-            (Some(BlockBound::Exactly(exact)), ..) if asked != exact && asked != 1 => {
+            (Some(BlockBound::Exactly(exact)), ..)
+                if asked != 1
+                    && (asked != volume(exact) || launch.block.is_some_and(|it| it != exact)) =>
+            {
                 Fit::Fails(Misfit::ExactBlock { asked, exact })
             }
             (Some(BlockBound::AtMost(most)), ..) if asked > most => {

@@ -1,7 +1,7 @@
 //! The ways in which a launch can ask for too much, in numbers and in words.
 
 use crate::arch::{
-    DEEPEST_BLOCK, DEFAULT_SHARED, ImageKind, MOST_STACK, MOST_THREADS, PORTABLE_CLUSTER,
+    DEEPEST_BLOCK, DEFAULT_SHARED, ImageKind, MOST_STACK, MOST_THREADS, PORTABLE_CLUSTER, volume,
 };
 
 /// Why a launch fails. `asked` is the launch's own number, and `most` is the limit.
@@ -26,7 +26,7 @@ pub(crate) enum Misfit {
     },
     ExactBlock {
         asked: u32,
-        exact: u32,
+        exact: [u32; 3],
     },
     /// `most` is for the static and the dynamic shared memory together.
     Shared {
@@ -82,12 +82,12 @@ impl Misfit {
             Misfit::Depth { .. } => DEEPEST_BLOCK,
             Misfit::Registers { most, .. }
             | Misfit::Bounds { most, .. }
-            | Misfit::ExactBlock { exact: most, .. }
             | Misfit::Cluster { most, .. } => most,
             Misfit::Shared { static_shared, most, .. } => most.saturating_sub(static_shared),
             Misfit::SharedOptIn { static_shared, .. } => {
                 DEFAULT_SHARED.saturating_sub(static_shared)
             }
+            Misfit::ExactBlock { exact, .. } => volume(exact),
             Misfit::Stack { .. } => MOST_STACK,
             Misfit::ClusterOptIn { .. } => PORTABLE_CLUSTER,
         }
@@ -112,9 +112,9 @@ impl Misfit {
             Misfit::Bounds { asked, most } => format!(
                 "{kernel} has launch bounds of {most} threads a block, and the launch has {asked}"
             ),
-            Misfit::ExactBlock { asked, exact } => {
+            Misfit::ExactBlock { asked, exact: [x, y, z] } => {
                 format!(
-                    "{kernel} requires exactly {exact} threads a block, and the launch has {asked}"
+                    "{kernel} requires blocks of exactly {x} by {y} by {z} threads, and the launch has another, of {asked}"
                 )
             }
             Misfit::Shared { asked, static_shared, .. } => format!(
@@ -152,7 +152,7 @@ impl Misfit {
             Misfit::Bounds { asked, most } => format!(
                 "raise the bound to `__launch_bounds__({asked})`, or use a smaller block, of at most {most} threads"
             ),
-            Misfit::ExactBlock { exact, .. } => format!("launch blocks of {exact} threads"),
+            Misfit::ExactBlock { exact: [x, y, z], .. } => format!("launch blocks of `dim3({x}, {y}, {z})`"),
             Misfit::Shared { .. } => format!(
                 "use at most {} bytes of dynamic shared memory, as with a smaller block or tile",
                 self.most()

@@ -134,11 +134,13 @@ fn read_own(records: Span<'_>, kernel: &mut Kernel, found: &mut Gathered) -> Res
     found.has_attributes = true;
     for attribute in attributes(records) {
         let Attribute { id, value } = attribute?;
-        let count = || Ok::<_, crate::Error>(volume([value.u32(0)?, value.u32(4)?, value.u32(8)?]));
+        let sides = || Ok::<_, crate::Error>([value.u32(0)?, value.u32(4)?, value.u32(8)?]);
         match id {
-            MAX_THREADS => kernel.block = kernel.block.or(Some(BlockBound::AtMost(count()?))),
-            REQNTID => kernel.block = Some(BlockBound::Exactly(count()?)),
-            CTA_PER_CLUSTER => kernel.cluster = Some(count()?),
+            MAX_THREADS => {
+                kernel.block = kernel.block.or(Some(BlockBound::AtMost(volume(sides()?))))
+            }
+            REQNTID => kernel.block = Some(BlockBound::Exactly(sides()?)),
+            CTA_PER_CLUSTER => kernel.cluster = Some(volume(sides()?)),
             KPARAM_INFO => _ = found.parameters.insert(value.u16(4)?, value.u32(8)? >> 18),
             KPARAM_INFO_V2 => {
                 found.parameters.insert(value.u16(4)?, value.u16(8)?.into());

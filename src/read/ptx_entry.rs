@@ -9,14 +9,14 @@ pub(super) fn describe(kernel: &mut Kernel, parameters: &[u8], directives: &[u8]
     let declared = declared.filter(|words| !matches!(words[..], [] | [b")"]));
     kernel.parameters = declared.map(|words| size(&words)).collect();
     let words = Vec::from_iter(Tokens::new(directives));
-    let count = |directive: &[u8]| {
+    let sides = |directive: &[u8]| {
         let operands = &words[words.iter().position(|word| *word == directive)? + 1..];
-        let sides = operands.iter().step_by(2).map_while(|word| number(word));
-        Some(volume(sides.take(3)))
+        let mut given = operands.iter().step_by(2).map_while(|word| number(word)).fuse();
+        Some([(); 3].map(|()| given.next().unwrap_or(1)))
     };
-    let at_most = || count(b".maxntid").map(BlockBound::AtMost);
-    kernel.block = count(b".reqntid").map(BlockBound::Exactly).or_else(at_most);
-    kernel.cluster = count(b".reqnctapercluster");
+    let at_most = || sides(b".maxntid").map(volume).map(BlockBound::AtMost);
+    kernel.block = sides(b".reqntid").map(BlockBound::Exactly).or_else(at_most);
+    kernel.cluster = sides(b".reqnctapercluster").map(volume);
 }
 
 /// The bytes of `.param .u64 name` or of `.param .align 8 .b8 name[24]`.

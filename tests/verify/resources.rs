@@ -35,7 +35,7 @@ fn compare(file: &Path, cuobjdump_release: &str) -> usize {
         }
     }
     theirs.retain(|line| !line.contains("not_a_kernel"));
-    assert_eq!(Vec::from_iter(ours.symmetric_difference(&theirs).take(10)), [&String::new(); 0]);
+    assert_eq!(ours.symmetric_difference(&theirs).next(), None);
     ours.len()
 }
 

@@ -34,8 +34,11 @@ struct ResourceEntry {
 /// One kernel in each image that has it.
 type ByImage = BTreeMap<ImageKind, Option<ResourceEntry>>;
 
+/// A heading, and the figure under it.
+type Column = (&'static str, fn(&ResourceEntry) -> Option<u32>);
+
 /// The columns after the registers.
-const COLUMNS: [(&str, fn(&ResourceEntry) -> Option<u32>); 3] =
+const COLUMNS: [Column; 3] =
     [("threads", |it| it.max_threads), ("shared", |it| Some(it.shared)), ("stack", |it| it.stack)];
 
 /// `None` unless the image has been opened.

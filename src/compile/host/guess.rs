@@ -26,6 +26,16 @@ pub(super) fn value(text: &[u8], at: usize) -> Option<Value> {
     whole(&mut Tokens { text, at }, DEEPEST)
 }
 
+/// The value of the template argument that starts at `at`, if it is one name, literal or bracket.
+pub(super) fn template_argument(text: &[u8], at: usize) -> Option<Value> {
+    let mut tokens = Tokens { text, at };
+    // Looking a name up is slow, and most names here are types.
+    let is_plain_type =
+        is_type(tokens.peek()) || matches!(tokens.peek(), b"float" | b"double" | b"bool");
+    let value = if is_plain_type { None } else { operand(&mut tokens, DEEPEST) };
+    value.filter(|_| matches!(tokens.peek(), b"," | b">"))
+}
+
 /// Whether the name at `at` is that of a function, and not of a variable that points to one.
 pub(super) fn is_function(text: &[u8], at: usize, name: &[u8]) -> bool {
     let is_qualified = text[..at].ends_with(b"::");

@@ -178,7 +178,11 @@ impl HostCode<'_> {
             };
             let is_named =
                 |&stub: &usize| site.name.as_ref().is_none_or(|it| it == unqualified(&names[stub]));
-            let kernels = Vec::from_iter((0..stubs.len()).filter(is_named).filter(might_not_fit));
+            let mut kernels = Vec::from_iter((0..stubs.len()).filter(is_named));
+            if kernels.iter().any(|&stub| site.may_launch(stubs[stub].symbol)) {
+                kernels.retain(|&stub| site.may_launch(stubs[stub].symbol));
+            }
+            kernels.retain(might_not_fit);
             let is_elsewhere = site.name.as_ref().is_none_or(|name| is_imported(name, imports));
             let is_of_any_kernel = site.name.is_some() || launch.is_past_defaults();
             if !kernels.is_empty()

@@ -7,7 +7,7 @@ use memchr::memmem;
 
 use super::guess;
 use super::text::{Tokens, place, previous_word, word_before};
-use crate::arch::{HostFacts, OptIn, volume};
+use crate::arch::{HostFacts, OptIn};
 use crate::coverage::Launch;
 
 /// cudafe++ writes `k<<<1, 32>>>(p)` as `(__cudaPushCallConfiguration(1, 32)) ? (void)0 : k(p)`.
@@ -30,6 +30,8 @@ pub(super) struct Site {
     /// The kernel's name without namespaces or template arguments. `None` for a pointer.
     pub name: Option<String>,
     pub guess: Launch,
+    /// The guesses for those of the kernel's template arguments that are numbers.
+    numbers: Vec<i64>,
 }
 
 /// One call that may opt a kernel in.
@@ -38,6 +40,16 @@ pub(super) struct Setter {
     opt_in: OptIn,
     /// As in [`HostFacts::opt_ins`].
     name: String,
+}
+
+impl Site {
+    /// Whether a mangled symbol has the numbers among the template arguments, each written as in `Li4E`.
+    pub fn may_launch(&self, symbol: &str) -> bool {
+        let mut found = symbol.split('E').filter_map(|part| {
+            part[part.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].parse::<u64>().ok()
+        });
+        self.numbers.iter().all(|number| found.any(|it| it == number.unsigned_abs()))
+    }
 }
 
 pub(super) fn launches(text: &[u8]) -> Vec<Site> {
@@ -49,9 +61,14 @@ fn launch(text: &[u8], at: usize) -> Option<Site> {
     let arguments = tokens.eat(b"(").then(|| tokens.arguments())??;
     ") ? ( void ) 0 :".split(' ').all(|token| tokens.eat(token.as_bytes())).then_some(())?;
     let (start, name) = (tokens.at, function_name(tokens.clone()));
+    let mut numbers = Vec::new();
     loop {
         match tokens.next()? {
-            b"<" if tokens.opens_template() => tokens.close_template()?,
+            b"<" if tokens.opens_template() => {
+                let values = tokens.template_arguments()?.into_iter();
+                numbers
+                    .extend(values.filter_map(|at| Some(guess::template_argument(text, at)?[0])));
+            }
             b"[" => _ = tokens.arguments()?,
             b"(" => {
                 tokens.arguments()?;
@@ -65,10 +82,8 @@ fn launch(text: &[u8], at: usize) -> Option<Site> {
     }
     let size = |value: i64| u32::try_from(value).unwrap_or(u32::MAX);
     let guess = |index| Some(guess::value(text, *arguments.get(index)?)?.map(size));
-    let (block, shared) = (guess(1_usize), guess(2).map(|[bytes, ..]| bytes));
-    let (threads, depth) = (block.map(volume), block.map(|[.., depth]| depth));
-    let guess = Launch { threads, depth, shared, ..Launch::default() };
-    Some(Site { at, call: start..tokens.at, name, guess })
+    let guess = Launch::new(guess(1_usize), guess(2).map(|[bytes, ..]| bytes));
+    Some(Site { at, call: start..tokens.at, name, guess, numbers })
 }
 
 /// The function that an expression names, behind any casts, brackets and `&`.

@@ -137,12 +137,15 @@ impl<'a> Tokens<'a> {
         !word_before(self.text, self.at - 1).is_empty()
     }
 
-    /// Moves past the `>` that closes the template arguments just opened.
-    pub fn close_template(&mut self) -> Option<()> {
+    /// Moves past the `>` that closes the template arguments just opened. Returns where each starts.
+    pub fn template_arguments(&mut self) -> Option<Vec<usize>> {
+        let (mut starts, mut depth) = (vec![self.at], 0);
         loop {
             match self.next()? {
-                b">" => return Some(()),
-                b"<" if self.opens_template() => self.close_template()?,
+                b">" if depth == 0 => return Some(starts),
+                b">" => depth -= 1,
+                b"<" if self.opens_template() => depth += 1,
+                b"," if depth == 0 => starts.push(self.at),
                 b"(" | b"[" | b"{" => _ = self.arguments()?,
                 b";" => return None,
                 _ => {}
@@ -158,7 +161,7 @@ impl<'a> Tokens<'a> {
             let word = self.next().filter(|word| is_name(word))?;
             let start = self.at - word.len();
             if self.text.get(self.at) == Some(&b'<') && self.eat(b"<") {
-                self.close_template()?;
+                self.template_arguments()?;
             }
             if !self.eat(b"::") {
                 return Some((start, word));

@@ -51,3 +51,19 @@ fn text_that_breaks_off_is_refused() {
     assert_refused(containers(&module(".entry a() {}\0.entry b() {}")), "NUL inside");
     assert_eq!(listed(&module(".entry a() {}\0\0")), ["compute_80"]);
 }
+
+#[test]
+fn a_kernels_parameters_and_bounds_are_read_from_its_declaration() {
+    let text = ".version 8.0 .target sm_90
+        .entry a(.param .u64 .ptr .align 1 p, .param .align 8 .b8 q[0x18], .param .u8 r)
+        .maxntid 16, 8 .minnctapersm 2 .reqnctapercluster 2, 2, 1 { ret; }
+        .entry b() .reqntid 64, 2 { ret; }";
+    let kernels = crate::read::ptx::parse(crate::read::span::Span::new(text.as_bytes()));
+    let read = kernels.unwrap().definitions.kernels.into_iter();
+    assert_eq!(
+        Vec::from_iter(
+            read.map(|it| format!("{:?} {:?} {:?}", it.parameters, it.block, it.cluster))
+        ),
+        ["Some([8, 24, 1]) Some(AtMost(128)) Some(4)", "Some([]) Some(Exactly([64, 2, 1])) None"]
+    );
+}

@@ -7,9 +7,7 @@ use std::collections::BTreeSet;
 
 use super::launch_report::{Outcomes, refuse};
 use super::{OnGpu, Subject};
-use crate::arch::{
-    Callee, Capability, ConstantLaunch, DEFAULT_SHARED, HostFacts, Linkage, OptIn, volume,
-};
+use crate::arch::{Callee, Capability, ConstantLaunch, DEFAULT_SHARED, HostFacts, Linkage, OptIn};
 use crate::compile::sets_attributes;
 use crate::config::Allowance;
 use crate::coverage::{Fit, Launch, LoadedKernel, Misfit, instance_name, source_name, unqualified};
@@ -69,13 +67,10 @@ fn tell_of_unseen_launches(subject: &Subject<'_>, read: &ReadFile<'_>, findings:
 
 impl Site<'_> {
     fn check(&self, findings: &mut Findings) {
-        let ConstantLaunch { block, shared, .. } = *self.found;
         let launch = Launch {
-            threads: block.map(volume),
-            depth: block.map(|[.., depth]| depth),
-            shared,
             lacks_shared_opt_in: self.lacks(OptIn::Shared),
             lacks_cluster_opt_in: self.lacks(OptIn::Cluster),
+            ..Launch::new(self.found.block, self.found.shared)
         };
         let outcomes = self.outcomes(&launch);
         let name = self.name();
