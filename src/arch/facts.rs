@@ -48,7 +48,8 @@ pub(crate) struct ConstantLaunch {
 pub(crate) enum Callee {
     /// The symbol of a kernel that this source defines.
     Own(String),
-    /// The name of a kernel that another source defines, without namespaces or template arguments.
+    /// A kernel that another source defines: its symbol, or else its name without namespaces or
+    /// template arguments.
     Elsewhere(String),
     /// A pointer that is chosen at run time.
     Unknown,

@@ -51,7 +51,7 @@ pub(crate) struct Resources {
     /// The driver's own shared memory, which SASS from sm_90 on lays out before the kernel's.
     /// cuobjdump counts it in, and the GPU's limit does not.
     pub reserved_shared: u32,
-    /// The bytes of stack for each thread. With recursion, only the kernel's own frame is counted.
+    /// The bytes of stack for each thread. With recursion, it is a lower bound.
     pub stack: u32,
     pub is_recursive: bool,
     /// The bytes of machine code.

@@ -18,7 +18,11 @@ pub(super) fn read(entry: &Node) -> Result<Sourced<RequiredLaunch>> {
     for node in entry.table("{ threads = 256 }")? {
         match node.key.value.as_str() {
             "threads" => {
-                let threads = node.text("256")?.value.trim().parse().ok().filter(|&it| it > 0);
+                let threads = node
+                    .text("256")
+                    .ok()
+                    .and_then(|it| it.value.trim().parse().ok())
+                    .filter(|&it| it > 0);
                 let wrong = || node.expected("the number of threads in a block", "256");
                 launch.threads = Some(threads.ok_or_else(wrong)?);
             }

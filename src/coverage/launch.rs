@@ -7,7 +7,7 @@ use super::symbol::{KernelPattern, source_name};
 use super::{Cause, Choice, Fault, Judgement, Program, Verdict};
 use crate::arch::{
     BlockBound, Capability, DEEPEST_BLOCK, DEFAULT_SHARED, Image, ImageKind, Kernel, Limit,
-    MOST_STACK, MOST_THREADS, PORTABLE_CLUSTER, Resources, volume,
+    Linkage, MOST_STACK, MOST_THREADS, PORTABLE_CLUSTER, Resources, volume,
 };
 
 /// What a launch asks for. A size that is not stated is not checked.
@@ -42,6 +42,8 @@ pub(crate) struct LoadedKernel<'a> {
     resources: Option<Resources>,
     /// `resources` is for this GPU. The registers differ by GPU, and the static shared memory does not.
     is_exact: bool,
+    /// The driver links it at run time.
+    is_unlinked: bool,
 }
 
 impl Launch {
@@ -111,7 +113,12 @@ impl<'a> LoadedKernel<'a> {
             of_sass.or(kernel.assembled.values().next().copied())
         };
         let resources = exact.or_else(of_own_arch);
-        LoadedKernel { kernel, gpu, image, resources, is_exact: exact.is_some() }
+        let is_unlinked = resources.is_some_and(|resources| resources.is_relocatable);
+        LoadedKernel { kernel, gpu, image, resources, is_exact: exact.is_some(), is_unlinked }
+    }
+
+    fn unmeasured(&self) -> Fit {
+        Fit::Unknown(if self.is_unlinked { Doubt::Unlinked } else { Doubt::Unmeasured(self.image) })
     }
 
     fn linked(&self) -> Option<Resources> {
@@ -131,12 +138,16 @@ impl<'a> LoadedKernel<'a> {
         Some(self.resources?.stack)
     }
 
-    /// The largest block. ptxas keeps the registers within what a declared bound needs.
+    /// The largest block. ptxas keeps the registers within what a declared bound needs, unless it is
+    /// told otherwise, as by `.maxnreg`. The registers for another arch then show that.
     pub fn max_threads(&self) -> Option<u32> {
         let limits = self.gpu.limits()?;
         let by_registers = self.registers().map(|registers| limits.threads_with(registers));
         let bound = self.kernel.block.map(BlockBound::threads).filter(|&it| it <= MOST_THREADS);
-        by_registers.into_iter().chain(bound).min()
+        let is_kept = |&bound: &u32| {
+            self.linked().is_none_or(|it| limits.threads_with(it.registers) >= bound)
+        };
+        by_registers.into_iter().chain(bound.filter(is_kept)).min()
     }
 
     /// The most dynamic shared memory, after the opt-in.
@@ -163,9 +174,15 @@ impl<'a> LoadedKernel<'a> {
         }
     }
 
+    /// Whether all of a launch fits.
+    pub fn fit(&self, launch: &Launch) -> Fit {
+        let stack = if self.linked().is_some() { Fit::Fits } else { self.unmeasured() };
+        self.can_launch(launch).and(self.takes(launch)).and(stack)
+    }
+
     /// Whether the block and the shared size fit. [`LoadedKernel::can_launch`] has the other limits.
     pub fn takes(&self, launch: &Launch) -> Fit {
-        let unmeasured = Fit::Unknown(Doubt::Unmeasured(self.image));
+        let unmeasured = self.unmeasured();
         let mut fit = launch.fit(self.gpu, self.static_shared().unwrap_or(0));
         if launch.shared.is_some_and(|bytes| bytes > 0) && self.static_shared().is_none() {
             fit = fit.and(unmeasured);
@@ -201,11 +218,33 @@ impl Program {
         let with_rivals =
             move |&choice: &Choice| [choice].into_iter().chain(self.rivals(choice, gpu));
         judgement.choices().iter().flat_map(with_rivals).flat_map(move |choice| {
-            let images = &self.containers[choice.container].images;
-            let loaded =
-                move |kernel| (choice, LoadedKernel::new(images, choice.image, kernel, gpu));
-            self.image(choice).kernels().iter().map(loaded)
+            let kernels = self.image(choice).kernels().iter();
+            kernels.map(move |kernel| (choice, self.load_kernel(choice, kernel, gpu)))
         })
+    }
+
+    /// The stack and the static shared memory of a kernel that the driver links are those that it has
+    /// in the device link for another GPU.
+    fn load_kernel<'a>(
+        &'a self,
+        choice: Choice,
+        kernel: &'a Kernel,
+        gpu: Capability,
+    ) -> LoadedKernel<'a> {
+        let container = &self.containers[choice.container];
+        let loaded = LoadedKernel::new(&container.images, choice.image, kernel, gpu);
+        if container.linkage != Linkage::Relocatable {
+            return loaded;
+        }
+        let links = self.containers.iter().filter(|it| it.linkage == Linkage::DeviceLink);
+        let linked =
+            links.flat_map(|it| &it.images).find_map(|it| it.kernel(&kernel.symbol)?.resources);
+        LoadedKernel {
+            resources: linked.or(loaded.resources),
+            is_exact: false,
+            is_unlinked: true,
+            ..loaded
+        }
     }
 
     /// For each PTX image that the GPU gets, the `wanted` kernels whose resources only ptxas can tell.
@@ -216,7 +255,7 @@ impl Program {
     ) -> Vec<(Choice, BTreeSet<String>)> {
         let mut found: Vec<(Choice, BTreeSet<String>)> = Vec::new();
         for (choice, loaded) in self.loaded_kernels(judgement) {
-            let is_known = loaded.max_threads().is_some() && loaded.max_shared().is_some();
+            let is_known = loaded.is_exact || loaded.is_unlinked;
             if matches!(loaded.image, ImageKind::Ptx(..)) && !is_known && wanted(loaded.kernel) {
                 if found.last().is_none_or(|(last, _)| *last != choice) {
                     found.push((choice, BTreeSet::new()));
@@ -239,7 +278,7 @@ impl Program {
                 continue;
             }
             let (at, kernel) = (choice.container, || source_name(&loaded.kernel.symbol));
-            match loaded.can_launch(launch).and(loaded.takes(launch)) {
+            match loaded.fit(launch) {
                 Fit::Fails(misfit) => {
                     worst = Some((Verdict::Nothing, at, Cause::LaunchLimit(kernel(), misfit)));
                     break;

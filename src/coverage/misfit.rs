@@ -55,8 +55,10 @@ pub(crate) enum Misfit {
 pub(crate) enum Doubt {
     /// The GPU is newer than this release's table of limits.
     Gpu,
-    /// The GPU gets this image, and ptxas or nvlink has not been run on it for that GPU.
+    /// The GPU gets this image, and ptxas has not been run on it for that GPU.
     Unmeasured(ImageKind),
+    /// The driver links the kernel at run time.
+    Unlinked,
     Shared {
         most: u32,
     },
@@ -174,13 +176,11 @@ impl Doubt {
     pub fn reason(self, kernel: &str) -> String {
         match self {
             Doubt::Gpu => "this release of fatbin does not know that GPU's limits".to_owned(),
-            Doubt::Unmeasured(image @ ImageKind::Ptx(..)) => format!(
+            Doubt::Unmeasured(image) => format!(
                 "the driver compiles {kernel} from {image}, and no ptxas has told what it needs on that GPU"
             ),
-            Doubt::Unmeasured(image) => {
-                format!(
-                    "the {image} does not show what {kernel} needs once the driver has linked it"
-                )
+            Doubt::Unlinked => {
+                format!("the driver links {kernel} at run time, and only then are its needs known")
             }
             Doubt::Shared { most } => {
                 format!(
@@ -196,10 +196,12 @@ impl Doubt {
     pub fn fix(self) -> &'static str {
         match self {
             Doubt::Gpu => "update fatbin",
-            Doubt::Unmeasured(ImageKind::Ptx(..)) => {
+            Doubt::Unmeasured(_) => {
                 "use a toolkit that has that GPU's arch, or declare the kernel with `__launch_bounds__`"
             }
-            Doubt::Unmeasured(_) => "compile and link SASS for that GPU",
+            Doubt::Unlinked => {
+                "add that GPU's arch to the list, so that the build links the kernel"
+            }
             Doubt::Shared { .. } | Doubt::Cluster { .. } => "try the launch on such a GPU",
         }
     }

@@ -29,5 +29,8 @@ pub(crate) use program::{Choice, ContainerInfo, Judgement, Owner, Program, Verdi
 #[cfg(feature = "build")]
 pub(crate) use {
     launch::{Fit, Launch, LoadedKernel},
-    symbol::{KernelPattern, demangle, instance_name, signature_hashes, source_name, unqualified},
+    symbol::{
+        KernelPattern, demangle, instance_name, may_call, signature_hashes, source_name,
+        unqualified,
+    },
 };

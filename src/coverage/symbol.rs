@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
+use crate::arch::Callee;
 use crate::sys::lock;
 
 /// Substitutions let a short symbol stand for a name of exponential length.
@@ -47,6 +48,17 @@ impl KernelPattern {
             symbol.contains(function)
                 && names(symbol).iter().any(|name| *name == wanted || unqualified(name) == wanted)
         })
+    }
+}
+
+/// Whether a launch in host code may be of the kernel with this symbol.
+pub(crate) fn may_call(callee: &Callee, symbol: &str) -> bool {
+    match callee {
+        Callee::Own(own) => own == symbol,
+        Callee::Elsewhere(name) => {
+            name == symbol || (symbol.contains(name) && name == unqualified(&source_name(symbol)))
+        }
+        Callee::Unknown => false,
     }
 }
 

@@ -136,7 +136,7 @@ impl<'a> Cubin<'a> {
             }
         }
         let reserves_shared = self.arch().is_some_and(|arch| arch.capability.major() >= 9);
-        let large = cubin_info::describe(elf, reserves_shared, &mut kernels)?;
+        let large = cubin_info::describe(elf, elf.symbols(table)?, reserves_shared, &mut kernels)?;
         found.large_parameters = large.map(|index| source_name(&kernels[&index].symbol));
         found.kernels = kernels.into_values().collect();
         Ok(found)

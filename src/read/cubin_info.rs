@@ -54,6 +54,8 @@ struct Gathered {
     has_code: bool,
     has_attributes: bool,
     resources: Resources,
+    /// The largest frame of the functions that are compiled into its code.
+    inner_frame: u32,
     /// By ordinal.
     parameters: BTreeMap<u16, u32>,
 }
@@ -62,6 +64,7 @@ struct Gathered {
 /// has more than 4 KiB of parameters, if any has.
 pub(super) fn describe(
     elf: &Elf<'_>,
+    symbols: &[elf::Sym64<Le>],
     reserves_shared: bool,
     kernels: &mut BTreeMap<u32, Kernel>,
 ) -> Result<Option<u32>> {
@@ -92,7 +95,11 @@ pub(super) fn describe(
             unread = (unread.checked_sub(records.len()))
                 .ok_or_else(|| damaged("kernel attributes that overlap", records.offset))?;
             if name == b".nv.info" {
-                read_common(records, &mut gathered)?;
+                let kernel_of = |function: u32| {
+                    let section = symbols.get(function as usize)?.st_shndx.get(Le).0;
+                    elf.sections.get(usize::from(section)).map(symbol_of)
+                };
+                read_common(records, kernel_of, &mut gathered)?;
             } else if let (Some(kernel), Some(found)) =
                 (kernels.get_mut(&owner), gathered.get_mut(&owner))
                 && read_own(records, kernel, found)?
@@ -103,7 +110,12 @@ pub(super) fn describe(
     }
     for (kernel, found) in kernels.values_mut().zip(gathered.into_values()) {
         if found.has_code && found.has_attributes && found.resources.registers > 0 {
-            kernel.resources = Some(Resources { is_relocatable, ..found.resources });
+            // For recursion, ptxas 12.9 and 13.0 leave the inner frames out of the stack, and set no mark.
+            let Resources { stack, is_recursive, .. } = found.resources;
+            let is_recursive = is_recursive || found.inner_frame > stack;
+            let stack = stack.max(found.inner_frame);
+            kernel.resources =
+                Some(Resources { is_relocatable, is_recursive, stack, ..found.resources });
             let is_whole =
                 found.parameters.keys().copied().map(usize::from).eq(0..found.parameters.len());
             kernel.parameters = is_whole.then(|| found.parameters.into_values().collect());
@@ -112,13 +124,26 @@ pub(super) fn describe(
     Ok(large)
 }
 
-fn read_common(records: Span<'_>, gathered: &mut BTreeMap<u32, Gathered>) -> Result<()> {
+/// `kernel_of` gives the kernel in whose code a function is.
+fn read_common(
+    records: Span<'_>,
+    kernel_of: impl Fn(u32) -> Option<u32>,
+    gathered: &mut BTreeMap<u32, Gathered>,
+) -> Result<()> {
     for attribute in attributes(records) {
         let Attribute { id: id @ (REGCOUNT | FRAME_SIZE | MIN_STACK_SIZE), value } = attribute?
         else {
             continue;
         };
-        let Some(Gathered { resources, .. }) = gathered.get_mut(&value.u32(0)?) else { continue };
+        let function = value.u32(0)?;
+        let Some(Gathered { resources, .. }) = gathered.get_mut(&function) else {
+            if id == FRAME_SIZE
+                && let Some(outer) = kernel_of(function).and_then(|it| gathered.get_mut(&it))
+            {
+                outer.inner_frame = outer.inner_frame.max(value.u32(4)?);
+            }
+            continue;
+        };
         match (id, value.u32(4)?) {
             (REGCOUNT, registers) => resources.registers = registers.max(resources.registers),
             (_, u32::MAX) => resources.is_recursive = true,

@@ -11,7 +11,8 @@ pub(super) fn describe(kernel: &mut Kernel, parameters: &[u8], directives: &[u8]
     let words = Vec::from_iter(Tokens::new(directives));
     let sides = |directive: &[u8]| {
         let operands = &words[words.iter().position(|word| *word == directive)? + 1..];
-        let mut given = operands.iter().step_by(2).map_while(|word| number(word)).fuse();
+        let mut given =
+            operands.iter().filter(|word| **word != b",").map_while(|word| number(word)).fuse();
         Some([(); 3].map(|()| given.next().unwrap_or(1)))
     };
     let at_most = || sides(b".maxntid").map(volume).map(BlockBound::AtMost);

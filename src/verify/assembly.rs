@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 
 use super::unit::ReadFile;
 use super::{Findings, Provenance, Ptxas, UnitFiles, UnitVerifier};
-use crate::arch::{Arch, Callee, Capability, ImageKind, Kernel};
+use crate::arch::{Arch, Capability, ImageKind, Kernel};
 use crate::compile;
-use crate::coverage::{
-    Choice, ContainerInfo, Deployment, is_unproven_ptx, source_name, unqualified,
-};
+use crate::coverage::{Choice, ContainerInfo, Deployment, is_unproven_ptx, may_call};
 use crate::error::{Code, Error, Result};
 use crate::sys::files;
 
@@ -91,11 +89,7 @@ fn unmeasured(
         unit.launches
             .iter()
             .any(|line| line.value.is_for(gpu) && line.value.pattern.matches(symbol))
-            || launches.iter().any(|launch| match &launch.callee {
-                Callee::Own(own) => own == symbol,
-                Callee::Elsewhere(name) => name == unqualified(&source_name(symbol)),
-                Callee::Unknown => false,
-            })
+            || launches.iter().any(|launch| may_call(&launch.callee, symbol))
     };
     let deployments = verifier.deployments.required.iter().chain(&verifier.deployments.local);
     let mut tasks = Vec::new();

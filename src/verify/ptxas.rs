@@ -13,7 +13,7 @@ use crate::sys::{Env, command_line, files};
 /// The options of an image that decide whether it assembles, or how many registers it takes. Others
 /// are dropped: they come from the file, and could name a path to read or write.
 const KEPT_SWITCHES: &str = "c compile-only ewp extensible-whole-program g device-debug \
-    dont-merge-basicblocks no-bb-merge return-at-end ret-end O0 O1 O2 O3";
+    dont-merge-basicblocks no-bb-merge return-at-end ret-end override-directive-values O0 O1 O2 O3";
 const KEPT_NUMBERS: &str =
     "maxrregcount O opt-level register-usage-level regUsageLevel maxntid minnctapersm";
 

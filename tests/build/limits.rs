@@ -121,6 +121,12 @@ fn a_cluster_past_a_gpus_limit_can_never_be_launched() {
         .says("GPU 12.0");
     project.edit("cuda/k.cu", "(16, 1, 1)", "(4, 4, 4)");
     project.script().fails("launch-limit").says("GPU 9.0, 11.0 or 12.0").says("64 blocks");
+    // The table holds a kernel's cluster on this machine too, and `allow` does not excuse it.
+    project.edit("cuda/k.cu", "(4, 4, 4)", "(16, 1, 1)");
+    with_lines(&project, "archs = ['90']\nallow = ['launch-limit']", "mark = { threads = 32 }");
+    let on = |gpus| Outcome::of(project.script_command().env("FATBIN_GPUS", gpus));
+    on("11.0").fails("launch-limit").says("at most 8");
+    on("13.0").succeeds().says("does not know that GPU's limits");
 }
 
 #[test]
@@ -154,6 +160,7 @@ fn parameters_over_4_kib_raise_the_oldest_driver() {
     let verify =
         |driver| project.cli(&format!("verify {} --gpu 8.0 --driver {driver}", library(&project)));
     verify("12.0").exits(1).says("`look_up`").says("more than 4 KiB of parameters");
+    project.cli(&format!("inspect {}", library(&project))).succeeds().says("CUDA 12.1");
     verify("12.1").succeeds().says("CUDA 12.1");
 }
 
@@ -279,11 +286,17 @@ fn a_constant_launch_is_seen_in_every_form_and_dead_code_is_not() {
     let flags = "['--extended-lambda', '-std=c++17', '-Xcompiler=-Wall,-Werror']";
     let project =
         Project::with_lib(&format!("archs = ['80']\nflags = {flags}\nallow = ['launch-limit']"));
+    // From CUDA 13.0 on, one source can launch another's template only with this flag.
+    if Cuda::under_test().release >= (13, 0) {
+        project.edit("Cargo.toml", "flags = [", "flags = ['-static-global-template-stub=false', ");
+    }
     let text = source("launches.cu");
     project.write("cuda/k.cu", &text).write(
         "cuda/other.cu",
         "__global__ void __launch_bounds__(128) elsewhere(int *p) { *p = 1; }
         static __global__ void __launch_bounds__(32) twin(int *p) { *p = 1; }
+        template <int B> __global__ void __launch_bounds__(B) instance(int *p) { *p = 1; }
+        void instances(int *p, int n) { instance<64><<<1, n>>>(p); instance<1024><<<1, n>>>(p); }
         __global__ void opted_in_elsewhere(int *p);
         void opt_in(int *p) {
             cudaFuncSetAttribute((const void *)&opted_in_elsewhere, cudaFuncAttributeMaxDynamicSharedMemorySize, 50000);
@@ -295,7 +308,11 @@ fn a_constant_launch_is_seen_in_every_form_and_dead_code_is_not() {
     let expected = Vec::from_iter(marked);
     for (is_plain, rdc) in [("0", false), ("1", false), ("0", true)] {
         if rdc {
-            project.edit("Cargo.toml", "libs.", "libs.kernels.rdc = true\nlibs.");
+            project.edit(
+                "Cargo.toml",
+                "libs.",
+                "libs.kernels = { rdc = true, flags = ['-G'], sources = ['cuda/*.cu'] }\n#",
+            );
         }
         let built = Outcome::of(project.script_command().env("FATBIN_PLAIN", is_plain)).succeeds();
         let warnings =
@@ -310,4 +327,64 @@ fn a_constant_launch_is_seen_in_every_form_and_dead_code_is_not() {
             );
         }
     }
+}
+
+#[test]
+fn an_opt_in_through_a_variable_or_in_another_library_counts() {
+    let project = Project::with_lib("archs = ['80']\nlibs.helpers.sources = ['helpers/*.cu']");
+    project.write(
+        "cuda/k.cu",
+        "__global__ void big(int *p) { *p = 1; }\nvoid go(int *p) { big<<<1, 1, 65536>>>(p); }",
+    );
+    project.write(
+        "helpers/h.cu",
+        "__global__ void kernel(int *p) { *p = 2; }
+        void opt_in(const void *const &kernel) {
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536);
+        }",
+    );
+    project.script().succeeds().never_says("warning");
+}
+
+#[test]
+fn what_ptx_or_an_unlinked_kernel_hides_does_not_pass_for_fitting() {
+    let keys = "archs = ['80']\ngpus = ['9.0']\nlibs.kernels.rdc = true";
+    let line = |line: &str| {
+        format!("{keys}\nlibs.kernels.sources = ['cuda/*.cu']\nlibs.kernels.launch.{line}")
+    };
+    let project = Project::new(&line("deep = { threads = 32, min-arch = '90' }"));
+    project.write(
+        "cuda/f.cu",
+        "__device__ int f(int i) { volatile char a[600000]; a[i] = 1; return a[i + 1]; }",
+    );
+    project.write(
+        "cuda/k.cu",
+        "__device__ int f(int);
+        __global__ void deep(int *p) { *p = f(*p); }
+        __global__ void flat(int *p) { *p = 1; }
+        void go(int *p) { deep<<<1, 1>>>(p); flat<<<1, 512>>>(p); }",
+    );
+    let refusal =
+        project.script().fails("launch-limit").says("does not fit GPU 9.0").says("bytes of stack");
+    refusal.says("whether the launch of `flat`").says("links the kernel at run time");
+
+    // `.maxnreg` overrides what the bound needs, and recursion hides a frame from CUDA 13.0's ptxas.
+    let loads =
+        String::from_iter((0..120).map(|at| format!("ld.volatile.global.f32 %f{at}, [%p];")));
+    let stores =
+        String::from_iter((0..120).map(|at| format!("st.volatile.global.f32 [%p], %f{at};")));
+    let ptx = format!(
+        ".version 7.0\n.target sm_80\n.address_size 64\n.entry k(.param .u64 p) .maxntid 1024 .maxnreg 128
+        {{ .reg .f32 %f<120>; .reg .u64 %p; ld.param.u64 %p, [p]; {loads} {stores} ret; }}"
+    );
+    let table = "archs = ['80']\ngpus = ['9.0']\n[package.metadata.cuda.modules.ops]\nsources = ['k.ptx', 'r.cu']";
+    let project =
+        Project::new(&format!("{table}\nlaunch.k = {{ threads = 1024, min-arch = '90' }}"));
+    project.write("k.ptx", &ptx).write(
+        "r.cu",
+        "__device__ int f(int i) { volatile char a[600000]; a[i] = 1; return i ? f(i - 1) * a[i + 1] + f(i - 2) : 0; }
+        __global__ void r(int *p) { *p = f(*p); }",
+    );
+    let refusal = project.var("NVCC", Cuda::install("13.0").nvcc).script().fails("launch-limit");
+    refusal.says("at most 512 threads").says("`r` of `r.cu` can never be launched");
 }

@@ -9,6 +9,7 @@ template <class T> __global__ void __launch_bounds__(sizeof(T) == 8 ? 64 : 512) 
 __global__ void __launch_bounds__(64) overloaded(int *p) { *p = 1; }
 __global__ void overloaded(float *p) { *p = 1; }
 __global__ void elsewhere(int *p);
+template <int B> __global__ void instance(int *p);
 __global__ void opted_in_elsewhere(int *p) { *p = 1; }
 __global__ void opted_in_first(int *p) { *p = 1; }
 extern "C" __global__ void plain() { printf("x"); }
@@ -19,6 +20,8 @@ __global__ void __launch_bounds__(32) hidden(int *p) { *p = 1; }
 template <class F> __global__ void apply(F f) { f(); }
 
 struct Storage { float at[20000]; };
+struct Wide { static constexpr int THREADS = 200; };
+struct Narrow { static constexpr int THREADS = 20; };
 constexpr int N = 128;
 namespace config {
 enum { WIDE = N * 2 };
@@ -32,7 +35,10 @@ template <class T> void by_type(T *p) {
 }
 template <class T> void instantiated(T *p) { tile<T, 32><<<1, 33>>>(p); }  // BAD tile<float, 32>: 33
 
-void set_up() { cudaFuncSetAttribute(opted_in_first, cudaFuncAttributeMaxDynamicSharedMemorySize, 50000); }
+void set_up(int *p) {
+    cudaFuncSetAttribute(opted_in_first, cudaFuncAttributeMaxDynamicSharedMemorySize, 50000);
+    opted_in_first<<<1, 1>>>(p);
+}
 
 void good(int *p, float *f, double *d, int n) {
     tile<int, 64><<<1, 64>>>(p);
@@ -40,6 +46,7 @@ void good(int *p, float *f, double *d, int n) {
     overloaded<<<1, 1024>>>(f);
     twin<<<1, 1024>>>(p);
     elsewhere<<<1, 128>>>(p);
+    instance<1024><<<1, 512>>>(p);
     by_type(f), by_type(d);
     if (N > 1000) overloaded<<<1, BIG>>>(p);
     int threads = BIG;
@@ -59,8 +66,11 @@ void bad(int *p, float *f, double *d, int n) {
     tile<int, 64><<<1, 65>>>(p);                // BAD tile<int, 64>: 65
     overloaded<<<n, N>>>(p);                    // BAD overloaded: 128
     deduced<<<n, config::WIDE>>>(d);            // BAD deduced<double>: 256
-    dim3 block(32, 33);
-    plain<<<1, block>>>();                      // BAD plain: 1056
+    overloaded<<<n, Wide::THREADS>>>(p);        // BAD overloaded: 200
+    plain<<<n, 1, 4096 * sizeof(float4)>>>();   // BAD plain: 65536
+    instance<64><<<1, 512>>>(p);                // BAD instance<64>: 512
+    dim3 grid(n), block(32, 33);
+    plain<<<grid, block>>>();                   // BAD plain: 1056
     hidden<<<1, MIN(BIG, 100), 0, 0>>>(p);      // BAD hidden: 100
     elsewhere<<<1, {16, 16}>>>(p);              // BAD elsewhere: 256
     auto pointer = tile<int, 64>;

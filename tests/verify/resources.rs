@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::support::{Cuda, Outcome, Project, command, pip_install};
-use crate::{json, nvcc, run};
+use crate::{json, run};
 
 /// Compares every kernel on every arch, and returns how many there are.
 fn compare(file: &Path, cuobjdump_release: &str) -> usize {
@@ -42,6 +42,11 @@ fn compare(file: &Path, cuobjdump_release: &str) -> usize {
 #[test]
 fn resources_are_cuobjdumps_for_whole_and_linked_code() {
     let project = Project::new("");
+    // cuobjdump shows no sign of recursion in what ptxas 12.9 and 13.0 write.
+    let nvcc = |args: String| {
+        let mut nvcc = command(Cuda::install("13.5").nvcc);
+        Outcome::of(nvcc.current_dir(&project.dir).args(args.split(' '))).succeeds()
+    };
     project.write(
         "k.cu",
         "__device__ __noinline__ int not_a_kernel(int *p, int n) {
@@ -59,8 +64,8 @@ fn resources_are_cuobjdumps_for_whole_and_linked_code() {
         }",
     );
     let archs = "-w -gencode=arch=compute_75,code=[sm_75,sm_90]";
-    nvcc(&project, &format!("{archs} -fatbin k.cu -o whole.fatbin"));
-    nvcc(&project, &format!("{archs} -fatbin -rdc=true -dlink k.cu -o linked.fatbin"));
+    nvcc(format!("{archs} -fatbin k.cu -o whole.fatbin"));
+    nvcc(format!("{archs} -fatbin -rdc=true -dlink k.cu -o linked.fatbin"));
     for file in ["whole.fatbin", "linked.fatbin"] {
         assert_eq!(compare(&project.dir.join(file), "13.5"), 6);
     }

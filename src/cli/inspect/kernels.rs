@@ -29,6 +29,8 @@ struct ResourceEntry {
     /// `None` for a kernel that recurses.
     stack: Option<u32>,
     size: u64,
+    #[serde(skip)]
+    is_relocatable: bool,
 }
 
 /// One kernel in each image that has it.
@@ -53,6 +55,7 @@ pub(super) fn entries(image: &Image) -> Option<Vec<KernelEntry>> {
             reserved_shared: own.reserved_shared,
             stack: (!own.is_recursive).then_some(own.stack),
             size: own.size,
+            is_relocatable: own.is_relocatable,
         })
     };
     let entry = |kernel: &Kernel| KernelEntry {
@@ -137,8 +140,11 @@ fn lines(sass: &[ImageKind], kernels: &[(&str, ByImage)]) -> String {
 }
 
 impl ResourceEntry {
-    /// For two kernels of one name in different containers.
+    /// For two kernels of one name in different containers. The input of a device link gives way to its result.
     fn worst(self, other: Self) -> Self {
+        if self.is_relocatable != other.is_relocatable {
+            return if self.is_relocatable { other } else { self };
+        }
         ResourceEntry {
             registers: self.registers.max(other.registers),
             max_threads: self.max_threads.min(other.max_threads),

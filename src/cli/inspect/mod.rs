@@ -142,7 +142,10 @@ fn read(binary: &Binary, with_kernels: bool, gpus: &BTreeSet<Capability>) -> Res
     let size: usize = found.iter().map(|container| container.bytes.len()).sum();
     let sample = (size as u64 > OPENED_UNASKED).then(|| reach::sample(&found));
     let judged = sample.as_ref().unwrap_or(&found);
-    let verified = reach::verify(binary, judged, &reach::gpus().collect(), false)?;
+    // Only an opened image shows large parameters, which raise the oldest driver.
+    let unpacked = found.iter().flat_map(Container::sizes).map(|sizes| sizes.uncompressed);
+    let opens_every_image = unpacked.fold(0, u64::saturating_add) <= OPENED_UNASKED;
+    let verified = reach::verify(binary, judged, &reach::gpus().collect(), opens_every_image)?;
     let runs_on = verified.results.iter().filter_map(|(judgement, _)| {
         let (gpu, verdict) = (judgement.deployment.gpu, judgement.verdict);
         let oldest_driver = judgement.run.as_ref().map(|run| run.needs);

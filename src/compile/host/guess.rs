@@ -1,9 +1,12 @@
 //! Guessing the value of an expression in host code.
 //!
-//! A guess only chooses the launches that the host compiler is asked about. So a wrong guess costs
-//! time or misses a launch, and never raises an alarm.
+//! A guess only chooses the launches that the host compiler is asked about. So a wrong value costs
+//! time or misses a launch, and never raises an alarm. There is no guess for what depends on a
+//! parameter of a function or of a template.
 
-use super::text::{Tokens, earlier_mentions, is_name, previous_word};
+use memchr::memmem;
+
+use super::text::{Tokens, earlier_mentions, is_name, is_word, previous_word, stands_alone};
 
 /// A `dim3`. A number is one whose other dimensions are 1.
 pub(super) type Value = [i64; 3];
@@ -14,8 +17,8 @@ const DEEPEST: u32 = 48;
 const LONGEST_FUNCTION: usize = 8 << 10;
 /// How many declarations of one name are looked at.
 const MOST_DECLARATIONS: usize = 32;
-/// Only the compiler knows the size of a struct, and this guess has it asked.
-const SIZE_OF_A_STRUCT: i64 = 1 << 20;
+/// The guess for what seems constant and is not understood. It fits no GPU, so the compiler is asked.
+const ASK: Value = [i64::MAX, 1, 1];
 
 /// From the loosest to the tightest.
 const OPERATORS: [&str; 10] =
@@ -33,7 +36,7 @@ pub(super) fn template_argument(text: &[u8], at: usize) -> Option<Value> {
     let is_plain_type =
         is_type(tokens.peek()) || matches!(tokens.peek(), b"float" | b"double" | b"bool");
     let value = if is_plain_type { None } else { operand(&mut tokens, DEEPEST) };
-    value.filter(|_| matches!(tokens.peek(), b"," | b">"))
+    value.filter(|&it| it != ASK && matches!(tokens.peek(), b"," | b">"))
 }
 
 /// Whether the name at `at` is that of a function, and not of a variable that points to one.
@@ -50,7 +53,13 @@ fn whole(tokens: &mut Tokens<'_>, depth: u32) -> Option<Value> {
     if tokens.eat(b"?") {
         let (first, depth) = (binary(tokens, 0, depth)?, depth.checked_sub(1)?);
         let second = tokens.eat(b":").then(|| whole(tokens, depth))??;
-        value = if value[0] != 0 { first } else { second };
+        value = if value == ASK {
+            ASK
+        } else if value[0] != 0 {
+            first
+        } else {
+            second
+        };
     }
     matches!(tokens.peek(), b"," | b")" | b"}" | b";").then_some(value)
 }
@@ -64,6 +73,7 @@ fn binary(tokens: &mut Tokens<'_>, loosest: usize, depth: u32) -> Option<Value> 
         tokens.next();
         let ([a, ..], [b, ..]) = (value, binary(tokens, rank + 1, depth)?);
         value = number(match operator {
+            _ if a == ASK[0] || b == ASK[0] => ASK[0],
             "||" => i64::from(a != 0 || b != 0),
             "&&" => i64::from(a != 0 && b != 0),
             "|" => a | b,
@@ -92,41 +102,47 @@ fn number(value: i64) -> Value {
 
 fn operand(tokens: &mut Tokens<'_>, depth: u32) -> Option<Value> {
     let (start, deeper) = (tokens.at, depth.checked_sub(1)?);
-    let value = match tokens.next()? {
+    let mut value = match tokens.next()? {
         b"+" => operand(tokens, deeper)?,
         b"-" => number(operand(tokens, deeper)?[0].checked_neg()?),
         b"~" => number(!operand(tokens, deeper)?[0]),
         b"!" => number((operand(tokens, deeper)?[0] == 0).into()),
         b"true" => number(1),
         b"false" => number(0),
-        b"sizeof" => number(size_of_type(tokens)?),
+        b"sizeof" => size_of_type(tokens)?.map_or(ASK, number),
         b"(" if is_cast(tokens.clone()) => {
             tokens.arguments().and_then(|_| operand(tokens, deeper))?
         }
-        b"(" | b"{" => dimensions(&list(tokens, depth)?)?,
-        literal @ [b'0'..=b'9', ..] => number(integer(literal)?),
+        b"(" | b"{" => dimensions(&list(tokens, depth)?),
+        literal @ [b'0'..=b'9', ..] => integer(literal).map_or(ASK, number),
         _ => {
             tokens.at = start;
             let (at, name) = tokens.qualified_name()?;
             if tokens.eat(b"(") || tokens.eat(b"{") {
+                let values = list(tokens, depth)?;
                 match name {
-                    b"min" => list(tokens, depth)?.into_iter().min()?,
-                    b"max" => list(tokens, depth)?.into_iter().max()?,
-                    _ if is_type(name) || name == b"static_cast" => {
-                        dimensions(&list(tokens, depth)?)?
-                    }
-                    _ => return None,
+                    b"min" if !values.contains(&ASK) => values.into_iter().min()?,
+                    b"max" => values.into_iter().max()?,
+                    _ if is_type(name) || name == b"static_cast" => dimensions(&values),
+                    _ => ASK,
                 }
             } else {
                 named(tokens.text, at, name, depth)?
             }
         }
     };
-    if !tokens.eat(b".") {
-        return Some(value);
+    // The digits after a decimal point are read as a member too.
+    loop {
+        if tokens.eat(b"[") {
+            value = list(tokens, depth).map(|_| ASK)?;
+        } else if tokens.eat(b".") {
+            let member = tokens.next()?;
+            let side = [b"x", b"y", b"z"].iter().position(|it| it == &member);
+            value = side.filter(|_| value != ASK).map_or(ASK, |side| number(value[side]));
+        } else {
+            return Some(value);
+        }
     }
-    let member = tokens.next()?;
-    Some(number(value[[b"x", b"y", b"z"].iter().position(|it| it == &member)?]))
 }
 
 /// The values up to the bracket that closes the one just read.
@@ -138,12 +154,12 @@ fn list(tokens: &mut Tokens<'_>, depth: u32) -> Option<Vec<Value>> {
     Some(values)
 }
 
-fn dimensions(values: &[Value]) -> Option<Value> {
+fn dimensions(values: &[Value]) -> Value {
     match *values {
-        [value] => Some(value),
-        [[x, ..], [y, ..]] => Some([x, y, 1]),
-        [[x, ..], [y, ..], [z, ..]] => Some([x, y, z]),
-        _ => None,
+        [value] => value,
+        [[x, ..], [y, ..]] => [x, y, 1],
+        [[x, ..], [y, ..], [z, ..]] => [x, y, z],
+        _ => ASK,
     }
 }
 
@@ -159,49 +175,60 @@ fn is_type(word: &[u8]) -> bool {
     word.ends_with(b"_t") || TYPES.split(' ').any(|it| it.as_bytes() == word)
 }
 
-/// Whether the `(` just read holds a type and nothing else.
+/// Whether the `(` just read holds a type and nothing else. A name in brackets is one if a value follows.
 fn is_cast(mut tokens: Tokens<'_>) -> bool {
-    let mut words = tokens.by_ref().take_while(|word| *word != b")").peekable();
-    words.peek().is_some() && words.all(|word| is_type(word) || matches!(word, b"std" | b"::"))
+    let words = Vec::from_iter(tokens.by_ref().take_while(|word| *word != b")").take(8));
+    let is_value_next = tokens.peek().first().is_some_and(|&byte| is_word(byte) || byte == b'(');
+    let is_part =
+        |word: &&[u8]| is_type(word) || *word == b"::" || (is_value_next && is_name(word));
+    !words.is_empty() && words.iter().all(is_part)
 }
 
-fn size_of_type(tokens: &mut Tokens<'_>) -> Option<i64> {
+/// The inner `None` is for a size that only the compiler knows.
+fn size_of_type(tokens: &mut Tokens<'_>) -> Option<Option<i64>> {
     let mut inside = tokens.eat(b"(").then(|| tokens.clone())?;
     tokens.arguments()?;
-    let Some((at, name)) = inside.qualified_name() else { return Some(8) };
-    let is_struct = |start| previous_word(tokens.text, start) == b"struct";
+    let Some((at, name)) = inside.qualified_name().filter(|_| inside.eat(b")")) else {
+        return Some(None);
+    };
+    let is_parameter =
+        |start: usize| matches!(tokens.text.get(start + name.len()), Some(b',' | b'>'));
     Some(match name {
-        b"char" | b"bool" | b"int8_t" | b"uint8_t" => 1,
-        b"short" | b"half" | b"__half" | b"__nv_bfloat16" | b"int16_t" | b"uint16_t" => 2,
-        b"int" | b"float" | b"int32_t" | b"uint32_t" if inside.eat(b")") => 4,
-        _ if is_type(name) || matches!(name, b"float" | b"double") => 8,
-        _ if declarations(tokens.text, at, name).next().is_none_or(is_struct) => SIZE_OF_A_STRUCT,
+        b"char" | b"bool" | b"int8_t" | b"uint8_t" => Some(1),
+        b"short" | b"half" | b"__half" | b"__nv_bfloat16" | b"int16_t" | b"uint16_t" => Some(2),
+        b"int" | b"unsigned" | b"float" | b"int32_t" | b"uint32_t" => Some(4),
+        b"long" | b"double" | b"size_t" | b"int64_t" | b"uint64_t" => Some(8),
         // A template's parameter is usually a number's type.
-        _ => 8,
+        _ => declarations(tokens.text, at, name).next().is_some_and(is_parameter).then_some(8),
     })
 }
 
-/// The initialiser of the declaration that is in scope at `at`, or else of the nearest that is constant.
+/// The initialiser of the declaration that is in scope at `at`. A name from a class or a namespace
+/// could be any of the declarations, so they must agree.
 fn named(text: &[u8], at: usize, name: &[u8], depth: u32) -> Option<Value> {
     let initialiser = |start: usize| {
         let mut tokens = Tokens { text, at: start + name.len() };
         match tokens.next()? {
             b"=" => whole(&mut tokens, depth / 2),
-            b"(" | b"{" => dimensions(&list(&mut tokens, depth / 2)?),
+            b"(" | b"{" => Some(dimensions(&list(&mut tokens, depth / 2)?)),
+            b"[" => tokens.arguments().filter(|_| tokens.eat(b"=")).map(|_| ASK),
             _ => None,
         }
     };
-    if text[..at].ends_with(b"::") {
-        return initialiser(declarations(text, at, name).next()?);
-    }
-    let mut nearest = None;
+    let mut others = Vec::new();
     for start in declarations(text, at, name) {
-        if is_in_scope(text, start, at) {
+        if !text[..at].ends_with(b"::") && is_in_scope(text, start, at) {
             return initialiser(start);
         }
-        nearest = nearest.or(Some(start));
+        others.push(start);
     }
-    initialiser(nearest?)
+    // The names within so many initialisers are not followed in turn.
+    if others.len() > 1 && depth < DEEPEST / 2 {
+        return Some(ASK);
+    }
+    let mut values = others.into_iter().map(initialiser);
+    let nearest = values.next().unwrap_or(Some(ASK));
+    if values.all(|value| value == nearest) { nearest } else { Some(ASK) }
 }
 
 /// The positions before `end` at which a name seems to be declared or assigned, from the nearest back.
@@ -210,14 +237,28 @@ fn declarations<'a>(
     end: usize,
     name: &'a [u8],
 ) -> impl Iterator<Item = usize> + 'a {
-    let is_declared = move |&at: &usize| {
-        let (word, rest) = (previous_word(text, at), &text[at + name.len()..]);
-        let follows_type = is_name(word) && !matches!(word, b"return" | b"case" | b"else");
-        // cudafe++ writes `int *name` and `a * name`.
-        let is_pointer = text[..at].ends_with(b" *") || text[..at].ends_with(b"(*");
-        follows_type || is_pointer || rest.starts_with(b" = ")
-    };
-    earlier_mentions(text, name, end).filter(is_declared).take(MOST_DECLARATIONS)
+    let is_declaration = move |&at: &usize| is_declared(text, at, name);
+    earlier_mentions(text, name, end).filter(is_declaration).take(MOST_DECLARATIONS)
+}
+
+fn is_declared(text: &[u8], at: usize, name: &[u8]) -> bool {
+    let (before, word, rest) = (&text[..at], previous_word(text, at), &text[at + name.len()..]);
+    let follows_type = is_name(word) && !matches!(word, b"return" | b"case" | b"else");
+    // cudafe++ writes `int *name` and `T &&name`, but `a * name` and `f(a, &name)`.
+    let type_end = before.iter().rposition(|byte| !b"*&".contains(byte)).unwrap_or_default();
+    let is_pointer = before.ends_with(b"(*")
+        || (type_end + 1 < at && before[type_end] == b' ' && !before[..type_end].ends_with(b","));
+    let follows_another = before.ends_with(b"), ") || before.ends_with(b"}, ");
+    follows_type
+        || is_pointer
+        || rest.starts_with(b" = ")
+        || (follows_another && matches!(rest, [b'(' | b'{', ..]))
+}
+
+/// Whether anything in the text but a function, even further on, is declared with this name.
+pub(super) fn names_a_variable(text: &[u8], name: &[u8]) -> bool {
+    let is_variable = |at: usize| is_declared(text, at, name) && previous_word(text, at) != b"void";
+    memmem::find_iter(text, name).any(|at| stands_alone(text, at, name) && is_variable(at))
 }
 
 fn is_in_scope(text: &[u8], declared: usize, used: usize) -> bool {
@@ -255,6 +296,8 @@ mod tests {
             ("const int A = 16; enum { B = A * 2, C }; void f() { @B\n# 3 \"k.cu\"\n * A", 512),
             ("struct Tile { static constexpr int N = 96; }; @Tile::N", 96),
             ("const int N = 2048; void g(int N) { } void h() { int N = 1; } void f() { @N", 2048),
+            ("dim3 grid(n), block(16); @block", 16),
+            ("@(u32)96", 96),
             ("dim3 block(32, 8); @(block.x) * (block.y)", 256),
         ] {
             assert_eq!(guess(text), Some([value, 1, 1]), "{text}");
@@ -264,10 +307,26 @@ mod tests {
     }
 
     #[test]
+    fn a_constant_that_is_not_understood_is_left_to_the_compiler() {
+        for text in [
+            "struct A { static const int N = 256; }; struct B { static const int N = 64; }; @A::N",
+            "@4096 * sizeof(float4)",
+            "@sizeof(float[128][128]) / 2",
+            "enum { A = 255, B }; @B",
+            "const int SIZES[2] = {1, 2}; @(SIZES[1])",
+            "constexpr Config c{256, 1}; @c.threads",
+            "@(size_t)((64.0) * (1024))",
+            "@bytes_for(128)",
+        ] {
+            assert_eq!(guess(text), Some(super::ASK), "{text}");
+        }
+    }
+
+    #[test]
     fn what_is_chosen_at_run_time_has_no_guess() {
         let deep = format!("@{}1{}", "(".repeat(10_000), ")".repeat(10_000));
         for text in
-            ["const int n = 8; void f(int n) { @n", "@pick(3)", "@1 / 0", "int a = a; @a", &deep]
+            ["const int n = 8; void f(int n) { @n", "@pick()", "@1 / 0", "int a = a; @a", &deep]
         {
             assert_eq!(guess(text), None, "{text}");
         }

@@ -15,7 +15,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
-use memchr::memmem;
 use probe::{Proved, Suspect};
 use sites::Site;
 pub(crate) use sites::sets_attributes;
@@ -123,14 +122,13 @@ impl HostCode<'_> {
             for (site, Proved { block, shared, kernels }) in
                 probe::proved(&suspects, &undefined_symbols(&copy))
             {
-                let callees = match (kernels, &site.name) {
-                    (Some(kernels), _) => {
+                let callees = match kernels {
+                    Some(kernels) => {
                         kernels.iter().map(|&at| Callee::Own(stubs[at].symbol.to_owned())).collect()
                     }
-                    (None, Some(name)) if is_imported(name, &imports) => {
-                        vec![Callee::Elsewhere(name.clone())]
+                    None => {
+                        vec![imported(site, &imports).map_or(Callee::Unknown, Callee::Elsewhere)]
                     }
-                    (None, _) => vec![Callee::Unknown],
                 };
                 let borrows_opt_in = sites::borrows_opt_in(&code, site, &sites, &setters);
                 for callee in callees {
@@ -172,7 +170,8 @@ impl HostCode<'_> {
                         LoadedKernel::new(&images, index, kernel, arch.capability)
                     });
                     loaded.is_some_and(|it| {
-                        it.can_launch(&launch).and(it.takes(&launch)) != Fit::Fits
+                        matches!(it.can_launch(&launch), Fit::Fails(_))
+                            || it.takes(&launch) != Fit::Fits
                     })
                 })
             };
@@ -183,7 +182,7 @@ impl HostCode<'_> {
                 kernels.retain(|&stub| site.may_launch(stubs[stub].symbol));
             }
             kernels.retain(might_not_fit);
-            let is_elsewhere = site.name.as_ref().is_none_or(|name| is_imported(name, imports));
+            let is_elsewhere = site.name.is_none() || imported(site, imports).is_some();
             let is_of_any_kernel = site.name.is_some() || launch.is_past_defaults();
             if !kernels.is_empty()
                 || (is_elsewhere && is_of_any_kernel && site.guess != Launch::default())
@@ -223,10 +222,18 @@ fn undefined_symbols(object: &[u8]) -> BTreeSet<&[u8]> {
     HostObject::parse(object).iter().flat_map(HostObject::undefined_symbols).collect()
 }
 
-/// Whether an object calls a function of this name, as C, the Itanium ABI or MSVC spell it.
-fn is_imported(name: &str, imports: &BTreeSet<&[u8]>) -> bool {
-    let spellings = [format!("{}{name}", name.len()), format!("?{name}@"), format!("?${name}@")];
-    let has_it =
-        |symbol: &&[u8]| spellings.iter().any(|it| memmem::find(symbol, it.as_bytes()).is_some());
-    imports.contains(name.as_bytes()) || imports.iter().any(has_it)
+/// The function that a site launches, if the object imports one of its name. It is the symbol where only
+/// one can be meant, and otherwise the name. MSVC's symbols are not those of the device code.
+fn imported(site: &Site, imports: &BTreeSet<&[u8]>) -> Option<String> {
+    let name = site.name.as_ref()?;
+    let imports = imports.iter().filter_map(|symbol| str::from_utf8(symbol).ok());
+    let is_msvcs =
+        |symbol: &str| symbol.trim_start_matches(['?', '$']).split('@').next() == Some(name);
+    let named = imports
+        .filter(|it| it.contains(name) && (is_msvcs(it) || unqualified(&source_name(it)) == name));
+    let named = Vec::from_iter(named);
+    match Vec::from_iter(named.iter().filter(|symbol| site.may_launch(symbol)))[..] {
+        [symbol] if symbol.starts_with("_Z") => Some((*symbol).to_owned()),
+        _ => named.first().map(|_| name.clone()),
+    }
 }

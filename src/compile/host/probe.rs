@@ -18,9 +18,22 @@ const PREFIX: &str = "fatbin_probe_";
 const SIZES: [(&str, &str); 4] =
     [("x", "block.x"), ("y", "block.y"), ("z", "block.z"), ("s", "shared")];
 
-/// Kernels that other libraries could replace are inlined only without `-fPIC`.
-pub(super) const FLAGS: &[&str] =
-    if cfg!(windows) { &["/O2", "/w"] } else { &["-O2", "-w", "-g0", "-fno-pic", "-finline"] };
+/// A kernel's host function must be inlined, although `-G` marks it `noinline` and `-fPIC` lets another
+/// library replace it. A sanitiser would keep the sizes in memory.
+pub(super) const FLAGS: &[&str] = if cfg!(windows) {
+    &["/O2", "/w", "/Dnoinline="]
+} else {
+    &[
+        "-O2",
+        "-w",
+        "-g0",
+        "-fno-pic",
+        "-finline",
+        "-fno-sanitize=all",
+        "-Dnoinline=unused",
+        "-D__noinline__=unused",
+    ]
+};
 const INLINE: &str = if cfg!(windows) {
     "static __forceinline"
 } else {

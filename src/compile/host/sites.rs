@@ -6,8 +6,8 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::guess;
-use super::text::{Tokens, place, previous_word, word_before};
-use crate::arch::{HostFacts, OptIn};
+use super::text::{Tokens, earlier_mentions, place, previous_word, word_before};
+use crate::arch::{DEFAULT_SHARED, HostFacts, OptIn};
 use crate::coverage::Launch;
 
 /// cudafe++ writes `k<<<1, 32>>>(p)` as `(__cudaPushCallConfiguration(1, 32)) ? (void)0 : k(p)`.
@@ -30,6 +30,7 @@ pub(super) struct Site {
     /// The kernel's name without namespaces or template arguments. `None` for a pointer.
     pub name: Option<String>,
     pub guess: Launch,
+    has_shared_size: bool,
     /// The guesses for those of the kernel's template arguments that are numbers.
     numbers: Vec<i64>,
 }
@@ -83,7 +84,14 @@ fn launch(text: &[u8], at: usize) -> Option<Site> {
     let size = |value: i64| u32::try_from(value).unwrap_or(u32::MAX);
     let guess = |index| Some(guess::value(text, *arguments.get(index)?)?.map(size));
     let guess = Launch::new(guess(1_usize), guess(2).map(|[bytes, ..]| bytes));
-    Some(Site { at, call: start..tokens.at, name, guess, numbers })
+    Some(Site {
+        at,
+        call: start..tokens.at,
+        name,
+        guess,
+        has_shared_size: arguments.len() > 2,
+        numbers,
+    })
 }
 
 /// The function that an expression names, behind any casts, brackets and `&`.
@@ -117,7 +125,11 @@ pub(super) fn setters(text: &[u8]) -> Vec<Setter> {
             continue;
         }
         let first = tokens.eat(b"(").then(|| tokens.clone());
-        let name = first.and_then(function_name).unwrap_or(HostFacts::ANY_KERNEL.to_owned());
+        // Nothing confirms this name, so it must be beyond doubt.
+        let name = first
+            .and_then(function_name)
+            .filter(|it| !guess::names_a_variable(text, it.as_bytes()));
+        let name = name.unwrap_or(HostFacts::ANY_KERNEL.to_owned());
         let second = tokens.arguments().and_then(|starts| starts.get(1).copied());
         let attribute = second.and_then(|at| Tokens { text, at }.qualified_name());
         let opt_ins: &[OptIn] = match attribute.map_or(&[][..], |(_, name)| name) {
@@ -135,25 +147,35 @@ pub(super) fn opt_ins(setters: &[Setter]) -> BTreeSet<(OptIn, String)> {
     setters.iter().map(|setter| (setter.opt_in, setter.name.clone())).collect()
 }
 
-/// Whether each opt-in of the site's kernel to large shared memory is in another function, which
-/// launches that kernel itself. The site then works only after that function has run.
+/// Whether each opt-in of the site's kernel to large shared memory is in another function, which makes
+/// a large launch of that kernel itself, and which the site's function does not call. The site then
+/// works only after that function has run.
 pub(super) fn borrows_opt_in(text: &[u8], site: &Site, all: &[Site], setters: &[Setter]) -> bool {
     let is_for_it = |setter: &&Setter| {
         setter.opt_in == OptIn::Shared
             && (setter.name == HostFacts::ANY_KERNEL || Some(&setter.name) == site.name.as_ref())
     };
+    let is_large = |other: &&Site| {
+        other.has_shared_size && other.guess.shared.is_none_or(|bytes| bytes > DEFAULT_SHARED)
+    };
     let is_for_another_launch = |setter: &Setter| {
-        let function = function_around(text, setter.at);
-        let mut launches = all.iter().filter(|other| other.name.as_ref() == Some(&setter.name));
-        launches.any(|other| function_around(text, other.at) == function)
-            && function != function_around(text, site.at)
+        let (Some(theirs), Some(own)) =
+            (function_around(text, setter.at), function_around(text, site.at))
+        else {
+            return false;
+        };
+        let mut launches =
+            all.iter().filter(|it| it.name.as_ref() == Some(&setter.name)).filter(is_large);
+        theirs != own
+            && launches.any(|other| function_around(text, other.at) == Some(theirs))
+            && earlier_mentions(&text[own.0..], theirs.1, site.at - own.0).next().is_none()
     };
     let mut own = setters.iter().filter(is_for_it).peekable();
     own.peek().is_some() && own.all(is_for_another_launch)
 }
 
-/// Where the body of the innermost named function around a position starts.
-fn function_around(text: &[u8], mut at: usize) -> Option<usize> {
+/// Where the body of the innermost named function around a position starts, and its name.
+fn function_around(text: &[u8], mut at: usize) -> Option<(usize, &[u8])> {
     let opener = |end: usize, open: u8, close: u8| {
         let mut depth = 0;
         text[..end].iter().rposition(|&byte| {
@@ -170,7 +192,7 @@ fn function_around(text: &[u8], mut at: usize) -> Option<usize> {
                 word,
                 b"" | b"if" | b"constexpr" | b"for" | b"while" | b"switch" | b"catch"
             ) {
-                return Some(at);
+                return Some((at, word));
             }
         }
     }

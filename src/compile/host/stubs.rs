@@ -17,7 +17,7 @@ const MARKER: &str = "fatbin parameter size: ";
 const LONGEST_TYPE_NAME: usize = 200;
 
 /// CUDA's own types, on which the compilers agree.
-const VECTORS: &str = "char uchar short ushort int uint long ulong longlong ulonglong float double dim \
+const VECTORS: &str = "char uchar short ushort int uint long ulong longlong ulonglong float double \
     __half __nv_bfloat";
 
 pub(super) struct Stub<'a> {
@@ -83,10 +83,10 @@ pub(super) fn markers(stubs: &[Stub<'_>], ptx: Option<&Image>) -> Vec<(Range<usi
 
 /// `declared` is a parameter's type. A stub takes a struct by reference.
 fn may_differ(declared: &str) -> bool {
-    let name = declared.trim_end_matches([' ', '&']).rsplit([' ', ':']).next().unwrap_or_default();
-    let family = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    let name = declared.trim_end_matches([' ', '&']).rsplit(' ').next().unwrap_or_default();
+    let family = name.trim_start_matches(':').trim_end_matches(|c: char| c.is_ascii_digit());
     if declared.trim_end().ends_with('&') {
-        return !VECTORS.split(' ').any(|vector| vector == family);
+        return name != "dim3" && !VECTORS.split(' ').any(|vector| vector == family);
     }
     !declared.contains('*')
         && ["enum ", "long double", "wchar_t"].iter().any(|it| declared.contains(it))

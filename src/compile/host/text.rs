@@ -176,9 +176,10 @@ pub(super) fn earlier_mentions<'a>(
     word: &'a [u8],
     end: usize,
 ) -> impl Iterator<Item = usize> + 'a {
-    let is_alone = move |&at: &usize| {
-        word_before(text, at).is_empty()
-            && !text.get(at + word.len()).is_some_and(|&it| is_word(it))
-    };
-    memmem::rfind_iter(&text[..end], word).filter(is_alone)
+    memmem::rfind_iter(&text[..end], word).filter(move |&at| stands_alone(text, at, word))
+}
+
+/// Whether `word`, which is at `at`, is not a part of a longer word.
+pub(super) fn stands_alone(text: &[u8], at: usize, word: &[u8]) -> bool {
+    word_before(text, at).is_empty() && !text.get(at + word.len()).is_some_and(|&it| is_word(it))
 }

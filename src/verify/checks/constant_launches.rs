@@ -10,12 +10,14 @@ use super::{OnGpu, Subject};
 use crate::arch::{Callee, Capability, ConstantLaunch, DEFAULT_SHARED, HostFacts, Linkage, OptIn};
 use crate::compile::sets_attributes;
 use crate::config::Allowance;
-use crate::coverage::{Fit, Launch, LoadedKernel, Misfit, instance_name, source_name, unqualified};
+use crate::coverage::{
+    Fit, Launch, LoadedKernel, Misfit, instance_name, may_call, source_name, unqualified,
+};
 use crate::error::{Code, Error, Result};
 use crate::plan::RequiredLaunch;
 use crate::read::host_objects;
 use crate::verify::unit::ReadFile;
-use crate::verify::{Findings, Provenance, Source};
+use crate::verify::{Findings, Provenance, Source, UnitFile};
 
 /// One launch under check.
 struct Site<'a> {
@@ -25,11 +27,12 @@ struct Site<'a> {
     found: &'a ConstantLaunch,
     /// The kernel's symbol, or else its name.
     kernel: Option<&'a str>,
+    has_unread_opt_in: bool,
 }
 
 pub(super) fn constant_launches_fit(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
     // A launch in a template or a header is reported once for each kind of result.
-    let mut reported = BTreeSet::new();
+    let (mut reported, mut unread) = (BTreeSet::new(), None);
     for read in &subject.read.files {
         tell_of_unseen_launches(subject, read, findings);
         for source in &read.file.sources {
@@ -39,9 +42,18 @@ pub(super) fn constant_launches_fit(subject: &Subject<'_>, findings: &mut Findin
                     Callee::Unknown => None,
                 };
                 let mut own = Findings::default();
-                Site { subject, read, source, found, kernel }.check(&mut own);
+                let has_unread_opt_in = *unread.get_or_insert_with(|| has_unread_opt_in(subject));
+                let site = Site { subject, read, source, found, kernel, has_unread_opt_in };
+                site.check(&mut own);
                 let kind = (own.errors.len(), own.warnings.len());
-                if reported.insert((&found.file, found.line, kernel.map(source_name), kind)) {
+                let place = (site.is_in_source().then_some(&source.name), &found.file, found.line);
+                if reported.insert((
+                    place,
+                    kernel.map(source_name),
+                    found.block,
+                    found.shared,
+                    kind,
+                )) {
                     findings.errors.append(&mut own.errors);
                     findings.warnings.append(&mut own.warnings);
                 }
@@ -49,6 +61,23 @@ pub(super) fn constant_launches_fit(subject: &Subject<'_>, findings: &mut Findin
         }
     }
     Ok(())
+}
+
+fn files<'a>(subject: &Subject<'a>) -> impl Iterator<Item = &'a UnitFile> + use<'a> {
+    subject.units.iter().flat_map(|read| &read.unit.files)
+}
+
+/// Of a C++ source, only the object shows that it sets attributes.
+fn has_unread_opt_in(subject: &Subject<'_>) -> bool {
+    files(subject).any(|file| {
+        let sources = file.sources.iter().filter(|source| !source.is_cuda);
+        let unread = BTreeSet::from_iter(sources.filter_map(|source| source.member.as_ref()));
+        !unread.is_empty()
+            && host_objects(file.bytes()).any(|(member, object)| {
+                unread.contains(&member)
+                    && object.is_none_or(|it| it.undefined_symbols().any(sets_attributes))
+            })
+    })
 }
 
 fn tell_of_unseen_launches(subject: &Subject<'_>, read: &ReadFile<'_>, findings: &mut Findings) {
@@ -74,10 +103,17 @@ impl Site<'_> {
         };
         let outcomes = self.outcomes(&launch);
         let name = self.name();
-        if let Some(doubt) = outcomes.doubt(&name).filter(|_| self.lines().next().is_none()) {
+        // The table's own check tells what is unknown of the sizes that it states.
+        let covers = |line: &RequiredLaunch| {
+            (line.launch.threads.is_some() || launch.threads.is_none())
+                && (line.launch.shared.is_some() || launch.shared <= Some(0))
+        };
+        if let Some(doubt) = outcomes.doubt(&name).filter(|_| !self.lines().any(covers)) {
             findings.warnings.push(doubt);
         }
-        if let (Some(gpus), Some(misfit)) = (outcomes.failing_gpus(), outcomes.tightest()) {
+        if let (Some(gpus), Some(misfit)) =
+            (outcomes.failing_gpus(), outcomes.tightest().first().copied())
+        {
             let fits_none = outcomes.first_possible().is_none();
             if fits_none && !self.fits_a_gpu_of_the_author(&launch, misfit) {
                 let error = Error::new(Code::LaunchLimit, format!("{name} fits no listed GPU"));
@@ -86,10 +122,13 @@ impl Site<'_> {
                     self.advise_on_list(outcomes.explain(error), misfit),
                     findings,
                 );
-            } else if !self.is_settled(misfit) {
+            } else if let Some(misfit) =
+                outcomes.tightest().into_iter().find(|&it| !self.is_settled(it))
+            {
                 let error =
                     Error::new(Code::LaunchLimit, format!("{name} does not fit GPU {gpus}"));
-                let error = self.advise_on_line(outcomes.explain(error), &launch, &outcomes);
+                let error =
+                    self.advise_on_line(outcomes.explain(error), &launch, misfit, &outcomes);
                 findings.warnings.push(error.into_warning());
             }
         }
@@ -106,12 +145,16 @@ impl Site<'_> {
         }
     }
 
+    fn is_in_source(&self) -> bool {
+        self.source.name.rsplit(['/', '\\']).next() == Some(&self.found.file)
+    }
+
     fn name(&self) -> String {
         let ConstantLaunch { file, line, .. } = self.found;
         let kernel =
             self.kernel.map(|it| format!(" of `{}`", instance_name(it))).unwrap_or_default();
         let source = &self.source.name;
-        if source.rsplit(['/', '\\']).next() == Some(file) {
+        if self.is_in_source() {
             format!("the launch{kernel} at {source}:{line}")
         } else {
             format!("the launch{kernel} at {file}:{line}, which `{source}` includes,")
@@ -145,19 +188,11 @@ impl Site<'_> {
     /// Two sources can each have a static kernel with one symbol.
     fn candidates<'a>(&'a self, on_gpu: &'a OnGpu<'a>) -> impl Iterator<Item = LoadedKernel<'a>> {
         on_gpu.kernels.iter().filter_map(|&(choice, loaded)| {
-            let (container, symbol) =
-                (&self.read.containers[choice.container], &loaded.kernel.symbol);
-            let is_linked = container.linkage == Linkage::DeviceLink;
-            let is_it = match &self.found.callee {
-                Callee::Own(own) => {
-                    own == symbol && (is_linked || container.member == self.source.member)
-                }
-                Callee::Elsewhere(name) => {
-                    symbol.contains(name) && name == unqualified(&source_name(symbol))
-                }
-                Callee::Unknown => false,
-            };
-            is_it.then_some(loaded)
+            let container = &self.read.containers[choice.container];
+            let may_hold_it = !matches!(self.found.callee, Callee::Own(_))
+                || container.linkage == Linkage::DeviceLink
+                || container.member == self.source.member;
+            (may_hold_it && may_call(&self.found.callee, &loaded.kernel.symbol)).then_some(loaded)
         })
     }
 
@@ -165,8 +200,7 @@ impl Site<'_> {
     fn lines(&self) -> impl Iterator<Item = &RequiredLaunch> {
         let kernels = self.subject.listed.iter().flat_map(|on_gpu| self.candidates(on_gpu));
         let symbols = BTreeSet::from_iter(kernels.map(|loaded| &loaded.kernel.symbol));
-        let lines = self.subject.read.unit.launches.iter().map(|line| &line.value);
-        lines.filter(move |line| symbols.iter().any(|symbol| line.pattern.matches(symbol)))
+        symbols.into_iter().flat_map(|symbol| self.subject.lines_for(symbol))
     }
 
     /// Whether the table states the size that does not fit. That size is then held in its place.
@@ -177,42 +211,27 @@ impl Site<'_> {
         })
     }
 
-    /// The sources of the library that may opt the kernel in.
+    /// The sources of the package that may opt the kernel in.
     fn opting_in(&self, opt_in: OptIn) -> impl Iterator<Item = &Source> {
         let name = self.kernel.map(|kernel| unqualified(&source_name(kernel)).to_owned());
         let is_for_it = move |(kind, kernel): &(OptIn, String)| {
             *kind == opt_in
                 && (kernel == HostFacts::ANY_KERNEL || name.as_ref().is_none_or(|it| it == kernel))
         };
-        self.read.file.sources.iter().filter(move |it| it.facts.host.opt_ins.iter().any(&is_for_it))
+        let sources = files(self.subject).flat_map(|file| &file.sources);
+        sources.filter(move |it| it.facts.host.opt_ins.iter().any(&is_for_it))
     }
 
-    /// Of a C++ source, only the object shows that it sets attributes.
-    fn has_unread_opt_in(&self) -> bool {
-        let sources = self
-            .read
-            .file
-            .sources
-            .iter()
-            .filter(|it| it.facts.host.opt_ins.is_empty() && !it.is_cuda);
-        let unread = BTreeSet::from_iter(sources.filter_map(|source| source.member.as_ref()));
-        !unread.is_empty()
-            && host_objects(self.read.file.bytes()).any(|(member, object)| {
-                unread.contains(&member)
-                    && object.is_none_or(|it| it.undefined_symbols().any(sets_attributes))
-            })
-    }
-
-    /// A pointer may be to a kernel that another library has opted in.
+    /// A pointer may be to a kernel that another crate has opted in.
     fn lacks(&self, opt_in: OptIn) -> bool {
         let is_ours = self.subject.listed.iter().any(|it| self.candidates(it).next().is_some());
-        is_ours && self.opting_in(opt_in).next().is_none() && !self.has_unread_opt_in()
+        is_ours && self.opting_in(opt_in).next().is_none() && !self.has_unread_opt_in
     }
 
     fn borrows_opt_in(&self) -> bool {
         self.found.borrows_opt_in
-            && self.opting_in(OptIn::Shared).all(|source| source.member == self.source.member)
-            && !self.has_unread_opt_in()
+            && self.opting_in(OptIn::Shared).all(|source| std::ptr::eq(source, self.source))
+            && !self.has_unread_opt_in
             && !self.lines().any(|line| line.launch.shared >= self.found.shared)
     }
 
@@ -231,14 +250,21 @@ impl Site<'_> {
         {
             return error;
         }
-        error.help(format!(
-            "or, if the program makes this launch only on other GPUs, add one of them to {}",
-            package.list_name()
-        ))
+        let widen = match package.replaced {
+            Some(_) => "build for the whole list with FATBIN_NATIVE=0".to_owned(),
+            None => format!("add one of them to {}", package.list_name()),
+        };
+        error.help(format!("or, if the program makes this launch only on other GPUs, {widen}"))
     }
 
-    fn advise_on_line(&self, error: Error, launch: &Launch, outcomes: &Outcomes) -> Error {
-        let (Some(kernel), Some(misfit)) = (self.kernel, outcomes.tightest()) else { return error };
+    fn advise_on_line(
+        &self,
+        error: Error,
+        launch: &Launch,
+        misfit: Misfit,
+        outcomes: &Outcomes,
+    ) -> Error {
+        let Some(kernel) = self.kernel else { return error };
         let name = instance_name(kernel);
         let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let key = if is_bare { name } else { format!("{name:?}") };

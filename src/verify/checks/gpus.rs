@@ -87,6 +87,9 @@ pub(super) fn serve_this_machine(
         units.iter().find_map(in_unit)
     };
     let failures: Vec<Error> = local.iter().filter_map(first_failure).collect();
+    for (unit, deployment) in units.iter().flat_map(|unit| local.iter().map(move |it| (unit, it))) {
+        findings.notices.extend(launch_table::doubts_on(unit, deployment.gpu));
+    }
     let policy = verifier.package.request.local_gpu;
     if policy == LocalGpu::All || (policy == LocalGpu::Any && failures.len() == local.len()) {
         findings.errors.extend(failures.into_iter().take(1).map(LocalGpu::explain));

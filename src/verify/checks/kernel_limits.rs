@@ -23,13 +23,16 @@ pub(super) fn kernels_can_launch(subject: &Subject<'_>, findings: &mut Findings)
         }
         for (choice, loaded) in &on_gpu.kernels {
             let (symbol, fit) = (&*loaded.kernel.symbol, loaded.can_launch(&Launch::default()));
-            if fit != Fit::Fits && !subject.is_exempt(symbol, loaded.gpu) {
+            // The `launch` table decides for the kernels that it names.
+            if fit != Fit::Fits && subject.lines_for(symbol).next().is_none() {
                 troubled.entry((choice.container, symbol)).or_default().push(loaded.gpu, fit);
             }
         }
     }
     for ((container, symbol), outcomes) in troubled {
-        let source = &subject.program.containers[container].name;
+        let (container, unit) =
+            (&subject.program.containers[container], format!("`{}`", subject.read.name()));
+        let source = if container.linkage == Linkage::DeviceLink { &unit } else { &container.name };
         let kernel = format!("`{}` of {source}", instance_name(symbol));
         findings.warnings.extend(outcomes.doubt(&format!("a launch of {kernel}")));
         if let Some(gpus) = outcomes.failing_gpus() {
@@ -131,8 +134,11 @@ fn disagreement(
     );
     let error = Error::new(Code::LaunchLimit, what)
         .note(sizes)
-        .note("the launch succeeds, and the kernel reads wrong values")
-        .help("make sure that no member of the type depends on `__CUDA_ARCH__`");
+        .note("the launch succeeds, and the kernel reads wrong values");
+    if host(index).is_some_and(|parameter| parameter.type_name == "long double") {
+        return Some(error.help("use `double`, which is what device code makes of `long double`"));
+    }
+    let error = error.help("make sure that no member of the type depends on `__CUDA_ARCH__`");
     Some(if by_size.len() > 1 {
         error
     } else {

@@ -1,6 +1,6 @@
 //! How one launch fares on each GPU, and the words that the checks of launches share.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use super::Subject;
 use crate::arch::{Capability, describe_gpu};
@@ -40,9 +40,13 @@ impl Outcomes {
         }
     }
 
-    /// The failure that needs the largest change, whose fix also serves the other GPUs.
-    pub fn tightest(&self) -> Option<Misfit> {
-        self.fails().map(|(_, misfit)| misfit).min_by_key(|misfit| misfit.most())
+    /// For each kind of failure, the one that needs the largest change. Its fix serves the other GPUs too.
+    pub fn tightest(&self) -> Vec<Misfit> {
+        let mut misfits = Vec::from_iter(self.fails().map(|(_, misfit)| misfit));
+        misfits.sort_by_key(|misfit| misfit.most());
+        let mut kinds = HashSet::new();
+        misfits.retain(|misfit| kinds.insert(std::mem::discriminant(misfit)));
+        misfits
     }
 
     /// The `min-arch` that exempts the GPUs that fail and no others, if there is one.

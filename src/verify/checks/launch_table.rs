@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::launch_report::Outcomes;
 use super::{OnGpu, Subject};
 use crate::arch::{Capability, describe_gpu};
-use crate::coverage::{ContainerInfo, Launch, instance_name, source_name};
+use crate::coverage::{ContainerInfo, Launch, Scope, instance_name, source_name};
 use crate::error::{Code, Error, Result, Sourced, closest, some_of};
 use crate::plan::RequiredLaunch;
 use crate::verify::Findings;
@@ -19,10 +19,23 @@ pub(super) fn declared_launches_fit(subject: &Subject<'_>, findings: &mut Findin
     Ok(())
 }
 
-/// The first error for a GPU that is not listed.
+/// The first error for one of this machine's GPUs.
 pub(super) fn failure_on(subject: &Subject<'_>, gpu: Capability) -> Option<Error> {
-    let lines = &subject.read.unit.launches;
-    lines.iter().find_map(|line| check(subject, line, &[OnGpu::new(subject.program, gpu)]).0.pop())
+    check_unlisted(subject, gpu).find_map(|(mut errors, _)| errors.pop())
+}
+
+/// The warnings for one of this machine's GPUs.
+pub(super) fn doubts_on(subject: &Subject<'_>, gpu: Capability) -> Vec<String> {
+    check_unlisted(subject, gpu).filter_map(|(_, doubt)| doubt).collect()
+}
+
+fn check_unlisted<'a>(
+    subject: &'a Subject<'a>,
+    gpu: Capability,
+) -> impl Iterator<Item = (Vec<Error>, Option<String>)> {
+    let is_listed = subject.listed.iter().any(|it| it.gpu == gpu);
+    let lines = if is_listed { &[][..] } else { &subject.read.unit.launches };
+    lines.iter().map(move |line| check(subject, line, &[OnGpu::new(subject.program, gpu)]))
 }
 
 /// A kernel can be left out of a build that is only for GPUs below the line's `min-arch`.
@@ -30,8 +43,9 @@ fn names_no_kernel(subject: &Subject<'_>, line: &Sourced<RequiredLaunch>) -> Opt
     let (package, pattern) = (subject.verifier.package, &line.value.pattern);
     let is_due =
         subject.listed.iter().any(|it| line.value.is_for(it.gpu) && !it.kernels.is_empty());
-    let is_whole_list =
-        !package.request.overridden && package.request.archs.iter().all(|it| !it.value.optional);
+    let is_whole_list = !package.request.overridden
+        && package.request.archs.iter().all(|it| !it.value.optional)
+        && !matches!(subject.read.unit.plan.scope, Scope::Only(_));
     if subject.program.has_kernel(pattern) || !(is_due || is_whole_list) {
         return None;
     }
@@ -43,6 +57,7 @@ fn names_no_kernel(subject: &Subject<'_>, line: &Sourced<RequiredLaunch>) -> Opt
     let symbols = subject.program.containers.iter().flat_map(ContainerInfo::symbols);
     let names = BTreeSet::from_iter(symbols.map(source_name));
     let help = match closest(&pattern.text, names.iter().map(String::as_str)) {
+        _ if pattern.text.contains("<*") => "leave out the template arguments to name every instance".to_owned(),
         Some(meant) => format!("did you mean `{meant}`?"),
         None => "check the name and any `#if` around the kernel; `cargo fatbin inspect --kernels` lists the names".to_owned(),
     };
@@ -68,7 +83,7 @@ fn check(
             by_kernel
                 .entry(&loaded.kernel.symbol)
                 .or_default()
-                .push(*gpu, loaded.takes(&line.launch));
+                .push(*gpu, loaded.fit(&line.launch));
             gets_one = true;
         }
         // A glob may take in kernels that only some GPUs get, so one kernel is enough.
@@ -96,10 +111,7 @@ fn check(
                 "or, if the host does not launch it on older GPUs, add `min-arch = \"{}\"` to this line",
                 floor.number()
             ),
-            None => format!(
-                "or take those GPUs out of {}; `min-arch` on this line exempts only the GPUs below it",
-                subject.verifier.package.list_name()
-            ),
+            None => "or, if the host does not launch it on those GPUs, move it to a unit whose `only` leaves them out; `min-arch` exempts only the GPUs below it".to_owned(),
         }));
     }
     let doubt = by_kernel.iter().find_map(|(symbol, outcomes)| {

@@ -17,11 +17,14 @@ use crate::arch::{Body, Capability, Linkage};
 use crate::config::Allowance;
 use crate::coverage::{Choice, Deployment, LoadedKernel, Program, source_name};
 use crate::error::{Code, Result, some_of};
+use crate::plan::RequiredLaunch;
 
 /// One unit under check.
 struct Subject<'a> {
     verifier: &'a UnitVerifier<'a>,
     read: &'a ReadUnit<'a>,
+    /// All that are built together, itself among them.
+    units: &'a [ReadUnit<'a>],
     program: &'a Program,
     /// One for each listed GPU, in ascending order.
     listed: Vec<OnGpu<'a>>,
@@ -41,10 +44,15 @@ impl<'a> OnGpu<'a> {
 }
 
 impl Subject<'_> {
+    /// The lines of the `launch` table that name a kernel.
+    fn lines_for(&self, symbol: &str) -> impl Iterator<Item = &RequiredLaunch> {
+        let lines = self.read.unit.launches.iter().map(|line| &line.value);
+        lines.filter(move |line| line.pattern.matches(symbol))
+    }
+
     /// Whether a `min-arch` in the `launch` table says that the kernel is not launched on this GPU.
     fn is_exempt(&self, symbol: &str, gpu: Capability) -> bool {
-        let mut lines = self.read.unit.launches.iter().map(|line| &line.value);
-        lines.any(|line| !line.is_for(gpu) && line.pattern.matches(symbol))
+        self.lines_for(symbol).any(|line| !line.is_for(gpu))
     }
 }
 
@@ -76,7 +84,7 @@ pub(super) fn run(
     let programs = Vec::from_iter(units.iter().map(ReadUnit::program));
     let subjects = Vec::from_iter(units.iter().zip(&programs).map(|(read, program)| {
         let listed = verifier.deployments.required.iter().map(|it| OnGpu::new(program, it.gpu));
-        Subject { verifier, read, program, listed: listed.collect() }
+        Subject { verifier, read, units, program, listed: listed.collect() }
     }));
     for subject in &subjects {
         let earlier = findings.errors.len();
