@@ -150,11 +150,6 @@ impl<'a> LoadedKernel<'a> {
         by_registers.into_iter().chain(bound.filter(is_kept)).min()
     }
 
-    /// The most dynamic shared memory, after the opt-in.
-    pub fn max_shared(&self) -> Option<u32> {
-        Some(self.gpu.limits()?.shared.sure.saturating_sub(self.static_shared()?))
-    }
-
     /// Whether any launch of it can work, by its stack and its cluster.
     pub fn can_launch(&self, launch: &Launch) -> Fit {
         if let Some(bytes) = self.stack().filter(|&bytes| bytes > MOST_STACK) {

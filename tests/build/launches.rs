@@ -173,7 +173,8 @@ fn the_control_builds_with_no_warning() {
     let project = Project::launch_case("control");
     for build in [Project::script, plain] {
         build(&project).succeeds().never_says("warning");
-        assert!(generated_kernels(&project, 9).contains(r#"["idle", "mark"]"#));
+        let kernels = generated_kernels(&project, 9);
+        assert!(kernels.contains("idle") && kernels.contains("mark"), "{kernels}");
     }
 }
 

@@ -61,7 +61,7 @@ fn whole(tokens: &mut Tokens<'_>, depth: u32) -> Option<Value> {
             second
         };
     }
-    matches!(tokens.peek(), b"," | b")" | b"}" | b";").then_some(value)
+    matches!(tokens.peek(), b"," | b")" | b"}" | b"]" | b";").then_some(value)
 }
 
 fn binary(tokens: &mut Tokens<'_>, loosest: usize, depth: u32) -> Option<Value> {
