@@ -137,6 +137,18 @@ class Bench:
             if self.options.earlier:
                 self.compare(f"{kind}, over the earlier script", whole["now"], whole["earlier"])
 
+    def bindings(self) -> None:
+        keys = {"with bindings": 'modules.ops.bindings = "ops.rs"\n', "without": ""}
+        listing = self.builders.bindings(self.package(), self.files, ARCHS, self.cores, keys["with bindings"])
+        costs: dict[str, list[Cost]] = {name: [] for name in keys}
+        for name in (name for run in range(self.options.runs) for name in list(keys)[:: (-1) ** run]):
+            package = self.package()
+            (package / "ops.rs").write_text(listing)
+            costs[name].append(self.builders.fatbin(package, self.files, ARCHS, self.cores, keys=keys[name]))
+        own = {name: statistics.median(cost.own_cpu for cost in costs[name]) for name in keys}
+        checked, plain = (self.show(f"Cold, {name}: our own {own[name]:.2f} CPU s", costs[name]) for name in keys)
+        self.compare("With bindings, over without", checked, plain)
+
     def macro_table(self) -> None:
         package = self.builders.folder()
         (package / "src").mkdir()
@@ -190,7 +202,7 @@ class Bench:
             self.show(f"With {flags}: {size / 2**20:.1f} MB of fatbins", [cost])
 
 
-CASES = "two-cores cmake all-cores new-arch edit prebuilt checks macro-table scale dependency savings".split()
+CASES = "two-cores cmake all-cores new-arch edit prebuilt checks bindings macro-table scale dependency savings".split()
 
 
 def path(text: str) -> Path:

@@ -83,12 +83,26 @@ class Builders:
         watch_memory: bool = False,
         is_prebuilt: bool = False,
         kind: str = "modules",
+        keys: str = "",
     ) -> Cost:
         """Plans, compiles, reads back and verifies. The cache is in the package's target folder."""
         write_manifest(package, files, archs, flags, is_prebuilt, kind)
+        with (package / "Cargo.toml").open("a") as manifest:
+            manifest.write(keys)
         env = self.script_variables(package, cores, profile)
         env.update(variables or {}, FATBIN_TIMINGS="1")
         return run([self.script], cores, package, env, watch_memory)
+
+    def bindings(self, package: Path, files: list[str], archs: list[str], cores: Cores, keys: str) -> str:
+        """The signatures that `cargo fatbin bindings` would get from the script."""
+        answer = self.folder()
+        (answer / "bindings").touch()
+        write_manifest(package, files, archs, FLAGS, is_prebuilt=False)
+        env = self.script_variables(package, cores, "bindings")
+        watched = subprocess.check_output([self.script], env=env | {"FATBIN_SKIP": "1"}, text=True)
+        variables = {re.findall(r"FATBIN_PREBUILD_\w+", watched)[0]: str(answer)}
+        self.fatbin(package, files, archs, cores, variables=variables, keys=keys)
+        return (answer / "units/ops/listing").read_text()
 
     def script_variables(self, package: Path, cores: Cores, profile: str) -> dict[str, str | Path]:
         """What Cargo gives a build script."""

@@ -1,21 +1,10 @@
 //! Safe wrappers around the functions in cuda/.
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_int};
 
-#[repr(C)]
-struct RawDevice {
-    name: [u8; 256],
-    major: c_int,
-    minor: c_int,
-}
-
-unsafe extern "C" {
-    fn gpu_find(device: *mut RawDevice, found: *mut c_int) -> c_int;
-    fn gpu_compiled_arch(arch: *mut c_int) -> c_int;
-    fn gpu_matmul(a: *const f32, b: *const f32, product: *mut f32, n: c_int) -> c_int;
-    fn gpu_histogram(bytes: *const u8, length: usize, counts: *mut u32) -> c_int;
-    fn gpu_error_text(status: c_int) -> *const c_char;
-}
+use crate::kernels::{
+    self, gpu_compiled_arch, gpu_error_text, gpu_find, gpu_histogram, gpu_matmul,
+};
 
 pub struct Device {
     pub name: String,
@@ -33,10 +22,11 @@ fn check(status: c_int) -> Result<(), String> {
 
 /// The first GPU, if there is one.
 pub fn find() -> Result<Option<Device>, String> {
-    let (mut device, mut found) = (RawDevice { name: [0; 256], major: 0, minor: 0 }, 0);
+    let (mut device, mut found) = (kernels::Device { name: [0; 256], major: 0, minor: 0 }, 0);
     // SAFETY: both pointers are to live values of the types that device.cu declares.
     check(unsafe { gpu_find(&mut device, &mut found) })?;
-    let name = CStr::from_bytes_until_nul(&device.name).unwrap_or_default().to_string_lossy();
+    let name = device.name.map(|c| c.to_ne_bytes()[0]);
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy();
     Ok((found != 0)
         .then(|| Device { name: name.into_owned(), capability: (device.major, device.minor) }))
 }

@@ -1,6 +1,7 @@
 //! Runs two kernels and checks them against the CPU. Without a GPU, says which GPUs they cover.
 
 mod gpu;
+mod kernels;
 
 use std::process::ExitCode;
 

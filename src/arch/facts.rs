@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Arch, Body, Capability, Image, ImageKind, Kernel, Resources};
+use super::{Arch, Body, Capability, Image, ImageKind, Kernel, Resources, Signatures};
 
 /// What the compilation of one source showed, and its output does not. The compile cache and the
 /// prebuilt index both store it as text, with one named fact a line.
@@ -15,6 +15,8 @@ pub(crate) struct FileFacts {
     /// What ptxas made of PTX that has no SASS: by the PTX's arch, the kernel's symbol and the GPU.
     pub assembled: BTreeMap<(Arch, String), BTreeMap<Capability, Resources>>,
     pub host: HostFacts,
+    /// They are read only for a unit that has `bindings`.
+    pub signatures: Signatures,
 }
 
 /// What the host code of a library's source does with kernels.
@@ -135,6 +137,12 @@ impl FileFacts {
                 let resources = Resources { registers, shared, stack, ..Resources::default() };
                 self.assembled.entry(key).or_default().insert(gpu, resources);
             }
+            "signature" => {
+                let mut parts = rest.splitn(3, ' ');
+                let archs = parts.next()?.split(',').filter(|it| *it != "-").map(Arch::from_name);
+                let (archs, symbol) = (archs.collect::<Option<Vec<_>>>()?, parts.next()?);
+                self.signatures.add(parts.next()?.to_owned(), symbol, archs);
+            }
             "unregistered" => _ = host.unregistered_launches.insert(rest.to_owned()),
             "launch" => host.launches.push(ConstantLaunch::parse(rest)?),
             "shared-opt-in" => _ = host.opt_ins.insert((OptIn::Shared, rest.to_owned())),
@@ -168,6 +176,11 @@ impl fmt::Display for FileFacts {
             for (gpu, Resources { registers, shared, stack, .. }) in gpus {
                 writeln!(f, "assembled {arch} {symbol} {gpu} {registers} {shared} {stack}")?;
             }
+        }
+        for (line, definition) in &self.signatures.0 {
+            let archs = Vec::from_iter(definition.archs.iter().map(Arch::to_string)).join(",");
+            let archs = if archs.is_empty() { "-" } else { &archs };
+            writeln!(f, "signature {archs} {} {line}", definition.symbol)?;
         }
         let HostFacts { unregistered_launches, launches, opt_ins, parameters } = &self.host;
         for name in unregistered_launches {
@@ -225,7 +238,7 @@ mod tests {
 
     #[test]
     fn every_fact_survives_as_text() {
-        let text = "idle 80 ?check empty\nassembled 75 k 9.0 72 400 32\nunregistered k\n\
+        let text = "idle 80 ?check empty\nassembled 75 k 9.0 72 400 32\nsignature 75,80 _Z1kv kernel k()\nunregistered k\n\
             launch _Z1kPi 32,8,2 ? false 7 two words.cu\nlaunch ?k ? 65536 true 9 k.cuh\n\
             launch ? 2048,1,1 0 false 1 k.cu\nshared-opt-in *\ncluster-opt-in k\nparameter k 1 16 Job<int, 2>\n";
         let facts = FileFacts::parse(text).unwrap();

@@ -8,6 +8,7 @@ mod image;
 mod kernel;
 mod limits;
 mod platform;
+mod signatures;
 mod spelling;
 mod target;
 mod version;
@@ -22,6 +23,7 @@ pub(crate) use limits::{
     DEEPEST_BLOCK, DEFAULT_SHARED, Limit, MOST_STACK, MOST_THREADS, PORTABLE_CLUSTER,
 };
 pub(crate) use platform::Platform;
+pub(crate) use signatures::{Signatures, head};
 pub(crate) use spelling::{ArchEntry, Form, Selection, split_list};
 pub(crate) use target::{Arch, Variant};
 pub(crate) use version::{CudaVersion, PtxIsa};

@@ -1,5 +1,6 @@
 //! The `cargo fatbin` command: one file a subcommand.
 
+mod bindings;
 mod diff;
 mod doctor;
 #[cfg(any(fuzzing, test))]
@@ -16,6 +17,7 @@ mod prebuild;
 mod reach;
 mod report;
 mod scan;
+mod script;
 mod toolkit;
 mod trial;
 mod unpack;
@@ -42,6 +44,8 @@ enum Command {
     Plan(plan::Args),
     /// Compile the modules that have `prebuilt` into their folders, so that users need no toolkit
     Prebuild(prebuild::Args),
+    /// Write the Rust declarations of the libraries and modules that have `bindings`
+    Bindings(bindings::Args),
     /// Check that a package, binary, archive or folder runs on the GPUs that it should
     Verify(verify::Args),
     /// Show the device code inside binaries, archives or folders
@@ -56,7 +60,9 @@ enum Command {
 }
 
 /// The errors that give exit status 1. Every other gives 2.
-const NOT_COVERED: [Code; 5] = [
+const NOT_COVERED: [Code; 7] = [
+    Code::BindingsStale,
+    Code::LaunchLimit,
     Code::GpuUncovered,
     Code::DriverTooOld,
     Code::CoverageGap,
@@ -89,6 +95,7 @@ pub fn main() -> ExitCode {
     let result = match command.unwrap_or_else(|error| error.exit()) {
         Command::Init(args) => init::run(&args, &env),
         Command::Plan(args) => plan::run(args, env),
+        Command::Bindings(args) => bindings::run(&args, &env),
         Command::Prebuild(args) => prebuild::run(&args, &env),
         Command::Verify(args) => verify::run(&args, &env),
         Command::Inspect(args) => inspect::run(&args),

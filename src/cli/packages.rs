@@ -8,7 +8,7 @@ use std::process::Command;
 use cargo_metadata::{Dependency, DependencyKind, Metadata, MetadataCommand, Package, PackageId};
 
 use crate::error::{Code, Error, Result};
-use crate::sys::{Env, command_line};
+use crate::sys::{Env, command_line, real_path};
 
 pub(super) struct Packages(Metadata);
 
@@ -30,6 +30,13 @@ impl Packages {
             env.run(&mut command).map_err(|cause| failed(&command, &cause.to_string()))?;
         let parsed = MetadataCommand::parse(&finished.stdout);
         parsed.map(Packages).map_err(|_| failed(&command, &finished.stderr))
+    }
+
+    pub fn at(&self, manifest: &Path) -> Option<&Package> {
+        self.0
+            .packages
+            .iter()
+            .find(|it| real_path(it.manifest_path.as_ref()) == real_path(manifest))
     }
 
     /// The package that was asked about; for a workspace without one, its default members.

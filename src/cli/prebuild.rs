@@ -2,19 +2,17 @@
 //! prebuilt folders, or comparing it with them.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use cargo_metadata::Message;
-
 use super::output::{count, print, tell, warn};
-use super::verify::cargo::run_build;
+use super::script::{self, Question, ScriptOptions};
 use super::{Outcome, manifest, packages};
-use crate::error::{Code, Error, Origin, Result, listed};
+use crate::error::{Code, Error, Result, listed};
 use crate::hash::fingerprint;
-use crate::script::prebuilt::{INDEX, Index, Request};
+use crate::script::prebuilt::{INDEX, Index};
+use crate::script::request::Request;
 use crate::sys::{Env, files};
 
 /// What crates.io accepts unless it is asked for more.
@@ -25,15 +23,8 @@ pub(super) struct Args {
     /// Leave the folders alone, and exit 1 unless they hold exactly what the sources give
     #[arg(long)]
     check: bool,
-    /// The package's Cargo.toml [default: the nearest one]
-    #[arg(long, value_name = "PATH")]
-    manifest_path: Option<PathBuf>,
-    /// Run the build script with these Cargo features on
-    #[arg(long, short = 'F', value_name = "LIST")]
-    features: Vec<String>,
-    /// Run the build script with the default features off
-    #[arg(long)]
-    no_default_features: bool,
+    #[command(flatten)]
+    script: ScriptOptions,
 }
 
 /// What one module's folder should hold.
@@ -48,23 +39,20 @@ struct Folder {
 }
 
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
-    let manifest = manifest::locate(args.manifest_path.as_deref())?;
+    let manifest = manifest::locate(args.script.manifest_path.as_deref())?;
     let package = manifest.parent().unwrap_or(Path::new(""));
-    let (mut folders, mut rustc_errors) = run_script(env, args, &manifest, &args.features)?;
-    if folders.is_empty() && args.features.is_empty() {
-        // The script may call fatbin only with a feature.
-        let location: [OsString; 2] = ["--manifest-path".into(), manifest.clone().into()];
-        if let Some(feature) = packages::cuda_feature(env, &location) {
-            (folders, rustc_errors) = run_script(env, args, &manifest, &[feature])?;
-        }
-    }
-    if folders.is_empty() {
-        return Err(Error::new(Code::ConfigInvalid, "the build script did not run to its end, or built no module that has `prebuilt`")
-            .at(&Origin::File(manifest))
-            .output(&rustc_errors)
-            .help("add `prebuilt = \"prebuilt/NAME\"` under `[package.metadata.cuda.modules.NAME]`")
-            .help("check that build.rs calls this release of fatbin, and give `--features` if it does so only with some"));
-    }
+    let question = Question {
+        markers: if args.check { &[Request::CHECK] } else { &[] },
+        // A script may add flags for dev builds alone, and those are not to be shipped.
+        cargo_options: &["--release"],
+        folder: Request::MODULES,
+        proof: INDEX,
+        key: "prebuilt",
+        example: "`prebuilt = \"prebuilt/NAME\"` under `[package.metadata.cuda.modules.NAME]`",
+    };
+    let answer = script::ask(env, &manifest, &args.script, &question)?;
+    let folders: Vec<Folder> =
+        answer.units.iter().map(|dir| read_folder(dir)).collect::<Result<_>>()?;
     // One build refuses this itself, but a script can make several.
     let mut paths = BTreeSet::new();
     if let Some(folder) = folders.iter().find(|folder| !paths.insert(&folder.path)) {
@@ -98,73 +86,7 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// Cargo runs a build script only on the way to its crate. The crate itself need not compile,
-/// so rustc's errors are returned, and matter only if there are no folders.
-fn run_script(
-    env: &Env,
-    args: &Args,
-    manifest: &Path,
-    features: &[String],
-) -> Result<(Vec<Folder>, String)> {
-    let (scratch, variable) = (super::scratch()?, Request::variable_for(manifest));
-    if args.check {
-        files::write(&scratch.path().join(Request::CHECK), &[])?;
-    }
-    let mut cargo = packages::cargo(env);
-    // A script may add flags for dev builds alone, and those are not to be shipped.
-    cargo
-        .args(["check", "--release", "--keep-going", "--message-format=json", "--manifest-path"])
-        .arg(manifest);
-    // In the root of a workspace, Cargo would otherwise take the default members.
-    cargo.args(packages::name_in(manifest).map(|name| format!("--package={name}")));
-    cargo.args(features.iter().map(|list| format!("--features={list}")));
-    cargo.args(args.no_default_features.then_some("--no-default-features"));
-    cargo.env(&variable, scratch.path());
-    let (finished, refusal) = run_build(env, cargo)?;
-    let (mut has_answered, mut rustc_errors) = (false, String::new());
-    for message in Message::parse_stream(finished.stdout.as_bytes()).flatten() {
-        match message {
-            Message::BuildScriptExecuted(script) => {
-                has_answered |= script.env.iter().any(|(name, _)| *name == variable)
-            }
-            Message::CompilerMessage(rustc)
-                if rustc.message.level == cargo_metadata::diagnostic::DiagnosticLevel::Error =>
-            {
-                rustc_errors.extend(rustc.message.rendered)
-            }
-            _ => {}
-        }
-    }
-    if let Ok(failure) = fs::read_to_string(scratch.path().join(Request::FAILURE)) {
-        // Cargo has shown the error, unless the script went on after it.
-        let unseen = if has_answered { failure } else { String::new() };
-        return Err(Error::new(
-            refusal.unwrap_or(Code::CompileFailed),
-            "the build script failed, so nothing was prebuilt",
-        )
-        .output(&unseen)
-        .help("correct what is reported above"));
-    }
-    let mut modules = files::list(&scratch.path().join(Request::MODULES));
-    // A script that failed in its own code may have left some modules out.
-    modules.retain(|_| has_answered);
-    modules.sort();
-    let (modules, left_out): (Vec<_>, Vec<_>) =
-        modules.into_iter().partition(|dir| dir.join(INDEX).exists());
-    if !modules.is_empty() && !left_out.is_empty() {
-        let names = left_out.iter().flat_map(|dir| dir.file_name());
-        warn(&format!(
-            "the build script switched off {}, which this run therefore leaves out; give `--features` if that depends on some",
-            listed(names.map(|name| format!("`{}`", name.display())), "and")
-        ));
-    }
-    Ok((modules.iter().map(|dir| read_folder(dir)).collect::<Result<_>>()?, rustc_errors))
-}
-
 fn read_folder(dir: &Path) -> Result<Folder> {
-    let text = |name| {
-        files::read(&dir.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-    };
     let index = Index::read(&dir.join(INDEX)).map_err(|why| {
         Error::new(Code::ConfigInvalid, format!("the index that the build script wrote {why}"))
             .help("update `cargo fatbin` to the release that the build script uses")
@@ -172,10 +94,10 @@ fn read_folder(dir: &Path) -> Result<Folder> {
     let contents =
         index.files.iter().map(|file| files::read(&dir.join(&file.name))).collect::<Result<_>>()?;
     Ok(Folder {
-        path: text(Request::FOLDER)?.into(),
+        path: script::read(dir, Request::FOLDER)?.into(),
         index,
         contents,
-        staleness: text(Request::STALENESS)?,
+        staleness: script::read(dir, Request::STALENESS)?,
     })
 }
 

@@ -1,14 +1,16 @@
 //! A job's whole output in the cache, which is used if the files that it read have not changed.
 
+use std::path::{MAIN_SEPARATOR_STR, Path};
 use std::time::Duration;
 
 use super::cache::{Cache, CacheEntry};
 use super::inputs::InputChecker;
 use super::job::{Job, OutputKind};
 use super::paths::PathMap;
+use super::signatures;
 use super::timings::Timing;
 use super::toolchain::{Route, Toolchain};
-use crate::arch::FileFacts;
+use crate::arch::{FileFacts, Signatures};
 use crate::error::Result;
 use crate::hash::Key;
 use crate::sys::files;
@@ -53,7 +55,7 @@ impl<'a> CachedJob<'a> {
         let mut key = Key::new("source");
         key.number(self.toolchain.identity?.whole).number(self.paths.key());
         key.number((self.toolchain.route == Route::Steps).into()).text(&self.job.module_id);
-        key.number(self.job.serves_by_ptx.into());
+        key.number(self.job.serves_by_ptx.into()).number(self.job.reads_signatures.into());
         key.number(self.checker.digest(&self.job.source.to_string_lossy())?);
         Some(key.finish())
     }
@@ -99,6 +101,19 @@ impl<'a> CachedJob<'a> {
     pub fn has_assembler_input(&self, read: &[String]) -> bool {
         self.job.output_kind != OutputKind::Fatbin
             && self.checker.has_assembler_input(read, &self.toolchain.search)
+    }
+
+    /// The signatures in cicc's C for one arch of a module, if they are wanted.
+    pub fn device_signatures(&self, code: &Path) -> Result<Signatures> {
+        if !self.job.reads_signatures || self.job.output_kind != OutputKind::Fatbin {
+            return Ok(Signatures::default());
+        }
+        signatures::of_device_code(code, &|file| self.is_system(file))
+    }
+
+    /// Whether a path in a line marker is that of the toolkit's or the system's header.
+    pub fn is_system(&self, file: &str) -> bool {
+        self.toolchain.search.is_system(&self.paths.local(file).replace('/', MAIN_SEPARATOR_STR))
     }
 
     /// How long one arch took when this source was last compiled, whatever has changed since.

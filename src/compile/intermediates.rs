@@ -9,6 +9,7 @@ use std::process::Command;
 use super::cached_job::CachedJob;
 use super::host::{self, HOST_CODE, HostCode};
 use super::job::{Job, OutputKind};
+use super::signatures::DEVICE_CODE;
 use crate::arch::{Arch, FileFacts, Image, ImageKind};
 use crate::error::Result;
 use crate::read::{Binary, Container};
@@ -120,15 +121,23 @@ impl<'a> Intermediates<'a> {
                 None => {}
             }
         }
+        for code in self.ending_with(DEVICE_CODE) {
+            facts.signatures.merge(self.cached.device_signatures(&code)?);
+        }
         if job.output_kind != OutputKind::Fatbin {
             match self.ending_with(HOST_CODE).find(|it| it.with_extension("stub.c").is_file()) {
                 Some(path) => {
                     let (object, recompile) =
                         (&job.output, &|flags: &[&str]| self.recompile(flags));
-                    let (host, warning) =
-                        HostCode { job, path: &path, object, is_marked: false, recompile }
-                            .facts()?;
-                    facts.host = host;
+                    let (host, warning) = HostCode {
+                        cached: self.cached,
+                        path: &path,
+                        object,
+                        is_marked: false,
+                        recompile,
+                    }
+                    .facts()?;
+                    (facts.host, facts.signatures) = (host.host, host.signatures);
                     warnings.extend(warning);
                 }
                 None => warnings.push(host::unchecked(&job.name(), NOT_KEPT)),

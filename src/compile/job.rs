@@ -24,6 +24,8 @@ pub(crate) struct Job {
     pub targets: Targets,
     /// A listed GPU gets PTX, so a launch may fail there although it fits all the SASS.
     pub serves_by_ptx: bool,
+    /// The unit has `bindings`.
+    pub reads_signatures: bool,
     /// The output is shipped prebuilt, so it must name no folder of this machine.
     pub is_shipped: bool,
     /// The package's and the unit's flags, include folders and defines.
@@ -59,6 +61,7 @@ pub(crate) struct JobTemplate<'a> {
     pub output_kind: OutputKind,
     pub targets: &'a Targets,
     pub serves_by_ptx: bool,
+    pub reads_signatures: bool,
     /// The output is shipped prebuilt, so it must name no folder of this machine.
     pub is_shipped: bool,
     /// The package's options and the unit's.
@@ -86,6 +89,7 @@ impl JobTemplate<'_> {
             output_kind: self.output_kind,
             targets: self.targets.clone(),
             serves_by_ptx: self.serves_by_ptx,
+            reads_signatures: self.reads_signatures,
             is_shipped: self.is_shipped,
             args: args.clone(),
         };

@@ -15,6 +15,7 @@ mod job;
 mod paths;
 mod plain;
 mod scheduler;
+mod signatures;
 mod status;
 mod steps;
 mod timings;

@@ -10,7 +10,7 @@ use crate::error::{Result, Sourced, closest};
 use crate::plan::{ArchLimit, RequiredKernel, UnitRequest};
 use crate::toolkit::Requirement;
 
-pub(super) const KEYS: [&str; 16] = [
+pub(super) const KEYS: [&str; 17] = [
     "prebuilt",
     "sources",
     "exclude",
@@ -26,6 +26,7 @@ pub(super) const KEYS: [&str; 16] = [
     "required-features",
     "require-kernels",
     "launch",
+    "bindings",
     "rdc",
 ];
 
@@ -58,6 +59,8 @@ pub(crate) struct UnitConfig {
     pub rdc: bool,
     /// The folder, from the package, in which a module ships compiled.
     pub prebuilt: Option<Sourced<PathBuf>>,
+    /// The Rust file, from the package, that declares its kernels or functions.
+    pub bindings: Option<Sourced<PathBuf>>,
     /// Neither the build script nor a missing feature has switched it off.
     pub is_enabled: bool,
 }
@@ -82,6 +85,7 @@ impl UnitConfig {
             toolkit: None,
             rdc: false,
             prebuilt: None,
+            bindings: None,
             is_enabled: true,
         }
     }
@@ -191,23 +195,25 @@ impl UnitConfig {
             }
             "prebuilt" => {
                 let Sourced { value, origin } = node.text("\"prebuilt/ops\"")?;
-                let folder: PathBuf = Path::new(value)
-                    .components()
-                    .filter(|part| *part != Component::CurDir)
-                    .collect();
                 if self.kind == UnitKind::Lib {
                     return Err(invalid("`prebuilt` is for modules: a library has host code, which depends on its user's machine", &origin).help("remove it, or move the kernels under `modules`"));
                 }
-                if folder.file_name().is_none()
-                    || !folder.components().all(|part| matches!(part, Component::Normal(_)))
-                {
+                let Some(folder) = inside_package(value) else {
                     return Err(invalid(
                         format!("`{value}` is not a folder inside the package"),
                         &origin,
                     )
                     .help("for example: `prebuilt = \"prebuilt/ops\"`"));
-                }
+                };
                 self.prebuilt = Some(origin.of(folder));
+            }
+            "bindings" => {
+                let Sourced { value, origin } = node.text("\"src/ops.rs\"")?;
+                let file = inside_package(value).filter(|it| it.extension() == Some("rs".as_ref()));
+                self.bindings = Some(origin.of(file.ok_or_else(|| {
+                    invalid(format!("`{value}` is not a `.rs` file inside the package"), &origin)
+                        .help("for example: `bindings = \"src/ops.rs\"`")
+                })?));
             }
             "rdc" => {
                 self.rdc = node.flag()?;
@@ -249,6 +255,13 @@ impl UnitConfig {
             Ok(())
         }
     }
+}
+
+fn inside_package(text: &str) -> Option<PathBuf> {
+    let path =
+        PathBuf::from_iter(Path::new(text).components().filter(|it| *it != Component::CurDir));
+    let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
+    (is_inside && path.file_name().is_some()).then_some(path)
 }
 
 fn cfg_name(Sourced { value: name, origin }: Sourced<&str>) -> Result<String> {

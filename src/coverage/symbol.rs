@@ -100,7 +100,7 @@ fn without_parameters(name: &str) -> &str {
 
 /// The kernel as C++, with its template arguments and without its parameters.
 pub(crate) fn instance_name(symbol: &str) -> String {
-    without_parameters(&demangle(symbol)).replace("(anonymous namespace)::", "")
+    without_parameters(&demangle(symbol).replace("(anonymous namespace)::", "")).to_owned()
 }
 
 /// The kernel as C++, with its template arguments and parameters where they can be read.

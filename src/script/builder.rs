@@ -7,6 +7,7 @@ use super::cargo::{Cargo, has_feature, takes_two_colons};
 use super::context::Context;
 use super::output::Output;
 use super::planner::Planner;
+use super::request::Request;
 use super::session::Session;
 use super::tools::Tools;
 use super::{Plan, Unit, absent_files, dependencies, directives, pipeline, prebuilt};
@@ -221,7 +222,7 @@ impl Build {
                 self.env.rerun_always(&cargo.manifest);
             }
         }
-        if let Some(request) = prebuilt::Request::read(&self.env, cargo) {
+        if let Some(request) = Request::read(&self.env, cargo) {
             request.answer(result.as_ref().err(), &mut output);
         }
         (output, result)
@@ -263,10 +264,10 @@ impl Build {
             cargo: cargo.clone(),
             session: Arc::clone(&self.session),
             skip_variables: self.skip_variables.clone(),
-            prebuild: prebuilt::Request::read(&self.env, cargo),
+            request: Request::read(&self.env, cargo),
             local: Arc::clone(&self.local),
         };
-        if as_shipped || context.prebuild.is_some() {
+        if as_shipped || context.request.is_some() {
             context = prebuilt::as_shipped(context, load)?;
         }
         context.config.keep_to_features(|feature| has_feature(&self.env, feature));

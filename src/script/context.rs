@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::cargo::Cargo;
+use super::dependencies;
 use super::output::Output;
 use super::planner::Planner;
+use super::request::Request;
 use super::session::Session;
 use super::tools::Tools;
-use super::{dependencies, prebuilt};
 use crate::config::{Config, Settings};
 use crate::error::Result;
 use crate::plan::{Deployments, UnitPlan};
@@ -25,8 +26,8 @@ pub(super) struct Context {
     pub session: Arc<Mutex<Session>>,
     /// The author's own variables that act as `FATBIN_SKIP`.
     pub skip_variables: Vec<String>,
-    /// Where `cargo fatbin prebuild` wants the folders, if it is running this script.
-    pub prebuild: Option<prebuilt::Request>,
+    /// What `cargo fatbin prebuild` or `bindings` wants, if one of them is running this script.
+    pub request: Option<Request>,
     /// The toolkit and the GPUs are looked for once, however often they are asked about.
     pub local: Arc<OnceLock<(Arc<Planner>, Toolkit)>>,
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::arch::{Capability, CudaVersion, DriverFunction, ImageKind};
+use crate::arch::{Capability, CudaVersion, DriverFunction, ImageKind, head};
 use crate::config::{UnitConfig, UnitKind};
 use crate::coverage::{Deployment, LoadedKernel, Scope, Way, signature_hashes, source_name};
 use crate::record::{self, ContainerRecord};
@@ -30,13 +30,19 @@ pub(super) fn rust<'a>(modules: impl Iterator<Item = &'a str>) -> String {
     )
 }
 
+/// The name of a unit's Rust module.
+pub(crate) fn module_name(unit: &str) -> String {
+    format!("r#{}", unit.to_ascii_lowercase().replace('-', "_"))
+}
+
 /// The name of the static for a module's file.
 pub(super) fn constant_name(stem: &str) -> String {
     let name = stem.to_ascii_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
     if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("FILE_{name}") }
 }
 
-/// A unit without containers runs nowhere. `missing` says why the files are placeholders, if they are.
+/// A unit without containers runs nowhere. `listed` are the package's GPUs, and `missing` says why the
+/// files are placeholders, if they are.
 ///
 /// Names and paths go through `{:?}`, which writes a Rust string whatever they hold.
 pub(super) fn module(
@@ -44,28 +50,25 @@ pub(super) fn module(
     files: &[UnitFile],
     all: &[ContainerRecord],
     calls: &[DriverFunction],
+    listed: &[Capability],
     missing: Option<&str>,
 ) -> String {
     let mut lists = KernelLists::default();
     let mut items = format!(
         "    /// The GPUs that the whole unit runs on, and the kernels that each gets.\n    \
-         pub fn coverage() -> &'static Coverage {{\n        static COVERAGE: Coverage = {};\n        &COVERAGE\n    }}\n",
+         pub const fn coverage() -> &'static Coverage {{\n        static COVERAGE: Coverage = {};\n        &COVERAGE\n    }}\n",
         coverage(all, calls, &mut lists)
     );
     if unit.kind == UnitKind::Module {
         let mut statics = Vec::new();
         // A module's containers are in the order of its files, and a stub has none.
         let mut rest = all;
-        for UnitFile { path, sources, .. } in files {
+        for file @ UnitFile { path, sources, .. } in files {
             let is_its =
                 |container: &&ContainerRecord| sources.iter().any(|it| it.name == container.source);
             let containers =
                 rest.split_off(..rest.iter().take_while(is_its).count()).unwrap_or_default();
-            let stem = path
-                .rsplit('/')
-                .next()
-                .and_then(|file| file.strip_suffix(".fatbin"))
-                .unwrap_or(path);
+            let stem = file.stem();
             let name = constant_name(stem);
             let bytes = match missing {
                 Some(reason) => format!("Err({reason:?})"),
@@ -75,23 +78,36 @@ pub(super) fn module(
                 ),
             };
             let coverage = coverage(containers, &[], &mut lists);
+            let items_read = sources.iter().flat_map(|source| source.facts.signatures.items());
+            let named = items_read
+                .filter_map(|(line, it)| Some((head(line).split_once(' ')?.1, &*it.symbol)));
+            let symbols = BTreeSet::from_iter(
+                named.filter(|&(name, symbol)| name != symbol && symbol != "-"),
+            );
+            let symbols = Vec::from_iter(symbols);
             items += &format!(
                 "\n    /// One source of the module, compiled.\n    \
-                 pub static {name}: Fatbin = Fatbin {{\n        name: {stem:?},\n        bytes: {bytes},\n        coverage: {coverage},\n    }};\n"
+                 pub static {name}: Fatbin = Fatbin {{\n        name: {stem:?},\n        bytes: {bytes},\n        symbols: &{symbols:?},\n        coverage: {coverage},\n    }};\n"
             );
             statics.push(format!("&{name}"));
         }
         items += &format!(
-            "\n    /// Every file of the module.\n    pub fn files() -> &'static [&'static Fatbin] {{\n        \
+            "\n    /// Every file of the module.\n    pub const fn files() -> &'static [&'static Fatbin] {{\n        \
              static all: &[&Fatbin] = &[{}];\n        all\n    }}\n",
             statics.join(", ")
         );
+        if unit.bindings.is_some() {
+            let listed = Vec::from_iter(listed.iter().map(|gpu| (gpu.major(), gpu.minor())));
+            items += &format!(
+                "\n    #[doc(hidden)]\n    pub fn listed_gpus() -> &'static [(i32, i32)] {{\n        &{listed:?}\n    }}\n"
+            );
+        }
     }
     format!(
-        "\n/// The CUDA {} `{}`.\n{ALLOW}\n#[allow(non_upper_case_globals)]\npub mod r#{} {{\n    use super::__types::*;\n\n{items}\n{}}}\n",
+        "\n/// The CUDA {} `{}`.\n{ALLOW}\n#[allow(non_upper_case_globals)]\npub mod {} {{\n    use super::__types::*;\n\n{items}\n{}}}\n",
         unit.kind,
         unit.name(),
-        unit.name().to_ascii_lowercase().replace('-', "_"),
+        module_name(unit.name()),
         lists.definitions
     )
 }

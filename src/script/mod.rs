@@ -1,6 +1,7 @@
 //! What runs in a build script: the public API, the pipeline, and all that is said to Cargo.
 
 mod absent_files;
+pub(crate) mod bindings;
 mod builder;
 mod cargo;
 mod code;
@@ -17,6 +18,7 @@ mod plan;
 mod planner;
 pub(crate) mod prebuilt;
 mod progress;
+pub(crate) mod request;
 mod session;
 #[cfg(all(test, unix))]
 mod tests;
@@ -25,6 +27,7 @@ mod unit;
 mod unit_sources;
 
 pub use builder::{Build, Built};
+pub(crate) use generate::module_name;
 pub(crate) use guards::{APPLICATION_GUARD, guard_switch, required};
 pub use plan::Plan;
 pub(crate) use planner::Planner;

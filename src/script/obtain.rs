@@ -113,7 +113,7 @@ fn jobs_of(
     }
     // The package's name and version reach the names of private kernels, and prebuilt files are to be
     // the same for every version.
-    let is_shipped = context.prebuild.is_some();
+    let is_shipped = context.request.as_ref().is_some_and(|request| !request.wants_bindings());
     let template = JobTemplate {
         package: if is_shipped { "" } else { &cargo.package },
         version: if is_shipped { "" } else { &cargo.version },
@@ -124,6 +124,7 @@ fn jobs_of(
         output_kind: OutputKind::of(unit.config),
         targets: &unit.plan.targets,
         serves_by_ptx: unit.config.kind == UnitKind::Lib && package.serves_by_ptx(&unit.plan),
+        reads_signatures: unit.config.bindings.is_some(),
         is_shipped,
         options,
     };

@@ -24,8 +24,8 @@ pub(super) struct Output {
     pub required: GpuList,
     pub directives: Vec<Directive>,
     pub findings: Findings,
-    /// What `cargo fatbin prebuild` has asked for, by absolute path.
-    pub prebuilt_files: Vec<(PathBuf, Vec<u8>)>,
+    /// What `cargo fatbin prebuild` or `bindings` has asked for, by absolute path.
+    pub answer: Vec<(PathBuf, Vec<u8>)>,
 }
 
 pub(super) struct UnitOutput {
@@ -49,7 +49,7 @@ impl Output {
         missing: Option<&str>,
     ) {
         self.declare(&context.config.units);
-        let mut units = Vec::new();
+        let (mut units, listed) = (Vec::new(), record.list.gpus.clone());
         for config in &context.config.units {
             let name = config.name().to_owned();
             let Some(unit) = built.extract_if(.., |unit| unit.plan.name == name).next() else {
@@ -68,7 +68,7 @@ impl Output {
                 None => &[],
             };
             let calls = recorded.map_or(&[][..], |recorded| &recorded.driver_functions);
-            let rust = generate::module(config, &unit.files, containers, calls, missing);
+            let rust = generate::module(config, &unit.files, containers, calls, &listed, missing);
             if !unit.is_fallback {
                 self.directives.push(Directive::UnitBuilt(name.clone()));
                 self.directives.extend(config.cfgs.iter().cloned().map(Directive::Cfg));
@@ -128,7 +128,7 @@ impl Output {
 
 impl UnitOutput {
     fn absent(config: &UnitConfig) -> Self {
-        let rust = generate::module(config, &[], &[], &[], None);
+        let rust = generate::module(config, &[], &[], &[], &[], None);
         UnitOutput { name: config.name().to_owned(), files: Vec::new(), rust, is_fallback: false }
     }
 }

@@ -20,7 +20,7 @@ use super::planner::Planner;
 use super::prebuilt::{self, Loaded};
 use super::tools::Tools;
 use super::unit_sources::{Chosen, UnitSources};
-use super::{Plan, dependencies, obtain};
+use super::{Plan, bindings, dependencies, obtain};
 use crate::arch::ArchEntry;
 use crate::config::{Outline, UnitKind, skip_requested};
 use crate::error::{Code, Error, Origin, Result};
@@ -38,9 +38,14 @@ pub(super) fn run(context: &Context, output: &mut Output) -> Result<Option<Plan>
     for unit in config.units.iter().filter(|unit| unit.is_enabled) {
         units.push(UnitSources::find(context, unit, &mut output.findings)?);
     }
-    if let Some(request) = &context.prebuild {
-        prebuilt::make(context, &units, request, output)?;
-        output.add_placeholders(context, &units, "`cargo fatbin prebuild` ran this build");
+    if let Some(request) = &context.request {
+        let make = if request.wants_bindings() { bindings::make } else { prebuilt::make };
+        make(context, &units, request, output)?;
+        output.add_placeholders(
+            context,
+            &units,
+            "`cargo fatbin prebuild` or `bindings` ran this build",
+        );
     } else if units.is_empty() && !config.units.is_empty() {
         without_sources(context, output)?;
     } else if let Some(variable) = skip_requested(env, &context.skip_variables)? {
@@ -161,6 +166,7 @@ fn build(
     }
     records.extend(verified?);
     files.extend(made.units);
+    bindings::check(context, &planner.plan, &files)?;
     let mut record = planner.record(records);
     if chosen.iter().any(|unit| unit.config.kind == UnitKind::Lib) {
         record.runtimes.extend(tools.iter().map(|tools| runtime_of(context, tools)));

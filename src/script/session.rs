@@ -54,14 +54,14 @@ impl Session {
         env: &Env,
         output: Output,
     ) -> (Vec<Directive>, Result<()>) {
-        let Output { units, record, required, mut directives, findings, prebuilt_files } = output;
+        let Output { units, record, required, mut directives, findings, answer } = output;
         self.required.add(required);
         let mut once = Vec::from_iter(
             findings.notices.into_iter().chain(findings.warnings).map(Directive::Warning),
         );
 
         let mut write_all = || {
-            for (path, bytes) in &prebuilt_files {
+            for (path, bytes) in &answer {
                 files::write(path, bytes)?;
             }
             if let Some(units) = &units {

@@ -138,6 +138,13 @@ impl Unit {
         self
     }
 
+    /// The Rust file of the package that declares the unit's kernels or functions. `cargo fatbin bindings`
+    /// writes it, and the build fails when it no longer matches.
+    pub fn bindings(&mut self, file: &str) -> &mut Self {
+        self.given.text("bindings", file);
+        self
+    }
+
     /// With `false`, leaves the unit out and its cfgs unset.
     pub fn enabled(&mut self, enabled: bool) -> &mut Self {
         self.is_enabled = enabled;

@@ -117,6 +117,12 @@ impl UnitFile {
         UnitFile { path: path.to_owned(), binary, sources, provenance }
     }
 
+    /// The name of a module's file without its folder and its extension.
+    pub fn stem(&self) -> &str {
+        let name = self.path.rsplit('/').next().unwrap_or_default();
+        name.strip_suffix(".fatbin").unwrap_or(&self.path)
+    }
+
     /// The bytes of a file that [`UnitFile::new`] made.
     pub fn bytes(&self) -> &[u8] {
         self.binary.contents().next().unwrap_or_default()

@@ -13,6 +13,7 @@ fn provoke(code: &str) -> (Project, Outcome) {
     let keys = match code {
         "arch-invalid" => "archs = ['9.0.a']",
         "arch-unsupported" => "archs = ['101']",
+        "bindings-stale" => "archs = ['80']\nlibs.kernels.bindings = 'src/kernels.rs'",
         "compile-failed" => "archs = ['75', '80']",
         "config-invalid" => "arch = ['80']",
         "driver-too-old" => "archs = ['80']\nmin-driver = '12.4'",
@@ -46,6 +47,11 @@ fn provoke(code: &str) -> (Project, Outcome) {
             .unwrap();
             fs::write(project.dir.join("cut.fatbin"), &whole[..1000]).unwrap();
             project.cli("inspect cut.fatbin")
+        }
+        "bindings-stale" => {
+            let listing =
+                "//| fatbin-bindings 1\n//| function answer(out: *mut f32) -> i32\n//| end";
+            project.write("src/kernels.rs", listing).script()
         }
         "compile-failed" | "ptx-invalid" => with_source(CP_ASYNC),
         "coverage-gap" => with_source("int host_only;"),

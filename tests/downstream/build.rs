@@ -56,6 +56,7 @@ fn every_key_from_code(first: &Build) -> Result<(), Error> {
     unit.fallback_sources(none).cfg("has_second").required_features(["gated"]);
     unit.includes(none).defines(none).flags(none).require_kernels("fi*", "8.0");
     unit.launch("fill", 1024, None, None).launch("fi*", None, 64 << 10, "90");
+    unit.bindings("src/second.rs");
     let _: Unit =
         unit.include_env("DEP_B_ROOT", "include").include_git(url, &rev, "", None).clone();
     assert_eq!(build.plan()?.map(|plan| plan.gpus()), Some(vec![(8, 0), (8, 6)]));

@@ -261,3 +261,40 @@ fn pasta_msm() {
     project.cli("verify --bin pasta-msm").exits(0).says("pallas_msm_cuda").says("vesta_msm_cuda");
     project.var("NVCC", "off").cargo("build -vv").succeeds().never_says("msm_cuda");
 }
+
+#[test]
+#[ignore = "compiles a published crate"]
+fn bindings_agree_with_the_declarations_that_mistralrs_quant_keeps_by_hand() {
+    let project =
+        published("mistralrs-quant", "0.8.1", &["rotary.cu", "scalar_fp8.cu", "vector_fp8.cu"]);
+    let by_hand = ["rotary", "scalar_fp8", "vector_fp8"]
+        .map(|it| project.dir.join(format!("src/{it}/ffi.rs")));
+    let by_hand = String::from_iter(by_hand.map(|file| fs::read_to_string(file).unwrap()));
+    project.table(
+        "archs = ['89-real']\nlibs.quant = { sources = ['kernels/*/*.cu'], bindings = 'quant.rs' }",
+    );
+    project.write("build.rs", "fn main() { fatbin::build() }").write("src/lib.rs", "");
+    project.cli("bindings").succeeds();
+    // The parameters' types by each function's name. The crate calls some pointers `const` that are not.
+    let types = |text: &str| {
+        let spellings =
+            [("c_int", "i32"), ("c_long", "i64"), ("F8E4M3", "f8e4m3"), ("*const", "*mut")];
+        let text =
+            spellings.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to));
+        let text =
+            text.replace("candle_core::cuda::cudarc::driver::sys::CUstream", "*mut CUstream_st");
+        let function = |declaration: &str| {
+            let (name, rest) = declaration.split_once('(').unwrap();
+            let parameters = rest.split_once(')').unwrap().0.split(',');
+            let types = parameters.filter_map(|it| Some(it.split_once(": ")?.1.trim().to_owned()));
+            (name.to_owned(), Vec::from_iter(types))
+        };
+        std::collections::BTreeMap::from_iter(text.split(" fn ").skip(1).map(function))
+    };
+    let generated = types(&fs::read_to_string(project.dir.join("quant.rs")).unwrap());
+    assert!(
+        generated.len() > 10 && generated == types(&by_hand),
+        "{generated:?}\n{:?}",
+        types(&by_hand)
+    );
+}

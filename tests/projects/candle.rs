@@ -79,3 +79,60 @@ fn the_whole_crate_builds_from_a_table_and_verifies() {
     let inspected: Value = serde_json::from_str(&inspected.stdout).unwrap();
     assert_eq!(inspected["files"][0]["containers"].as_array().unwrap().len(), 11 + 15);
 }
+
+/// On a machine with a GPU, the program also compares every kernel's parameters with the driver's.
+#[test]
+#[ignore = "takes about two minutes of CPU"]
+fn every_module_gets_bindings_in_which_the_missing_names_do_not_compile() {
+    let project = with_candle(&format!(
+        "archs = ['90-real']\n{FLAGS}
+        modules.ops = {{ sources = 'candle/*.cu', exclude = 'candle/mmvq_gguf.cu', bindings = 'src/ops.rs' }}
+        [dependencies]
+        half = '2'
+        cudarc = {{ version = '0.19', default-features = false, features = ['std', 'driver', 'nvrtc', 'dynamic-loading', 'cuda-12040'] }}"
+    ));
+    let project = project.var("FATBIN_CACHE_DIR", lasting("candle-cache"));
+    project.cli("bindings").succeeds().says("wrote src/ops.rs: 755 kernels");
+    let missing =
+        "const_set_i16 const_set_i32 copy2d_i16 copy2d_i32 ucopy_i16 ucopy_i32 ucopy_f8e4m3";
+    let uses = missing.split(' ').chain(["copy2d_i64", "ucopy_f32"]).map(|name| {
+        format!(
+            "let _ = ops::{}::{name}(todo!());",
+            if name.starts_with('u') { "Unary" } else { "Fill" }
+        )
+    });
+    project.write("src/main.rs", &format!("mod ops; fn main() {{ {} }}", String::from_iter(uses)));
+    let refusal = project
+        .cargo("check")
+        .exits(101)
+        .never_says("named `copy2d_i64`")
+        .never_says("named `ucopy_f32`");
+    missing.split(' ').fold(refusal, |refusal, name| refusal.says(&format!("named `{name}`")));
+
+    let sources =
+        "Affine Binary Cast Conv Fill Indexing Quantized Reduce Sort Ternary Unary".split(' ');
+    let checks = sources.map(|it| format!("check!({it}, {});", it.to_lowercase()));
+    project.write("src/main.rs", &format!(
+        "mod ops;
+        use cudarc::driver::{{CudaContext, sys}};
+        macro_rules! check {{ ($loader:ident, $module:ident) => {{
+            let loaded = ops::$loader::load(&CudaContext::new(0).unwrap()).unwrap();
+            for &kernel in ops::$module::KERNELS {{
+                let function = loaded.function(kernel).unwrap().cu_function();
+                let actual = (0..).map_while(|index| {{
+                    let (mut offset, mut size) = (0, 0);
+                    let status = unsafe {{ sys::cuFuncGetParamInfo(function, index, &mut offset, &mut size) }};
+                    status.result().ok().map(|()| (offset, size))
+                }});
+                assert_eq!(Vec::from_iter(actual), kernel.parameters(), \"{{}}\", kernel.name());
+            }}
+            println!(\"{{}} kernels agree\", ops::$module::KERNELS.len());
+        }} }}
+        fn main() {{
+            println!(\"{{}}\", ops::affine::affine(ops::DType::F8E4M3).unwrap().symbol());
+            if unsafe {{ sys::is_culib_present() }} {{ {} }}
+        }}",
+        String::from_iter(checks)
+    ));
+    project.cargo("run").succeeds().says("affine_f8_e4m3");
+}

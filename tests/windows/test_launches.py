@@ -46,6 +46,18 @@ class Launches(unittest.TestCase):
         refusal = package.script().exits(1).says("`k<32>` at", "b.cu:12", "`Job` has 4 bytes on the host")
         self.assertEqual(refusal.text.count("error[launch-limit]"), 2, refusal.text)
 
+    def test_bindings_that_were_written_on_linux_hold(self) -> None:
+        folder = ROOT / "tests/bindings"
+        names = ["ops/sim.cu", "ops/params.h", "zoo/families.cu", "zoo/types.cu", "src/ops.rs", "src/zoo.rs"]
+        names += ["cuda/forms.cu", "cuda/hist.cu", "src/kernels.rs"]
+        files = {name: (folder / name).read_text().replace("<cstdint>", "<stdint.h>") for name in names}
+        units = [("modules.ops", "ops"), ("modules.zoo", "zoo"), ("libs.kernels", "cuda")]
+        table = "archs = ['80-real']\n" + "\n".join(
+            f"{unit} = {{ sources = ['{sources}/*.cu'], bindings = 'src/{unit.split('.')[1]}.rs' }}"
+            for unit, sources in units
+        )
+        Package("bindings", table, files).script().exits(0).lacks("warning")
+
     def test_the_control_builds_with_no_warning(self) -> None:
         case("control").script().exits(0).lacks("warning")
 

@@ -166,6 +166,14 @@ impl Manifest {
         self.add(&unit, "sources", value(Array::from_iter([sources])))
     }
 
+    pub fn add_bindings(&mut self, group: &str, name: &str, path: &str) -> Result<bool> {
+        self.add(&["package", "metadata", "cuda", group, name], "bindings", value(path))
+    }
+
+    pub fn has_cudarc_only_for_dev(&self) -> bool {
+        self.get(&["dependencies", "cudarc"]).is_none()
+    }
+
     /// Writes the file if anything was added, and says whether it did.
     pub fn save(&self, path: &Path) -> Result<bool> {
         if !self.is_changed {

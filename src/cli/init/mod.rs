@@ -14,12 +14,14 @@ use driver::MinDriver;
 use edit::Manifest;
 use workspace_list::WorkspaceList;
 
+use super::bindings::Dependencies;
 use super::output::{print, warn};
 use super::{Outcome, manifest};
 use crate::arch::Form;
-use crate::config::{Config, parse_archs};
+use crate::config::{Config, UnitKind, parse_archs};
 use crate::error::{Error, Origin, Printable, Result};
 use crate::plan::{named_archs, refuse_clash};
+use crate::script::bindings::Listing;
 use crate::sys::{Env, files};
 
 #[derive(Debug, clap::Args)]
@@ -66,6 +68,8 @@ struct Sample {
     /// These two are each a path in the package and the file's text.
     kernel: (&'static str, &'static str),
     example: (&'static str, &'static str),
+    /// The path of the bindings, and the signatures in `kernel`. They are given, because `init` needs no toolkit.
+    bindings: (&'static str, &'static str),
 }
 
 impl Template {
@@ -79,6 +83,7 @@ impl Template {
                     "examples/saxpy.rs",
                     include_str!("../../../templates/lib/example.rs.in"),
                 ),
+                bindings: ("src/kernels.rs", include_str!("../../../templates/lib/signatures.txt")),
             }),
             Template::Module => Some(Sample {
                 group: "modules",
@@ -88,6 +93,7 @@ impl Template {
                     "examples/scale.rs",
                     include_str!("../../../templates/module/example.rs.in"),
                 ),
+                bindings: ("src/ops.rs", include_str!("../../../templates/module/signatures.txt")),
             }),
             Template::App => None,
         }
@@ -164,15 +170,32 @@ fn add_sample(
     template: Template,
     sample: &Sample,
 ) -> Result<()> {
-    let Sample { group, name, kernel, example } = sample;
+    let Sample { group, name, kernel, example, bindings } = sample;
     let sources = format!("{}/*.cu", kernel.0.split('/').next().unwrap_or_default());
     // A unit that exists has its own sources: samples that were deleted should not come back.
     if !manifest.add_unit(group, name, &sources)? {
         return Ok(());
     }
+    let (mut kind, mut dependencies) = (UnitKind::Lib, Dependencies::default());
     if template == Template::Module {
         manifest.add_cudarc()?;
+        (kind, dependencies) = (UnitKind::Module, Dependencies::with_cudarc());
     }
+    // The package may have a Rust module of that name already, or may keep cudarc out of src/.
+    let is_taken = |path: &str| {
+        fs::read_to_string(dir.join(path)).is_ok_and(|text| Listing::parse(&text).is_err())
+            || dir.join(path).with_extension("").exists()
+    };
+    let is_for_examples =
+        is_taken(bindings.0) || (kind == UnitKind::Module && manifest.has_cudarc_only_for_dev());
+    let path = if is_for_examples {
+        bindings.0.replace("src/", "examples/bindings/")
+    } else {
+        bindings.0.to_owned()
+    };
+    manifest.add_bindings(group, name, &path)?;
+    let listing = Listing::parse(bindings.1).unwrap_or_default();
+    create(dir, &path, &super::bindings::rust(name, kind, &listing, &dependencies))?;
     let library = manifest.library_name(dir).map_or(String::new(), |name| {
         format!(
             "// The kernels are linked into the package's library.\nextern crate {name} as _;\n\n"
@@ -180,7 +203,11 @@ fn add_sample(
     });
     create(dir, kernel.0, kernel.1)?;
     if template == Template::Module || manifest.examples_can_link() {
-        create(dir, example.0, &example.1.replace("@LIBRARY@", &library))?;
+        create(
+            dir,
+            example.0,
+            &example.1.replace("@LIBRARY@", &library).replace("@BINDINGS@", &path),
+        )?;
     } else {
         warn(
             "no example was written, since `crate-type` has no \"rlib\" for one to link; call `launch_saxpy` from the library",

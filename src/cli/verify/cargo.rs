@@ -48,7 +48,7 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
             .args(["build", "--message-format=json-render-diagnostics"])
             .args(options.for_build());
         command.envs(unguarded.iter().map(|variable| (variable, "1")));
-        let (finished, code) = run_build(env, command)?;
+        let (finished, code) = run_build(env, command, |_| true)?;
         let products = products(env, options, &finished);
         if finished.status.success() {
             return Ok(Products { gaps, ..products });
@@ -103,6 +103,7 @@ fn products(env: &Env, options: &CargoOptions, finished: &Finished) -> Products 
 pub(in crate::cli) fn run_build(
     env: &Env,
     mut command: Command,
+    is_shown: fn(&str) -> bool,
 ) -> Result<(Finished, Option<Code>)> {
     if io::stderr().is_terminal()
         && env.var("NO_COLOR").is_none()
@@ -114,7 +115,7 @@ pub(in crate::cli) fn run_build(
     if env.var("FATBIN_PROGRESS").is_none() {
         command.env("FATBIN_PROGRESS", "1");
     }
-    run_relaying(env, command).map_err(|cause| {
+    run_relaying(env, command, is_shown).map_err(|cause| {
         Error::new(Code::IoFailed, format!("cannot run `cargo`: {cause}"))
             .help("put Cargo on PATH; `verify` needs none for files that it is given, as in `verify target/debug/app`")
     })
@@ -122,13 +123,19 @@ pub(in crate::cli) fn run_build(
 
 /// Runs Cargo with its messages passed on. If a build script refused for lack of coverage, this
 /// command must end as that refusal would, and Cargo's JSON does not say why a script failed.
-fn run_relaying(env: &Env, mut command: Command) -> io::Result<(Finished, Option<Code>)> {
+fn run_relaying(
+    env: &Env,
+    mut command: Command,
+    is_shown: fn(&str) -> bool,
+) -> io::Result<(Finished, Option<Code>)> {
     let (messages, writer) = io::pipe()?;
     let (sender, lines) = mpsc::channel();
     thread::spawn(move || {
         for line in BufReader::new(messages).split(b'\n').map_while(io::Result::ok) {
             let line = String::from_utf8_lossy(&line);
-            tell(&line);
+            if is_shown(&line) {
+                tell(&line);
+            }
             let _ = sender.send(line.into_owned());
         }
     });

@@ -9,7 +9,7 @@ use memchr::memmem;
 use super::text::{Tokens, earlier_mentions, is_name, is_word, previous_word, stands_alone};
 
 /// A `dim3`. A number is one whose other dimensions are 1.
-pub(super) type Value = [i64; 3];
+pub(in crate::compile) type Value = [i64; 3];
 
 /// How many names and brackets are followed, one inside another.
 const DEEPEST: u32 = 48;
@@ -25,12 +25,17 @@ const OPERATORS: [&str; 10] =
     ["||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %"];
 
 /// The value of the argument or the initialiser that starts at `at`.
-pub(super) fn value(text: &[u8], at: usize) -> Option<Value> {
+pub(in crate::compile) fn value(text: &[u8], at: usize) -> Option<Value> {
     whole(&mut Tokens { text, at }, DEEPEST)
 }
 
+/// The number that starts at `at`, if all of it is understood.
+pub(in crate::compile) fn number_at(text: &[u8], at: usize) -> Option<i64> {
+    Some(value(text, at).filter(|&value| value != ASK)?[0])
+}
+
 /// The value of the template argument that starts at `at`, if it is one name, literal or bracket.
-pub(super) fn template_argument(text: &[u8], at: usize) -> Option<Value> {
+pub(in crate::compile) fn template_argument(text: &[u8], at: usize) -> Option<Value> {
     let mut tokens = Tokens { text, at };
     // Looking a name up is slow, and most names here are types.
     let is_plain_type =
@@ -40,7 +45,7 @@ pub(super) fn template_argument(text: &[u8], at: usize) -> Option<Value> {
 }
 
 /// Whether the name at `at` is that of a function, and not of a variable that points to one.
-pub(super) fn is_function(text: &[u8], at: usize, name: &[u8]) -> bool {
+pub(in crate::compile) fn is_function(text: &[u8], at: usize, name: &[u8]) -> bool {
     let is_qualified = text[..at].ends_with(b"::");
     let mut found = declarations(text, at, name).map(|it| (it, previous_word(text, it) == b"void"));
     let declared =
@@ -256,7 +261,7 @@ fn is_declared(text: &[u8], at: usize, name: &[u8]) -> bool {
 }
 
 /// Whether anything in the text but a function, even further on, is declared with this name.
-pub(super) fn names_a_variable(text: &[u8], name: &[u8]) -> bool {
+pub(in crate::compile) fn names_a_variable(text: &[u8], name: &[u8]) -> bool {
     let is_variable = |at: usize| is_declared(text, at, name) && previous_word(text, at) != b"void";
     memmem::find_iter(text, name).any(|at| stands_alone(text, at, name) && is_variable(at))
 }

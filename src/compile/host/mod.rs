@@ -4,11 +4,11 @@
 //! host compiler makes of markers in them. When fatbin runs the steps, most markers go into the real
 //! compilation. After a plain nvcc call they need a second one, whose object is thrown away.
 
-mod guess;
+pub(super) mod guess;
 mod probe;
 mod sites;
 mod stubs;
-mod text;
+pub(super) mod text;
 mod unregistered;
 
 use std::collections::BTreeSet;
@@ -19,9 +19,11 @@ use probe::{Proved, Suspect};
 use sites::Site;
 pub(crate) use sites::sets_attributes;
 use stubs::Stub;
+pub(super) use stubs::registrations;
 
-use super::{Job, quote};
-use crate::arch::{Callee, ConstantLaunch, HostFacts, Image, ImageKind};
+use super::cached_job::CachedJob;
+use super::{quote, signatures};
+use crate::arch::{Callee, ConstantLaunch, FileFacts, HostFacts, Image, ImageKind};
 use crate::coverage::{Fit, Launch, LoadedKernel, source_name, unqualified};
 use crate::error::Result;
 use crate::read::{Binary, HostObject};
@@ -40,7 +42,7 @@ pub(super) type Recompile<'a> = dyn Fn(&[&str]) -> Result<Result<Vec<u8>, String
 
 /// The host code of a source whose object has been compiled.
 pub(super) struct HostCode<'a> {
-    pub job: &'a Job,
+    pub cached: &'a CachedJob<'a>,
     /// cudafe++'s output. It and the stubs beside it may be overwritten.
     pub path: &'a Path,
     pub object: &'a Path,
@@ -80,13 +82,21 @@ pub(super) fn compile_copy(
 
 impl HostCode<'_> {
     /// The facts, and a warning if some are missing.
-    pub fn facts(&self) -> Result<(HostFacts, Option<String>)> {
+    pub fn facts(&self) -> Result<(FileFacts, Option<String>)> {
         let (object, mut facts) = (files::read(self.object)?, HostFacts::default());
         if self.is_marked {
             read_markers(&object, &mut facts);
         }
+        let mut signatures = Default::default();
+        if self.cached.job.reads_signatures {
+            let is_system = &|file: &str| self.cached.is_system(file);
+            signatures = signatures::of_host_code(&files::read(self.path)?, &object, is_system);
+        }
         let failure = self.add_facts(&object, &mut facts)?.err();
-        Ok((facts, failure.map(|reason| unchecked(&self.job.name(), &reason))))
+        Ok((
+            FileFacts { host: facts, signatures, ..FileFacts::default() },
+            failure.map(|reason| unchecked(&self.cached.job.name(), &reason)),
+        ))
     }
 
     /// The inner error says why it has stopped.
@@ -199,7 +209,7 @@ impl HostCode<'_> {
         let mut images = Vec::new();
         for container in binary.containers().unwrap_or_default() {
             for (index, image) in container.images().into_iter().enumerate() {
-                if self.job.serves_by_ptx || matches!(image.kind, ImageKind::Sass(_)) {
+                if self.cached.job.serves_by_ptx || matches!(image.kind, ImageKind::Sass(_)) {
                     images.extend(container.open(index).map(|contents| contents.image));
                 }
             }

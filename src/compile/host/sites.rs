@@ -6,7 +6,7 @@ use std::ops::Range;
 use memchr::memmem;
 
 use super::guess;
-use super::text::{Tokens, earlier_mentions, place, previous_word, word_before};
+use super::text::{Tokens, earlier_mentions, opener, place, previous_word, word_before};
 use crate::arch::{DEFAULT_SHARED, HostFacts, OptIn};
 use crate::coverage::Launch;
 
@@ -176,18 +176,11 @@ pub(super) fn borrows_opt_in(text: &[u8], site: &Site, all: &[Site], setters: &[
 
 /// Where the body of the innermost named function around a position starts, and its name.
 fn function_around(text: &[u8], mut at: usize) -> Option<(usize, &[u8])> {
-    let opener = |end: usize, open: u8, close: u8| {
-        let mut depth = 0;
-        text[..end].iter().rposition(|&byte| {
-            depth += i32::from(byte == close) - i32::from(byte == open);
-            depth < 0
-        })
-    };
     loop {
-        at = opener(at, b'{', b'}')?;
+        at = opener(text, at, *b"{}")?;
         let head = text[..at].iter().rposition(|byte| b");{}".contains(byte))?;
         if text[head] == b')' {
-            let word = previous_word(text, opener(head, b'(', b')')?);
+            let word = previous_word(text, opener(text, head, *b"()")?);
             if !matches!(
                 word,
                 b"" | b"if" | b"constexpr" | b"for" | b"while" | b"switch" | b"catch"

@@ -32,22 +32,27 @@ pub(super) struct Stub<'a> {
 /// A stub launches `((void (*)(int *))ns::k)`, and the same words stand beside the symbol where the
 /// kernel is registered.
 pub(super) fn parse(text: &str) -> Vec<Stub<'_>> {
-    // The expression in brackets that follows `lead`, and the word after the next comma.
-    let kernel_after = |from: usize, lead: &str| {
-        let start = from + text[from..].find(lead)? + lead.len();
-        let mut tokens = Tokens { text: text.as_bytes(), at: start };
-        tokens.eat(b"(").then(|| tokens.arguments())??;
-        Some((&text[start..tokens.at], str::from_utf8(tokens.nth(1)?).ok()?))
-    };
-    let registered = memmem::find_iter(text.as_bytes(), REGISTRATION);
-    let symbols = BTreeMap::from_iter(registered.filter_map(|at| kernel_after(at, ", ")));
+    let symbols = BTreeMap::from_iter(registrations(text));
     let stub = |body: usize| {
         let head = &text[text[..body].rfind("__device_stub_")?..body];
         let parameters = head.split_once('(')?.1.rsplit_once(')')?.0;
-        let (launched, _) = kernel_after(body, "__cudaLaunch(((char *)")?;
+        let (launched, _) = kernel_after(text, body, "__cudaLaunch(((char *)")?;
         Some(Stub { symbol: symbols.get(launched)?, parameters, body })
     };
     memmem::find_iter(text.as_bytes(), PROLOGUE).filter_map(stub).collect()
+}
+
+/// Each kernel as host code names it, with a cast to its type, and the kernel's symbol.
+pub(in crate::compile) fn registrations(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    memmem::find_iter(text.as_bytes(), REGISTRATION).filter_map(|at| kernel_after(text, at, ", "))
+}
+
+/// The expression in brackets that follows `lead`, and the word after the next comma.
+fn kernel_after<'a>(text: &'a str, from: usize, lead: &str) -> Option<(&'a str, &'a str)> {
+    let start = from + text[from..].find(lead)? + lead.len();
+    let mut tokens = Tokens { text: text.as_bytes(), at: start };
+    tokens.eat(b"(").then(|| tokens.arguments())??;
+    Some((&text[start..tokens.at], str::from_utf8(tokens.nth(1)?).ok()?))
 }
 
 /// Fails if some stub was not understood, as one from a new toolkit might not be.

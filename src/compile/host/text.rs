@@ -7,34 +7,49 @@ use memchr::memmem;
 
 /// Words, numbers, literals and operators, without the preprocessor's lines.
 #[derive(Clone)]
-pub(super) struct Tokens<'a> {
+pub(in crate::compile) struct Tokens<'a> {
     pub text: &'a [u8],
     pub at: usize,
 }
 
 const PAIRS: [&[u8]; 10] = [b"::", b"<<", b">>", b"<=", b">=", b"==", b"!=", b"&&", b"||", b"->"];
 
-pub(super) fn is_word(byte: u8) -> bool {
+pub(in crate::compile) fn is_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | 0x80..)
 }
 
-pub(super) fn is_name(token: &[u8]) -> bool {
+pub(in crate::compile) fn is_name(token: &[u8]) -> bool {
     token.first().is_some_and(|&byte| is_word(byte) && !byte.is_ascii_digit())
 }
 
 /// The word that ends at `end`. It is empty if something else is there.
-pub(super) fn word_before(text: &[u8], end: usize) -> &[u8] {
+pub(in crate::compile) fn word_before(text: &[u8], end: usize) -> &[u8] {
     let len = text[..end].iter().rev().take_while(|&&byte| is_word(byte)).count();
     &text[end - len..end]
 }
 
 /// The word before the spaces that end at `end`.
-pub(super) fn previous_word(text: &[u8], end: usize) -> &[u8] {
+pub(in crate::compile) fn previous_word(text: &[u8], end: usize) -> &[u8] {
     word_before(text, text[..end].trim_ascii_end().len())
 }
 
 /// The file name, without its folders, and the line that the line markers give for a position.
-pub(super) fn place(text: &[u8], at: usize) -> (String, u32) {
+pub(in crate::compile) fn place(text: &[u8], at: usize) -> (String, u32) {
+    let (path, line) = marker(text, at);
+    (path.rsplit(['/', '\\']).next().unwrap_or_default().to_owned(), line)
+}
+
+/// Where the innermost of these brackets that is still open at `end` was opened.
+pub(in crate::compile) fn opener(text: &[u8], end: usize, [open, close]: [u8; 2]) -> Option<usize> {
+    let mut depth = 0;
+    text[..end].iter().rposition(|&byte| {
+        depth += i32::from(byte == close) - i32::from(byte == open);
+        depth < 0
+    })
+}
+
+/// The path and the line that the line markers give for a position.
+pub(in crate::compile) fn marker(text: &[u8], at: usize) -> (String, u32) {
     let mut number = None;
     for (lines_back, line) in (0..).zip(text[..at].rsplit(|&byte| byte == b'\n')) {
         let Some(marker) = line.strip_prefix(b"#line ").or(line.strip_prefix(b"# ")) else {
@@ -45,8 +60,7 @@ pub(super) fn place(text: &[u8], at: usize) -> (String, u32) {
         number = number.or(first.map(|first| (first + lines_back).saturating_sub(1)));
         // With MSVC, a marker names the file only where it changes.
         if let Some(path) = marker.split('"').nth(1) {
-            let name = path.rsplit(['/', '\\']).next().unwrap_or_default();
-            return (name.to_owned(), number.unwrap_or_default());
+            return (path.replace("\\\\", "\\"), number.unwrap_or_default());
         }
     }
     (String::new(), 0)
@@ -54,13 +68,16 @@ pub(super) fn place(text: &[u8], at: usize) -> (String, u32) {
 
 /// The text with `?` for each other byte, so that positions in it hold for the original. The paths in a
 /// file need not be UTF-8, and must stay as they are.
-pub(super) fn ascii(text: &[u8]) -> String {
+pub(in crate::compile) fn ascii(text: &[u8]) -> String {
     let bytes = Vec::from_iter(text.iter().map(|&byte| if byte.is_ascii() { byte } else { b'?' }));
     String::from_utf8(bytes).unwrap_or_default()
 }
 
 /// `text` with each range replaced. The ranges must not overlap.
-pub(super) fn edited(text: &[u8], mut edits: Vec<(std::ops::Range<usize>, String)>) -> Vec<u8> {
+pub(in crate::compile) fn edited(
+    text: &[u8],
+    mut edits: Vec<(std::ops::Range<usize>, String)>,
+) -> Vec<u8> {
     edits.sort_by_key(|(range, _)| (range.start, range.end));
     let (mut edited, mut copied) = (Vec::with_capacity(text.len()), 0);
     for (range, new) in edits {
@@ -171,7 +188,7 @@ impl<'a> Tokens<'a> {
 }
 
 /// Each position before `end` at which `word` stands alone, from the nearest back.
-pub(super) fn earlier_mentions<'a>(
+pub(in crate::compile) fn earlier_mentions<'a>(
     text: &'a [u8],
     word: &'a [u8],
     end: usize,
@@ -180,6 +197,6 @@ pub(super) fn earlier_mentions<'a>(
 }
 
 /// Whether `word`, which is at `at`, is not a part of a longer word.
-pub(super) fn stands_alone(text: &[u8], at: usize, word: &[u8]) -> bool {
+pub(in crate::compile) fn stands_alone(text: &[u8], at: usize, word: &[u8]) -> bool {
     word_before(text, at).is_empty() && !text.get(at + word.len()).is_some_and(|&it| is_word(it))
 }

@@ -8,13 +8,14 @@ use std::time::{Duration, Instant};
 
 use super::graph::{Graph, OUTPUT, Step, Tool, WORK, dry_run};
 use super::split;
-use crate::arch::{Arch, FileFacts, HostFacts, Image, ImageKind};
+use crate::arch::{Arch, FileFacts, Image, ImageKind};
 use crate::compile::cache::CacheEntry;
 use crate::compile::cached_job::{CachedJob, Done};
 use crate::compile::depfile;
 use crate::compile::diagnose::{Failed, Stopped};
 use crate::compile::host::{self, HOST_CODE, HostCode};
 use crate::compile::inputs::{UNKNOWN_INPUT, as_debuggers_see};
+use crate::compile::signatures::DEVICE_CODE;
 use crate::compile::timings::Timing;
 use crate::compile::toolchain::Executable;
 use crate::error::{Code, Error, Result};
@@ -99,6 +100,7 @@ impl<'a> JobSteps<'a> {
             if step.tool == Tool::HostCompiler {
                 done.facts.host = std::mem::take(&mut ran.facts.host);
             }
+            done.facts.signatures.merge(std::mem::take(&mut ran.facts.signatures));
             facts.push(ran.facts);
         }
         if has_compiled && let Some(time) = ends.into_iter().max() {
@@ -168,6 +170,9 @@ impl<'a> JobSteps<'a> {
             }
             Tool::Cicc | Tool::Ptxas | Tool::Cudafe => &mut key,
         };
+        if step.tool != Tool::Ptxas {
+            key.number(self.cached.job.reads_signatures.into());
+        }
         key.number(program).number(identity.data).number(paths.key());
         // nvcc names its files after the whole list of archs. cicc and ptxas copy such a name only for `-G`.
         let is_nameless = matches!(step.tool, Tool::Cicc | Tool::Ptxas) && !step.has_arg("-g");
@@ -260,9 +265,14 @@ impl<'a> JobSteps<'a> {
             })
         })?;
         self.edit_outputs(step, threads, ptx.as_ref())?;
-        let (host, warning) = self.host_facts(step)?;
-        let (mut facts, warning) =
-            (FileFacts { host, ..FileFacts::default() }, warning.unwrap_or_default());
+        let (mut facts, warning) = self.host_facts(step)?;
+        if let Some(code) = step
+            .args
+            .iter()
+            .find_map(|arg| arg.strip_prefix(WORK).filter(|it| it.ends_with(DEVICE_CODE)))
+        {
+            facts.signatures = self.cached.device_signatures(&self.dir.join(code))?;
+        }
         if let Some((arch, ptx)) = ptx.as_ref().and_then(|ptx| Some((ptx.kind.arch()?, ptx))) {
             facts.note_bodies(arch, ptx);
         }
@@ -285,7 +295,13 @@ impl<'a> JobSteps<'a> {
             }
             _ => {}
         }
-        Ok(Ran { messages: local(&finished.text()) + &warning, read, time, key: None, facts })
+        Ok(Ran {
+            messages: local(&finished.text()) + &warning.unwrap_or_default(),
+            read,
+            time,
+            key: None,
+            facts,
+        })
     }
 
     /// Checks the PTX and the cubins that a step wrote, before they are cached. The other files are
@@ -308,7 +324,7 @@ impl<'a> JobSteps<'a> {
     }
 
     /// There are none unless the step has compiled cudafe++'s output. A warning says if some are missing.
-    fn host_facts(&self, step: &Step) -> Result<(HostFacts, Option<String>)> {
+    fn host_facts(&self, step: &Step) -> Result<(FileFacts, Option<String>)> {
         let Some(code) = step.reads.iter().find(|file| file.ends_with(HOST_CODE)) else {
             return Ok(Default::default());
         };
@@ -318,7 +334,7 @@ impl<'a> JobSteps<'a> {
             host::compile_copy(self.compiler, command.args(flags), &self.dir.join(host::COPY))
         };
         let (path, object) = (&self.dir.join(code), &self.dir.join(&step.writes[0]));
-        HostCode { job: self.cached.job, path, object, is_marked: true, recompile }.facts()
+        HostCode { cached: self.cached, path, object, is_marked: true, recompile }.facts()
     }
 
     /// A step's arguments, with the source named as the output should have it.

@@ -30,7 +30,7 @@ impl<'a> Module<'a> {
         let mut roots = vec![("$OUT_DIR".to_owned(), Some(cargo.out_dir.clone()))];
         for (_, headers) in &options.headers {
             let Some(variable) = &headers.variable else { continue };
-            let is_read = context.prebuild.is_some() || env.var(variable).is_some();
+            let is_read = context.request.is_some() || env.var(variable).is_some();
             let root =
                 headers.root(env, &config.package_dir, Fetch::Never).ok().filter(|_| is_read);
             roots.push((format!("${variable}"), root));

@@ -1,13 +1,4 @@
-//! The build script's part of `cargo fatbin prebuild`. The command names a temporary folder in a
-//! variable, and the script leaves there what each prebuilt folder should hold:
-//!
-//! ```text
-//! check              from the command, for `--check`
-//! failure            the error of a build, since the script may go on after one
-//! modules/NAME/      the index and the fatbins, unless the script has switched the module off
-//!   folder           where they belong, from the package
-//!   staleness        why the files that are there now cannot be used, if they cannot
-//! ```
+//! The build script's part of `cargo fatbin prebuild`: what each prebuilt folder should hold.
 
 use std::path::{Path, PathBuf};
 
@@ -17,57 +8,14 @@ use crate::arch::Platform;
 use crate::config::UnitConfig;
 use crate::error::{Code, Error, Result};
 use crate::hash::fingerprint;
-use crate::script::cargo::Cargo;
 use crate::script::context::Context;
-use crate::script::directives::Directive;
 use crate::script::obtain;
 use crate::script::output::Output;
 use crate::script::planner::Planner;
+use crate::script::request::Request;
 use crate::script::tools::Tools;
 use crate::script::unit_sources::UnitSources;
-use crate::sys::{Env, real_path};
 use crate::verify::{Provenance, UnitFile};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Request {
-    /// Each package has a variable of its own, so that Cargo runs no other script again.
-    pub variable: String,
-    pub dir: PathBuf,
-}
-
-impl Request {
-    pub const CHECK: &str = "check";
-    pub const FAILURE: &str = "failure";
-    pub const MODULES: &str = "modules";
-    pub const FOLDER: &str = "folder";
-    pub const STALENESS: &str = "staleness";
-
-    pub fn variable_for(manifest: &Path) -> String {
-        let package = real_path(&manifest.with_file_name("")).unwrap_or_default();
-        format!(
-            "FATBIN_PREBUILD_{:016X}",
-            fingerprint(package.as_os_str().as_encoded_bytes()) as u64
-        )
-    }
-
-    pub(in crate::script) fn read(env: &Env, cargo: &Cargo) -> Option<Self> {
-        let variable = Request::variable_for(&cargo.manifest);
-        Some(Request { dir: env.var(&variable)?.into(), variable })
-    }
-
-    pub(super) fn is_check(&self) -> bool {
-        self.dir.join(Request::CHECK).exists()
-    }
-
-    pub(in crate::script) fn answer(self, failure: Option<&Error>, output: &mut Output) {
-        if let Some(error) = failure {
-            output
-                .prebuilt_files
-                .push((self.dir.join(Request::FAILURE), error.to_string().into_bytes()));
-        }
-        output.directives.push(Directive::Answered(self.variable));
-    }
-}
 
 /// Compiles and verifies the modules that have `prebuilt`. `context` is as `as_shipped` leaves it.
 pub(in crate::script) fn make(
@@ -80,7 +28,7 @@ pub(in crate::script) fn make(
     for unit in &context.config.units {
         let Some(folder) = &unit.prebuilt else { continue };
         let text = folder.value.display().to_string();
-        output.prebuilt_files.push((dir_of(unit).join(Request::FOLDER), text.into_bytes()));
+        output.answer.push((dir_of(unit).join(Request::FOLDER), text.into_bytes()));
     }
     let modules = Vec::from_iter(
         units.iter().filter_map(|unit| Some((unit, unit.config.prebuilt.as_ref()?))),
@@ -136,7 +84,7 @@ pub(in crate::script) fn make(
         for file in &built.files {
             refuse_private_paths(file, &private)?;
             let name = file.path.rsplit('/').next().unwrap_or_default().to_owned();
-            output.prebuilt_files.push((dir.join(&name), file.bytes().to_vec()));
+            output.answer.push((dir.join(&name), file.bytes().to_vec()));
             // Users without a toolkit cannot ask ptxas about the PTX.
             let (source, mut facts) = (&file.sources[0].name, file.sources[0].facts.clone());
             let record = records.iter().filter(|record| record.name == built.plan.name);
@@ -152,7 +100,7 @@ pub(in crate::script) fn make(
         for (name, text) in
             [(INDEX, index.to_string()), (Request::STALENESS, staleness.unwrap_or_default())]
         {
-            output.prebuilt_files.push((dir.join(name), text.into_bytes()));
+            output.answer.push((dir.join(name), text.into_bytes()));
         }
     }
     Ok(())

@@ -11,14 +11,14 @@ use std::sync::Arc;
 
 pub(crate) use index::{INDEX, Index};
 use inputs::Module;
-pub(crate) use make::Request;
 pub(super) use make::make;
 
 use super::context::Context;
 use super::planner::Planner;
+use super::request::Request;
 use super::unit_sources::UnitSources;
 use crate::arch::{Arch, Form, Platform, Selection};
-use crate::config::Config;
+use crate::config::{Config, is_device_code};
 use crate::error::{Code, Error, Origin, Result, Sourced, listed};
 use crate::hash::fingerprint;
 use crate::plan::{LocalGpu, PackagePlan, Targets, UnitPlan, named_archs};
@@ -239,6 +239,12 @@ fn open(context: &Context, unit: &UnitSources<'_>) -> Result<Folder> {
         else {
             return Err(stale(format!("`{}` is missing or damaged", folder.join(name).display())));
         };
+        if unit.config.bindings.is_some()
+            && !is_device_code(source)
+            && listed.facts.signatures.archs().is_none()
+        {
+            return Err(stale(format!("{} was prebuilt before it had `bindings`", unit.config)));
+        }
         let source = Source {
             name: cargo.source_name(source),
             facts: listed.facts.clone(),
@@ -290,7 +296,7 @@ pub(super) fn as_shipped(
     mut context: Context,
     load: impl Fn(&Env) -> Result<Config>,
 ) -> Result<Context> {
-    let Context { config, skip_variables, prebuild, .. } = &context;
+    let Context { config, skip_variables, request, .. } = &context;
     let mut ignored = vec![
         "FATBIN_ARCHS",
         "FATBIN_NATIVE",
@@ -311,12 +317,15 @@ pub(super) fn as_shipped(
     ignored.extend(pinned.filter_map(|(_, table)| table.variable.as_deref()));
     let mut env = context.env.without(&ignored);
     // A proof may not rest on a cache.
-    if prebuild.as_ref().is_some_and(Request::is_check) {
+    if request.as_ref().is_some_and(Request::is_check) {
         env = env.with_var("FATBIN_CACHE_DIR", "off");
     }
 
     let mut config = load(&env)?;
     (config.request.prefer_native, config.request.local_gpu) = (None, LocalGpu::Ignore);
+    for unit in config.units.iter_mut().filter(|unit| unit.bindings.is_some()) {
+        unit.required_features.clear();
+    }
     for unit in config.units.iter_mut().filter(|unit| unit.prebuilt.is_some()) {
         unit.required_features.clear();
         if let Some(entry) =

@@ -1,0 +1,155 @@
+//! The structs and enums of a bindings file.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Dependencies;
+use super::items::{Field, Item, PRIMITIVES, SMALL_FLOATS, Scope, base_of, camel_case};
+use super::writer::Writer;
+
+/// The Rust types for the C++ paths of each source.
+pub(super) struct Types<'a> {
+    /// By the source's stem and the path.
+    names: BTreeMap<(&'a str, &'a str), String>,
+    /// By the Rust name: the path, and the definition with its source, if there is one.
+    definitions: BTreeMap<String, (&'a str, Option<(&'a str, Item<'a>)>)>,
+    small_floats: BTreeSet<&'a str>,
+}
+
+impl<'a> Types<'a> {
+    /// Sources share a type unless they define its path differently, or one of the types in it.
+    pub fn new(sources: &BTreeMap<&'a str, Vec<Item<'a>>>, scope: &mut Scope) -> Self {
+        let all = || {
+            sources.iter().flat_map(|(&stem, items)| items.iter().map(move |&item| (stem, item)))
+        };
+        let defined = BTreeMap::from_iter(
+            all().filter(|it| it.1.is_type()).map(|(stem, it)| ((stem, it.name), it)),
+        );
+        let mut split = BTreeSet::new();
+        while let Some(&(_, path)) = defined.iter().find_map(|(key @ (_, path), item)| {
+            let mut same_path = defined.values().filter(|other| other.name == *path);
+            let differs = same_path.any(|other| other.line != item.line);
+            let holds_split = || item.mentions().iter().any(|it| split.contains(it));
+            (!split.contains(path) && (differs || holds_split())).then_some(key)
+        }) {
+            split.insert(path);
+        }
+        let mut used = BTreeSet::from_iter(defined.keys().copied());
+        used.extend(
+            all()
+                .flat_map(|(stem, item)| item.mentions().into_iter().map(move |path| (stem, path))),
+        );
+        let is_small = |path: &str| SMALL_FLOATS.iter().any(|(name, _)| *name == path);
+        let small_floats =
+            used.iter().map(|&(_, path)| path).filter(|path| is_small(path)).collect();
+        used.retain(|key @ (_, path)| {
+            defined.contains_key(key)
+                || !(is_small(path) || PRIMITIVES.split(' ').any(|it| it == *path))
+        });
+        let owner =
+            |(stem, path): (&'a str, &'a str)| (if split.contains(path) { stem } else { "" }, path);
+        let distinct = Vec::from_iter(BTreeSet::from_iter(used.iter().map(|&key| owner(key))));
+        let wanted = Vec::from_iter(distinct.iter().map(|&(stem, path)| match stem {
+            "" => path.to_owned(),
+            _ => camel_case(stem) + &camel_case(path),
+        }));
+        let taken =
+            scope.take_all(&Vec::from_iter(wanted.iter().map(String::as_str)), str::to_owned);
+        let by_owner = BTreeMap::from_iter(distinct.into_iter().zip(taken));
+        let mut types =
+            Types { names: BTreeMap::new(), definitions: BTreeMap::new(), small_floats };
+        for key @ (stem, path) in used {
+            let name = &by_owner[&owner(key)];
+            let definition = &mut types.definitions.entry(name.clone()).or_insert((path, None)).1;
+            *definition = definition.or(defined.get(&key).map(|&item| (stem, item)));
+            types.names.insert(key, name.clone());
+        }
+        types
+    }
+
+    /// A type of the listing, as Rust.
+    pub fn rust(&self, stem: &str, of: &str) -> String {
+        let named = base_of(of).and_then(|path| Some((path, self.names.get(&(stem, path))?)));
+        let Some((path, name)) = named else { return of.to_owned() };
+        let (before, after) = of.rsplit_once(path).unwrap_or_default();
+        format!("{before}{name}{after}")
+    }
+
+    /// Whether a slice of this type can exist. A pointer to any other takes memory of any type.
+    pub fn is_storable(&self, stem: &str, of: &str) -> bool {
+        let named = base_of(of).and_then(|path| self.names.get(&(stem, path)));
+        !of.starts_with('*')
+            && of != "c_void"
+            && named.is_none_or(|name| self.definitions[name].1.is_some())
+    }
+
+    pub fn write(&self, out: &mut Writer, dependencies: &Dependencies) {
+        let mut values = Vec::new();
+        for (name, bits) in
+            SMALL_FLOATS.into_iter().filter(|(name, _)| self.small_floats.contains(name))
+        {
+            match dependencies.scalar(name) {
+                Some(path) => out.item(&format!("pub use ::{path} as {name};")),
+                None => {
+                    out.item(&format!("/// The bits of one `{name}`.\n#[repr(transparent)]"));
+                    out.line(&format!("#[derive(Clone, Copy, Debug, Default, PartialEq)]\npub struct {name}(pub {bits});"));
+                    values.push(name);
+                }
+            }
+        }
+        for (name, &(path, definition)) in &self.definitions {
+            match (definition, &dependencies.cudarc) {
+                (Some((_, item)), _) if item.kind == "enum" => write_enum(out, name, item),
+                (Some((stem, item)), _) => self.write_struct(out, name, stem, item),
+                (None, Some(cudarc)) if path == "CUstream_st" && cudarc.gate.is_empty() => {
+                    out.item(&format!("pub use ::{}::driver::sys::CUstream_st as {name};", cudarc.name));
+                }
+                (None, _) => out.item(&format!("/// `{path}`, whose layout is not known.\n#[derive(Debug)]\npub enum {name} {{}}")),
+            }
+            values.extend(definition.map(|_| name.as_str()));
+        }
+        if let Some(cudarc) = dependencies.cudarc.as_ref().filter(|_| !values.is_empty()) {
+            out.open(&format!("{}const _: () = {{", cudarc.gate));
+            out.line(&format!("use ::{}::driver as __driver;", cudarc.name));
+            for name in values {
+                out.line(&format!("unsafe impl __driver::DeviceRepr for {name} {{}}\nunsafe impl __driver::ValidAsZeroBits for {name} {{}}"));
+            }
+            out.close("};");
+        }
+    }
+
+    fn write_struct(&self, out: &mut Writer, name: &str, stem: &str, item: Item<'_>) {
+        let (size, align) = item.inside.split_once(", ").unwrap_or_default();
+        let (members, mut scope, mut asserts) = (item.members(), Scope::default(), Vec::new());
+        let about = if members.is_empty() { "The bytes of " } else { "" };
+        out.item(&format!("/// {about}`{}`.\n#[repr(C, align({align}))]\n#[derive(Clone, Copy, Debug, PartialEq)]", item.name));
+        if members.is_empty() {
+            out.line(&format!("pub struct {name}(pub [u8; {size}]);"));
+        } else {
+            out.open_here(&format!("pub struct {name} {{"));
+            for Field { name: field, of } in members {
+                let (field, (of, offset)) =
+                    (scope.take(field), of.split_once(" @").unwrap_or_default());
+                out.line(&format!("pub {field}: {},", self.rust(stem, of)));
+                asserts
+                    .push(format!("assert!(core::mem::offset_of!({name}, {field}) == {offset});"));
+            }
+            out.close("}");
+        }
+        out.open_here("const _: () = {");
+        out.line(&format!("assert!(core::mem::size_of::<{name}>() == {size} && core::mem::align_of::<{name}>() == {align});"));
+        asserts.iter().for_each(|assert| out.line(assert));
+        out.close("};");
+    }
+}
+
+/// C++ lets an enum hold values that it does not name, and Rust does not.
+fn write_enum(out: &mut Writer, name: &str, item: Item<'_>) {
+    out.item(&format!("/// The enum `{}`.\n#[repr(transparent)]\n#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]", item.name));
+    out.line(&format!("pub struct {name}(pub {});", item.inside));
+    out.open_here(&format!("impl {name} {{"));
+    let mut scope = Scope::default();
+    for Field { name, of: value } in item.members() {
+        out.line(&format!("pub const {}: Self = Self({value});", scope.take(name)));
+    }
+    out.close("}");
+}

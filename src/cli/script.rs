@@ -1,0 +1,143 @@
+//! Running a package's real build script for `prebuild` and `bindings`. `script::request` describes
+//! how the two talk.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use cargo_metadata::Message;
+use cargo_metadata::diagnostic::DiagnosticLevel;
+use tempfile::TempDir;
+
+use super::output::warn;
+use super::packages;
+use super::verify::cargo::run_build;
+use crate::error::{Code, Error, Origin, Result, listed};
+use crate::script::request::Request;
+use crate::sys::{Env, files};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct ScriptOptions {
+    /// The package's Cargo.toml [default: the nearest one]
+    #[arg(long, value_name = "PATH")]
+    pub manifest_path: Option<PathBuf>,
+    /// Run the build script with these Cargo features on
+    #[arg(long, short = 'F', value_name = "LIST")]
+    features: Vec<String>,
+    /// Run the build script with the default features off
+    #[arg(long)]
+    no_default_features: bool,
+}
+
+pub(super) struct Question<'a> {
+    /// The empty files that tell the script what is wanted.
+    pub markers: &'a [&'a str],
+    pub cargo_options: &'a [&'a str],
+    /// The folder of the answer that has a folder for each unit, and the file in it of a unit that was built.
+    pub folder: &'a str,
+    pub proof: &'a str,
+    /// The key that such a unit has, and words that can follow "add".
+    pub key: &'a str,
+    pub example: &'a str,
+}
+
+pub(super) struct Answer {
+    /// The folder of each unit that was built.
+    pub units: Vec<PathBuf>,
+    /// The crate itself need not compile, so these matter only if there are no units.
+    rustc_errors: String,
+    _scratch: TempDir,
+}
+
+pub(super) fn ask(
+    env: &Env,
+    manifest: &Path,
+    options: &ScriptOptions,
+    question: &Question<'_>,
+) -> Result<Answer> {
+    let mut answer = run(env, manifest, options, &options.features, question)?;
+    if answer.units.is_empty() && options.features.is_empty() {
+        // The script may call fatbin only with a feature.
+        let location: [OsString; 2] = ["--manifest-path".into(), manifest.into()];
+        if let Some(feature) = packages::cuda_feature(env, &location) {
+            answer = run(env, manifest, options, &[feature], question)?;
+        }
+    }
+    if answer.units.is_empty() {
+        let what = format!(
+            "the build script did not run to its end, or built no {} that has `{}`",
+            question.folder.trim_end_matches('s'),
+            question.key
+        );
+        return Err(Error::new(Code::ConfigInvalid, what)
+            .at(&Origin::File(manifest.to_owned()))
+            .output(&answer.rustc_errors)
+            .help(format!("add {}", question.example))
+            .help("check that build.rs calls this release of fatbin, and give `--features` if it does so only with some"));
+    }
+    Ok(answer)
+}
+
+/// One file of a unit's folder.
+pub(super) fn read(unit: &Path, name: &str) -> Result<String> {
+    files::read(&unit.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Cargo runs a build script only on the way to its crate.
+fn run(
+    env: &Env,
+    manifest: &Path,
+    options: &ScriptOptions,
+    features: &[String],
+    question: &Question<'_>,
+) -> Result<Answer> {
+    let (scratch, variable) = (super::scratch()?, Request::variable_for(manifest));
+    for marker in question.markers {
+        files::write(&scratch.path().join(marker), &[])?;
+    }
+    let mut cargo = packages::cargo(env);
+    cargo.args(["check", "--keep-going", "--message-format=json", "--manifest-path"]).arg(manifest);
+    cargo.args(question.cargo_options);
+    // In the root of a workspace, Cargo would otherwise take the default members.
+    cargo.args(packages::name_in(manifest).map(|name| format!("--package={name}")));
+    cargo.args(features.iter().map(|list| format!("--features={list}")));
+    cargo.args(options.no_default_features.then_some("--no-default-features"));
+    cargo.env(&variable, scratch.path());
+    let (finished, refusal) = run_build(env, cargo, |line| !line.contains("could not compile"))?;
+    let (mut has_answered, mut rustc_errors) = (false, String::new());
+    for message in Message::parse_stream(finished.stdout.as_bytes()).flatten() {
+        match message {
+            Message::BuildScriptExecuted(script) => {
+                has_answered |= script.env.iter().any(|(name, _)| *name == variable)
+            }
+            Message::CompilerMessage(rustc) if rustc.message.level == DiagnosticLevel::Error => {
+                rustc_errors.extend(rustc.message.rendered)
+            }
+            _ => {}
+        }
+    }
+    if let Ok(failure) = fs::read_to_string(scratch.path().join(Request::FAILURE)) {
+        // Cargo has shown the error, unless the script went on after it.
+        let unseen = if has_answered { failure } else { String::new() };
+        return Err(Error::new(
+            refusal.unwrap_or(Code::CompileFailed),
+            "the build script failed, so nothing was written",
+        )
+        .output(&unseen)
+        .help("correct what is reported above"));
+    }
+    let mut units = files::list(&scratch.path().join(question.folder));
+    // A script that failed in its own code may have left some units out.
+    units.retain(|_| has_answered);
+    units.sort();
+    let (units, left_out): (Vec<_>, Vec<_>) =
+        units.into_iter().partition(|dir| dir.join(question.proof).exists());
+    if !units.is_empty() && !left_out.is_empty() {
+        let names = left_out.iter().flat_map(|dir| dir.file_name());
+        warn(&format!(
+            "the build script switched off {}, which this run therefore leaves out; give `--features` if that depends on some",
+            listed(names.map(|name| format!("`{}`", name.display())), "and")
+        ));
+    }
+    Ok(Answer { units, rustc_errors, _scratch: scratch })
+}

@@ -1,0 +1,3 @@
+pub mod kernels;
+pub mod ops;
+pub mod zoo;

@@ -1,0 +1,21 @@
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+#include <stdint.h>
+
+// Another source has a struct of this name.
+struct Result { float value; };
+extern "C" __global__ void report(Result *result) { result->value = 1; }
+
+#define FILL(T, NAME) extern "C" __global__ void fill_##NAME(T *out, T value) { out[threadIdx.x] = value; }
+FILL(float, f32) FILL(int64_t, i64) FILL(__half, f16) FILL(__nv_fp8_e4m3, f8_e4m3)
+
+#define CAST(A, B, NAME) extern "C" __global__ void cast_##NAME(const A *in, B *out) { *out = B(*in); }
+CAST(float, int64_t, f32_i64) CAST(int64_t, float, i64_f32)
+
+template <class T> struct Wider { using Type = double; };
+template <> struct Wider<int> { using Type = int64_t; };
+template <class T, int N, bool NEGATE> __global__ void sum(const T *in, typename Wider<T>::Type *out) {
+    for (int i = 0; i < N; i++) *out += NEGATE ? -in[i] : in[i];
+}
+template __global__ void sum<float, 4, false>(const float *, double *);
+template __global__ void sum<int, 2, true>(const int *, int64_t *);
