@@ -44,7 +44,7 @@ fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_com
         .says("`src/zoo.rs` differs")
         .says("`forms_union` is not declared");
     fs::remove_file(project.dir.join("src/zoo.rs")).unwrap();
-    project.cli("bindings").succeeds().says("wrote src/zoo.rs: 21 kernels").never_says("error");
+    project.cli("bindings").succeeds().says("wrote src/zoo.rs: 25 kernels").never_says("error");
     assert!(fs::read_to_string(project.dir.join("src/zoo.rs")).unwrap() == committed);
     project.cargo("run --bin zoo").succeeds().says("all is well").never_says("warning");
 
@@ -77,7 +77,8 @@ fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_com
 #[test]
 fn any_change_to_a_signature_is_stale_and_an_edit_to_a_body_is_not() {
     let project = package(Some(&format!("{OPS}\n{LIBRARY}")));
-    fs::remove_file(project.dir.join("cuda/forms.cu")).unwrap();
+    fs::remove_file(project.dir.join("cuda/scopes.cu")).unwrap();
+    project.edit("cuda/forms.cu", "(*Callback)(int)", "(*Callback)(float)");
     project
         .edit("ops/sim.cu", "smooth(const float *in", "smooth(const int *in")
         .edit("ops/sim.cu", "float4 *pos, float4 *vel", "float4 *vel, float4 *pos")
@@ -106,7 +107,8 @@ fn any_change_to_a_signature_is_stale_and_an_edit_to_a_body_is_not() {
         "softening: f32 @4, n: i32 @8",
         "now: struct Range(12, 4) { hi: f32 @0, lo: f32 @4",
         "now: function launch_clamp(x: *mut f32, n: usize,",
-        "gone: function forms_sum",
+        "more: Pair, arg3: *const fn_f32_to_i32,",
+        "gone: function scopes_names",
     ];
     notes
         .iter()
@@ -115,9 +117,22 @@ fn any_change_to_a_signature_is_stale_and_an_edit_to_a_body_is_not() {
     let project = package(Some(ZOO));
     project
         .edit("zoo/types.cu", "(node ? node->value : 10)", "1")
-        .script()
-        .succeeds()
-        .never_says("warning");
+        .edit("zoo/types.cu", "derived.get()", "derived.first")
+        .edit(
+            "zoo/families.cu",
+            "(const Inner *) {}",
+            "(const Inner *arg0) { if (arg0->weights[7]) __trap(); }",
+        );
+    project.script().succeeds().never_says("warning");
+    project.edit("zoo/types.cu", "a : 3, b : 5", "a : 5, b : 3").edit(
+        "zoo/types.cu",
+        "union { int i; float f; }; }",
+        "union { int i; unsigned f; }; }",
+    );
+    for_archs(&project, "80")
+        .fails("bindings-stale")
+        .says("{ a: i32 : 5, b: i32 : 3 }")
+        .says("{ i: i32, f: u32 }");
     project.edit(
         "zoo/families.cu",
         "struct Result { float value; };",

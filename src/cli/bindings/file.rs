@@ -21,7 +21,7 @@ const ATTRIBUTES: &str = "#[rustfmt::skip]\n\
 const FOR_ANY_UNIT: &str =
     "core std generated Copy Clone Debug Option Some None Result Ok Err str __driver";
 const FOR_MODULES: &str = "support launcher Coverage Fatbin Kernel KernelId Int Bool DType KERNELS CudaContext CudaFunction \
-    CudaStream LaunchConfig Error Readable Writable Value Variable";
+    CudaStream LaunchConfig Error Readable Writable Value Variable context kernel_id stream config fatbin";
 
 pub(in crate::cli) fn rust(
     unit: &str,

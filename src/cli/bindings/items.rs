@@ -49,13 +49,14 @@ impl<'a> Item<'a> {
     /// A struct's fields, each with ` @OFFSET` after its type, or an enum's values.
     pub fn members(&self) -> Vec<Field<'a>> {
         fields(
-            self.rest.trim_matches(['{', '}', ' ']),
+            self.rest.strip_prefix('{').unwrap_or_default().trim_matches(['}', ' ']),
             if self.kind == "enum" { " = " } else { ": " },
         )
     }
 
+    /// Whether it is a struct or an enum whose size is known.
     pub fn is_type(&self) -> bool {
-        matches!(self.kind, "struct" | "enum")
+        matches!(self.kind, "struct" | "enum") && self.inside != "?"
     }
 
     /// The name without its template arguments, and those arguments.

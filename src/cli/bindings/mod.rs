@@ -187,9 +187,13 @@ fn tell_of_gaps(listing: &Listing, unread: &str) {
             "there are no bindings for {unread}, because only a `.cu` source shows its signatures"
         ));
     }
-    for item in items::by_source(listing).values().flatten().filter(|item| item.inside == "?") {
+    for item in items::by_source(listing)
+        .values()
+        .flatten()
+        .filter(|item| item.kind == "function" && item.inside == "?")
+    {
         warn(&format!(
-            "`{}` is not declared, because it takes or returns by value a type whose members are not all known; pass a pointer",
+            "`{}` is not declared, because Rust cannot pass one of its parameters or its result as C++ does; use a pointer or a plain number",
             item.name
         ));
     }

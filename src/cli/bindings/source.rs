@@ -27,6 +27,11 @@ pub(super) struct Source<'a> {
 /// There is no element if any will do.
 type MethodParameter<'a> = (&'a str, &'a str, Option<String>);
 
+/// One part stands alone.
+fn tuple(parts: Vec<String>) -> String {
+    if let [part] = &parts[..] { part.clone() } else { format!("({})", parts.join(", ")) }
+}
+
 impl<'a> Source<'a> {
     /// `names` are those of its Rust module and its loader.
     pub fn new(
@@ -80,7 +85,7 @@ impl<'a> Source<'a> {
             ));
         }
         out.close("}");
-        let mut functions = self.outer.clone().with("fatbin KERNELS");
+        let mut functions = self.types.names().with("fatbin KERNELS");
         let roots = Vec::from_iter(self.families.iter().map(|(family, _)| family.root));
         for ((family, name), function) in
             self.families.iter().zip(functions.take_all(&roots, str::to_owned))
@@ -97,7 +102,7 @@ impl<'a> Source<'a> {
                 variable.name,
                 self.rust(variable.inside)
             ));
-            out.line(&format!("pub fn {name}() -> &'static str {{\n    fatbin().map_or({0:?}, |file| file.symbol({0:?}))\n}}", variable.name));
+            out.line(&format!("pub fn {name}() -> &'static str {{\n    fatbin().map_or({0:?}, |fatbin| fatbin.symbol({0:?}))\n}}", variable.name));
         }
         out.close("}");
     }
@@ -110,7 +115,7 @@ impl<'a> Source<'a> {
                 ArgumentKind::Int => format!("Int<{argument}>"),
                 ArgumentKind::Bool => format!("Bool<{argument}>"),
             }));
-        if let [part] = &parts[..] { part.clone() } else { format!("({})", parts.join(", ")) }
+        tuple(parts)
     }
 
     /// For each parameter that varies in its own way: its position, its associated type and the members' types.
@@ -156,11 +161,10 @@ impl<'a> Source<'a> {
         if members.is_empty() {
             return;
         }
-        let names = Vec::from_iter((0..family.kinds.len()).map(|at| format!("dtype{at}")));
+        let mut scope = self.types.names();
+        let names =
+            Vec::from_iter((0..family.kinds.len()).map(|at| scope.take(&format!("dtype{at}"))));
         let declared = Vec::from_iter(names.iter().map(|name| format!("{name}: DType"))).join(", ");
-        let tuple = |parts: Vec<String>| {
-            if let [part] = &parts[..] { part.clone() } else { format!("({})", parts.join(", ")) }
-        };
         out.item(&format!(
             "/// The kernel `{}` for dtypes that are chosen at run time, if there is one.",
             family.root
@@ -191,7 +195,7 @@ impl<'a> Source<'a> {
              pub fn load(context: &std::sync::Arc<CudaContext>) -> Result<Self, Error> {{\n    \
              launcher::Module::load(context, {stem:?}, {module}::KERNELS.len()).map(Self)\n}}\n\n\
              /// One of its kernels, for cudarc's own `launch_builder`.\n\
-             pub fn function(&self, kernel: KernelId) -> Result<&CudaFunction, Error> {{\n    self.0.function(kernel)\n}}"
+             pub fn function(&self, kernel_id: KernelId) -> Result<&CudaFunction, Error> {{\n    self.0.function(kernel_id)\n}}"
         ));
         let paths =
             self.kernels.iter().map(|it| it.name).chain(self.variables.iter().map(|it| it.name));
@@ -289,7 +293,7 @@ impl<'a> Source<'a> {
         id: &str,
         parameters: Vec<MethodParameter<'_>>,
     ) {
-        let mut scope = self.outer.clone().with("stream config");
+        let mut scope = self.outer.clone();
         let (mut declared, mut passed) = (String::new(), Vec::new());
         for (name, pointer, of) in parameters {
             let (name, access) =

@@ -45,8 +45,12 @@ impl<'a> Types<'a> {
             defined.contains_key(key)
                 || !(is_small(path) || PRIMITIVES.split(' ').any(|it| it == *path))
         });
-        let owner =
-            |(stem, path): (&'a str, &'a str)| (if split.contains(path) { stem } else { "" }, path);
+        // A source that shows no layout may mean another struct than the source that does.
+        let is_defined = |path: &str| defined.keys().any(|it| it.1 == path);
+        let owner = |key @ (stem, path): (&'a str, &'a str)| {
+            let is_own = split.contains(path) || (!defined.contains_key(&key) && is_defined(path));
+            (if is_own { stem } else { "" }, path)
+        };
         let distinct = Vec::from_iter(BTreeSet::from_iter(used.iter().map(|&key| owner(key))));
         let wanted = Vec::from_iter(distinct.iter().map(|&(stem, path)| match stem {
             "" => path.to_owned(),
@@ -59,11 +63,18 @@ impl<'a> Types<'a> {
             Types { names: BTreeMap::new(), definitions: BTreeMap::new(), small_floats };
         for key @ (stem, path) in used {
             let name = &by_owner[&owner(key)];
-            let definition = &mut types.definitions.entry(name.clone()).or_insert((path, None)).1;
-            *definition = definition.or(defined.get(&key).map(|&item| (stem, item)));
+            let definition = defined.get(&key).map(|&item| (stem, item));
+            types.definitions.entry(name.clone()).or_insert((path, definition));
             types.names.insert(key, name.clone());
         }
         types
+    }
+
+    /// A scope in which their names are taken. A function or a parameter cannot have that of a tuple struct.
+    pub fn names(&self) -> Scope {
+        let names =
+            self.definitions.keys().map(String::as_str).chain(self.small_floats.iter().copied());
+        names.fold(Scope::default(), Scope::with)
     }
 
     /// A type of the listing, as Rust.

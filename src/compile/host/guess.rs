@@ -29,11 +29,6 @@ pub(in crate::compile) fn value(text: &[u8], at: usize) -> Option<Value> {
     whole(&mut Tokens { text, at }, DEEPEST)
 }
 
-/// The number that starts at `at`, if all of it is understood.
-pub(in crate::compile) fn number_at(text: &[u8], at: usize) -> Option<i64> {
-    Some(value(text, at).filter(|&value| value != ASK)?[0])
-}
-
 /// The value of the template argument that starts at `at`, if it is one name, literal or bracket.
 pub(in crate::compile) fn template_argument(text: &[u8], at: usize) -> Option<Value> {
     let mut tokens = Tokens { text, at };
@@ -71,34 +66,40 @@ fn whole(tokens: &mut Tokens<'_>, depth: u32) -> Option<Value> {
 
 fn binary(tokens: &mut Tokens<'_>, loosest: usize, depth: u32) -> Option<Value> {
     let mut value = operand(tokens, depth.checked_sub(1)?)?;
-    loop {
-        let operator = str::from_utf8(tokens.peek()).ok()?;
-        let rank = OPERATORS.iter().position(|rank| rank.split(' ').any(|it| it == operator));
-        let Some(rank) = rank.filter(|&rank| rank >= loosest) else { return Some(value) };
-        tokens.next();
+    while let Some(rank) = operator_rank(tokens.peek()).filter(|&rank| rank >= loosest) {
+        let operator = tokens.next()?;
         let ([a, ..], [b, ..]) = (value, binary(tokens, rank + 1, depth)?);
-        value = number(match operator {
-            _ if a == ASK[0] || b == ASK[0] => ASK[0],
-            "||" => i64::from(a != 0 || b != 0),
-            "&&" => i64::from(a != 0 && b != 0),
-            "|" => a | b,
-            "^" => a ^ b,
-            "&" => a & b,
-            "==" => i64::from(a == b),
-            "!=" => i64::from(a != b),
-            "<" => i64::from(a < b),
-            ">" => i64::from(a > b),
-            "<=" => i64::from(a <= b),
-            ">=" => i64::from(a >= b),
-            "<<" => a.checked_shl(b.try_into().ok()?)?,
-            ">>" => a.checked_shr(b.try_into().ok()?)?,
-            "+" => a.checked_add(b)?,
-            "-" => a.checked_sub(b)?,
-            "*" => a.checked_mul(b)?,
-            "/" => a.checked_div(b)?,
-            _ => a.checked_rem(b)?,
-        });
+        value = if a == ASK[0] || b == ASK[0] { ASK } else { number(apply(operator, a, b)?) };
     }
+    Some(value)
+}
+
+/// How tightly a binary operator binds, if the token is one.
+pub(in crate::compile) fn operator_rank(token: &[u8]) -> Option<usize> {
+    OPERATORS.iter().position(|rank| rank.split(' ').any(|it| it.as_bytes() == token))
+}
+
+pub(in crate::compile) fn apply(operator: &[u8], a: i64, b: i64) -> Option<i64> {
+    Some(match operator {
+        b"||" => i64::from(a != 0 || b != 0),
+        b"&&" => i64::from(a != 0 && b != 0),
+        b"|" => a | b,
+        b"^" => a ^ b,
+        b"&" => a & b,
+        b"==" => i64::from(a == b),
+        b"!=" => i64::from(a != b),
+        b"<" => i64::from(a < b),
+        b">" => i64::from(a > b),
+        b"<=" => i64::from(a <= b),
+        b">=" => i64::from(a >= b),
+        b"<<" => a.checked_mul(2_i64.checked_pow(b.try_into().ok()?)?)?,
+        b">>" => a.checked_shr(b.try_into().ok()?)?,
+        b"+" => a.checked_add(b)?,
+        b"-" => a.checked_sub(b)?,
+        b"*" => a.checked_mul(b)?,
+        b"/" => a.checked_div(b)?,
+        _ => a.checked_rem(b)?,
+    })
 }
 
 fn number(value: i64) -> Value {
@@ -119,7 +120,9 @@ fn operand(tokens: &mut Tokens<'_>, depth: u32) -> Option<Value> {
             tokens.arguments().and_then(|_| operand(tokens, deeper))?
         }
         b"(" | b"{" => dimensions(&list(tokens, depth)?),
-        literal @ [b'0'..=b'9', ..] => integer(literal).map_or(ASK, number),
+        literal @ [b'0'..=b'9', ..] => {
+            integer(literal).and_then(|it| it.try_into().ok()).map_or(ASK, number)
+        }
         _ => {
             tokens.at = start;
             let (at, name) = tokens.qualified_name()?;
@@ -168,11 +171,16 @@ fn dimensions(values: &[Value]) -> Value {
     }
 }
 
-fn integer(literal: &[u8]) -> Option<i64> {
+pub(in crate::compile) fn integer(literal: &[u8]) -> Option<u64> {
     let text = str::from_utf8(literal).ok()?.to_ascii_lowercase();
     // cudafe++ writes `4Ui64` for MSVC.
     let text = text.trim_end_matches("i64").trim_end_matches(['u', 'l']);
-    text.strip_prefix("0x").map_or(text.parse(), |hex| i64::from_str_radix(hex, 16)).ok()
+    let (digits, radix) = match text.split_at_checked(2) {
+        Some(("0x", digits)) => (digits, 16),
+        Some(("0b", digits)) => (digits, 2),
+        _ => (text, if text.starts_with('0') { 8 } else { 10 }),
+    };
+    u64::from_str_radix(digits, radix).ok()
 }
 
 fn is_type(word: &[u8]) -> bool {

@@ -2,13 +2,14 @@
 
 use super::definitions::Types;
 use super::names::{self, INTEGER_WORDS};
-use crate::compile::host::guess;
+use super::scopes::{Name, TAG_KEYWORDS};
 use crate::compile::host::text::{Tokens, is_name};
 
 /// Words that say nothing about a type.
 const IGNORED: &str = "volatile __restrict__ __restrict restrict extern static inline __inline__ register typename \
     mutable typedef __extension__ __cdecl __stdcall __global__ __device__ __constant__ __managed__ __var_used__ \"C\"";
 const ATTRIBUTES: &str = "__attribute__ __attribute __declspec alignas";
+const UNKNOWN_LAYOUTS: &str = "vector_size __vector_size__ mode __mode__ no_unique_address";
 
 pub(super) const VOID: &str = "c_void";
 
@@ -35,7 +36,7 @@ pub(super) struct Type {
 pub(super) struct Attributes {
     pub align: Option<u32>,
     pub is_packed: bool,
-    /// It has an alignment that could not be read.
+    /// Something changes the layout in a way that is not known.
     pub is_unknown: bool,
 }
 
@@ -58,6 +59,11 @@ impl Type {
         Type::new(VOID, None)
     }
 
+    /// The name in it: `f32` for `*const [f32; 4]`.
+    pub fn base(&self) -> &str {
+        self.rust.split(';').next().and_then(|it| it.rsplit([' ', '[']).next()).unwrap_or_default()
+    }
+
     fn pointer_to(pointee: &str, is_const: bool) -> Self {
         Type::scalar(&format!("*{} {pointee}", if is_const { "const" } else { "mut" }), 8)
     }
@@ -76,7 +82,7 @@ impl Type {
     }
 }
 
-fn is_among(list: &str, word: &[u8]) -> bool {
+pub(super) fn is_among(list: &str, word: &[u8]) -> bool {
     list.split(' ').any(|it| it.as_bytes() == word)
 }
 
@@ -85,34 +91,57 @@ pub(super) fn text(bytes: &[u8]) -> &str {
 }
 
 impl Attributes {
-    /// Moves past the attributes that come next, and says whether there were any.
-    pub fn read(&mut self, tokens: &mut Tokens<'_>) -> bool {
-        let start = tokens.at;
-        while is_among(ATTRIBUTES, tokens.peek()) {
+    /// Moves past the attributes that come next. Returns where the value of each alignment starts.
+    pub fn read(&mut self, tokens: &mut Tokens<'_>) -> Vec<usize> {
+        let mut alignments = Vec::new();
+        loop {
             let mut inside = tokens.clone();
-            if tokens.nth(1).and_then(|_| tokens.arguments()).is_none() {
-                break;
+            let is_next = match tokens.peek() {
+                b"[" => tokens.clone().nth(1) == Some(b"[") && tokens.eat(b"["),
+                word => is_among(ATTRIBUTES, word) && tokens.nth(1).is_some(),
+            };
+            if !is_next || tokens.arguments().is_none() {
+                return alignments;
             }
             while let Some(word) = inside.next().filter(|_| inside.at < tokens.at) {
                 self.is_packed |= is_among("packed __packed__", word);
-                if is_among("aligned __aligned__ align alignas vector_size __vector_size__", word) {
-                    let value = inside.eat(b"(").then(|| guess::number_at(inside.text, inside.at));
-                    let align = value.flatten().and_then(|it| it.try_into().ok());
-                    self.is_unknown |=
-                        !align.is_some_and(u32::is_power_of_two) || word.contains(&b'v');
-                    self.align = self.align.max(align);
+                self.is_unknown |= is_among(UNKNOWN_LAYOUTS, word);
+                if is_among("aligned __aligned__ align alignas", word) {
+                    inside.eat(b"(");
+                    alignments.push(inside.at);
                 }
             }
         }
-        tokens.at != start
     }
 }
 
 impl<'a> Types<'a> {
+    /// Moves past the attributes that come next, and adds what they say.
+    pub fn attributes(&mut self, attributes: &mut Attributes, tokens: &mut Tokens<'a>) {
+        for at in attributes.read(tokens) {
+            let align = self.constant(at).and_then(|it| it.try_into().ok());
+            attributes.is_unknown |= !align.is_some_and(u32::is_power_of_two);
+            attributes.align = attributes.align.max(align);
+        }
+    }
+
+    /// Reads the parameters that start at these positions. One that is not understood is `None`.
+    pub fn parameters(&mut self, starts: &[usize]) -> Vec<Option<Declared>> {
+        let mut parameters = Vec::new();
+        for &at in starts {
+            let mut tokens = Tokens { text: self.code, at };
+            if tokens.peek() != b")" && !tokens.clone().take(2).eq([&b"void"[..], b")"]) {
+                let declared = self.deeper(|types| types.declaration(&mut tokens));
+                parameters.push(declared.filter(|_| is_among(", ) =", tokens.peek())));
+            }
+        }
+        parameters
+    }
+
     /// Reads a type and the name that it declares, if it has one.
     pub fn declaration(&mut self, tokens: &mut Tokens<'a>) -> Option<Declared> {
         let base = self.specifiers(tokens)?;
-        declarator(tokens, &base)
+        self.declarator(tokens, &base)
     }
 
     /// Reads the part of a declaration that its names share.
@@ -120,7 +149,7 @@ impl<'a> Types<'a> {
         let (mut base, mut words, mut is_const) = (None, Vec::new(), false);
         let mut attributes = Attributes::default();
         loop {
-            attributes.read(tokens);
+            self.attributes(&mut attributes, tokens);
             let word = tokens.peek();
             if word == b"const" || is_among(IGNORED, word) {
                 is_const |= word == b"const";
@@ -131,13 +160,16 @@ impl<'a> Types<'a> {
                 words.extend(tokens.next().map(text));
             } else if base.is_some() || !words.is_empty() || !(is_name(word) || word == b"::") {
                 break;
-            } else if is_among("struct class union enum", word) {
+            } else if is_among(TAG_KEYWORDS, word) {
                 base = Some(self.tagged(tokens)?);
             } else {
                 let start = tokens.at;
-                let (_, name) = tokens.qualified_name()?;
-                let is_instance = tokens.text[start..tokens.at].contains(&b'<');
-                base = Some(if is_instance { Type::unknown() } else { self.named(text(name)) });
+                let name = Name::read(tokens)?;
+                let written = &tokens.text[start..tokens.at];
+                base = Some(match written.contains(&b'<') {
+                    true => Type::new(&names::of_instance(written), None),
+                    false => self.named(&name, false),
+                });
             }
         }
         let mut of = match base {
@@ -152,55 +184,68 @@ impl<'a> Types<'a> {
         of.is_const |= is_const;
         Some(Declared { name: None, of, attributes })
     }
-}
 
-/// Reads the stars, the name and the dimensions of one declarator.
-pub(super) fn declarator(tokens: &mut Tokens<'_>, base: &Declared) -> Option<Declared> {
-    let mut attributes = base.attributes;
-    let mut of = pointers(tokens, base.of.clone(), &mut attributes);
-    // `(*name)[4]` and `(*name)(int)` apply the brackets before the stars.
-    let mut inner = tokens.eat(b"(").then(|| tokens.clone());
-    let mut name = None;
-    if inner.is_some() {
-        tokens.arguments()?;
-        if tokens.eat(b"(") {
+    /// Reads the stars, the name and the dimensions of one declarator.
+    pub fn declarator(&mut self, tokens: &mut Tokens<'a>, base: &Declared) -> Option<Declared> {
+        let mut attributes = base.attributes;
+        let mut of = self.pointers(tokens, base.of.clone(), &mut attributes);
+        // `(*name)[4]` and `(*name)(int)` apply the brackets before the stars.
+        let mut inner = tokens.eat(b"(").then(|| tokens.clone());
+        let mut name = None;
+        if inner.is_some() {
             tokens.arguments()?;
-            of = Type { is_const: true, ..Type::unknown() };
+            if tokens.eat(b"(") {
+                of = self.function_type(&of, &tokens.arguments()?);
+            }
+        } else if is_name(tokens.peek()) {
+            // cicc writes `__val_param(name)` for a parameter whose address the body needs.
+            let is_wrapped = tokens.eat(b"__val_param") && tokens.eat(b"(");
+            name = tokens.next();
+            _ = is_wrapped && tokens.eat(b")");
         }
-    } else if is_name(tokens.peek()) {
-        name = tokens.next();
-    }
-    let mut lengths = Vec::new();
-    while tokens.eat(b"[") {
-        lengths.push(guess::number_at(tokens.text, tokens.at).and_then(|it| it.try_into().ok()));
-        tokens.arguments()?;
-    }
-    of = lengths.into_iter().rfold(of, Type::array);
-    if let Some(inner) = &mut inner {
-        of = pointers(inner, of, &mut attributes);
-        name = is_name(inner.peek()).then(|| inner.next()).flatten();
-        if inner.peek() != b")" {
-            of = Type::unknown();
+        self.attributes(&mut attributes, tokens);
+        let mut lengths = Vec::new();
+        while tokens.eat(b"[") {
+            lengths.push(self.constant(tokens.at).and_then(|it| it.try_into().ok()));
+            tokens.arguments()?;
         }
+        of = lengths.into_iter().rfold(of, Type::array);
+        if let Some(inner) = &mut inner {
+            of = self.pointers(inner, of, &mut attributes);
+            name = is_name(inner.peek()).then(|| inner.next()).flatten();
+            if inner.peek() != b")" {
+                of = Type::unknown();
+            }
+        }
+        self.attributes(&mut attributes, tokens);
+        let name = name.map(|name| String::from_utf8_lossy(name).into_owned());
+        Some(Declared { name, of, attributes })
     }
-    attributes.read(tokens);
-    Some(Declared {
-        name: name.map(|name| String::from_utf8_lossy(name).into_owned()),
-        of,
-        attributes,
-    })
-}
 
-/// A reference is passed as a pointer.
-fn pointers(tokens: &mut Tokens<'_>, mut of: Type, attributes: &mut Attributes) -> Type {
-    loop {
-        attributes.read(tokens);
-        match tokens.peek() {
-            b"*" | b"&" | b"&&" => of = Type::pointer_to(&of.rust, of.is_const),
-            b"const" => of.is_const = true,
-            word if is_among(IGNORED, word) => {}
-            _ => return of,
+    /// Rust gets a type with no layout, whose name changes with the function's signature.
+    fn function_type(&mut self, result: &Type, starts: &[usize]) -> Type {
+        let parameters = self.parameters(starts).into_iter();
+        let parameters = String::from_iter(parameters.flatten().map(|it| it.of.rust + " "));
+        let name = format!("fn {parameters}to {}", result.rust).replace("::", " ");
+        Type { is_const: true, ..Type::new(&names::path(&name), None) }
+    }
+
+    /// A reference is passed as a pointer.
+    fn pointers(
+        &mut self,
+        tokens: &mut Tokens<'a>,
+        mut of: Type,
+        attributes: &mut Attributes,
+    ) -> Type {
+        loop {
+            self.attributes(attributes, tokens);
+            match tokens.peek() {
+                b"*" | b"&" | b"&&" => of = Type::pointer_to(&of.rust, of.is_const),
+                b"const" => of.is_const = true,
+                word if is_among(IGNORED, word) => {}
+                _ => return of,
+            }
+            tokens.next();
         }
-        tokens.next();
     }
 }

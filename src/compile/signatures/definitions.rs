@@ -1,30 +1,34 @@
-//! Finding the typedefs, structs and enums that signatures name, and laying them out.
+//! The types that the names in a signature stand for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use memchr::memmem;
-
-use super::declarations::{Attributes, Declared, Layout, Type, VOID, declarator, text};
+use super::declarations::{Attributes, Declared, Layout, Type, text};
 use super::names;
-use crate::compile::host::guess;
-use crate::compile::host::text::{Tokens, is_name, marker, opener, previous_word, stands_alone};
+use super::records::Member;
+use super::scopes::{Declaration, Kind, Name, Scopes};
+use crate::compile::host::text::{Tokens, is_name, marker};
 use crate::coverage::{demangle, source_name, unqualified};
 
-/// The members that cicc adds where C would lay a struct out differently from C++.
-const PADDING: [&str; 2] = ["__nv_no_debug_dummy", "__dummy_empty"];
-/// How many definitions are followed, one inside another.
+/// How many definitions and brackets are followed, one inside another.
 const DEEPEST: usize = 64;
 
-/// The types of one text, which is cicc's C or cudafe++'s C++.
+/// The types of one text: cicc's C, cudafe++'s C++, or the preprocessed source.
 pub(super) struct Types<'a> {
     pub code: &'a [u8],
+    pub scopes: Scopes<'a>,
     is_system: &'a dyn Fn(&str) -> bool,
+    /// For cicc's C, which writes some enums as integers and `__int128` as `long long`.
+    pub source: Option<Box<Types<'a>>>,
     /// The declaration being read is in an instance of a template.
     pub is_in_template: bool,
     /// The line for each struct and enum that has been met, by its name.
     pub lines: BTreeMap<String, String>,
-    /// By the name in the text, and whether it is a tag.
-    known: BTreeMap<(String, bool), Type>,
+    /// By the name of each struct that has been met.
+    pub members: BTreeMap<String, Vec<Member>>,
+    /// By the position of each expression that has been met.
+    pub constants: BTreeMap<usize, Option<i128>>,
+    /// By the position of the name in its declaration.
+    known: BTreeMap<usize, Type>,
     depth: usize,
 }
 
@@ -32,9 +36,13 @@ impl<'a> Types<'a> {
     pub fn new(code: &'a [u8], is_system: &'a dyn Fn(&str) -> bool) -> Self {
         Types {
             code,
+            scopes: Scopes::new(code),
             is_system,
+            source: None,
             is_in_template: false,
             lines: BTreeMap::new(),
+            members: BTreeMap::new(),
+            constants: BTreeMap::new(),
             known: BTreeMap::new(),
             depth: 0,
         }
@@ -45,277 +53,198 @@ impl<'a> Types<'a> {
         (self.is_system)(&marker(self.code, at).0)
     }
 
-    /// The type that a name without a keyword stands for.
-    pub fn named(&mut self, name: &str) -> Type {
-        self.look_up(name, false)
+    /// Runs a step that may come back to its caller, unless too many are under way.
+    pub fn deeper<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        self.depth += 1;
+        let result = if self.depth < DEEPEST { step(self) } else { None };
+        self.depth -= 1;
+        result
+    }
+
+    /// The lines of the structs and the enums that these lines name, and of those that they name in turn.
+    pub fn lines_for<'b>(&'b self, items: impl Iterator<Item = &'b str>) -> BTreeSet<&'b str> {
+        let (mut found, mut unread) = (BTreeSet::new(), Vec::from_iter(items));
+        while let Some(line) = unread.pop() {
+            let words = line.split(|c: char| !c.is_ascii_alphanumeric() && !matches!(c, '_' | ':'));
+            let lines = words.filter_map(|word| self.lines.get(word)).map(String::as_str);
+            unread.extend(lines.filter(|line| found.insert(*line)));
+        }
+        found
     }
 
     /// Reads `struct Name`, `enum class Name` or the like, with any definition that follows.
     pub fn tagged(&mut self, tokens: &mut Tokens<'a>) -> Option<Type> {
         let start = tokens.at;
-        tokens.next();
+        let is_enum = tokens.next()? == b"enum";
         _ = tokens.eat(b"class") || tokens.eat(b"struct");
         Attributes::default().read(tokens);
-        let tag = (tokens.peek() != b"{").then(|| tokens.qualified_name()).flatten();
+        let tag = is_name(tokens.peek()) || tokens.peek() == b"::";
+        let tag = if tag { Some(Name::read(tokens)?) } else { None };
+        tokens.eat(b"final");
+        // What follows the colon is a base or an enum's integer, unless it is a bit-field's width.
+        if tokens.peek() == b":" && (!is_enum || tokens.clone().nth(1).is_some_and(is_name)) {
+            while !matches!(tokens.peek(), b"{" | b";") {
+                tokens.next()?;
+            }
+        }
         if tokens.eat(b"{") {
             tokens.arguments()?;
             Attributes::default().read(tokens);
         }
         Some(match tag {
-            Some((_, tag)) => self.look_up(text(tag), true),
+            Some(tag) => self.named(&tag, true),
             // `typedef struct { … } Name;`
-            None if self.code[..start].ends_with(b"typedef") => {
-                self.define(text(tokens.peek()), start)
+            None if self.code[..start].ends_with(b"typedef") && is_name(tokens.peek()) => {
+                self.define(&self.scopes.qualified(start, text(tokens.peek())), start)
             }
             None => Type::unknown(),
         })
     }
 
-    fn look_up(&mut self, name: &str, is_tag: bool) -> Type {
-        let plain = if name.starts_with("_ZSt") { &demangle(name) } else { name };
-        if let Some((rust, size)) = names::fixed(plain) {
+    /// `is_tag` says that the name follows a keyword such as `struct`.
+    pub fn named(&mut self, name: &Name<'_>, is_tag: bool) -> Type {
+        let plain = if name.word.starts_with("_ZSt") { &demangle(name.word) } else { name.word };
+        let is_standard = name.qualifiers.first().is_none_or(|it| matches!(*it, "std" | "cuda"));
+        if let Some((rust, size)) = names::fixed(plain).filter(|_| is_standard) {
             return Type::scalar(rust, size);
-        } else if name == "void" {
+        } else if name.word == "void" {
             return Type::unknown();
-        } else if let Some(vector) = self.vector(name) {
+        }
+        let kinds = [Kind::Alias, Kind::Definition, Kind::Forward];
+        let found = self.scopes.look_up(name, &kinds[usize::from(is_tag)..]);
+        let is_users =
+            found.as_ref().is_some_and(|it| it.kind != Kind::Forward && !self.is_system(it.at));
+        if !is_users
+            && is_standard
+            && let Some(vector) = self.vector(name.word)
+        {
             return vector;
         }
-        let key = (name.to_owned(), is_tag);
-        if let Some(known) = self.known.get(&key) {
+        let Some(found) = found else { return Type::new(&names::of_tag(name.word), None) };
+        if let Some(known) = self.known.get(&found.at) {
             return known.clone();
         }
         // A struct may hold a pointer to itself, and one that is never defined can be pointed to.
-        let undefined = Type::new(&names::of_tag(name), None);
-        self.known.insert(key.clone(), undefined.clone());
-        self.depth += 1;
-        let found = if self.depth < DEEPEST { self.find(name, is_tag) } else { None };
-        self.depth -= 1;
-        let found = found.unwrap_or(undefined);
-        self.known.insert(key, found.clone());
-        found
+        let tag = self.scopes.qualified(found.at, name.word);
+        let undefined = Type::new(&names::of_tag(&tag), None);
+        self.known.insert(found.at, undefined.clone());
+        let of = self.deeper(|types| match found.kind {
+            Kind::Alias => types.alias(&found, name.word),
+            Kind::Definition => Some(types.define(&tag, found.start)),
+            _ => None,
+        });
+        let of = of.unwrap_or(undefined);
+        self.known.insert(found.at, of.clone());
+        of
     }
 
-    /// C++ can have one name in several scopes. The user's own definition wins, and it must be the only one.
-    fn find(&mut self, name: &str, is_tag: bool) -> Option<Type> {
-        let mentions = memmem::find_iter(self.code, name)
-            .filter(|&at| stands_alone(self.code, at, name.as_bytes()));
-        let mut found = Vec::from_iter(mentions.filter_map(|at| self.definition_at(at, name)));
-        let is_users = found.iter().any(|&(start, _)| !self.is_system(start));
-        found.retain(|&(start, _)| !is_users || !self.is_system(start));
-        let has_typedef = !is_tag && found.iter().any(|&(_, is_typedef)| is_typedef);
-        found.retain(|&(_, is_typedef)| is_typedef == has_typedef);
-        if is_users && found.len() > 1 {
-            return None;
-        }
-        let &(start, is_typedef) = found.first()?;
-        if !is_typedef {
-            return Some(self.define(name, start));
-        }
-        let mut tokens = Tokens { text: self.code, at: start };
-        if tokens.next()? == b"using" {
+    fn alias(&mut self, found: &Declaration<'_>, name: &str) -> Option<Type> {
+        let mut tokens = Tokens { text: self.code, at: found.start };
+        let is_using = tokens.next()? == b"using";
+        if is_using && tokens.clone().nth(1) == Some(b"=") {
             tokens.nth(1);
         }
-        let Declared { of, attributes, .. } = self.declaration(&mut tokens)?;
-        let is_plain =
-            attributes.align.is_none() && !attributes.is_unknown && tokens.peek() == b";";
-        is_plain.then_some(of)
-    }
-
-    /// Where the statement starts that defines the name at `at`, and whether it is a typedef.
-    fn definition_at(&self, at: usize, name: &str) -> Option<(usize, bool)> {
-        let next = Tokens { text: self.code, at: at + name.len() }.peek();
-        let is_tag = matches!(next, b"{" | b":" | b"final");
-        if !is_tag && !matches!(next, b";" | b"=" | b"[" | b")" | b"__attribute__" | b"__attribute")
-        {
-            return None;
+        let base = self.specifiers(&mut tokens)?;
+        loop {
+            let Declared { name: own, of, attributes } = self.declarator(&mut tokens, &base)?;
+            if is_using || own.as_deref() == Some(name) {
+                let is_plain = attributes.align.is_none() && !attributes.is_unknown;
+                return (is_plain && matches!(tokens.peek(), b";" | b",")).then_some(of);
+            }
+            tokens.eat(b",").then_some(())?;
         }
-        let start_before = |end: usize| {
-            self.code[..end].iter().rposition(|it| b";{}".contains(it)).map_or(0, |it| it + 1)
-        };
-        let mut tokens = Tokens { text: self.code, at: start_before(at) };
-        if !is_tag && self.code[..tokens.at].ends_with(b"}") && tokens.peek() == name.as_bytes() {
-            tokens.at = start_before(opener(self.code, tokens.at - 1, *b"{}")?);
-        }
-        tokens.eat(b"__extension__");
-        let is_typedef = tokens.peek() == b"typedef" || (tokens.peek() == b"using" && next == b"=");
-        if is_tag {
-            tokens.eat(b"typedef");
-        }
-        let word = tokens.next()?;
-        let start = tokens.at - word.len();
-        // The name must be what the typedef declares, and not the tag in it.
-        let is_declared = is_typedef
-            && !is_tag
-            && !matches!(previous_word(self.code, at), b"struct" | b"union" | b"enum");
-        let has_keyword = is_tag && matches!(word, b"struct" | b"class" | b"union" | b"enum");
-        (is_declared || has_keyword).then_some((start, is_declared))
     }
 
     /// The struct, union or enum whose keyword comes next after `start`.
-    fn define(&mut self, tag: &str, start: usize) -> Type {
+    pub fn define(&mut self, tag: &str, start: usize) -> Type {
         let (name, mut tokens) = (names::of_tag(tag), Tokens { text: self.code, at: start });
         let (keyword, mut attributes) = (tokens.next().unwrap_or_default(), Attributes::default());
-        _ = tokens.eat(b"class") || tokens.eat(b"struct");
-        attributes.read(&mut tokens);
+        let is_scoped = tokens.eat(b"class") || tokens.eat(b"struct");
+        self.attributes(&mut attributes, &mut tokens);
         if is_name(tokens.peek()) {
             tokens.next();
         }
         tokens.eat(b"final");
-        let outer = std::mem::replace(
-            &mut self.is_in_template,
-            tag.starts_with("_Z") && demangle(tag).contains('<'),
-        );
+        let is_instance = tag.starts_with("_Z") && demangle(tag).contains('<');
+        let outer = std::mem::replace(&mut self.is_in_template, is_instance);
         let defined = if keyword == b"enum" {
-            self.enumeration(&name, tokens, None)
-        } else if self.is_system(start) {
+            self.enumeration(&name, tokens, is_scoped, attributes)
+        } else if self.is_system(tokens.at) {
             None
         } else {
-            self.record(&name, tokens, keyword == b"union", attributes)
+            self.deeper(|types| types.record(&name, tokens, keyword == b"union", attributes))
         };
         self.is_in_template = outer;
         defined.unwrap_or(Type::new(&name, None))
     }
 
-    /// cicc's C has an integer in place of an enum of another size than `int`. This gives the enum back.
-    pub fn enum_of(&mut self, tag: &str, integer: &str) -> Option<Type> {
-        let start = memmem::find(self.code, format!("enum {tag} {{").as_bytes())?;
-        let size = integer.get(1..)?.parse::<u32>().map_or(names::LONG, |bits| bits / 8);
-        let tokens = Tokens { text: self.code, at: start + "enum ".len() + tag.len() };
-        self.enumeration(&names::of_tag(tag), tokens, Some(Type::scalar(integer, size)))
+    /// What the source has for a type that cicc's C wrote as an integer, if that is an enum.
+    pub fn real_enum(&mut self, tag: &str) -> Option<Type> {
+        let real = self.source.as_mut()?.with_path(&names::of_tag(tag));
+        self.borrowed(real)
+    }
+
+    /// The same for a member of a struct, which may also turn out to be an `__int128`.
+    pub fn real_member(&mut self, outer: &str, member: &str, of: &Type) -> Option<Type> {
+        let source = self.source.as_mut().filter(|_| names::may_stand_in(of.base()))?;
+        source.with_path(outer);
+        let real = source.members.get(outer)?.iter().find(|it| it.name == member)?.of.clone();
+        if matches!(real.base(), "i128" | "u128") { Some(real) } else { self.borrowed(real) }
+    }
+
+    fn with_path(&mut self, path: &str) -> Type {
+        let mut qualifiers = Vec::from_iter(path.split("::"));
+        let word = qualifiers.pop().unwrap_or_default();
+        self.named(&Name { qualifiers, word, at: self.code.len() }, false)
+    }
+
+    /// Takes over the line of a type of the source, if it is an enum.
+    fn borrowed(&mut self, real: Type) -> Option<Type> {
+        let line =
+            self.source.as_ref()?.lines.get(real.base()).filter(|it| it.starts_with("enum "))?;
+        self.lines.insert(real.base().to_owned(), line.clone());
+        Some(real)
     }
 
     fn enumeration(
         &mut self,
         name: &str,
         mut tokens: Tokens<'a>,
-        integer: Option<Type>,
+        is_scoped: bool,
+        mut attributes: Attributes,
     ) -> Option<Type> {
-        let integer =
-            if tokens.eat(b":") { Some(self.specifiers(&mut tokens)?.of) } else { integer };
-        let (start, mut values) = (tokens.at, Vec::<(String, i64)>::new());
-        for at in tokens.eat(b"{").then(|| tokens.arguments())?? {
-            let mut tokens = Tokens { text: self.code, at };
-            let Some(word) = tokens.next().filter(|word| is_name(word)) else { continue };
-            let next = values.last().map_or(Some(0), |(_, last)| last.checked_add(1));
-            let value =
-                if tokens.eat(b"=") { guess::number_at(self.code, tokens.at) } else { next };
-            values.push((unqualified(&source_name(text(word))).to_owned(), value?));
-        }
-        let mut attributes = Attributes::default();
-        attributes.read(&mut tokens);
-        let fit =
-            |least: i64, most: i64| values.iter().all(|(_, value)| (least..=most).contains(value));
+        let integer = if tokens.eat(b":") { Some(self.specifiers(&mut tokens)?.of) } else { None };
+        let start = tokens.eat(b"{").then_some(tokens.at)?;
+        let values = self.enumerators(start, usize::MAX)?;
+        tokens.arguments()?;
+        self.attributes(&mut attributes, &mut tokens);
+        let fit = |least: i128, most: i128| {
+            values.iter().all(|(_, value)| (least..=most).contains(value))
+        };
         let integer = match integer {
+            _ if attributes.is_packed || attributes.align.is_some() || attributes.is_unknown => {
+                return None;
+            }
+            Some(integer) if integer.rust == "bool" => Type::scalar("u8", 1),
             Some(integer) => integer,
-            None if attributes.is_packed => return None,
-            None if fit(i32::MIN.into(), i32::MAX.into()) => Type::scalar("i32", 4),
+            None if is_scoped || fit(i32::MIN.into(), i32::MAX.into()) => Type::scalar("i32", 4),
             None if fit(0, u32::MAX.into()) => Type::scalar("u32", 4),
+            None if fit(0, u64::MAX.into()) => Type::scalar("u64", 8),
             None => Type::scalar("i64", 8),
         };
         if self.is_system(start) {
             return Some(integer);
         }
-        let values = Vec::from_iter(values.iter().map(|(name, value)| format!("{name} = {value}")));
-        self.lines.insert(
-            name.to_owned(),
-            format!("enum {name}({}) {{ {} }}", integer.rust, values.join(", ")),
-        );
+        // `1 << 31` is an `int` below zero.
+        let unused = 128_u32.checked_sub(integer.layout?.size * 8)?;
+        let is_signed = integer.rust.starts_with('i') || integer.rust == "c_long";
+        let values = values.iter().map(|&(name, value)| {
+            let value = if is_signed { value << unused >> unused } else { value };
+            format!("{} = {value}", unqualified(&source_name(name)))
+        });
+        let values = Vec::from_iter(values).join(", ");
+        self.lines.insert(name.to_owned(), format!("enum {name}({}) {{ {values} }}", integer.rust));
         Some(Type::new(name, integer.layout))
-    }
-
-    fn record(
-        &mut self,
-        name: &str,
-        mut tokens: Tokens<'a>,
-        is_union: bool,
-        mut attributes: Attributes,
-    ) -> Option<Type> {
-        let (pack, mut members) = (self.pack_at(tokens.at)?, Vec::new());
-        tokens.eat(b"{").then_some(())?;
-        while !tokens.eat(b"}") {
-            if tokens.eat(b"public") || tokens.eat(b"private") || tokens.eat(b"protected") {
-                tokens.next();
-                continue;
-            } else if matches!(tokens.peek(), b"static" | b"typedef" | b"using") {
-                tokens.find(|word| *word == b";")?;
-                continue;
-            }
-            // A method, a bit-field or a nested definition ends this with no layout.
-            let base = self.specifiers(&mut tokens)?;
-            loop {
-                members.push(declarator(&mut tokens, &base).filter(|it| it.name.is_some())?);
-                // A default value does not change the layout.
-                if matches!(tokens.peek(), b"=" | b"{") {
-                    skip_value(&mut tokens)?;
-                }
-                match tokens.next()? {
-                    b"," => {}
-                    b";" => break,
-                    _ => return None,
-                }
-            }
-        }
-        attributes.read(&mut tokens);
-        let (mut fields, mut end, mut natural_end) = (Vec::new(), 0_u32, 0_u32);
-        let (mut align, mut is_opaque) = (attributes.align.unwrap_or(1), is_union);
-        let mut holds_opaque = false;
-        for Declared { name, of, attributes: own } in members {
-            let (name, layout) =
-                (name?, of.layout.filter(|_| !own.is_unknown && !attributes.is_unknown)?);
-            let packed = if attributes.is_packed || own.is_packed { 1 } else { layout.align };
-            let placed = packed.max(own.align.unwrap_or(1)).min(pack);
-            let offset = if is_union { 0 } else { end.checked_next_multiple_of(placed)? };
-            (end, align) = (end.max(offset.checked_add(layout.size)?), align.max(placed));
-            if name.starts_with(PADDING[1]) {
-                return None;
-            } else if !PADDING.iter().any(|padding| name.starts_with(padding)) {
-                // Rust places each field at the next multiple of its alignment.
-                is_opaque |= placed < layout.align
-                    || natural_end.checked_next_multiple_of(layout.align)? != offset;
-                holds_opaque |= of.is_opaque;
-                natural_end = end;
-                fields.push(format!("{name}: {} @{offset}", of.rust));
-            }
-        }
-        let size = end.max(1).checked_next_multiple_of(align)?;
-        is_opaque |= natural_end.checked_next_multiple_of(align)? != size;
-        let defined = self.opaque(name, Layout { size, align });
-        if is_opaque {
-            return Some(defined);
-        }
-        *self.lines.get_mut(name)? += &format!(" {{ {} }}", fields.join(", "));
-        Some(Type { is_opaque: holds_opaque, ..defined })
-    }
-
-    /// Defines a struct of which only the size and the alignment are known.
-    pub fn opaque(&mut self, name: &str, layout @ Layout { size, align }: Layout) -> Type {
-        let is_named = name != VOID && !name.starts_with(['[', '*']) && !self.is_scalar(name);
-        let name = if is_named { name.to_owned() } else { format!("Bytes{size}_{align}") };
-        self.lines.insert(name.clone(), format!("struct {name}({size}, {align})"));
-        Type { is_opaque: true, ..Type::new(&name, Some(layout)) }
-    }
-
-    fn is_scalar(&self, name: &str) -> bool {
-        name.starts_with("c_")
-            || (name.starts_with(['i', 'u', 'f']) && name[1..].parse::<u8>().is_ok())
-    }
-
-    /// The most that `#pragma pack` lets a member be aligned to.
-    fn pack_at(&self, end: usize) -> Option<u32> {
-        let mut stack = vec![u32::MAX];
-        for at in memmem::find_iter(&self.code[..end], "#pragma pack") {
-            let line = self.code[at..].split(|&byte| byte == b'\n').next()?;
-            let words = Vec::from_iter(Tokens { text: line, at: 1 }.map(text));
-            let number = words.iter().find_map(|word| word.parse().ok().filter(|&it| it > 0));
-            if words.contains(&"pop") && stack.len() > 1 {
-                stack.pop();
-            } else if words.contains(&"push") {
-                stack.push(number.or(stack.last().copied())?);
-            } else {
-                *stack.last_mut()? = number.unwrap_or(u32::MAX);
-            }
-        }
-        stack.pop()
     }
 
     /// CUDA's vector types, which cicc's C does not define.
@@ -355,14 +284,4 @@ impl<'a> Types<'a> {
         self.lines.insert(name.to_owned(), line);
         Some(Type::new(name, Some(Layout { size: size * count, align })))
     }
-}
-
-/// Moves to the `,` or the `;` that ends a value.
-fn skip_value(tokens: &mut Tokens<'_>) -> Option<()> {
-    while !matches!(tokens.peek(), b"," | b";") {
-        if matches!(tokens.next()?, b"(" | b"[" | b"{") {
-            tokens.arguments()?;
-        }
-    }
-    Some(())
 }

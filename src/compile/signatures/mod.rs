@@ -4,9 +4,12 @@
 //! gives a module's kernels and variables. cudafe++'s C++ gives a library's `extern "C"` functions.
 //! Each item becomes one line, in the notation that docs/bindings.md describes.
 
+mod constants;
 mod declarations;
 mod definitions;
 mod names;
+mod records;
+mod scopes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -18,6 +21,7 @@ use memchr::memmem;
 use super::host::registrations;
 use super::host::text::{Tokens, ascii, earlier_mentions, is_name, stands_alone};
 use crate::arch::{Arch, Signatures};
+use crate::coverage::instance_name;
 use crate::error::Result;
 use crate::read::HostObject;
 use crate::sys::files;
@@ -27,12 +31,15 @@ pub(super) const DEVICE_CODE: &str = ".cudafe1.gpu";
 
 type IsSystem<'a> = &'a dyn Fn(&str) -> bool;
 
-/// A module's kernels and variables for one arch. cicc's stubs and PTX are beside `path`, which is its C.
+/// A module's kernels and variables for one arch. `path` is cicc's C, and its input, its stubs and its PTX
+/// are beside it.
 pub(super) fn of_device_code(path: &Path, is_system: IsSystem<'_>) -> Result<Signatures> {
     let ptx_path = path.with_extension("").with_extension("ptx");
     let (code, ptx) = (files::read(path)?, files::read(&ptx_path)?);
     let stubs = ascii(&files::read(&path.with_extension("stub.c"))?);
+    let source = files::read(&ptx_path.with_extension("cpp1.ii"))?;
     let (mut types, mut signatures) = (Types::new(&code, is_system), Signatures::default());
+    types.source = Some(Box::new(Types::new(&source, is_system)));
     let Some(arch) = target(&ptx) else { return Ok(signatures) };
     let host_types =
         BTreeMap::from_iter(registrations(&stubs).map(|(cast, symbol)| (symbol, cast)));
@@ -48,26 +55,32 @@ pub(super) fn of_device_code(path: &Path, is_system: IsSystem<'_>) -> Result<Sig
             line.into_iter().for_each(|(symbol, line)| signatures.add(line, symbol, Some(arch)));
         }
     }
-    let mut overloads = BTreeMap::<&str, BTreeSet<&str>>::new();
-    for (_, name, list) in &kernels {
-        overloads.entry(name).or_default().insert(list);
+    kernels.sort();
+    let mut overloads = BTreeMap::<String, BTreeSet<&str>>::new();
+    for (symbol, _, list) in &kernels {
+        overloads.entry(instance_name(symbol)).or_default().insert(list);
     }
+    let mut counts = BTreeMap::<String, usize>::new();
     for (symbol, name, list) in &kernels {
-        let types = list
-            .split(", ")
-            .filter_map(|it| Some(names::path(&it.split_once(": ")?.1.replace("::", " "))));
-        let suffix = if overloads[&**name].len() > 1 {
-            format!("@{}", Vec::from_iter(types).join("_"))
-        } else {
-            String::new()
-        };
-        signatures.add(format!("kernel {name}{suffix}({list})"), *symbol, Some(arch));
+        let mut name = name.clone();
+        if overloads[&instance_name(symbol)].len() > 1 {
+            let types = list.split(", ").filter_map(|it| Some(it.split_once(": ")?.1));
+            name +=
+                &format!("@{}", names::path(&Vec::from_iter(types).join(" ").replace("::", " ")));
+        }
+        // Types that differ in C++ can be one in Rust, as `long` and `long long` are.
+        let count = counts.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+        if *count > 1 {
+            name += &format!("@{count}");
+        }
+        signatures.add(format!("kernel {name}({list})"), *symbol, Some(arch));
     }
-    Ok(with_types(signatures, types, Some(arch)))
+    Ok(with_types(signatures, &types, Some(arch)))
 }
 
-fn with_types(mut signatures: Signatures, types: Types<'_>, arch: Option<Arch>) -> Signatures {
-    for line in types.lines.into_values().chain([Signatures::READ.to_owned()]) {
+fn with_types(mut signatures: Signatures, types: &Types<'_>, arch: Option<Arch>) -> Signatures {
+    let lines = types.lines_for(signatures.items().map(|(line, _)| line));
+    for line in Vec::from_iter(lines.into_iter().chain([Signatures::READ]).map(str::to_owned)) {
         signatures.add(line, "-", arch);
     }
     signatures
@@ -101,12 +114,7 @@ fn kernel<'a>(
     types.is_in_template = name.contains('<');
     let in_stub = host_types.get(symbol).and_then(|cast| stub_parameters(cast)).unwrap_or_default();
     let mut parameters = Vec::new();
-    for (index, at) in starts.into_iter().enumerate() {
-        let mut tokens = Tokens { text: types.code, at };
-        if tokens.peek() == b")" || tokens.clone().take(2).eq([&b"void"[..], b")"]) {
-            break;
-        }
-        let declared = types.declaration(&mut tokens);
+    for (index, declared) in types.parameters(&starts).into_iter().enumerate() {
         let (name, mut of) = declared.map_or((None, Type::unknown()), |it| (it.name, it.of));
         restore(types, &mut of, in_stub.get(index).copied().unwrap_or_default());
         if !of.rust.starts_with('*') && (of.layout.is_none() || types.lines.contains_key(&of.rust))
@@ -138,24 +146,20 @@ fn stub_parameters(cast: &str) -> Option<Vec<&str>> {
 
 /// cicc's C writes some enums as integers, and `__int128` as `long long`. The stub has the real type.
 fn restore(types: &mut Types<'_>, of: &mut Type, in_stub: &str) {
-    let base = of.rust.rsplit(' ').next().unwrap_or_default().to_owned();
     let words = Vec::from_iter(Tokens { text: in_stub.as_bytes(), at: 0 }.map(text));
-    let is_integer =
-        base.starts_with(['i', 'u']) && base[1..].parse::<u8>().is_ok() || base.starts_with("c_");
-    let tag = words
-        .iter()
-        .enumerate()
-        .find(|&(at, word)| word.starts_with("_Z") || (at > 0 && words[at - 1] == "enum"));
-    let real = match tag {
+    let is_tag =
+        |&(at, word): &(usize, &&str)| word.starts_with("_Z") || words[..at].ends_with(&["enum"]);
+    let real = match words.iter().enumerate().find(is_tag) {
+        _ if !names::may_stand_in(of.base()) => None,
         _ if words.iter().any(|word| word.contains("int128")) => {
-            Some(Type::scalar(if base.starts_with('u') { "u128" } else { "i128" }, 16))
+            Some(Type::scalar(if of.base().starts_with('u') { "u128" } else { "i128" }, 16))
         }
-        Some((_, tag)) if is_integer => types.enum_of(tag, &base),
-        _ => None,
+        Some((_, tag)) => types.real_enum(tag),
+        None => None,
     };
     match real {
-        Some(real) if of.rust == base => *of = real,
-        Some(real) => of.rust = of.rust[..of.rust.len() - base.len()].to_owned() + &real.rust,
+        Some(real) if of.rust == of.base() => *of = real,
+        Some(real) => of.rust = of.rust.replace(of.base(), &real.rust),
         None => {}
     }
 }
@@ -164,7 +168,7 @@ fn restore(types: &mut Types<'_>, of: &mut Type, in_stub: &str) {
 fn confirmed(types: &mut Types<'_>, of: Type, in_ptx: Option<Layout>) -> Option<Type> {
     match (of.layout, in_ptx) {
         (Some(own), Some(real)) if own.size == real.size => Some(of),
-        (_, Some(real)) => Some(types.opaque(&of.rust, real)),
+        (_, Some(real)) => Some(types.opaque(&of.rust, Some(real))),
         (own, None) => own.map(|_| of),
     }
 }
@@ -187,19 +191,18 @@ fn layout_in(ptx: &[u8], name: &str) -> Option<Layout> {
 /// The symbol and the line of the variable that is declared at `at`, if it is the user's and can be written.
 fn variable<'a>(types: &mut Types<'a>, at: usize, ptx: &[u8]) -> Option<(String, String)> {
     let mut tokens = Tokens { text: types.code, at };
-    if tokens.clone().nth(1) == Some(b"const") || types.is_system(at) {
-        return None;
-    }
-    // The types of a declaration that turns out to be something else must not be listed.
+    // cicc has variables of its own, and one for each `static` in a function.
     let mut rest = tokens.clone().take_while(|word| !matches!(*word, b";" | b"="));
-    if rest.any(|word| word == b"{" || word.starts_with(b"_ZZ") || word.starts_with(b"__T")) {
+    if rest.any(|word| word == b"{" || word.starts_with(b"_ZZ") || word.starts_with(b"__T"))
+        || types.is_system(at)
+    {
         return None;
     }
     types.is_in_template = false;
     let Declared { name: Some(symbol), of, .. } = types.declaration(&mut tokens)? else {
         return None;
     };
-    matches!(tokens.peek(), b";" | b"=").then_some(())?;
+    (matches!(tokens.peek(), b";" | b"=") && !of.is_const).then_some(())?;
     let of = confirmed(types, of, layout_in(ptx, &symbol))?;
     let line = format!("variable {}({})", names::of_symbol(&symbol), of.rust);
     Some((symbol, line))
@@ -210,47 +213,67 @@ pub(super) fn of_host_code(code: &[u8], object: &[u8], is_system: IsSystem<'_>) 
     let (mut types, mut signatures) = (Types::new(code, is_system), Signatures::default());
     for symbol in HostObject::parse(object).iter().flat_map(HostObject::strong_symbols) {
         if is_name(symbol) && !symbol.starts_with(b"_Z") && !symbol.starts_with(b"__") {
-            let line = earlier_mentions(code, symbol, code.len())
-                .find_map(|at| function(&mut types, at, symbol));
+            let line = function(&mut types, symbol);
             line.into_iter().for_each(|line| signatures.add(line, text(symbol), None));
         }
     }
-    with_types(signatures, types, None)
+    with_types(signatures, &types, None)
 }
 
-/// The line for the function whose name is at `at`, if that is its definition. A kernel has none there.
-fn function(types: &mut Types<'_>, at: usize, name: &[u8]) -> Option<String> {
-    let code = types.code;
-    let mut tokens = Tokens { text: code, at: at + name.len() };
-    let starts = tokens.eat(b"(").then(|| tokens.arguments())??;
-    let is_definition =
-        tokens.find(|word| !matches!(*word, b"noexcept" | b"throw" | b"(" | b")"))? == b"{";
+/// The line for a symbol, if the user defined it as a function. A kernel has no definition here.
+fn function(types: &mut Types<'_>, name: &[u8]) -> Option<String> {
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for at in earlier_mentions(types.code, name, types.code.len()) {
+        // C++ functions may have the name too. One that was declared `extern "C"` earlier need not say so.
+        if let Some(is_c) = definition(types, at, name) {
+            found.entry(is_c).or_default().push(at);
+        }
+    }
+    let signature = match found.pop_last()?.1[..] {
+        [at] => signature(types, at, name),
+        _ => None,
+    };
+    Some(format!("function {}{}", text(name), signature.unwrap_or("(?)".to_owned())))
+}
+
+/// `None` unless the name at `at` is in a function's definition. Otherwise it says whether that is `extern "C"`.
+fn definition(types: &Types<'_>, at: usize, name: &[u8]) -> Option<bool> {
+    let mut tokens = Tokens { text: types.code, at: at + name.len() };
+    tokens.eat(b"(").then(|| tokens.arguments())??;
+    let has_body = tokens.find(|word| matches!(*word, b"{" | b";" | b"="))? == b"{";
     // The host's copy of a `__device__` function only exits.
     let is_for_device = tokens.take(3).eq([&b"int"[..], b"volatile", b"___"]);
-    if !is_definition || is_for_device || types.is_system(at) {
+    if !has_body || is_for_device || types.is_system(at) {
         return None;
     }
+    let head = Tokens { text: &types.code[..at], ..types.scopes.statement(at) };
+    let is_private = head.clone().any(|word| matches!(word, b"static" | b"template"));
+    let is_in_block = types.scopes.is_in_c_block(at).filter(|_| !is_private)?;
+    Some(is_in_block || head.clone().any(|word| word == b"\"C\""))
+}
+
+/// The parameters and the result of the function whose name is at `at`.
+fn signature(types: &mut Types<'_>, at: usize, name: &[u8]) -> Option<String> {
     // The C calling convention depends on a struct's members, so opaque bytes cannot stand in for one.
     let is_passable = |of: &Type| of.layout.is_some() && !of.is_opaque;
-    let mut signature = || {
-        let mut parameters = Vec::new();
-        for (index, &at) in starts.iter().enumerate() {
-            let mut tokens = Tokens { text: code, at };
-            if tokens.peek() == b")" || tokens.clone().take(2).eq([&b"void"[..], b")"]) {
-                break;
-            }
-            let Declared { name, of, .. } = types.declaration(&mut tokens)?;
-            parameters.push(parameter(name, index, &Some(of.decayed()).filter(is_passable)?));
+    let mut tokens = Tokens { text: types.code, at: at + name.len() };
+    let (starts, mut parameters) = (tokens.next().and_then(|_| tokens.arguments())?, Vec::new());
+    for (index, declared) in types.parameters(&starts).into_iter().enumerate() {
+        let Declared { name, of, .. } = declared?;
+        parameters.push(parameter(name, index, &Some(of.decayed()).filter(is_passable)?));
+    }
+    if tokens.find(|word| matches!(*word, b"{" | b"->"))? == b"{" {
+        tokens = types.scopes.statement(at);
+    }
+    let mut words = tokens.clone().take_while(|word| *word != name && *word != b"{");
+    let result = match types.declaration(&mut tokens)?.of {
+        of if of.rust == VOID
+            && words.any(|word| word == b"void")
+            && !words.any(|word| word == b"*") =>
+        {
+            String::new()
         }
-        let start =
-            code[..at].iter().rposition(|byte| b";{}".contains(byte)).map_or(0, |it| it + 1);
-        let mut head = Tokens { text: code, at: start };
-        let is_void = head.clone().take_while(|word| *word != name).last() == Some(b"void");
-        let result = match types.declaration(&mut head)?.of {
-            of if is_void && of.rust == VOID => String::new(),
-            of => format!(" -> {}", Some(of).filter(is_passable)?.rust),
-        };
-        Some(format!("({}){result}", parameters.join(", ")))
+        of => format!(" -> {}", Some(of).filter(is_passable)?.rust),
     };
-    Some(format!("function {}{}", text(name), signature().unwrap_or("(?)".to_owned())))
+    Some(format!("({}){result}", parameters.join(", ")))
 }

@@ -1,5 +1,7 @@
 //! C++ names in a form that is the same with every toolkit and on every platform.
 
+use super::declarations::text;
+use crate::compile::host::text::Tokens;
 use crate::coverage::{demangle, instance_name};
 
 /// The typedefs whose sizes are fixed, and CUDA's scalar types, as Rust names them.
@@ -66,6 +68,34 @@ pub(super) fn integer(words: &[&str], by_size: bool) -> (String, u32) {
         _ => format!("{}{}", if is_unsigned { 'u' } else { 'i' }, size * 8),
     };
     (name, size)
+}
+
+/// Whether this is the Rust name of an integer or a float.
+pub(super) fn is_number(name: &str) -> bool {
+    name.starts_with("c_") || (name.starts_with(['i', 'u', 'f']) && name[1..].parse::<u8>().is_ok())
+}
+
+/// Whether cicc's C can have this type in place of an enum or an `__int128`.
+pub(super) fn may_stand_in(name: &str) -> bool {
+    is_number(name) && !matches!(name, "i32" | "f32" | "f64" | "f16" | "c_void")
+}
+
+/// cicc calls a base `__b_4Base`, or puts that before the name of each of its members.
+pub(super) fn of_member(name: &str) -> String {
+    let Some(mut rest) = name.strip_prefix("__b_") else { return name.to_owned() };
+    while !rest.is_empty() && !rest.starts_with('_') {
+        let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+        let word = rest[..digits].parse().map_or(1, |len: usize| len.saturating_add(digits));
+        rest = rest.get(word..).unwrap_or_default();
+    }
+    rest.strip_prefix('_').map_or("base".to_owned(), of_member)
+}
+
+/// `Box_int` for `ns::Box< int>`, as C++ text has it.
+pub(super) fn of_instance(written: &[u8]) -> String {
+    let words = Vec::from_iter(Tokens { text: written, at: 0 }.map(text));
+    let is_shown = |&(at, word): &(usize, &&str)| *word != "::" && words.get(at + 1) != Some(&"::");
+    path(&Vec::from_iter(words.iter().enumerate().filter(is_shown).map(|it| *it.1)).join(" "))
 }
 
 /// A kernel's or a variable's name, such as `ns::scale<f32, 4>`.

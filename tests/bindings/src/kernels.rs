@@ -2,20 +2,33 @@
 // Every build compares the sources with these signatures:
 //
 //| fatbin-bindings 1
-//| enum Mode(u8) { Off = 0, Fast = 4 }
+//| enum Kind(i32) { First = 0, Shifted = 8, Same = 8, Next = 9, Last = 2147483647 }
+//| enum Methods::Inner(i32) { Only = 0 }
+//| enum forms::Mode(u8) { Off = 0, Fast = 4 }
 //| function declared_first(type: i32) -> i32
 //| function forms_name() -> *const c_char
 //| function forms_nothing()
-//| function forms_sum(options: Options, pair: *const Pair, more: Pair, arg3: *const c_void, out: *mut i32, n: usize) -> i32
+//| function forms_sum(options: forms::Options, pair: *const Pair, more: Pair, arg3: *const fn_i32_to_i32, out: *mut i32, n: usize) -> i32
 //| function forms_union(?)
 //| function launch_clamp(x: *mut f32, n: u32, lo: f32, hi: f32, s: *mut CUstream_st) -> i32
 //| function launch_hist(x: *const f32, h: *mut u32, n: u32, r: Range, s: *mut CUstream_st) -> i32
 //| function run_f16(x: *const f16, k: f16, n: i64) -> i32
 //| function run_f32(x: *const f32, k: f32, n: i64) -> i32
-//| struct Either(4, 4)
-//| struct Options(48, 16) { dt: f32 @0, sizes: [i32; 6] @4, next: *mut i32 @32, mode: Mode @40 }
+//| function scopes_names(arg0: f32, arg1: f16, arg2: u32, arg3: narrow::Shape, arg4: wide::Shape, arg5: wide::float3, arg6: *mut Handle, arg7: used::v1::Tile)
+//| function scopes_owner(?)
+//| function scopes_trailing(arg0: Kind, arg1: *mut Plain, arg2: *mut Box_int, methods: Methods) -> f32
+//| function scopes_try(arg0: *mut Virtual) -> i32
+//| function scopes_twin(arg0: i32)
+//| struct Methods(32, 8) { a: i32 @0, inner: Methods::Inner @4, b: i32 @8, c: [f64; 2] @16 }
 //| struct Pair(8, 4) { a: i32 @0, b: f32 @4 }
+//| struct Plain(4, 4) { a: i32 @0 }
 //| struct Range(12, 4) { lo: f32 @0, hi: f32 @4, bins: u32 @8 }
+//| struct Virtual(?) hides { a: i32 }
+//| struct forms::Options(48, 16) { dt: f32 @0, sizes: [i32; 6] @4, next: *mut i32 @32, mode: forms::Mode @40 }
+//| struct narrow::Shape(12, 4) { sizes: [i32; 3] @0 }
+//| struct used::v1::Tile(6, 2) { side: [i16; 3] @0 }
+//| struct wide::Shape(20, 4) { sizes: [i32; 5] @0 }
+//| struct wide::float3(24, 8) { x: f64 @0, y: f64 @8, z: f64 @16 }
 //| end
 
 #[allow(unused_imports, unreachable_pub, clippy::wildcard_imports, clippy::pub_use)]
@@ -32,17 +45,54 @@ mod generated {
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
     pub struct f16(pub u16);
 
+    /// `Box_int`, whose layout is not known.
+    #[derive(Debug)]
+    pub enum Box_int {}
+
     pub use ::cudarc::driver::sys::CUstream_st as CUstream_st;
 
-    /// The bytes of `Either`.
-    #[repr(C, align(4))]
+    /// `Handle`, whose layout is not known.
+    #[derive(Debug)]
+    pub enum Handle {}
+
+    /// The enum `Methods::Inner`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Inner(pub i32);
+    impl Inner {
+        pub const Only: Self = Self(0);
+    }
+
+    /// The enum `Kind`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Kind(pub i32);
+    impl Kind {
+        pub const First: Self = Self(0);
+        pub const Shifted: Self = Self(8);
+        pub const Same: Self = Self(8);
+        pub const Next: Self = Self(9);
+        pub const Last: Self = Self(2147483647);
+    }
+
+    /// `Methods`.
+    #[repr(C, align(8))]
     #[derive(Clone, Copy, Debug, PartialEq)]
-    pub struct Either(pub [u8; 4]);
+    pub struct Methods {
+        pub a: i32,
+        pub inner: Inner,
+        pub b: i32,
+        pub c: [f64; 2],
+    }
     const _: () = {
-        assert!(core::mem::size_of::<Either>() == 4 && core::mem::align_of::<Either>() == 4);
+        assert!(core::mem::size_of::<Methods>() == 32 && core::mem::align_of::<Methods>() == 8);
+        assert!(core::mem::offset_of!(Methods, a) == 0);
+        assert!(core::mem::offset_of!(Methods, inner) == 4);
+        assert!(core::mem::offset_of!(Methods, b) == 8);
+        assert!(core::mem::offset_of!(Methods, c) == 16);
     };
 
-    /// The enum `Mode`.
+    /// The enum `forms::Mode`.
     #[repr(transparent)]
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
     pub struct Mode(pub u8);
@@ -51,7 +101,7 @@ mod generated {
         pub const Fast: Self = Self(4);
     }
 
-    /// `Options`.
+    /// `forms::Options`.
     #[repr(C, align(16))]
     #[derive(Clone, Copy, Debug, PartialEq)]
     pub struct Options {
@@ -81,6 +131,17 @@ mod generated {
         assert!(core::mem::offset_of!(Pair, b) == 4);
     };
 
+    /// `Plain`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Plain {
+        pub a: i32,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Plain>() == 4 && core::mem::align_of::<Plain>() == 4);
+        assert!(core::mem::offset_of!(Plain, a) == 0);
+    };
+
     /// `Range`.
     #[repr(C, align(4))]
     #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,31 +157,106 @@ mod generated {
         assert!(core::mem::offset_of!(Range, bins) == 8);
     };
 
+    /// `used::v1::Tile`.
+    #[repr(C, align(2))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Tile {
+        pub side: [i16; 3],
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Tile>() == 6 && core::mem::align_of::<Tile>() == 2);
+        assert!(core::mem::offset_of!(Tile, side) == 0);
+    };
+
+    /// `Virtual`, whose layout is not known.
+    #[derive(Debug)]
+    pub enum Virtual {}
+
+    /// `wide::float3`.
+    #[repr(C, align(8))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct float3 {
+        pub x: f64,
+        pub y: f64,
+        pub z: f64,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<float3>() == 24 && core::mem::align_of::<float3>() == 8);
+        assert!(core::mem::offset_of!(float3, x) == 0);
+        assert!(core::mem::offset_of!(float3, y) == 8);
+        assert!(core::mem::offset_of!(float3, z) == 16);
+    };
+
+    /// `fn_i32_to_i32`, whose layout is not known.
+    #[derive(Debug)]
+    pub enum fn_i32_to_i32 {}
+
+    /// `narrow::Shape`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct narrow_Shape {
+        pub sizes: [i32; 3],
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<narrow_Shape>() == 12 && core::mem::align_of::<narrow_Shape>() == 4);
+        assert!(core::mem::offset_of!(narrow_Shape, sizes) == 0);
+    };
+
+    /// `wide::Shape`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct wide_Shape {
+        pub sizes: [i32; 5],
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<wide_Shape>() == 20 && core::mem::align_of::<wide_Shape>() == 4);
+        assert!(core::mem::offset_of!(wide_Shape, sizes) == 0);
+    };
+
     const _: () = {
         use ::cudarc::driver as __driver;
         unsafe impl __driver::DeviceRepr for f16 {}
         unsafe impl __driver::ValidAsZeroBits for f16 {}
-        unsafe impl __driver::DeviceRepr for Either {}
-        unsafe impl __driver::ValidAsZeroBits for Either {}
+        unsafe impl __driver::DeviceRepr for Inner {}
+        unsafe impl __driver::ValidAsZeroBits for Inner {}
+        unsafe impl __driver::DeviceRepr for Kind {}
+        unsafe impl __driver::ValidAsZeroBits for Kind {}
+        unsafe impl __driver::DeviceRepr for Methods {}
+        unsafe impl __driver::ValidAsZeroBits for Methods {}
         unsafe impl __driver::DeviceRepr for Mode {}
         unsafe impl __driver::ValidAsZeroBits for Mode {}
         unsafe impl __driver::DeviceRepr for Options {}
         unsafe impl __driver::ValidAsZeroBits for Options {}
         unsafe impl __driver::DeviceRepr for Pair {}
         unsafe impl __driver::ValidAsZeroBits for Pair {}
+        unsafe impl __driver::DeviceRepr for Plain {}
+        unsafe impl __driver::ValidAsZeroBits for Plain {}
         unsafe impl __driver::DeviceRepr for Range {}
         unsafe impl __driver::ValidAsZeroBits for Range {}
+        unsafe impl __driver::DeviceRepr for Tile {}
+        unsafe impl __driver::ValidAsZeroBits for Tile {}
+        unsafe impl __driver::DeviceRepr for float3 {}
+        unsafe impl __driver::ValidAsZeroBits for float3 {}
+        unsafe impl __driver::DeviceRepr for narrow_Shape {}
+        unsafe impl __driver::ValidAsZeroBits for narrow_Shape {}
+        unsafe impl __driver::DeviceRepr for wide_Shape {}
+        unsafe impl __driver::ValidAsZeroBits for wide_Shape {}
     };
 
     unsafe extern "C" {
         pub fn declared_first(r#type: i32) -> i32;
         pub fn forms_name() -> *const c_char;
         pub fn forms_nothing();
-        pub fn forms_sum(options: Options, pair: *const Pair, more: Pair, arg3: *const c_void, out: *mut i32, n: usize) -> i32;
+        pub fn forms_sum(options: Options, pair: *const Pair, more: Pair, arg3: *const fn_i32_to_i32, out: *mut i32, n: usize) -> i32;
         // `forms_union` takes or returns a type that cannot be declared in Rust.
         pub fn launch_clamp(x: *mut f32, n: u32, lo: f32, hi: f32, s: *mut CUstream_st) -> i32;
         pub fn launch_hist(x: *const f32, h: *mut u32, n: u32, r: Range, s: *mut CUstream_st) -> i32;
         pub fn run_f16(x: *const f16, k: f16, n: i64) -> i32;
         pub fn run_f32(x: *const f32, k: f32, n: i64) -> i32;
+        pub fn scopes_names(arg0: f32, arg1: f16, arg2: u32, arg3: narrow_Shape, arg4: wide_Shape, arg5: float3, arg6: *mut Handle, arg7: Tile);
+        // `scopes_owner` takes or returns a type that cannot be declared in Rust.
+        pub fn scopes_trailing(arg0: Kind, arg1: *mut Plain, arg2: *mut Box_int, methods: Methods) -> f32;
+        pub fn scopes_try(arg0: *mut Virtual) -> i32;
+        pub fn scopes_twin(arg0: i32);
     }
 }

@@ -120,7 +120,7 @@ mod generated {
 
         /// The symbol of the variable `TAPS`, which holds a `[f32; 9]`.
         pub fn TAPS_symbol() -> &'static str {
-            fatbin().map_or("TAPS", |file| file.symbol("TAPS"))
+            fatbin().map_or("TAPS", |fatbin| fatbin.symbol("TAPS"))
         }
     }
 
@@ -137,8 +137,8 @@ mod generated {
         }
 
         /// One of its kernels, for cudarc's own `launch_builder`.
-        pub fn function(&self, kernel: KernelId) -> Result<&CudaFunction, Error> {
-            self.0.function(kernel)
+        pub fn function(&self, kernel_id: KernelId) -> Result<&CudaFunction, Error> {
+            self.0.function(kernel_id)
         }
 
         /// Launches `energy`.

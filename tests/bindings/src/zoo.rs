@@ -10,12 +10,18 @@
 //| kernel fill_f8_e4m3(out: *mut f8e4m3, value: f8e4m3)
 //| kernel fill_i64(out: *mut i64, value: i64)
 //| kernel report(result: *mut Result)
+//| kernel same<i8>(arg0: *mut i8)
+//| kernel same<i8>@2(arg0: *mut c_char)
 //| kernel sum<f32, 4, false>(in: *const f32, out: *mut f64)
 //| kernel sum<i32, 2, true>(in: *const i32, out: *mut i64)
+//| kernel unread(arg0: *const Inner)
 //| struct Result(4, 4) { value: f32 @0 }
 //| source types
+//| enum Letter(c_char) { A = 97 }
+//| enum Mask(u64) { All = 18446744073709551615 }
 //| enum Mode(u8) { Off = 0, Fast = 4 }
 //| enum Plain(i32) { Down = -1, Level = 0 }
+//| enum context(i32) { Current = 0 }
 //| kernel a::twin(out: *mut i32)
 //| kernel ampere(out: *mut i32) for 80
 //| kernel b::twin(out: *mut i32)
@@ -24,15 +30,20 @@
 //| kernel overloaded@mut_f32(out: *mut f32)
 //| kernel overloaded@mut_i32(out: *mut i32)
 //| kernel pointers(out: *mut i32, any: *const c_void, node: *const Node, arg3: *mut Undefined, arg4: *mut *mut f32, rows: *mut [i32; 4])
-//| kernel scalars(out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, __val_param: f16, __val_param: bf16, __val_param: f8e4m3, __val_param: __half2, dims: dim3)
-//| kernel structs(out: *mut i32, __val_param: ns::Params, either: Either, bits: Bits, packed: Packed, result: Result)
+//| kernel renamed(out: *mut i32, derived: Derived, arg2: Letter, arg3: Mask, arg4: context, mixed: *const Mixed, arg6: *const fn_f32_to_i32)
+//| kernel scalars(out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3)
+//| kernel structs(out: *mut i32, params: ns::Params, either: Either, bits: Bits, packed: Packed, result: Result)
 //| kernel tiled(out: *mut i32)
 //| kernel turing(out: *mut i32) for 75
-//| struct Bits(4, 4)
-//| struct Either(4, 4)
+//| struct Base(4, 4) { first: i32 @0 }
+//| struct Bits(4, 4) hides { a: i32 : 3, b: i32 : 5 }
+//| struct Derived(8, 4) { base: Base @0, modes: [Mode; 2] @4 }
+//| struct Either(4, 4) hides { i: i32, f: f32 }
 //| struct Inner(16, 4) { v: float3 @0, c: c_char @12 }
+//| struct Mixed(32, 16) { wide: i128 @0, p: *mut i32 @16, anonymous2: Mixed::anonymous2 @24 }
+//| struct Mixed::anonymous2(4, 4) hides { i: i32, f: f32 }
 //| struct Node(16, 8) { next: *mut Node @0, value: i32 @8 }
-//| struct Packed(5, 1)
+//| struct Packed(5, 1) hides { c: c_char, i: i32 }
 //| struct Result(4, 4) { code: i32 @0 }
 //| struct __half2(4, 4) { x: f16 @0, y: f16 @2 }
 //| struct dim3(12, 4) { x: u32 @0, y: u32 @4, z: u32 @8 }
@@ -40,6 +51,7 @@
 //| struct ns::Params(80, 16) { n: i32 @0, in: [Inner; 2] @4, p: *const f32 @40, type: bool @48, grid: [[i32; 3]; 2] @52, h: f16 @76 }
 //| variable counter(i32)
 //| variable ns::current(ns::Params)
+//| variable table(*const f32)
 //| end
 
 #[allow(unused_imports, unreachable_pub, clippy::wildcard_imports, clippy::pub_use)]
@@ -66,12 +78,36 @@ mod generated {
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
     pub struct f8e4m3(pub u8);
 
+    /// `Base`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Base {
+        pub first: i32,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Base>() == 4 && core::mem::align_of::<Base>() == 4);
+        assert!(core::mem::offset_of!(Base, first) == 0);
+    };
+
     /// The bytes of `Bits`.
     #[repr(C, align(4))]
     #[derive(Clone, Copy, Debug, PartialEq)]
     pub struct Bits(pub [u8; 4]);
     const _: () = {
         assert!(core::mem::size_of::<Bits>() == 4 && core::mem::align_of::<Bits>() == 4);
+    };
+
+    /// `Derived`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Derived {
+        pub base: Base,
+        pub modes: [Mode; 2],
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Derived>() == 8 && core::mem::align_of::<Derived>() == 4);
+        assert!(core::mem::offset_of!(Derived, base) == 0);
+        assert!(core::mem::offset_of!(Derived, modes) == 4);
     };
 
     /// The bytes of `Either`.
@@ -81,6 +117,10 @@ mod generated {
     const _: () = {
         assert!(core::mem::size_of::<Either>() == 4 && core::mem::align_of::<Either>() == 4);
     };
+
+    /// `Inner`, whose layout is not known.
+    #[derive(Debug)]
+    pub enum FamiliesInner {}
 
     /// `Result`.
     #[repr(C, align(4))]
@@ -104,6 +144,37 @@ mod generated {
         assert!(core::mem::size_of::<Inner>() == 16 && core::mem::align_of::<Inner>() == 4);
         assert!(core::mem::offset_of!(Inner, v) == 0);
         assert!(core::mem::offset_of!(Inner, c) == 12);
+    };
+
+    /// The enum `Letter`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Letter(pub c_char);
+    impl Letter {
+        pub const A: Self = Self(97);
+    }
+
+    /// The enum `Mask`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Mask(pub u64);
+    impl Mask {
+        pub const All: Self = Self(18446744073709551615);
+    }
+
+    /// `Mixed`.
+    #[repr(C, align(16))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Mixed {
+        pub wide: i128,
+        pub p: *mut i32,
+        pub anonymous2: anonymous2,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Mixed>() == 32 && core::mem::align_of::<Mixed>() == 16);
+        assert!(core::mem::offset_of!(Mixed, wide) == 0);
+        assert!(core::mem::offset_of!(Mixed, p) == 16);
+        assert!(core::mem::offset_of!(Mixed, anonymous2) == 24);
     };
 
     /// The enum `Mode`.
@@ -194,6 +265,22 @@ mod generated {
         assert!(core::mem::offset_of!(__half2, y) == 2);
     };
 
+    /// The bytes of `Mixed::anonymous2`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct anonymous2(pub [u8; 4]);
+    const _: () = {
+        assert!(core::mem::size_of::<anonymous2>() == 4 && core::mem::align_of::<anonymous2>() == 4);
+    };
+
+    /// The enum `context`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct context_(pub i32);
+    impl context_ {
+        pub const Current: Self = Self(0);
+    }
+
     /// `dim3`.
     #[repr(C, align(4))]
     #[derive(Clone, Copy, Debug, PartialEq)]
@@ -224,6 +311,10 @@ mod generated {
         assert!(core::mem::offset_of!(float3, z) == 8);
     };
 
+    /// `fn_f32_to_i32`, whose layout is not known.
+    #[derive(Debug)]
+    pub enum fn_f32_to_i32 {}
+
     const _: () = {
         use ::cudarc::driver as __driver;
         unsafe impl __driver::DeviceRepr for f16 {}
@@ -232,14 +323,24 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for bf16 {}
         unsafe impl __driver::DeviceRepr for f8e4m3 {}
         unsafe impl __driver::ValidAsZeroBits for f8e4m3 {}
+        unsafe impl __driver::DeviceRepr for Base {}
+        unsafe impl __driver::ValidAsZeroBits for Base {}
         unsafe impl __driver::DeviceRepr for Bits {}
         unsafe impl __driver::ValidAsZeroBits for Bits {}
+        unsafe impl __driver::DeviceRepr for Derived {}
+        unsafe impl __driver::ValidAsZeroBits for Derived {}
         unsafe impl __driver::DeviceRepr for Either {}
         unsafe impl __driver::ValidAsZeroBits for Either {}
         unsafe impl __driver::DeviceRepr for FamiliesResult {}
         unsafe impl __driver::ValidAsZeroBits for FamiliesResult {}
         unsafe impl __driver::DeviceRepr for Inner {}
         unsafe impl __driver::ValidAsZeroBits for Inner {}
+        unsafe impl __driver::DeviceRepr for Letter {}
+        unsafe impl __driver::ValidAsZeroBits for Letter {}
+        unsafe impl __driver::DeviceRepr for Mask {}
+        unsafe impl __driver::ValidAsZeroBits for Mask {}
+        unsafe impl __driver::DeviceRepr for Mixed {}
+        unsafe impl __driver::ValidAsZeroBits for Mixed {}
         unsafe impl __driver::DeviceRepr for Mode {}
         unsafe impl __driver::ValidAsZeroBits for Mode {}
         unsafe impl __driver::DeviceRepr for Node {}
@@ -254,6 +355,10 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for TypesResult {}
         unsafe impl __driver::DeviceRepr for __half2 {}
         unsafe impl __driver::ValidAsZeroBits for __half2 {}
+        unsafe impl __driver::DeviceRepr for anonymous2 {}
+        unsafe impl __driver::ValidAsZeroBits for anonymous2 {}
+        unsafe impl __driver::DeviceRepr for context_ {}
+        unsafe impl __driver::ValidAsZeroBits for context_ {}
         unsafe impl __driver::DeviceRepr for dim3 {}
         unsafe impl __driver::ValidAsZeroBits for dim3 {}
         unsafe impl __driver::DeviceRepr for float3 {}
@@ -272,8 +377,11 @@ mod generated {
             FillF8E4m3 = "fill_f8_e4m3" { out: *mut f8e4m3, value: f8e4m3 }
             FillI64 = "fill_i64" { out: *mut i64, value: i64 }
             Report = "report" { result: *mut FamiliesResult }
+            SameI8 = "same<i8>" { arg0: *mut i8 }
+            SameI82 = "same<i8>@2" { arg0: *mut c_char }
             SumF324False = "sum<f32, 4, false>" { r#in: *const f32, out: *mut f64 }
             SumI322True = "sum<i32, 2, true>" { r#in: *const i32, out: *mut i64 }
+            Unread = "unread" { arg0: *const FamiliesInner }
         }
 
         /// The types for which the kernel `cast` exists.
@@ -314,6 +422,21 @@ mod generated {
             }
         }
 
+        /// The types for which the kernel `same` exists.
+        #[diagnostic::on_unimplemented(message = "there is no kernel `same` for `{Self}`")]
+        pub trait Same {
+            const ID: KernelId;
+        }
+        impl Same for i8 { const ID: KernelId = SameI8::ID; }
+
+        /// The kernel `same` for dtypes that are chosen at run time, if there is one.
+        pub const fn same(dtype0: DType) -> Option<KernelId> {
+            match dtype0 {
+                DType::I8 => Some(SameI8::ID),
+                _ => None,
+            }
+        }
+
         /// The types for which the kernel `sum` exists.
         #[diagnostic::on_unimplemented(message = "there is no kernel `sum` for `{Self}`")]
         pub trait Sum {
@@ -337,8 +460,8 @@ mod generated {
         }
 
         /// One of its kernels, for cudarc's own `launch_builder`.
-        pub fn function(&self, kernel: KernelId) -> Result<&CudaFunction, Error> {
-            self.0.function(kernel)
+        pub fn function(&self, kernel_id: KernelId) -> Result<&CudaFunction, Error> {
+            self.0.function(kernel_id)
         }
 
         /// Launches `cast_f32_i64`.
@@ -376,6 +499,16 @@ mod generated {
             unsafe { self.0.launch(families::Report::ID, stream, config, &mut [&mut result]) }
         }
 
+        /// Launches `same<i8>`.
+        pub unsafe fn same_i8(&self, stream: &CudaStream, config: LaunchConfig, mut arg0: impl Writable<Element = i8>) -> Result<(), Error> {
+            unsafe { self.0.launch(families::SameI8::ID, stream, config, &mut [&mut arg0]) }
+        }
+
+        /// Launches `same<i8>@2`.
+        pub unsafe fn same_i8_2(&self, stream: &CudaStream, config: LaunchConfig, mut arg0: impl Writable<Element = c_char>) -> Result<(), Error> {
+            unsafe { self.0.launch(families::SameI82::ID, stream, config, &mut [&mut arg0]) }
+        }
+
         /// Launches `sum<f32, 4, false>`.
         pub unsafe fn sum_f32_4_false(&self, stream: &CudaStream, config: LaunchConfig, mut r#in: impl Readable<Element = f32>, mut out: impl Writable<Element = f64>) -> Result<(), Error> {
             unsafe { self.0.launch(families::SumF324False::ID, stream, config, &mut [&mut r#in, &mut out]) }
@@ -386,6 +519,11 @@ mod generated {
             unsafe { self.0.launch(families::SumI322True::ID, stream, config, &mut [&mut r#in, &mut out]) }
         }
 
+        /// Launches `unread`.
+        pub unsafe fn unread(&self, stream: &CudaStream, config: LaunchConfig, mut arg0: impl Readable) -> Result<(), Error> {
+            unsafe { self.0.launch(families::Unread::ID, stream, config, &mut [&mut arg0]) }
+        }
+
         /// Launches the `cast` for these types.
         pub unsafe fn cast<T0, T1>(&self, stream: &CudaStream, config: LaunchConfig, mut r#in: impl Readable<Element = T0>, mut out: impl Writable<Element = T1>) -> Result<(), Error> where (T0, T1): families::Cast {
             unsafe { self.0.launch(<(T0, T1) as families::Cast>::ID, stream, config, &mut [&mut r#in, &mut out]) }
@@ -394,6 +532,11 @@ mod generated {
         /// Launches the `fill` for these types.
         pub unsafe fn fill<T0>(&self, stream: &CudaStream, config: LaunchConfig, mut out: impl Writable<Element = T0>, value: T0) -> Result<(), Error> where T0: families::Fill, T0: Copy {
             unsafe { self.0.launch(<T0 as families::Fill>::ID, stream, config, &mut [&mut out, &mut Value(value)]) }
+        }
+
+        /// Launches the `same` for these types.
+        pub unsafe fn same<T0>(&self, stream: &CudaStream, config: LaunchConfig, mut arg0: impl Writable<Element = T0>) -> Result<(), Error> where T0: families::Same {
+            unsafe { self.0.launch(<T0 as families::Same>::ID, stream, config, &mut [&mut arg0]) }
         }
 
         /// Launches the `sum` for these types.
@@ -415,8 +558,9 @@ mod generated {
             OverloadedMutF32 = "overloaded@mut_f32" { out: *mut f32 }
             OverloadedMutI32 = "overloaded@mut_i32" { out: *mut i32 }
             Pointers = "pointers" { out: *mut i32, any: *const c_void, node: *const Node, arg3: *mut Undefined, arg4: *mut *mut f32, rows: *mut [i32; 4] }
-            Scalars = "scalars" { out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, __val_param: f16, __val_param_: bf16, __val_param__: f8e4m3, __val_param___: __half2, dims: dim3 }
-            Structs = "structs" { out: *mut i32, __val_param: Params, either: Either, bits: Bits, packed: Packed, result: TypesResult }
+            Renamed = "renamed" { out: *mut i32, derived: Derived, arg2: Letter, arg3: Mask, arg4: context_, mixed: *const Mixed, arg6: *const fn_f32_to_i32 }
+            Scalars = "scalars" { out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3 }
+            Structs = "structs" { out: *mut i32, params: Params, either: Either, bits: Bits, packed: Packed, result: TypesResult }
             Tiled = "tiled" { out: *mut i32 }
             Turing = "turing" { out: *mut i32 }
         }
@@ -440,12 +584,17 @@ mod generated {
 
         /// The symbol of the variable `counter`, which holds a `i32`.
         pub fn counter_symbol() -> &'static str {
-            fatbin().map_or("counter", |file| file.symbol("counter"))
+            fatbin().map_or("counter", |fatbin| fatbin.symbol("counter"))
         }
 
         /// The symbol of the variable `ns::current`, which holds a `Params`.
         pub fn current_symbol() -> &'static str {
-            fatbin().map_or("ns::current", |file| file.symbol("ns::current"))
+            fatbin().map_or("ns::current", |fatbin| fatbin.symbol("ns::current"))
+        }
+
+        /// The symbol of the variable `table`, which holds a `*const f32`.
+        pub fn table_symbol() -> &'static str {
+            fatbin().map_or("table", |fatbin| fatbin.symbol("table"))
         }
     }
 
@@ -462,8 +611,8 @@ mod generated {
         }
 
         /// One of its kernels, for cudarc's own `launch_builder`.
-        pub fn function(&self, kernel: KernelId) -> Result<&CudaFunction, Error> {
-            self.0.function(kernel)
+        pub fn function(&self, kernel_id: KernelId) -> Result<&CudaFunction, Error> {
+            self.0.function(kernel_id)
         }
 
         /// Launches `a::twin`.
@@ -506,14 +655,19 @@ mod generated {
             unsafe { self.0.launch(types::Pointers::ID, stream, config, &mut [&mut out, &mut any, &mut node, &mut arg3, &mut arg4, &mut rows]) }
         }
 
+        /// Launches `renamed`.
+        pub unsafe fn renamed(&self, stream: &CudaStream, config: LaunchConfig, mut out: impl Writable<Element = i32>, derived: Derived, arg2: Letter, arg3: Mask, arg4: context_, mut mixed: impl Readable<Element = Mixed>, mut arg6: impl Readable) -> Result<(), Error> {
+            unsafe { self.0.launch(types::Renamed::ID, stream, config, &mut [&mut out, &mut Value(derived), &mut Value(arg2), &mut Value(arg3), &mut Value(arg4), &mut mixed, &mut arg6]) }
+        }
+
         /// Launches `scalars`.
-        pub unsafe fn scalars(&self, stream: &CudaStream, config: LaunchConfig, mut out: impl Writable<Element = i64>, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, __val_param: f16, __val_param_: bf16, __val_param__: f8e4m3, __val_param___: __half2, dims: dim3) -> Result<(), Error> {
-            unsafe { self.0.launch(types::Scalars::ID, stream, config, &mut [&mut out, &mut Value(mode), &mut Value(plain), &mut Value(b), &mut Value(n), &mut Value(c), &mut Value(d), &mut Value(__val_param), &mut Value(__val_param_), &mut Value(__val_param__), &mut Value(__val_param___), &mut Value(dims)]) }
+        pub unsafe fn scalars(&self, stream: &CudaStream, config: LaunchConfig, mut out: impl Writable<Element = i64>, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3) -> Result<(), Error> {
+            unsafe { self.0.launch(types::Scalars::ID, stream, config, &mut [&mut out, &mut Value(mode), &mut Value(plain), &mut Value(b), &mut Value(n), &mut Value(c), &mut Value(d), &mut Value(h), &mut Value(bf), &mut Value(f8), &mut Value(pair), &mut Value(dims)]) }
         }
 
         /// Launches `structs`.
-        pub unsafe fn structs(&self, stream: &CudaStream, config: LaunchConfig, mut out: impl Writable<Element = i32>, __val_param: Params, either: Either, bits: Bits, packed: Packed, result: TypesResult) -> Result<(), Error> {
-            unsafe { self.0.launch(types::Structs::ID, stream, config, &mut [&mut out, &mut Value(__val_param), &mut Value(either), &mut Value(bits), &mut Value(packed), &mut Value(result)]) }
+        pub unsafe fn structs(&self, stream: &CudaStream, config: LaunchConfig, mut out: impl Writable<Element = i32>, params: Params, either: Either, bits: Bits, packed: Packed, result: TypesResult) -> Result<(), Error> {
+            unsafe { self.0.launch(types::Structs::ID, stream, config, &mut [&mut out, &mut Value(params), &mut Value(either), &mut Value(bits), &mut Value(packed), &mut Value(result)]) }
         }
 
         /// Launches `tiled`.
@@ -534,6 +688,11 @@ mod generated {
         /// The variable `ns::current`.
         pub fn current(&self) -> Variable<'_, Params> {
             self.0.variable("ns::current")
+        }
+
+        /// The variable `table`.
+        pub fn table(&self) -> Variable<'_, *const f32> {
+            self.0.variable("table")
         }
 
         /// Launches the `overloaded@mut` for these types.

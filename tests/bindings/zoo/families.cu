@@ -19,3 +19,12 @@ template <class T, int N, bool NEGATE> __global__ void sum(const T *in, typename
 }
 template __global__ void sum<float, 4, false>(const float *, double *);
 template __global__ void sum<int, 2, true>(const int *, int64_t *);
+
+// Rust has one type for both of these.
+template <class T> __global__ void same(T *) {}
+template __global__ void same<signed char>(signed char *);
+template __global__ void same<char>(char *);
+
+// No body here shows the layout of this struct, so it must not be taken for another source's.
+struct Inner { double weights[8]; };
+extern "C" __global__ void unread(const Inner *) {}

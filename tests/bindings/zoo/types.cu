@@ -50,3 +50,16 @@ extern "C" __global__ void tiled(int *out) {
     __syncthreads();
     *out = tile[20000];
 }
+
+// cicc's C has other names and types for these than the source has.
+enum class Letter : char { A = 'a' };
+enum class Mask : uint64_t { All = ~0ull };
+enum context { Current };
+struct Base { int first; };
+struct Derived : Base { Mode modes[2]; __device__ int get() const { return first; } };
+struct Mixed { __int128 wide; int *p; union { int i; float f; }; };
+__device__ const float *table;
+__device__ float *const fixed = nullptr;
+extern "C" __global__ void renamed(int *out, Derived derived, Letter, Mask, context, const Mixed *mixed, int (*)(float)) {
+    *out = derived.get() + mixed->i + *table + !fixed;
+}
