@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::ptr::{null, null_mut};
 
-use cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg, sys};
+use cudarc::driver::{CudaContext, DevicePtr, LaunchConfig, PushKernelArg, sys};
 use nbody::kernels;
 use nbody::zoo::{self, DType, Kernel};
 
@@ -68,6 +68,24 @@ fn on_gpu() -> Result {
             null_mut(),
         )?;
         assert_eq!(s.clone_dtoh(&int)?, [104]);
+
+        let derived = zoo::Derived { base: zoo::Base { first: 1 }, modes: [mode; 2] };
+        let mixed =
+            zoo::Mixed { wide: -1, p: null_mut(), anonymous2: zoo::anonymous2([20, 0, 0, 0]) };
+        let (mixed, (letter, mask)) = (s.clone_htod(&[mixed])?, (zoo::Letter::A, zoo::Mask::All));
+        types.table().write(&s, &(floats.device_ptr(&s).0 as _))?;
+        types.renamed(
+            &s,
+            ONE,
+            &mut int,
+            derived,
+            letter,
+            mask,
+            zoo::context_::Current,
+            &mixed,
+            null::<u8>(),
+        )?;
+        assert_eq!(s.clone_dtoh(&int)?, [23]);
 
         // This needs the opt-in, and is more than the listed 7.5 has, which a debug build says once.
         for _ in 0..2 {
