@@ -31,7 +31,7 @@ extern "C" __global__ void structs(int *out, ns::Params params, Either either, B
 extern "C" __global__ void pointers(int &out, const void *any, const Node *node, Undefined *, float **, int (*rows)[4]) {
     out = !any + (node ? node->value : 10) + (rows ? rows[1][0] : 100);
 }
-extern "C" __global__ void match(int self, int stream, int config, int Mode) {}
+extern "C" __global__ void match(int self, int stream, int config, int Mode) { counter = self; }
 extern "C" __global__ void load() {}
 __global__ void overloaded(int *out) { *out = 1; }
 __global__ void overloaded(float *out) { *out = 2; }

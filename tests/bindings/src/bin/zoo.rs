@@ -98,7 +98,9 @@ fn on_gpu() -> Result {
         assert_eq!(s.clone_dtoh(&int)?, [5]);
         let refusal = types.turing(&s, ONE, &mut int).unwrap_err().to_string();
         assert!(
-            refusal.starts_with("the kernel `turing` of `types` has no code on GPU "),
+            refusal.starts_with(
+                "the kernel `turing` of `types` is missing or has an empty body on GPU "
+            ),
             "{refusal}"
         );
 
