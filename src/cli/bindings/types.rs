@@ -6,12 +6,15 @@ use super::Dependencies;
 use super::items::{Field, Item, PRIMITIVES, SMALL_FLOATS, Scope, base_of, camel_case};
 use super::writer::Writer;
 
+/// A struct or an enum, after the stem of a source that defines it.
+type Definition<'a> = (&'a str, Item<'a>);
+
 /// The Rust types for the C++ paths of each source.
 pub(super) struct Types<'a> {
     /// By the source's stem and the path.
     names: BTreeMap<(&'a str, &'a str), String>,
-    /// By the Rust name: the path, and the definition with its source, if there is one.
-    definitions: BTreeMap<String, (&'a str, Option<(&'a str, Item<'a>)>)>,
+    /// By the Rust name: the path, and the definition if there is one.
+    definitions: BTreeMap<String, (&'a str, Option<Definition<'a>>)>,
     small_floats: BTreeSet<&'a str>,
 }
 

@@ -450,7 +450,7 @@ mod generated {
             #[cold]
             fn look_up(&self, kernel: KernelId) -> Result<&Function, Error> {
                 if !self.fatbin.coverage().has_kernel(self.gpu, kernel.symbol()) {
-                    return Err(self.error(kernel, "has no code", None));
+                    return Err(self.error(kernel, "is missing or has an empty body", None));
                 }
                 let failed = |cause| self.error(kernel, "cannot be loaded", cause);
                 let function = self.module.load_function(kernel.symbol()).map_err(failed)?;
