@@ -10,6 +10,7 @@
 //| struct Device(264, 4) { name: [c_char; 256] @0, major: i32 @256, minor: i32 @260 }
 //| end
 
+#[rustfmt::skip]
 #[allow(unused_imports, unreachable_pub, clippy::wildcard_imports, clippy::pub_use)]
 pub use self::generated::*;
 

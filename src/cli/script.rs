@@ -55,6 +55,11 @@ pub(super) fn ask(
     options: &ScriptOptions,
     question: &Question<'_>,
 ) -> Result<Answer> {
+    if packages::name_in(manifest).is_none() {
+        return Err(Error::new(Code::ConfigInvalid, "this manifest has no package")
+            .at(&Origin::File(manifest.to_owned()))
+            .help("in a workspace, run the command in a member's folder, or give its `--manifest-path`"));
+    }
     let mut answer = run(env, manifest, options, &options.features, question)?;
     if answer.units.is_empty() && options.features.is_empty() {
         // The script may call fatbin only with a feature.

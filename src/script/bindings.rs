@@ -208,7 +208,7 @@ fn refuse_unread(unit: &UnitFiles) -> Result<()> {
 pub(super) fn check(context: &Context, package: &PackagePlan, units: &[UnitFiles]) -> Result<()> {
     let mut findings = Findings::default();
     for config in &context.config.units {
-        let built = units.iter().find(|unit| unit.plan.name == config.name() && !unit.is_fallback);
+        let built = units.iter().find(|unit| unit.plan.name == config.name());
         if let Some((path, unit)) = config.bindings.as_ref().zip(built) {
             findings.errors.extend(compare(context, package, config, path, unit).err());
         }
@@ -233,11 +233,12 @@ fn compare(
     let built = BTreeSet::from_iter(
         read_sources(config, unit).into_iter().flat_map(|it| it.2.archs()).flatten().copied(),
     );
-    let changes = changes(&written, &now, &built, &Leeway::of(package, &built));
+    let changes = changes(&written, &now, &built, &Leeway::of(package, unit, &built));
     if changes.is_empty() {
         return Ok(());
     }
-    let mut error = stale(&format!("no longer matches the sources of {config}"));
+    let sources = if unit.is_fallback { "fallback sources" } else { "sources" };
+    let mut error = stale(&format!("no longer matches the {sources} of {config}"));
     for note in changes.iter().take(SHOWN).flatten() {
         error = error.note(note);
     }
@@ -246,6 +247,8 @@ fn compare(
     }
     Err(error.help(if package.request.is_downloaded {
         "tell the crate's author, and say which toolkit and flags you use"
+    } else if unit.is_fallback {
+        "give the fallback the same types as the real sources, because Rust has one declaration for both"
     } else {
         REGENERATE
     }))
@@ -260,19 +263,29 @@ fn read(file: &Path) -> Result<Listing, String> {
 struct Leeway {
     may_lack: bool,
     may_add: bool,
+    /// Stubs often leave their parameters unnamed.
+    may_rename: bool,
 }
 
 impl Leeway {
-    fn of(package: &PackagePlan, built: &BTreeSet<Arch>) -> Self {
+    fn of(package: &PackagePlan, unit: &UnitFiles, built: &BTreeSet<Arch>) -> Self {
         let request = &package.request;
         let own = BTreeSet::from_iter(named_archs(&request.own_archs).map(|(arch, _)| arch));
         let is_below_list = own.first().is_none_or(|lowest| built.iter().all(|arch| arch < lowest));
         let is_other_list = request.overridden && !built.is_empty();
         Leeway {
-            may_lack: is_other_list && is_below_list,
+            may_lack: unit.is_fallback || (is_other_list && is_below_list),
+            may_rename: unit.is_fallback,
             // The author's toolkit may have skipped an optional arch.
-            may_add: request.is_downloaded || (is_other_list && !built.is_subset(&own)),
+            may_add: unit.is_fallback
+                || request.is_downloaded
+                || (is_other_list && !built.is_subset(&own)),
         }
+    }
+
+    fn is_same(&self, old: &str, new: &str) -> bool {
+        let types = |line| str::split(line, ['(', ' ']).filter(|word| !word.ends_with(':'));
+        old == new || (self.may_rename && !is_type(old) && types(old).eq(types(new)))
     }
 }
 
@@ -290,7 +303,7 @@ fn changes(
         let place = if stem.is_empty() { String::new() } else { format!(" in {stem}") };
         for name in BTreeSet::from_iter(old.keys().chain(new.keys())) {
             changes.push(match (old.get(name), new.get(name)) {
-                (Some(old), Some(new)) if old.line != new.line => {
+                (Some(old), Some(new)) if !leeway.is_same(&old.line, &new.line) => {
                     vec![format!("was{place}: {}", old.line), format!("now{place}: {}", new.line)]
                 }
                 (Some(Item { line, archs }), None)

@@ -17,10 +17,12 @@
 //| kernel unread(arg0: *const Inner)
 //| struct Result(4, 4) { value: f32 @0 }
 //| source types
+//| enum Grade(u8) { Low = 0, High = 1 }
 //| enum Letter(c_char) { A = 97 }
 //| enum Mask(u64) { All = 18446744073709551615 }
 //| enum Mode(u8) { Off = 0, Fast = 4 }
 //| enum Plain(i32) { Down = -1, Level = 0 }
+//| enum Side(i16) { Left = -1, Right = 0 }
 //| enum context(i32) { Current = 0 }
 //| kernel a::twin(out: *mut i32)
 //| kernel ampere(out: *mut i32) for 80
@@ -31,6 +33,7 @@
 //| kernel overloaded@mut_i32(out: *mut i32)
 //| kernel pointers(out: *mut i32, any: *const c_void, node: *const Node, arg3: *mut Undefined, arg4: *mut *mut f32, rows: *mut [i32; 4])
 //| kernel renamed(out: *mut i32, derived: Derived, arg2: Letter, arg3: Mask, arg4: context, mixed: *const Mixed, arg6: *const fn_f32_to_i32)
+//| kernel restored(particle: Particle, wide: *mut u128, holder: *mut Holder_i128)
 //| kernel scalars(out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3)
 //| kernel structs(out: *mut i32, params: ns::Params, either: Either, bits: Bits, packed: Packed, result: Result)
 //| kernel tiled(out: *mut i32)
@@ -39,17 +42,24 @@
 //| struct Bits(4, 4) hides { a: i32 : 3, b: i32 : 5 }
 //| struct Derived(8, 4) { base: Base @0, modes: [Mode; 2] @4 }
 //| struct Either(4, 4) hides { i: i32, f: f32 }
+//| struct Holder_i128(?) hides { value: c_void, tag: c_char }
 //| struct Inner(16, 4) { v: float3 @0, c: c_char @12 }
-//| struct Mixed(32, 16) { wide: i128 @0, p: *mut i32 @16, anonymous2: Mixed::anonymous2 @24 }
-//| struct Mixed::anonymous2(4, 4) hides { i: i32, f: f32 }
+//| struct Mixed(32, 16) { wide: i128 @0, p: *mut i32 @16, anonymous2: Mixed_anonymous2 @24 }
+//| struct Mixed_anonymous2(4, 4) hides { i: i32, f: f32 }
 //| struct Node(16, 8) { next: *mut Node @0, value: i32 @8 }
 //| struct Packed(5, 1) hides { c: c_char, i: i32 }
+//| struct Particle(20, 4) { position: Particle_position @0, cell: Particle_cell @8, side: Side @16 }
+//| struct Particle_cell(8, 4) { i: i32 @0, j: i32 @4 }
+//| struct Particle_position(8, 4) { x: f32 @0, y: f32 @4 }
 //| struct Result(4, 4) { code: i32 @0 }
 //| struct __half2(4, 4) { x: f16 @0, y: f16 @2 }
 //| struct dim3(12, 4) { x: u32 @0, y: u32 @4, z: u32 @8 }
 //| struct float3(12, 4) { x: f32 @0, y: f32 @4, z: f32 @8 }
 //| struct ns::Params(80, 16) { n: i32 @0, in: [Inner; 2] @4, p: *const f32 @40, type: bool @48, grid: [[i32; 3]; 2] @52, h: f16 @76 }
+//| struct totals_type(4, 4) { calls: i32 @0 }
 //| variable counter(i32)
+//| variable level(Grade)
 //| variable ns::current(ns::Params)
 //| variable table(*const f32)
+//| variable totals(totals_type)
 //| end

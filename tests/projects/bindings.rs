@@ -44,8 +44,12 @@ fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_com
         .says("`src/zoo.rs` differs")
         .says("`forms_union` is not declared");
     fs::remove_file(project.dir.join("src/zoo.rs")).unwrap();
-    project.cli("bindings").succeeds().says("wrote src/zoo.rs: 25 kernels").never_says("error");
+    project.cli("bindings").succeeds().says("wrote src/zoo.rs: 26 kernels").never_says("error");
     assert!(fs::read_to_string(project.dir.join("src/zoo.rs")).unwrap() == committed);
+    // The repository's own settings are not those of users.
+    let mut rustfmt = std::process::Command::new("rustfmt");
+    rustfmt.args(["--check", "--edition=2024", "--config=use_small_heuristics=Default"]);
+    Outcome::of(rustfmt.arg(project.dir.join("src/zoo.rs"))).succeeds();
     project.cargo("run --bin zoo").succeeds().says("all is well").never_says("warning");
 
     let calls = [
@@ -142,6 +146,18 @@ fn any_change_to_a_signature_is_stale_and_an_edit_to_a_body_is_not() {
         .script()
         .fails("bindings-stale")
         .says("struct Result of `zoo/families.cu` differs between archs");
+}
+
+#[test]
+fn a_fallback_must_have_the_types_of_the_real_sources() {
+    let optional = ", min-arch = '80', optional = true, fallback-sources = 'stubs.cu' }";
+    let project = package(Some(&LIBRARY.replace(" }", optional)));
+    project.write("stubs.cu", "extern \"C\" int declared_first(int) { return 0; }\nextern \"C\" int run_f32(double) { return 0; }");
+    let refusal = for_archs(&project, "75").fails("bindings-stale").says("the fallback sources");
+    refusal
+        .says("now: function run_f32(arg0: f64)")
+        .never_says("declared_first")
+        .never_says("gone");
 }
 
 #[test]

@@ -193,7 +193,7 @@ fn tell_of_gaps(listing: &Listing, unread: &str) {
         .filter(|item| item.kind == "function" && item.inside == "?")
     {
         warn(&format!(
-            "`{}` is not declared, because Rust cannot pass one of its parameters or its result as C++ does; use a pointer or a plain number",
+            "`{}` is not declared, because it is overloaded, or takes or returns by value a type whose layout is not known in full; a pointer always works",
             item.name
         ));
     }

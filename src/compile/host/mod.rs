@@ -74,10 +74,14 @@ pub(super) fn compile_copy(
     object: &Path,
 ) -> Result<Result<Vec<u8>, String>> {
     let finished = compiler.run(command)?;
-    Ok(match files::read(object) {
-        Ok(object) if finished.status.success() => Ok(object),
-        _ => Err(format!("its host code fails to compile again:\n{}", quote(&finished.text()))),
-    })
+    if !finished.status.success() {
+        return Ok(Err(format!(
+            "its host code fails to compile again:\n{}",
+            quote(&finished.text())
+        )));
+    }
+    let is_only_checked = command.get_args().any(|arg| arg == "-fsyntax-only");
+    Ok(Ok(if is_only_checked { Vec::new() } else { files::read(object)? }))
 }
 
 impl HostCode<'_> {
@@ -90,7 +94,7 @@ impl HostCode<'_> {
         let mut signatures = Default::default();
         if self.cached.job.reads_signatures {
             let is_system = &|file: &str| self.cached.is_system(file);
-            signatures = signatures::of_host_code(&files::read(self.path)?, &object, is_system);
+            signatures = signatures::of_host_code(self.path, &object, is_system, self.recompile)?;
         }
         let failure = self.add_facts(&object, &mut facts)?.err();
         Ok((

@@ -7,7 +7,7 @@ use crate::compile::host::text::{Tokens, is_name};
 
 /// Words that say nothing about a type.
 const IGNORED: &str = "volatile __restrict__ __restrict restrict extern static inline __inline__ register typename \
-    mutable typedef __extension__ __cdecl __stdcall __global__ __device__ __constant__ __managed__ __var_used__ \"C\"";
+    mutable typedef constexpr __extension__ __cdecl __stdcall __global__ __device__ __constant__ __managed__ __var_used__ \"C\"";
 const ATTRIBUTES: &str = "__attribute__ __attribute __declspec alignas";
 const UNKNOWN_LAYOUTS: &str = "vector_size __vector_size__ mode __mode__ no_unique_address";
 
@@ -62,6 +62,16 @@ impl Type {
     /// The name in it: `f32` for `*const [f32; 4]`.
     pub fn base(&self) -> &str {
         self.rust.split(';').next().and_then(|it| it.rsplit([' ', '[']).next()).unwrap_or_default()
+    }
+
+    /// The same pointer or array around another name, whose type must have the same layout.
+    pub fn with_base(self, base: &str) -> Self {
+        let replaced = |rust: &str| rust.replace(self.base(), base);
+        Type {
+            rust: replaced(&self.rust),
+            element: self.element.as_deref().map(replaced),
+            ..self.clone()
+        }
     }
 
     fn pointer_to(pointee: &str, is_const: bool) -> Self {
@@ -154,6 +164,8 @@ impl<'a> Types<'a> {
             if word == b"const" || is_among(IGNORED, word) {
                 is_const |= word == b"const";
                 tokens.next();
+            } else if is_among("_Complex __complex__", word) {
+                return None;
             } else if INTEGER_WORDS.contains(&text(word))
                 || (word == b"double" && words == ["long"])
             {

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::declarations::{Attributes, Declared, Layout, Type, text};
+use super::constants::wrapped;
+use super::declarations::{Attributes, Declared, Layout, Type, is_among, text};
 use super::names;
 use super::records::Member;
-use super::scopes::{Declaration, Kind, Name, Scopes};
+use super::scopes::{Declaration, Kind, Name, Scopes, TAG_KEYWORDS};
 use crate::compile::host::text::{Tokens, is_name, marker};
 use crate::coverage::{demangle, source_name, unqualified};
 
@@ -17,7 +18,7 @@ pub(super) struct Types<'a> {
     pub code: &'a [u8],
     pub scopes: Scopes<'a>,
     is_system: &'a dyn Fn(&str) -> bool,
-    /// For cicc's C, which writes some enums as integers and `__int128` as `long long`.
+    /// For cicc's C, the preprocessed source.
     pub source: Option<Box<Types<'a>>>,
     /// The declaration being read is in an instance of a template.
     pub is_in_template: bool,
@@ -27,6 +28,12 @@ pub(super) struct Types<'a> {
     pub members: BTreeMap<String, Vec<Member>>,
     /// By the position of each expression that has been met.
     pub constants: BTreeMap<usize, Option<i128>>,
+    /// How often a value or a member's type has taken more than reading a literal or a keyword.
+    pub doubts: usize,
+    /// The host compiler has disagreed with what was read, so a definition with a doubt gets no layout.
+    pub is_refuted: bool,
+    /// The layout of each struct and enum with a doubt, by its path.
+    pub doubted: BTreeMap<String, Layout>,
     /// By the position of the name in its declaration.
     known: BTreeMap<usize, Type>,
     depth: usize,
@@ -43,6 +50,9 @@ impl<'a> Types<'a> {
             lines: BTreeMap::new(),
             members: BTreeMap::new(),
             constants: BTreeMap::new(),
+            doubts: 0,
+            is_refuted: false,
+            doubted: BTreeMap::new(),
             known: BTreeMap::new(),
             depth: 0,
         }
@@ -114,6 +124,7 @@ impl<'a> Types<'a> {
         let found = self.scopes.look_up(name, &kinds[usize::from(is_tag)..]);
         let is_users =
             found.as_ref().is_some_and(|it| it.kind != Kind::Forward && !self.is_system(it.at));
+        self.doubts += usize::from(is_users);
         if !is_users
             && is_standard
             && let Some(vector) = self.vector(name.word)
@@ -129,7 +140,10 @@ impl<'a> Types<'a> {
         let undefined = Type::new(&names::of_tag(&tag), None);
         self.known.insert(found.at, undefined.clone());
         let of = self.deeper(|types| match found.kind {
-            Kind::Alias => types.alias(&found, name.word),
+            Kind::Alias => {
+                let of = types.declared_type(&found, name.word)?;
+                Some(if is_users { types.restored(&names::of_tag(&tag), of) } else { of })
+            }
             Kind::Definition => Some(types.define(&tag, found.start)),
             _ => None,
         });
@@ -138,9 +152,10 @@ impl<'a> Types<'a> {
         of
     }
 
-    fn alias(&mut self, found: &Declaration<'_>, name: &str) -> Option<Type> {
+    /// The type that an alias stands for, or that a variable has.
+    pub fn declared_type(&mut self, found: &Declaration<'_>, name: &str) -> Option<Type> {
         let mut tokens = Tokens { text: self.code, at: found.start };
-        let is_using = tokens.next()? == b"using";
+        let is_using = tokens.eat(b"using");
         if is_using && tokens.clone().nth(1) == Some(b"=") {
             tokens.nth(1);
         }
@@ -149,7 +164,8 @@ impl<'a> Types<'a> {
             let Declared { name: own, of, attributes } = self.declarator(&mut tokens, &base)?;
             if is_using || own.as_deref() == Some(name) {
                 let is_plain = attributes.align.is_none() && !attributes.is_unknown;
-                return (is_plain && matches!(tokens.peek(), b";" | b",")).then_some(of);
+                return (is_plain && matches!(tokens.peek(), b";" | b"," | b"=" | b"{"))
+                    .then_some(of);
             }
             tokens.eat(b",").then_some(())?;
         }
@@ -166,54 +182,59 @@ impl<'a> Types<'a> {
         }
         tokens.eat(b"final");
         let is_instance = tag.starts_with("_Z") && demangle(tag).contains('<');
-        let outer = std::mem::replace(&mut self.is_in_template, is_instance);
+        let (outer, doubts) =
+            (std::mem::replace(&mut self.is_in_template, is_instance), self.doubts);
         let defined = if keyword == b"enum" {
-            self.enumeration(&name, tokens, is_scoped, attributes)
+            self.enumeration(&name, tokens, is_scoped.then(|| Type::scalar("i32", 4)), attributes)
         } else if self.is_system(tokens.at) {
             None
         } else {
             self.deeper(|types| types.record(&name, tokens, keyword == b"union", attributes))
         };
         self.is_in_template = outer;
+        if let Some(layout) =
+            defined.as_ref().and_then(|it| it.layout).filter(|_| self.doubts > doubts)
+        {
+            if self.is_refuted {
+                self.lines.remove(&name);
+                return Type::new(&name, None);
+            }
+            self.doubted.insert(name.clone(), layout);
+        }
         defined.unwrap_or(Type::new(&name, None))
     }
 
-    /// What the source has for a type that cicc's C wrote as an integer, if that is an enum.
-    pub fn real_enum(&mut self, tag: &str) -> Option<Type> {
-        let real = self.source.as_mut()?.with_path(&names::of_tag(tag));
-        self.borrowed(real)
+    /// The type that the declaration at `start` defines or uses, if it has no name of its own.
+    pub fn unnamed(&mut self, start: usize, name: &str) -> Option<Type> {
+        let mut tokens = Tokens { text: self.code, at: start };
+        while !is_among(TAG_KEYWORDS, tokens.peek()) {
+            tokens.next().filter(|word| is_name(word))?;
+        }
+        let keyword = tokens.at;
+        tokens.next();
+        Attributes::default().read(&mut tokens);
+        if tokens.peek() == b"{" {
+            // C++ cannot name it, so only the struct around it is confirmed.
+            let defined = self.define(name, keyword);
+            self.doubted.remove(name);
+            return Some(defined);
+        }
+        // cicc numbers such types, and the numbers depend on the toolkit's headers.
+        let tag = Name::read(&mut tokens).filter(|tag| demangle(tag.word).ends_with('}'))?;
+        let found = self.scopes.look_up(&tag, &[Kind::Definition])?;
+        Some(self.define(name, found.start))
     }
 
-    /// The same for a member of a struct, which may also turn out to be an `__int128`.
-    pub fn real_member(&mut self, outer: &str, member: &str, of: &Type) -> Option<Type> {
-        let source = self.source.as_mut().filter(|_| names::may_stand_in(of.base()))?;
-        source.with_path(outer);
-        let real = source.members.get(outer)?.iter().find(|it| it.name == member)?.of.clone();
-        if matches!(real.base(), "i128" | "u128") { Some(real) } else { self.borrowed(real) }
-    }
-
-    fn with_path(&mut self, path: &str) -> Type {
-        let mut qualifiers = Vec::from_iter(path.split("::"));
-        let word = qualifiers.pop().unwrap_or_default();
-        self.named(&Name { qualifiers, word, at: self.code.len() }, false)
-    }
-
-    /// Takes over the line of a type of the source, if it is an enum.
-    fn borrowed(&mut self, real: Type) -> Option<Type> {
-        let line =
-            self.source.as_ref()?.lines.get(real.base()).filter(|it| it.starts_with("enum "))?;
-        self.lines.insert(real.base().to_owned(), line.clone());
-        Some(real)
-    }
-
-    fn enumeration(
+    /// `integer` is the enum's unless its text gives one. Without either, the values decide.
+    pub fn enumeration(
         &mut self,
         name: &str,
         mut tokens: Tokens<'a>,
-        is_scoped: bool,
+        integer: Option<Type>,
         mut attributes: Attributes,
     ) -> Option<Type> {
-        let integer = if tokens.eat(b":") { Some(self.specifiers(&mut tokens)?.of) } else { None };
+        let integer =
+            if tokens.eat(b":") { Some(self.specifiers(&mut tokens)?.of) } else { integer };
         let start = tokens.eat(b"{").then_some(tokens.at)?;
         let values = self.enumerators(start, usize::MAX)?;
         tokens.arguments()?;
@@ -227,7 +248,7 @@ impl<'a> Types<'a> {
             }
             Some(integer) if integer.rust == "bool" => Type::scalar("u8", 1),
             Some(integer) => integer,
-            None if is_scoped || fit(i32::MIN.into(), i32::MAX.into()) => Type::scalar("i32", 4),
+            None if fit(i32::MIN.into(), i32::MAX.into()) => Type::scalar("i32", 4),
             None if fit(0, u32::MAX.into()) => Type::scalar("u32", 4),
             None if fit(0, u64::MAX.into()) => Type::scalar("u64", 8),
             None => Type::scalar("i64", 8),
@@ -235,14 +256,10 @@ impl<'a> Types<'a> {
         if self.is_system(start) {
             return Some(integer);
         }
-        // `1 << 31` is an `int` below zero.
-        let unused = 128_u32.checked_sub(integer.layout?.size * 8)?;
-        let is_signed = integer.rust.starts_with('i') || integer.rust == "c_long";
         let values = values.iter().map(|&(name, value)| {
-            let value = if is_signed { value << unused >> unused } else { value };
-            format!("{} = {value}", unqualified(&source_name(name)))
+            Some(format!("{} = {}", unqualified(&source_name(name)), wrapped(value, &integer)?))
         });
-        let values = Vec::from_iter(values).join(", ");
+        let values = values.collect::<Option<Vec<_>>>()?.join(", ");
         self.lines.insert(name.to_owned(), format!("enum {name}({}) {{ {values} }}", integer.rust));
         Some(Type::new(name, integer.layout))
     }

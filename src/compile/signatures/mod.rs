@@ -7,23 +7,25 @@
 mod constants;
 mod declarations;
 mod definitions;
+mod functions;
 mod names;
 mod records;
+mod restore;
 mod scopes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use declarations::{Declared, Layout, Type, VOID, text};
+use declarations::{Layout, Type, text};
 use definitions::Types;
+pub(super) use functions::of_host_code;
 use memchr::memmem;
 
 use super::host::registrations;
-use super::host::text::{Tokens, ascii, earlier_mentions, is_name, stands_alone};
+use super::host::text::{Tokens, ascii, stands_alone};
 use crate::arch::{Arch, Signatures};
 use crate::coverage::instance_name;
 use crate::error::Result;
-use crate::read::HostObject;
 use crate::sys::files;
 
 /// How the name of cicc's C ends.
@@ -115,8 +117,8 @@ fn kernel<'a>(
     let in_stub = host_types.get(symbol).and_then(|cast| stub_parameters(cast)).unwrap_or_default();
     let mut parameters = Vec::new();
     for (index, declared) in types.parameters(&starts).into_iter().enumerate() {
-        let (name, mut of) = declared.map_or((None, Type::unknown()), |it| (it.name, it.of));
-        restore(types, &mut of, in_stub.get(index).copied().unwrap_or_default());
+        let (name, of) = declared.map_or((None, Type::unknown()), |it| (it.name, it.of));
+        let mut of = types.restored_parameter(in_stub.get(index).copied().unwrap_or_default(), of);
         if !of.rust.starts_with('*') && (of.layout.is_none() || types.lines.contains_key(&of.rust))
         {
             of = confirmed(types, of, layout_in(ptx, &format!("{symbol}_param_{index}")))?;
@@ -142,26 +144,6 @@ fn stub_parameters(cast: &str) -> Option<Vec<&str>> {
     let starts = tokens.arguments()?;
     let ends = starts[1..].iter().chain([&tokens.at]);
     Some(starts.iter().zip(ends).map(|(&start, &end)| &cast[start..end - 1]).collect())
-}
-
-/// cicc's C writes some enums as integers, and `__int128` as `long long`. The stub has the real type.
-fn restore(types: &mut Types<'_>, of: &mut Type, in_stub: &str) {
-    let words = Vec::from_iter(Tokens { text: in_stub.as_bytes(), at: 0 }.map(text));
-    let is_tag =
-        |&(at, word): &(usize, &&str)| word.starts_with("_Z") || words[..at].ends_with(&["enum"]);
-    let real = match words.iter().enumerate().find(is_tag) {
-        _ if !names::may_stand_in(of.base()) => None,
-        _ if words.iter().any(|word| word.contains("int128")) => {
-            Some(Type::scalar(if of.base().starts_with('u') { "u128" } else { "i128" }, 16))
-        }
-        Some((_, tag)) => types.real_enum(tag),
-        None => None,
-    };
-    match real {
-        Some(real) if of.rust == of.base() => *of = real,
-        Some(real) => of.rust = of.rust.replace(of.base(), &real.rust),
-        None => {}
-    }
 }
 
 /// A type as it is if the PTX gives it the same size, and otherwise opaque bytes of the PTX's layout.
@@ -199,81 +181,15 @@ fn variable<'a>(types: &mut Types<'a>, at: usize, ptx: &[u8]) -> Option<(String,
         return None;
     }
     types.is_in_template = false;
-    let Declared { name: Some(symbol), of, .. } = types.declaration(&mut tokens)? else {
-        return None;
-    };
+    let mut base = types.specifiers(&mut tokens)?;
+    let symbol = types.declarator(&mut tokens.clone(), &base)?.name?;
+    let name = names::of_symbol(&symbol);
+    if let Some(unnamed) = types.unnamed(at, &names::path(&format!("{name}_type"))) {
+        base.of = Type { is_const: base.of.is_const, ..unnamed };
+    }
+    let of = types.declarator(&mut tokens, &base)?.of;
     (matches!(tokens.peek(), b";" | b"=") && !of.is_const).then_some(())?;
-    let of = confirmed(types, of, layout_in(ptx, &symbol))?;
-    let line = format!("variable {}({})", names::of_symbol(&symbol), of.rust);
+    let of = types.restored(&name, of);
+    let line = format!("variable {name}({})", confirmed(types, of, layout_in(ptx, &symbol))?.rust);
     Some((symbol, line))
-}
-
-/// The `extern "C"` functions that a library's object defines. `code` is cudafe++'s output.
-pub(super) fn of_host_code(code: &[u8], object: &[u8], is_system: IsSystem<'_>) -> Signatures {
-    let (mut types, mut signatures) = (Types::new(code, is_system), Signatures::default());
-    for symbol in HostObject::parse(object).iter().flat_map(HostObject::strong_symbols) {
-        if is_name(symbol) && !symbol.starts_with(b"_Z") && !symbol.starts_with(b"__") {
-            let line = function(&mut types, symbol);
-            line.into_iter().for_each(|line| signatures.add(line, text(symbol), None));
-        }
-    }
-    with_types(signatures, &types, None)
-}
-
-/// The line for a symbol, if the user defined it as a function. A kernel has no definition here.
-fn function(types: &mut Types<'_>, name: &[u8]) -> Option<String> {
-    let mut found = BTreeMap::<_, Vec<_>>::new();
-    for at in earlier_mentions(types.code, name, types.code.len()) {
-        // C++ functions may have the name too. One that was declared `extern "C"` earlier need not say so.
-        if let Some(is_c) = definition(types, at, name) {
-            found.entry(is_c).or_default().push(at);
-        }
-    }
-    let signature = match found.pop_last()?.1[..] {
-        [at] => signature(types, at, name),
-        _ => None,
-    };
-    Some(format!("function {}{}", text(name), signature.unwrap_or("(?)".to_owned())))
-}
-
-/// `None` unless the name at `at` is in a function's definition. Otherwise it says whether that is `extern "C"`.
-fn definition(types: &Types<'_>, at: usize, name: &[u8]) -> Option<bool> {
-    let mut tokens = Tokens { text: types.code, at: at + name.len() };
-    tokens.eat(b"(").then(|| tokens.arguments())??;
-    let has_body = tokens.find(|word| matches!(*word, b"{" | b";" | b"="))? == b"{";
-    // The host's copy of a `__device__` function only exits.
-    let is_for_device = tokens.take(3).eq([&b"int"[..], b"volatile", b"___"]);
-    if !has_body || is_for_device || types.is_system(at) {
-        return None;
-    }
-    let head = Tokens { text: &types.code[..at], ..types.scopes.statement(at) };
-    let is_private = head.clone().any(|word| matches!(word, b"static" | b"template"));
-    let is_in_block = types.scopes.is_in_c_block(at).filter(|_| !is_private)?;
-    Some(is_in_block || head.clone().any(|word| word == b"\"C\""))
-}
-
-/// The parameters and the result of the function whose name is at `at`.
-fn signature(types: &mut Types<'_>, at: usize, name: &[u8]) -> Option<String> {
-    // The C calling convention depends on a struct's members, so opaque bytes cannot stand in for one.
-    let is_passable = |of: &Type| of.layout.is_some() && !of.is_opaque;
-    let mut tokens = Tokens { text: types.code, at: at + name.len() };
-    let (starts, mut parameters) = (tokens.next().and_then(|_| tokens.arguments())?, Vec::new());
-    for (index, declared) in types.parameters(&starts).into_iter().enumerate() {
-        let Declared { name, of, .. } = declared?;
-        parameters.push(parameter(name, index, &Some(of.decayed()).filter(is_passable)?));
-    }
-    if tokens.find(|word| matches!(*word, b"{" | b"->"))? == b"{" {
-        tokens = types.scopes.statement(at);
-    }
-    let mut words = tokens.clone().take_while(|word| *word != name && *word != b"{");
-    let result = match types.declaration(&mut tokens)?.of {
-        of if of.rust == VOID
-            && words.any(|word| word == b"void")
-            && !words.any(|word| word == b"*") =>
-        {
-            String::new()
-        }
-        of => format!(" -> {}", Some(of).filter(is_passable)?.rust),
-    };
-    Some(format!("({}){result}", parameters.join(", ")))
 }

@@ -75,11 +75,6 @@ pub(super) fn is_number(name: &str) -> bool {
     name.starts_with("c_") || (name.starts_with(['i', 'u', 'f']) && name[1..].parse::<u8>().is_ok())
 }
 
-/// Whether cicc's C can have this type in place of an enum or an `__int128`.
-pub(super) fn may_stand_in(name: &str) -> bool {
-    is_number(name) && !matches!(name, "i32" | "f32" | "f64" | "f16" | "c_void")
-}
-
 /// cicc calls a base `__b_4Base`, or puts that before the name of each of its members.
 pub(super) fn of_member(name: &str) -> String {
     let Some(mut rest) = name.strip_prefix("__b_") else { return name.to_owned() };

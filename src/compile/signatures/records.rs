@@ -14,8 +14,8 @@ const EMPTY: &str = "__dummy_empty";
 
 #[derive(Clone)]
 pub(super) struct Member {
-    pub name: String,
-    pub of: Type,
+    name: String,
+    of: Type,
     attributes: Attributes,
     /// For a bit-field.
     bits: Option<i128>,
@@ -41,6 +41,7 @@ impl<'a> Types<'a> {
         mut attributes: Attributes,
     ) -> Option<Type> {
         let (pack, mut members, mut is_special) = (self.pack_at(tokens.at)?, Vec::new(), false);
+        self.doubts += usize::from(pack != u32::MAX);
         // Only C++ has these, and each compiler places them in its own way.
         while tokens.eat(b":") || tokens.eat(b",") {
             while is_among("public private protected virtual", tokens.peek()) {
@@ -54,6 +55,10 @@ impl<'a> Types<'a> {
         while !tokens.eat(b"}") {
             if is_among("public private protected : ; __extension__", tokens.peek()) {
                 tokens.next();
+                continue;
+            } else if tokens.eat(b"__pad__") {
+                // cudafe++ writes out the padding around a vector type, for compilers that would not add it.
+                tokens.next().and_then(|_| tokens.arguments())?;
                 continue;
             }
             match statement(tokens.clone(), crate::coverage::unqualified(name))? {
@@ -87,27 +92,24 @@ impl<'a> Types<'a> {
         tokens: &mut Tokens<'a>,
         members: &mut Vec<Member>,
     ) -> Option<()> {
-        let (start, mut head) = (tokens.at, tokens.clone());
-        let is_unnamed = is_among("struct class union", head.next()?) && {
-            Attributes::default().read(&mut head);
-            head.peek() == b"{"
-        };
-        let mut base = self.specifiers(tokens)?;
+        let (start, mut base) = (tokens.at, self.specifiers(tokens)?);
         let anonymous = format!("anonymous{}", members.len());
-        if is_unnamed {
-            base.of = self.define(&format!("{outer}::{anonymous}"), start);
-        }
-        if tokens.peek() == b";" && !is_unnamed {
+        let first = tokens.clone().take_while(|word| *word != b";").find(|word| is_name(word));
+        let unnamed = self.unnamed(start, &format!("{outer}_{}", first.map_or(&*anonymous, text)));
+        let is_record =
+            unnamed.is_some() && (Tokens { text: self.code, at: start }).peek() != b"enum";
+        base.of = unnamed.unwrap_or(base.of);
+        if tokens.peek() == b";" && !is_record {
             return Some(());
         }
         loop {
-            let Declared { name, mut of, attributes } = self.declarator(tokens, &base)?;
+            let Declared { name, of, attributes } = self.declarator(tokens, &base)?;
             let bits = if tokens.eat(b":") { Some(self.constant(tokens.at)?) } else { None };
-            let name = name.or((is_unnamed || bits.is_some()).then(|| anonymous.clone()))?;
-            if let Some(real) = self.real_member(outer, &name, &of) {
-                of = real;
-            }
-            members.push(Member { name: names::of_member(&name), of, attributes, bits });
+            let name = names::of_member(
+                &name.or((is_record || bits.is_some()).then(|| anonymous.clone()))?,
+            );
+            let of = self.restored(&format!("{outer}::{name}"), of);
+            members.push(Member { name, of, attributes, bits });
             // A default value does not change the layout.
             if bits.is_some() || matches!(tokens.peek(), b"=" | b"{") {
                 skip_value(tokens)?;

@@ -27,8 +27,8 @@ pub(super) enum Kind {
     Definition,
     /// `struct NAME;`
     Forward,
-    /// `const int NAME = …;`
-    Constant,
+    /// `const int NAME = …;`, or any other variable or member
+    Variable,
     Enumerator,
 }
 
@@ -114,7 +114,7 @@ impl<'a> Scopes<'a> {
     pub fn is_in_c_block(&self, at: usize) -> Option<bool> {
         let keywords = Vec::from_iter(self.path(at)?.iter().map(|scope| scope.keyword));
         let is_outside = !keywords.iter().any(|it| is_among(TAG_KEYWORDS, it.as_bytes()));
-        is_outside.then(|| keywords.contains(&"\"C\""))
+        is_outside.then(|| keywords.iter().rfind(|it| it.starts_with('"')) == Some(&"\"C\""))
     }
 
     /// The tokens from the start of the statement that `at` is in, without an access specifier.
@@ -153,20 +153,26 @@ impl<'a> Scopes<'a> {
             (b"using", b"=") => Kind::Alias,
             (b"using", b";") if !self.code[start..at].contains(&b'=') => Kind::Alias,
             (b"typedef", _) if !is_tag && is_declarator(tokens.clone(), at) => Kind::Alias,
-            (_, b"=") if tokens.clone().take(3).any(|it| is_among("const constexpr", it)) => {
-                is_declarator(tokens, at).then_some(Kind::Constant)?
-            }
-            (_, b"=" | b"," | b"}") if self.code[..start].ends_with(b"{") => {
-                let is_in_enum =
-                    tag(&mut self.statement(start - 1).skip_typedef())?.keyword == "enum";
-                let mut starts = tokens.arguments().filter(|_| is_in_enum)?.into_iter();
+            (_, b"=" | b"," | b"}") if self.is_list_of_enum(start) => {
+                let mut starts = tokens.arguments()?.into_iter();
                 starts
                     .any(|it| word_end(self.code, it) == at + name.len())
                     .then_some(Kind::Enumerator)?
             }
+            (b"using" | b"typedef", _) => return None,
+            (_, b"=" | b"{" | b";" | b"," | b"[") if !self.code[start..at].contains(&b'=') => {
+                let is_after_type = !self.code[..at].trim_ascii_end().ends_with(b":");
+                (is_after_type && is_declarator(tokens, at)).then_some(Kind::Variable)?
+            }
             _ => return None,
         };
         Some(Declaration { kind, start, at, path: self.path(at)? })
+    }
+
+    fn is_list_of_enum(&self, start: usize) -> bool {
+        self.code[..start].ends_with(b"{")
+            && tag(&mut self.statement(start - 1).skip_typedef())
+                .is_some_and(|it| it.keyword == "enum")
     }
 
     /// `None` in a function or a template.

@@ -34,3 +34,9 @@ extern "C" int scopes_try(Virtual *) try { return unrelated(); } catch (...) { r
 extern "C" void scopes_owner(Owner) {}
 extern "C" void scopes_twin(int) {}
 namespace wide { void scopes_twin(double) { if (scopes_try(nullptr)) {} } }
+
+constexpr uint32_t INVALID = (uint32_t)-1;
+enum class Id : uint32_t { None = INVALID, Cast = (uint8_t)257, Top = 1u << 31 };
+enum Flags { Low = 1, High = 1 << 31 };
+struct Body { float mass; float4 position; struct { int i, j; } cell; };
+extern "C" void scopes_values(Id, Flags, Body) {}

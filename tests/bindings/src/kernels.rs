@@ -2,6 +2,8 @@
 // Every build compares the sources with these signatures:
 //
 //| fatbin-bindings 1
+//| enum Flags(u32) { Low = 1, High = 2147483648 }
+//| enum Id(u32) { None = 4294967295, Cast = 1, Top = 2147483648 }
 //| enum Kind(i32) { First = 0, Shifted = 8, Same = 8, Next = 9, Last = 2147483647 }
 //| enum Methods::Inner(i32) { Only = 0 }
 //| enum forms::Mode(u8) { Off = 0, Fast = 4 }
@@ -12,6 +14,7 @@
 //| function forms_union(?)
 //| function launch_clamp(x: *mut f32, n: u32, lo: f32, hi: f32, s: *mut CUstream_st) -> i32
 //| function launch_hist(x: *const f32, h: *mut u32, n: u32, r: Range, s: *mut CUstream_st) -> i32
+//| function misread_pointer(arg0: *mut Outer::Row, arg1: Simple) -> i32
 //| function run_f16(x: *const f16, k: f16, n: i64) -> i32
 //| function run_f32(x: *const f32, k: f32, n: i64) -> i32
 //| function scopes_names(arg0: f32, arg1: f16, arg2: u32, arg3: narrow::Shape, arg4: wide::Shape, arg5: wide::float3, arg6: *mut Handle, arg7: used::v1::Tile)
@@ -19,11 +22,16 @@
 //| function scopes_trailing(arg0: Kind, arg1: *mut Plain, arg2: *mut Box_int, methods: Methods) -> f32
 //| function scopes_try(arg0: *mut Virtual) -> i32
 //| function scopes_twin(arg0: i32)
+//| function scopes_values(arg0: Id, arg1: Flags, arg2: Body)
+//| struct Body(48, 16) { mass: f32 @0, position: float4 @16, cell: Body_cell @32 }
+//| struct Body_cell(8, 4) { i: i32 @0, j: i32 @4 }
 //| struct Methods(32, 8) { a: i32 @0, inner: Methods::Inner @4, b: i32 @8, c: [f64; 2] @16 }
 //| struct Pair(8, 4) { a: i32 @0, b: f32 @4 }
 //| struct Plain(4, 4) { a: i32 @0 }
 //| struct Range(12, 4) { lo: f32 @0, hi: f32 @4, bins: u32 @8 }
+//| struct Simple(8, 4) { cells: [i32; 2] @0 }
 //| struct Virtual(?) hides { a: i32 }
+//| struct float4(16, 16) { x: f32 @0, y: f32 @4, z: f32 @8, w: f32 @12 }
 //| struct forms::Options(48, 16) { dt: f32 @0, sizes: [i32; 6] @4, next: *mut i32 @32, mode: forms::Mode @40 }
 //| struct narrow::Shape(12, 4) { sizes: [i32; 3] @0 }
 //| struct used::v1::Tile(6, 2) { side: [i16; 3] @0 }
@@ -31,6 +39,7 @@
 //| struct wide::float3(24, 8) { x: f64 @0, y: f64 @8, z: f64 @16 }
 //| end
 
+#[rustfmt::skip]
 #[allow(unused_imports, unreachable_pub, clippy::wildcard_imports, clippy::pub_use)]
 pub use self::generated::*;
 
@@ -45,15 +54,62 @@ mod generated {
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
     pub struct f16(pub u16);
 
+    /// `Body`.
+    #[repr(C, align(16))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Body {
+        pub mass: f32,
+        pub position: float4,
+        pub cell: Body_cell,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Body>() == 48 && core::mem::align_of::<Body>() == 16);
+        assert!(core::mem::offset_of!(Body, mass) == 0);
+        assert!(core::mem::offset_of!(Body, position) == 16);
+        assert!(core::mem::offset_of!(Body, cell) == 32);
+    };
+
+    /// `Body_cell`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Body_cell {
+        pub i: i32,
+        pub j: i32,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Body_cell>() == 8 && core::mem::align_of::<Body_cell>() == 4);
+        assert!(core::mem::offset_of!(Body_cell, i) == 0);
+        assert!(core::mem::offset_of!(Body_cell, j) == 4);
+    };
+
     /// `Box_int`, whose layout is not known.
     #[derive(Debug)]
     pub enum Box_int {}
 
     pub use ::cudarc::driver::sys::CUstream_st as CUstream_st;
 
+    /// The enum `Flags`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Flags(pub u32);
+    impl Flags {
+        pub const Low: Self = Self(1);
+        pub const High: Self = Self(2147483648);
+    }
+
     /// `Handle`, whose layout is not known.
     #[derive(Debug)]
     pub enum Handle {}
+
+    /// The enum `Id`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Id(pub u32);
+    impl Id {
+        pub const None: Self = Self(4294967295);
+        pub const Cast: Self = Self(1);
+        pub const Top: Self = Self(2147483648);
+    }
 
     /// The enum `Methods::Inner`.
     #[repr(transparent)]
@@ -157,6 +213,21 @@ mod generated {
         assert!(core::mem::offset_of!(Range, bins) == 8);
     };
 
+    /// `Outer::Row`, whose layout is not known.
+    #[derive(Debug)]
+    pub enum Row {}
+
+    /// `Simple`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Simple {
+        pub cells: [i32; 2],
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Simple>() == 8 && core::mem::align_of::<Simple>() == 4);
+        assert!(core::mem::offset_of!(Simple, cells) == 0);
+    };
+
     /// `used::v1::Tile`.
     #[repr(C, align(2))]
     #[derive(Clone, Copy, Debug, PartialEq)]
@@ -185,6 +256,23 @@ mod generated {
         assert!(core::mem::offset_of!(float3, x) == 0);
         assert!(core::mem::offset_of!(float3, y) == 8);
         assert!(core::mem::offset_of!(float3, z) == 16);
+    };
+
+    /// `float4`.
+    #[repr(C, align(16))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct float4 {
+        pub x: f32,
+        pub y: f32,
+        pub z: f32,
+        pub w: f32,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<float4>() == 16 && core::mem::align_of::<float4>() == 16);
+        assert!(core::mem::offset_of!(float4, x) == 0);
+        assert!(core::mem::offset_of!(float4, y) == 4);
+        assert!(core::mem::offset_of!(float4, z) == 8);
+        assert!(core::mem::offset_of!(float4, w) == 12);
     };
 
     /// `fn_i32_to_i32`, whose layout is not known.
@@ -217,6 +305,14 @@ mod generated {
         use ::cudarc::driver as __driver;
         unsafe impl __driver::DeviceRepr for f16 {}
         unsafe impl __driver::ValidAsZeroBits for f16 {}
+        unsafe impl __driver::DeviceRepr for Body {}
+        unsafe impl __driver::ValidAsZeroBits for Body {}
+        unsafe impl __driver::DeviceRepr for Body_cell {}
+        unsafe impl __driver::ValidAsZeroBits for Body_cell {}
+        unsafe impl __driver::DeviceRepr for Flags {}
+        unsafe impl __driver::ValidAsZeroBits for Flags {}
+        unsafe impl __driver::DeviceRepr for Id {}
+        unsafe impl __driver::ValidAsZeroBits for Id {}
         unsafe impl __driver::DeviceRepr for Inner {}
         unsafe impl __driver::ValidAsZeroBits for Inner {}
         unsafe impl __driver::DeviceRepr for Kind {}
@@ -233,10 +329,14 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for Plain {}
         unsafe impl __driver::DeviceRepr for Range {}
         unsafe impl __driver::ValidAsZeroBits for Range {}
+        unsafe impl __driver::DeviceRepr for Simple {}
+        unsafe impl __driver::ValidAsZeroBits for Simple {}
         unsafe impl __driver::DeviceRepr for Tile {}
         unsafe impl __driver::ValidAsZeroBits for Tile {}
         unsafe impl __driver::DeviceRepr for float3 {}
         unsafe impl __driver::ValidAsZeroBits for float3 {}
+        unsafe impl __driver::DeviceRepr for float4 {}
+        unsafe impl __driver::ValidAsZeroBits for float4 {}
         unsafe impl __driver::DeviceRepr for narrow_Shape {}
         unsafe impl __driver::ValidAsZeroBits for narrow_Shape {}
         unsafe impl __driver::DeviceRepr for wide_Shape {}
@@ -251,6 +351,7 @@ mod generated {
         // `forms_union` takes or returns a type that cannot be declared in Rust.
         pub fn launch_clamp(x: *mut f32, n: u32, lo: f32, hi: f32, s: *mut CUstream_st) -> i32;
         pub fn launch_hist(x: *const f32, h: *mut u32, n: u32, r: Range, s: *mut CUstream_st) -> i32;
+        pub fn misread_pointer(arg0: *mut Row, arg1: Simple) -> i32;
         pub fn run_f16(x: *const f16, k: f16, n: i64) -> i32;
         pub fn run_f32(x: *const f32, k: f32, n: i64) -> i32;
         pub fn scopes_names(arg0: f32, arg1: f16, arg2: u32, arg3: narrow_Shape, arg4: wide_Shape, arg5: float3, arg6: *mut Handle, arg7: Tile);
@@ -258,5 +359,6 @@ mod generated {
         pub fn scopes_trailing(arg0: Kind, arg1: *mut Plain, arg2: *mut Box_int, methods: Methods) -> f32;
         pub fn scopes_try(arg0: *mut Virtual) -> i32;
         pub fn scopes_twin(arg0: i32);
+        pub fn scopes_values(arg0: Id, arg1: Flags, arg2: Body);
     }
 }

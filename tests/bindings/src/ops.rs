@@ -14,6 +14,7 @@
 //| variable TAPS([f32; 9])
 //| end
 
+#[rustfmt::skip]
 #[allow(unused_imports, unreachable_pub, clippy::wildcard_imports, clippy::pub_use)]
 pub use self::generated::*;
 

@@ -17,10 +17,12 @@
 //| kernel unread(arg0: *const Inner)
 //| struct Result(4, 4) { value: f32 @0 }
 //| source types
+//| enum Grade(u8) { Low = 0, High = 1 }
 //| enum Letter(c_char) { A = 97 }
 //| enum Mask(u64) { All = 18446744073709551615 }
 //| enum Mode(u8) { Off = 0, Fast = 4 }
 //| enum Plain(i32) { Down = -1, Level = 0 }
+//| enum Side(i16) { Left = -1, Right = 0 }
 //| enum context(i32) { Current = 0 }
 //| kernel a::twin(out: *mut i32)
 //| kernel ampere(out: *mut i32) for 80
@@ -31,6 +33,7 @@
 //| kernel overloaded@mut_i32(out: *mut i32)
 //| kernel pointers(out: *mut i32, any: *const c_void, node: *const Node, arg3: *mut Undefined, arg4: *mut *mut f32, rows: *mut [i32; 4])
 //| kernel renamed(out: *mut i32, derived: Derived, arg2: Letter, arg3: Mask, arg4: context, mixed: *const Mixed, arg6: *const fn_f32_to_i32)
+//| kernel restored(particle: Particle, wide: *mut u128, holder: *mut Holder_i128)
 //| kernel scalars(out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3)
 //| kernel structs(out: *mut i32, params: ns::Params, either: Either, bits: Bits, packed: Packed, result: Result)
 //| kernel tiled(out: *mut i32)
@@ -39,21 +42,29 @@
 //| struct Bits(4, 4) hides { a: i32 : 3, b: i32 : 5 }
 //| struct Derived(8, 4) { base: Base @0, modes: [Mode; 2] @4 }
 //| struct Either(4, 4) hides { i: i32, f: f32 }
+//| struct Holder_i128(?) hides { value: c_void, tag: c_char }
 //| struct Inner(16, 4) { v: float3 @0, c: c_char @12 }
-//| struct Mixed(32, 16) { wide: i128 @0, p: *mut i32 @16, anonymous2: Mixed::anonymous2 @24 }
-//| struct Mixed::anonymous2(4, 4) hides { i: i32, f: f32 }
+//| struct Mixed(32, 16) { wide: i128 @0, p: *mut i32 @16, anonymous2: Mixed_anonymous2 @24 }
+//| struct Mixed_anonymous2(4, 4) hides { i: i32, f: f32 }
 //| struct Node(16, 8) { next: *mut Node @0, value: i32 @8 }
 //| struct Packed(5, 1) hides { c: c_char, i: i32 }
+//| struct Particle(20, 4) { position: Particle_position @0, cell: Particle_cell @8, side: Side @16 }
+//| struct Particle_cell(8, 4) { i: i32 @0, j: i32 @4 }
+//| struct Particle_position(8, 4) { x: f32 @0, y: f32 @4 }
 //| struct Result(4, 4) { code: i32 @0 }
 //| struct __half2(4, 4) { x: f16 @0, y: f16 @2 }
 //| struct dim3(12, 4) { x: u32 @0, y: u32 @4, z: u32 @8 }
 //| struct float3(12, 4) { x: f32 @0, y: f32 @4, z: f32 @8 }
 //| struct ns::Params(80, 16) { n: i32 @0, in: [Inner; 2] @4, p: *const f32 @40, type: bool @48, grid: [[i32; 3]; 2] @52, h: f16 @76 }
+//| struct totals_type(4, 4) { calls: i32 @0 }
 //| variable counter(i32)
+//| variable level(Grade)
 //| variable ns::current(ns::Params)
 //| variable table(*const f32)
+//| variable totals(totals_type)
 //| end
 
+#[rustfmt::skip]
 #[allow(unused_imports, unreachable_pub, clippy::wildcard_imports, clippy::pub_use)]
 pub use self::generated::*;
 
@@ -133,6 +144,19 @@ mod generated {
         assert!(core::mem::offset_of!(FamiliesResult, value) == 0);
     };
 
+    /// The enum `Grade`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Grade(pub u8);
+    impl Grade {
+        pub const Low: Self = Self(0);
+        pub const High: Self = Self(1);
+    }
+
+    /// `Holder_i128`, whose layout is not known.
+    #[derive(Debug)]
+    pub enum Holder_i128 {}
+
     /// `Inner`.
     #[repr(C, align(4))]
     #[derive(Clone, Copy, Debug, PartialEq)]
@@ -168,13 +192,21 @@ mod generated {
     pub struct Mixed {
         pub wide: i128,
         pub p: *mut i32,
-        pub anonymous2: anonymous2,
+        pub anonymous2: Mixed_anonymous2,
     }
     const _: () = {
         assert!(core::mem::size_of::<Mixed>() == 32 && core::mem::align_of::<Mixed>() == 16);
         assert!(core::mem::offset_of!(Mixed, wide) == 0);
         assert!(core::mem::offset_of!(Mixed, p) == 16);
         assert!(core::mem::offset_of!(Mixed, anonymous2) == 24);
+    };
+
+    /// The bytes of `Mixed_anonymous2`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Mixed_anonymous2(pub [u8; 4]);
+    const _: () = {
+        assert!(core::mem::size_of::<Mixed_anonymous2>() == 4 && core::mem::align_of::<Mixed_anonymous2>() == 4);
     };
 
     /// The enum `Mode`.
@@ -228,6 +260,47 @@ mod generated {
         assert!(core::mem::offset_of!(Params, h) == 76);
     };
 
+    /// `Particle`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Particle {
+        pub position: Particle_position,
+        pub cell: Particle_cell,
+        pub side: Side,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Particle>() == 20 && core::mem::align_of::<Particle>() == 4);
+        assert!(core::mem::offset_of!(Particle, position) == 0);
+        assert!(core::mem::offset_of!(Particle, cell) == 8);
+        assert!(core::mem::offset_of!(Particle, side) == 16);
+    };
+
+    /// `Particle_cell`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Particle_cell {
+        pub i: i32,
+        pub j: i32,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Particle_cell>() == 8 && core::mem::align_of::<Particle_cell>() == 4);
+        assert!(core::mem::offset_of!(Particle_cell, i) == 0);
+        assert!(core::mem::offset_of!(Particle_cell, j) == 4);
+    };
+
+    /// `Particle_position`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Particle_position {
+        pub x: f32,
+        pub y: f32,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Particle_position>() == 8 && core::mem::align_of::<Particle_position>() == 4);
+        assert!(core::mem::offset_of!(Particle_position, x) == 0);
+        assert!(core::mem::offset_of!(Particle_position, y) == 4);
+    };
+
     /// The enum `Plain`.
     #[repr(transparent)]
     #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -235,6 +308,15 @@ mod generated {
     impl Plain {
         pub const Down: Self = Self(-1);
         pub const Level: Self = Self(0);
+    }
+
+    /// The enum `Side`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Side(pub i16);
+    impl Side {
+        pub const Left: Self = Self(-1);
+        pub const Right: Self = Self(0);
     }
 
     /// `Result`.
@@ -263,14 +345,6 @@ mod generated {
         assert!(core::mem::size_of::<__half2>() == 4 && core::mem::align_of::<__half2>() == 4);
         assert!(core::mem::offset_of!(__half2, x) == 0);
         assert!(core::mem::offset_of!(__half2, y) == 2);
-    };
-
-    /// The bytes of `Mixed::anonymous2`.
-    #[repr(C, align(4))]
-    #[derive(Clone, Copy, Debug, PartialEq)]
-    pub struct anonymous2(pub [u8; 4]);
-    const _: () = {
-        assert!(core::mem::size_of::<anonymous2>() == 4 && core::mem::align_of::<anonymous2>() == 4);
     };
 
     /// The enum `context`.
@@ -315,6 +389,17 @@ mod generated {
     #[derive(Debug)]
     pub enum fn_f32_to_i32 {}
 
+    /// `totals_type`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct totals_type {
+        pub calls: i32,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<totals_type>() == 4 && core::mem::align_of::<totals_type>() == 4);
+        assert!(core::mem::offset_of!(totals_type, calls) == 0);
+    };
+
     const _: () = {
         use ::cudarc::driver as __driver;
         unsafe impl __driver::DeviceRepr for f16 {}
@@ -333,6 +418,8 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for Either {}
         unsafe impl __driver::DeviceRepr for FamiliesResult {}
         unsafe impl __driver::ValidAsZeroBits for FamiliesResult {}
+        unsafe impl __driver::DeviceRepr for Grade {}
+        unsafe impl __driver::ValidAsZeroBits for Grade {}
         unsafe impl __driver::DeviceRepr for Inner {}
         unsafe impl __driver::ValidAsZeroBits for Inner {}
         unsafe impl __driver::DeviceRepr for Letter {}
@@ -341,6 +428,8 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for Mask {}
         unsafe impl __driver::DeviceRepr for Mixed {}
         unsafe impl __driver::ValidAsZeroBits for Mixed {}
+        unsafe impl __driver::DeviceRepr for Mixed_anonymous2 {}
+        unsafe impl __driver::ValidAsZeroBits for Mixed_anonymous2 {}
         unsafe impl __driver::DeviceRepr for Mode {}
         unsafe impl __driver::ValidAsZeroBits for Mode {}
         unsafe impl __driver::DeviceRepr for Node {}
@@ -349,20 +438,28 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for Packed {}
         unsafe impl __driver::DeviceRepr for Params {}
         unsafe impl __driver::ValidAsZeroBits for Params {}
+        unsafe impl __driver::DeviceRepr for Particle {}
+        unsafe impl __driver::ValidAsZeroBits for Particle {}
+        unsafe impl __driver::DeviceRepr for Particle_cell {}
+        unsafe impl __driver::ValidAsZeroBits for Particle_cell {}
+        unsafe impl __driver::DeviceRepr for Particle_position {}
+        unsafe impl __driver::ValidAsZeroBits for Particle_position {}
         unsafe impl __driver::DeviceRepr for Plain {}
         unsafe impl __driver::ValidAsZeroBits for Plain {}
+        unsafe impl __driver::DeviceRepr for Side {}
+        unsafe impl __driver::ValidAsZeroBits for Side {}
         unsafe impl __driver::DeviceRepr for TypesResult {}
         unsafe impl __driver::ValidAsZeroBits for TypesResult {}
         unsafe impl __driver::DeviceRepr for __half2 {}
         unsafe impl __driver::ValidAsZeroBits for __half2 {}
-        unsafe impl __driver::DeviceRepr for anonymous2 {}
-        unsafe impl __driver::ValidAsZeroBits for anonymous2 {}
         unsafe impl __driver::DeviceRepr for context_ {}
         unsafe impl __driver::ValidAsZeroBits for context_ {}
         unsafe impl __driver::DeviceRepr for dim3 {}
         unsafe impl __driver::ValidAsZeroBits for dim3 {}
         unsafe impl __driver::DeviceRepr for float3 {}
         unsafe impl __driver::ValidAsZeroBits for float3 {}
+        unsafe impl __driver::DeviceRepr for totals_type {}
+        unsafe impl __driver::ValidAsZeroBits for totals_type {}
     };
 
     /// The kernels of the source `families`.
@@ -559,6 +656,7 @@ mod generated {
             OverloadedMutI32 = "overloaded@mut_i32" { out: *mut i32 }
             Pointers = "pointers" { out: *mut i32, any: *const c_void, node: *const Node, arg3: *mut Undefined, arg4: *mut *mut f32, rows: *mut [i32; 4] }
             Renamed = "renamed" { out: *mut i32, derived: Derived, arg2: Letter, arg3: Mask, arg4: context_, mixed: *const Mixed, arg6: *const fn_f32_to_i32 }
+            Restored = "restored" { particle: Particle, wide: *mut u128, holder: *mut Holder_i128 }
             Scalars = "scalars" { out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3 }
             Structs = "structs" { out: *mut i32, params: Params, either: Either, bits: Bits, packed: Packed, result: TypesResult }
             Tiled = "tiled" { out: *mut i32 }
@@ -587,6 +685,11 @@ mod generated {
             fatbin().map_or("counter", |fatbin| fatbin.symbol("counter"))
         }
 
+        /// The symbol of the variable `level`, which holds a `Grade`.
+        pub fn level_symbol() -> &'static str {
+            fatbin().map_or("level", |fatbin| fatbin.symbol("level"))
+        }
+
         /// The symbol of the variable `ns::current`, which holds a `Params`.
         pub fn current_symbol() -> &'static str {
             fatbin().map_or("ns::current", |fatbin| fatbin.symbol("ns::current"))
@@ -595,6 +698,11 @@ mod generated {
         /// The symbol of the variable `table`, which holds a `*const f32`.
         pub fn table_symbol() -> &'static str {
             fatbin().map_or("table", |fatbin| fatbin.symbol("table"))
+        }
+
+        /// The symbol of the variable `totals`, which holds a `totals_type`.
+        pub fn totals_symbol() -> &'static str {
+            fatbin().map_or("totals", |fatbin| fatbin.symbol("totals"))
         }
     }
 
@@ -660,6 +768,11 @@ mod generated {
             unsafe { self.0.launch(types::Renamed::ID, stream, config, &mut [&mut out, &mut Value(derived), &mut Value(arg2), &mut Value(arg3), &mut Value(arg4), &mut mixed, &mut arg6]) }
         }
 
+        /// Launches `restored`.
+        pub unsafe fn restored(&self, stream: &CudaStream, config: LaunchConfig, particle: Particle, mut wide: impl Writable<Element = u128>, mut holder: impl Writable) -> Result<(), Error> {
+            unsafe { self.0.launch(types::Restored::ID, stream, config, &mut [&mut Value(particle), &mut wide, &mut holder]) }
+        }
+
         /// Launches `scalars`.
         pub unsafe fn scalars(&self, stream: &CudaStream, config: LaunchConfig, mut out: impl Writable<Element = i64>, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3) -> Result<(), Error> {
             unsafe { self.0.launch(types::Scalars::ID, stream, config, &mut [&mut out, &mut Value(mode), &mut Value(plain), &mut Value(b), &mut Value(n), &mut Value(c), &mut Value(d), &mut Value(h), &mut Value(bf), &mut Value(f8), &mut Value(pair), &mut Value(dims)]) }
@@ -685,6 +798,11 @@ mod generated {
             self.0.variable("counter")
         }
 
+        /// The variable `level`.
+        pub fn level(&self) -> Variable<'_, Grade> {
+            self.0.variable("level")
+        }
+
         /// The variable `ns::current`.
         pub fn current(&self) -> Variable<'_, Params> {
             self.0.variable("ns::current")
@@ -693,6 +811,11 @@ mod generated {
         /// The variable `table`.
         pub fn table(&self) -> Variable<'_, *const f32> {
             self.0.variable("table")
+        }
+
+        /// The variable `totals`.
+        pub fn totals(&self) -> Variable<'_, totals_type> {
+            self.0.variable("totals")
         }
 
         /// Launches the `overloaded@mut` for these types.

@@ -63,3 +63,14 @@ __device__ float *const fixed = nullptr;
 extern "C" __global__ void renamed(int *out, Derived derived, Letter, Mask, context, const Mixed *mixed, int (*)(float)) {
     *out = derived.get() + mixed->i + *table + !fixed;
 }
+
+enum class Grade : uint8_t { Low, High };
+enum class Side : int16_t { Left = -1, Right };
+typedef unsigned __int128 Wide;
+template <class T> struct Holder { T value; char tag; };
+struct Particle { struct { float x, y; } position; struct { int i, j; } cell; Side side; };
+__constant__ Grade level;
+__device__ struct { int calls; } totals;
+extern "C" __global__ void restored(Particle particle, Wide *wide, Holder<__int128> *holder) {
+    *wide = particle.cell.i + (int)level + totals.calls + holder->tag;
+}

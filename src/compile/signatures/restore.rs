@@ -1,0 +1,89 @@
+//! cicc's C writes `__int128` as `long long`, and an enum of another size than `int` as its integer. The
+//! stubs show the real type of a parameter, and the preprocessed source shows that of anything else.
+
+use memchr::memmem;
+
+use super::declarations::{Attributes, Type, text};
+use super::definitions::Types;
+use super::names;
+use super::scopes::{Kind, Name};
+use crate::compile::host::text::Tokens;
+
+impl Types<'_> {
+    /// `in_stub` is the parameter's type as the stub has it.
+    pub fn restored_parameter(&mut self, in_stub: &str, of: Type) -> Type {
+        let words = Vec::from_iter(Tokens { text: in_stub.as_bytes(), at: 0 }.map(text));
+        let is_tag = |&(at, word): &(usize, &&str)| {
+            word.starts_with("_Z") || words[..at].ends_with(&["enum"])
+        };
+        match words.iter().enumerate().find(is_tag) {
+            _ if !may_stand_in(&of) => of,
+            _ if words.iter().any(|word| word.contains("int128")) => {
+                let real =
+                    Type::scalar(if of.base().starts_with('u') { "u128" } else { "i128" }, 16);
+                if of.rust == of.base() { real } else { of.with_base(&real.rust) }
+            }
+            Some((_, tag)) => self.with_enum(&names::of_tag(tag), of),
+            None => of,
+        }
+    }
+
+    /// The type of the typedef, the variable or the member with this path.
+    pub fn restored(&mut self, path: &str, of: Type) -> Type {
+        let Some(source) = self.source.as_mut().filter(|_| may_stand_in(&of)) else { return of };
+        let mut qualifiers = Vec::from_iter(path.split("::"));
+        let word = qualifiers.pop().unwrap_or_default();
+        let found = source.scopes.look_up(
+            &Name { qualifiers, word, at: source.code.len() },
+            &[Kind::Alias, Kind::Variable],
+        );
+        match found.and_then(|found| source.declared_type(&found, word)) {
+            Some(real) if matches!(real.base(), "i128" | "u128") => real,
+            Some(real) => self.with_enum(real.base(), of),
+            // A member of a template, of a base or of a struct without a name cannot be looked up.
+            None if of.base().ends_with("64") && may_be_int128(source.code, path, word) => {
+                Type::unknown()
+            }
+            None => of,
+        }
+    }
+
+    /// Puts the enum with this path, if there is one, in the place of the integer.
+    fn with_enum(&mut self, path: &str, of: Type) -> Type {
+        let size = match of.base() {
+            "c_char" => 1,
+            base => base[1..].parse().map_or(names::LONG, |bits: u32| bits / 8),
+        };
+        // The C has `long` for `int64_t`, which is `long long` on Windows.
+        let integer = match of.base() {
+            "c_long" | "c_ulong" => {
+                format!("{}{}", if of.base() == "c_long" { 'i' } else { 'u' }, size * 8)
+            }
+            base => base.to_owned(),
+        };
+        let list = memmem::find_iter(self.code, "enum ").find_map(|at| {
+            let mut tokens = Tokens { text: self.code, at };
+            let tag = text(tokens.nth(1)?);
+            (tokens.peek() == b"{" && names::of_tag(tag) == path).then_some(tokens)
+        });
+        let integer = Some(Type::scalar(&integer, size));
+        match list.and_then(|list| self.enumeration(path, list, integer, Attributes::default())) {
+            Some(real) => of.with_base(&real.rust),
+            None => of,
+        }
+    }
+}
+
+fn may_stand_in(of: &Type) -> bool {
+    names::is_number(of.base()) && !matches!(of.base(), "i32" | "f16" | "f32" | "f64" | "c_void")
+}
+
+/// Whether the template's arguments have that type, or anything of this name has it.
+fn may_be_int128(source: &[u8], path: &str, name: &str) -> bool {
+    let declares = |at| {
+        Tokens { text: source, at }.skip(1).find(|word| *word != b"*") == Some(name.as_bytes())
+    };
+    path.contains("i128")
+        || path.contains("u128")
+        || memmem::find_iter(source, "__int128").any(declares)
+}
