@@ -33,7 +33,7 @@
 //| kernel overloaded@mut_i32(out: *mut i32)
 //| kernel pointers(out: *mut i32, any: *const c_void, node: *const Node, arg3: *mut Undefined, arg4: *mut *mut f32, rows: *mut [i32; 4])
 //| kernel renamed(out: *mut i32, derived: Derived, arg2: Letter, arg3: Mask, arg4: context, mixed: *const Mixed, arg6: *const fn_f32_to_i32)
-//| kernel restored(particle: Particle, wide: *mut u128, holder: *mut Holder_i128)
+//| kernel restored(particle: Particle, out: *mut i32)
 //| kernel scalars(out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3)
 //| kernel structs(out: *mut i32, params: ns::Params, either: Either, bits: Bits, packed: Packed, result: Result)
 //| kernel tiled(out: *mut i32)
@@ -42,10 +42,9 @@
 //| struct Bits(4, 4) hides { a: i32 : 3, b: i32 : 5 }
 //| struct Derived(8, 4) { base: Base @0, modes: [Mode; 2] @4 }
 //| struct Either(4, 4) hides { i: i32, f: f32 }
-//| struct Holder_i128(?) hides { value: c_void, tag: c_char }
 //| struct Inner(16, 4) { v: float3 @0, c: c_char @12 }
-//| struct Mixed(32, 16) { wide: i128 @0, p: *mut i32 @16, anonymous2: Mixed_anonymous2 @24 }
-//| struct Mixed_anonymous2(4, 4) hides { i: i32, f: f32 }
+//| struct Mixed(16, 8) { p: *mut i32 @0, anonymous1: Mixed_anonymous1 @8 }
+//| struct Mixed_anonymous1(4, 4) hides { i: i32, f: f32 }
 //| struct Node(16, 8) { next: *mut Node @0, value: i32 @8 }
 //| struct Packed(5, 1) hides { c: c_char, i: i32 }
 //| struct Particle(20, 4) { position: Particle_position @0, cell: Particle_cell @8, side: Side @16 }
@@ -62,4 +61,8 @@
 //| variable ns::current(ns::Params)
 //| variable table(*const f32)
 //| variable totals(totals_type)
+//| source wide
+//| kernel add(sum: *mut u128, step: i128, counter: *mut Counter, holder: *mut Holder_i128)
+//| struct Counter(32, 16) { value: i128 @0, tag: c_char @16 }
+//| struct Holder_i128(?) hides { value: c_void, tag: c_char }
 //| end

@@ -44,7 +44,7 @@ fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_com
         .says("`src/zoo.rs` differs")
         .says("`forms_union` is not declared");
     fs::remove_file(project.dir.join("src/zoo.rs")).unwrap();
-    project.cli("bindings").succeeds().says("wrote src/zoo.rs: 26 kernels").never_says("error");
+    project.cli("bindings").succeeds().says("wrote src/zoo.rs: 27 kernels").never_says("error");
     assert!(fs::read_to_string(project.dir.join("src/zoo.rs")).unwrap() == committed);
     // The repository's own settings are not those of users.
     let mut rustfmt = std::process::Command::new("rustfmt");

@@ -1,5 +1,6 @@
 """Code that loads and then does not work, in COFF objects."""
 
+import re
 import unittest
 
 from support import ROOT, Package
@@ -49,8 +50,11 @@ class Launches(unittest.TestCase):
     def test_bindings_that_were_written_on_linux_hold(self) -> None:
         folder = ROOT / "tests/bindings"
         names = ["ops/sim.cu", "ops/params.h", "zoo/families.cu", "zoo/types.cu", "src/ops.rs", "src/zoo.rs"]
-        names += ["cuda/forms.cu", "cuda/hist.cu", "src/kernels.rs"]
+        names += ["cuda/forms.cu", "cuda/hist.cu", "cuda/misread.cu", "cuda/scopes.cu", "src/kernels.rs"]
         files = {name: (folder / name).read_text().replace("<cstdint>", "<stdint.h>") for name in names}
+        # Windows has no `__int128`, and the stand-in for cl has no exceptions.
+        files["src/zoo.rs"] = re.sub(r"(?s)//\| source wide.*(//\| end)", r"\1", files["src/zoo.rs"])
+        files["cuda/scopes.cu"] = re.sub(r" try (.*) catch .*", r" \1", files["cuda/scopes.cu"])
         units = [("modules.ops", "ops"), ("modules.zoo", "zoo"), ("libs.kernels", "cuda")]
         table = "archs = ['80-real']\n" + "\n".join(
             f"{unit} = {{ sources = ['{sources}/*.cu'], bindings = 'src/{unit.split('.')[1]}.rs' }}"

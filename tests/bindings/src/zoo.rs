@@ -33,7 +33,7 @@
 //| kernel overloaded@mut_i32(out: *mut i32)
 //| kernel pointers(out: *mut i32, any: *const c_void, node: *const Node, arg3: *mut Undefined, arg4: *mut *mut f32, rows: *mut [i32; 4])
 //| kernel renamed(out: *mut i32, derived: Derived, arg2: Letter, arg3: Mask, arg4: context, mixed: *const Mixed, arg6: *const fn_f32_to_i32)
-//| kernel restored(particle: Particle, wide: *mut u128, holder: *mut Holder_i128)
+//| kernel restored(particle: Particle, out: *mut i32)
 //| kernel scalars(out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3)
 //| kernel structs(out: *mut i32, params: ns::Params, either: Either, bits: Bits, packed: Packed, result: Result)
 //| kernel tiled(out: *mut i32)
@@ -42,10 +42,9 @@
 //| struct Bits(4, 4) hides { a: i32 : 3, b: i32 : 5 }
 //| struct Derived(8, 4) { base: Base @0, modes: [Mode; 2] @4 }
 //| struct Either(4, 4) hides { i: i32, f: f32 }
-//| struct Holder_i128(?) hides { value: c_void, tag: c_char }
 //| struct Inner(16, 4) { v: float3 @0, c: c_char @12 }
-//| struct Mixed(32, 16) { wide: i128 @0, p: *mut i32 @16, anonymous2: Mixed_anonymous2 @24 }
-//| struct Mixed_anonymous2(4, 4) hides { i: i32, f: f32 }
+//| struct Mixed(16, 8) { p: *mut i32 @0, anonymous1: Mixed_anonymous1 @8 }
+//| struct Mixed_anonymous1(4, 4) hides { i: i32, f: f32 }
 //| struct Node(16, 8) { next: *mut Node @0, value: i32 @8 }
 //| struct Packed(5, 1) hides { c: c_char, i: i32 }
 //| struct Particle(20, 4) { position: Particle_position @0, cell: Particle_cell @8, side: Side @16 }
@@ -62,6 +61,10 @@
 //| variable ns::current(ns::Params)
 //| variable table(*const f32)
 //| variable totals(totals_type)
+//| source wide
+//| kernel add(sum: *mut u128, step: i128, counter: *mut Counter, holder: *mut Holder_i128)
+//| struct Counter(32, 16) { value: i128 @0, tag: c_char @16 }
+//| struct Holder_i128(?) hides { value: c_void, tag: c_char }
 //| end
 
 #[rustfmt::skip]
@@ -106,6 +109,19 @@ mod generated {
     pub struct Bits(pub [u8; 4]);
     const _: () = {
         assert!(core::mem::size_of::<Bits>() == 4 && core::mem::align_of::<Bits>() == 4);
+    };
+
+    /// `Counter`.
+    #[repr(C, align(16))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Counter {
+        pub value: i128,
+        pub tag: c_char,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Counter>() == 32 && core::mem::align_of::<Counter>() == 16);
+        assert!(core::mem::offset_of!(Counter, value) == 0);
+        assert!(core::mem::offset_of!(Counter, tag) == 16);
     };
 
     /// `Derived`.
@@ -187,26 +203,24 @@ mod generated {
     }
 
     /// `Mixed`.
-    #[repr(C, align(16))]
+    #[repr(C, align(8))]
     #[derive(Clone, Copy, Debug, PartialEq)]
     pub struct Mixed {
-        pub wide: i128,
         pub p: *mut i32,
-        pub anonymous2: Mixed_anonymous2,
+        pub anonymous1: Mixed_anonymous1,
     }
     const _: () = {
-        assert!(core::mem::size_of::<Mixed>() == 32 && core::mem::align_of::<Mixed>() == 16);
-        assert!(core::mem::offset_of!(Mixed, wide) == 0);
-        assert!(core::mem::offset_of!(Mixed, p) == 16);
-        assert!(core::mem::offset_of!(Mixed, anonymous2) == 24);
+        assert!(core::mem::size_of::<Mixed>() == 16 && core::mem::align_of::<Mixed>() == 8);
+        assert!(core::mem::offset_of!(Mixed, p) == 0);
+        assert!(core::mem::offset_of!(Mixed, anonymous1) == 8);
     };
 
-    /// The bytes of `Mixed_anonymous2`.
+    /// The bytes of `Mixed_anonymous1`.
     #[repr(C, align(4))]
     #[derive(Clone, Copy, Debug, PartialEq)]
-    pub struct Mixed_anonymous2(pub [u8; 4]);
+    pub struct Mixed_anonymous1(pub [u8; 4]);
     const _: () = {
-        assert!(core::mem::size_of::<Mixed_anonymous2>() == 4 && core::mem::align_of::<Mixed_anonymous2>() == 4);
+        assert!(core::mem::size_of::<Mixed_anonymous1>() == 4 && core::mem::align_of::<Mixed_anonymous1>() == 4);
     };
 
     /// The enum `Mode`.
@@ -412,6 +426,8 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for Base {}
         unsafe impl __driver::DeviceRepr for Bits {}
         unsafe impl __driver::ValidAsZeroBits for Bits {}
+        unsafe impl __driver::DeviceRepr for Counter {}
+        unsafe impl __driver::ValidAsZeroBits for Counter {}
         unsafe impl __driver::DeviceRepr for Derived {}
         unsafe impl __driver::ValidAsZeroBits for Derived {}
         unsafe impl __driver::DeviceRepr for Either {}
@@ -428,8 +444,8 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for Mask {}
         unsafe impl __driver::DeviceRepr for Mixed {}
         unsafe impl __driver::ValidAsZeroBits for Mixed {}
-        unsafe impl __driver::DeviceRepr for Mixed_anonymous2 {}
-        unsafe impl __driver::ValidAsZeroBits for Mixed_anonymous2 {}
+        unsafe impl __driver::DeviceRepr for Mixed_anonymous1 {}
+        unsafe impl __driver::ValidAsZeroBits for Mixed_anonymous1 {}
         unsafe impl __driver::DeviceRepr for Mode {}
         unsafe impl __driver::ValidAsZeroBits for Mode {}
         unsafe impl __driver::DeviceRepr for Node {}
@@ -656,7 +672,7 @@ mod generated {
             OverloadedMutI32 = "overloaded@mut_i32" { out: *mut i32 }
             Pointers = "pointers" { out: *mut i32, any: *const c_void, node: *const Node, arg3: *mut Undefined, arg4: *mut *mut f32, rows: *mut [i32; 4] }
             Renamed = "renamed" { out: *mut i32, derived: Derived, arg2: Letter, arg3: Mask, arg4: context_, mixed: *const Mixed, arg6: *const fn_f32_to_i32 }
-            Restored = "restored" { particle: Particle, wide: *mut u128, holder: *mut Holder_i128 }
+            Restored = "restored" { particle: Particle, out: *mut i32 }
             Scalars = "scalars" { out: *mut i64, mode: Mode, plain: Plain, b: bool, n: usize, c: i8, d: f64, h: f16, bf: bf16, f8: f8e4m3, pair: __half2, dims: dim3 }
             Structs = "structs" { out: *mut i32, params: Params, either: Either, bits: Bits, packed: Packed, result: TypesResult }
             Tiled = "tiled" { out: *mut i32 }
@@ -769,8 +785,8 @@ mod generated {
         }
 
         /// Launches `restored`.
-        pub unsafe fn restored(&self, stream: &CudaStream, config: LaunchConfig, particle: Particle, mut wide: impl Writable<Element = u128>, mut holder: impl Writable) -> Result<(), Error> {
-            unsafe { self.0.launch(types::Restored::ID, stream, config, &mut [&mut Value(particle), &mut wide, &mut holder]) }
+        pub unsafe fn restored(&self, stream: &CudaStream, config: LaunchConfig, particle: Particle, mut out: impl Writable<Element = i32>) -> Result<(), Error> {
+            unsafe { self.0.launch(types::Restored::ID, stream, config, &mut [&mut Value(particle), &mut out]) }
         }
 
         /// Launches `scalars`.
@@ -821,6 +837,38 @@ mod generated {
         /// Launches the `overloaded@mut` for these types.
         pub unsafe fn overloaded_mut<T0>(&self, stream: &CudaStream, config: LaunchConfig, mut out: impl Writable<Element = T0>) -> Result<(), Error> where T0: types::OverloadedMut {
             unsafe { self.0.launch(<T0 as types::OverloadedMut>::ID, stream, config, &mut [&mut out]) }
+        }
+    }
+
+    /// The kernels of the source `wide`.
+    pub mod wide {
+        use super::*;
+
+        support::kernels! { "wide";
+            Add = "add" { sum: *mut u128, step: i128, counter: *mut Counter, holder: *mut Holder_i128 }
+        }
+    }
+
+    /// The source `wide`, loaded on one GPU.
+    ///
+    /// A launch is `unsafe` because the kernel may touch any memory: its buffers must be large enough.
+    #[derive(Debug)]
+    pub struct Wide(launcher::Module);
+
+    impl Wide {
+        /// Loads the source. The error says why this GPU or its driver cannot run it.
+        pub fn load(context: &std::sync::Arc<CudaContext>) -> Result<Self, Error> {
+            launcher::Module::load(context, "wide", wide::KERNELS.len()).map(Self)
+        }
+
+        /// One of its kernels, for cudarc's own `launch_builder`.
+        pub fn function(&self, kernel_id: KernelId) -> Result<&CudaFunction, Error> {
+            self.0.function(kernel_id)
+        }
+
+        /// Launches `add`.
+        pub unsafe fn add(&self, stream: &CudaStream, config: LaunchConfig, mut sum: impl Writable<Element = u128>, step: i128, mut counter: impl Writable<Element = Counter>, mut holder: impl Writable) -> Result<(), Error> {
+            unsafe { self.0.launch(wide::Add::ID, stream, config, &mut [&mut sum, &mut Value(step), &mut counter, &mut holder]) }
         }
     }
 

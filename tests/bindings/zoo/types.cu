@@ -57,7 +57,7 @@ enum class Mask : uint64_t { All = ~0ull };
 enum context { Current };
 struct Base { int first; };
 struct Derived : Base { Mode modes[2]; __device__ int get() const { return first; } };
-struct Mixed { __int128 wide; int *p; union { int i; float f; }; };
+struct Mixed { int *p; union { int i; float f; }; };
 __device__ const float *table;
 __device__ float *const fixed = nullptr;
 extern "C" __global__ void renamed(int *out, Derived derived, Letter, Mask, context, const Mixed *mixed, int (*)(float)) {
@@ -66,11 +66,9 @@ extern "C" __global__ void renamed(int *out, Derived derived, Letter, Mask, cont
 
 enum class Grade : uint8_t { Low, High };
 enum class Side : int16_t { Left = -1, Right };
-typedef unsigned __int128 Wide;
-template <class T> struct Holder { T value; char tag; };
 struct Particle { struct { float x, y; } position; struct { int i, j; } cell; Side side; };
 __constant__ Grade level;
 __device__ struct { int calls; } totals;
-extern "C" __global__ void restored(Particle particle, Wide *wide, Holder<__int128> *holder) {
-    *wide = particle.cell.i + (int)level + totals.calls + holder->tag;
+extern "C" __global__ void restored(Particle particle, int *out) {
+    *out = particle.cell.i + (int)level + totals.calls;
 }

@@ -70,11 +70,7 @@ fn on_gpu() -> Result {
         assert_eq!(s.clone_dtoh(&int)?, [104]);
 
         let derived = zoo::Derived { base: zoo::Base { first: 1 }, modes: [mode; 2] };
-        let mixed = zoo::Mixed {
-            wide: -1,
-            p: null_mut(),
-            anonymous2: zoo::Mixed_anonymous2([20, 0, 0, 0]),
-        };
+        let mixed = zoo::Mixed { p: null_mut(), anonymous1: zoo::Mixed_anonymous1([20, 0, 0, 0]) };
         let (mixed, (letter, mask)) = (s.clone_htod(&[mixed])?, (zoo::Letter::A, zoo::Mask::All));
         types.table().write(&s, &(floats.device_ptr(&s).0 as _))?;
         types.renamed(
