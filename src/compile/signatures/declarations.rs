@@ -8,7 +8,7 @@ use crate::compile::host::text::{Tokens, is_name};
 /// Words that say nothing about a type.
 const IGNORED: &str = "volatile __restrict__ __restrict restrict extern static inline __inline__ register typename \
     mutable typedef constexpr __extension__ __cdecl __stdcall __global__ __device__ __constant__ __managed__ __var_used__ \"C\"";
-const ATTRIBUTES: &str = "__attribute__ __attribute __declspec alignas";
+const ATTRIBUTES: &str = "__attribute__ __attribute __declspec __align__ alignas";
 const UNKNOWN_LAYOUTS: &str = "vector_size __vector_size__ mode __mode__ no_unique_address";
 
 pub(super) const VOID: &str = "c_void";
@@ -116,7 +116,7 @@ impl Attributes {
             while let Some(word) = inside.next().filter(|_| inside.at < tokens.at) {
                 self.is_packed |= is_among("packed __packed__", word);
                 self.is_unknown |= is_among(UNKNOWN_LAYOUTS, word);
-                if is_among("aligned __aligned__ align alignas", word) {
+                if is_among("aligned __aligned__ align __align__ alignas", word) {
                     inside.eat(b"(");
                     alignments.push(inside.at);
                 }

@@ -20,6 +20,8 @@ pub(super) struct Types<'a> {
     is_system: &'a dyn Fn(&str) -> bool,
     /// For cicc's C, the preprocessed source.
     pub source: Option<Box<Types<'a>>>,
+    /// For cicc's C, where the list of each enum starts, by its path.
+    pub enums: Option<BTreeMap<String, usize>>,
     /// The declaration being read is in an instance of a template.
     pub is_in_template: bool,
     /// The line for each struct and enum that has been met, by its name.
@@ -46,6 +48,7 @@ impl<'a> Types<'a> {
             scopes: Scopes::new(code),
             is_system,
             source: None,
+            enums: None,
             is_in_template: false,
             lines: BTreeMap::new(),
             members: BTreeMap::new(),

@@ -7,25 +7,20 @@ use super::declarations::{Attributes, Type, text};
 use super::definitions::Types;
 use super::names;
 use super::scopes::{Kind, Name};
-use crate::compile::host::text::Tokens;
+use crate::compile::host::text::{Tokens, is_name};
 
 impl Types<'_> {
     /// `in_stub` is the parameter's type as the stub has it.
     pub fn restored_parameter(&mut self, in_stub: &str, of: Type) -> Type {
-        let words = Vec::from_iter(Tokens { text: in_stub.as_bytes(), at: 0 }.map(text));
-        let is_tag = |&(at, word): &(usize, &&str)| {
-            word.starts_with("_Z") || words[..at].ends_with(&["enum"])
-        };
-        match words.iter().enumerate().find(is_tag) {
-            _ if !may_stand_in(&of) => of,
-            _ if words.iter().any(|word| word.contains("int128")) => {
-                let real =
-                    Type::scalar(if of.base().starts_with('u') { "u128" } else { "i128" }, 16);
-                if of.rust == of.base() { real } else { of.with_base(&real.rust) }
-            }
-            Some((_, tag)) => self.with_enum(&names::of_tag(tag), of),
-            None => of,
+        if !may_stand_in(&of) {
+            return of;
+        } else if in_stub.contains("int128") {
+            let real = Type::scalar(if of.base().starts_with('u') { "u128" } else { "i128" }, 16);
+            return if of.rust == of.base() { real } else { of.with_base(&real.rust) };
         }
+        // For MSVC, the stubs have no keyword before a scoped enum.
+        let words = Tokens { text: in_stub.as_bytes(), at: 0 }.filter(|word| is_name(word));
+        words.fold(of, |of, word| self.with_enum(&names::of_tag(text(word)), of))
     }
 
     /// The type of the typedef, the variable or the member with this path.
@@ -50,6 +45,15 @@ impl Types<'_> {
 
     /// Puts the enum with this path, if there is one, in the place of the integer.
     fn with_enum(&mut self, path: &str, of: Type) -> Type {
+        let enums = self.enums.get_or_insert_with(|| {
+            let definitions = memmem::find_iter(self.code, "enum ").filter_map(|at| {
+                let mut tokens = Tokens { text: self.code, at };
+                let tag = text(tokens.nth(1)?);
+                (tokens.peek() == b"{").then(|| (names::of_tag(tag), tokens.at))
+            });
+            definitions.collect()
+        });
+        let Some(&at) = enums.get(path).filter(|_| may_stand_in(&of)) else { return of };
         let size = match of.base() {
             "c_char" => 1,
             base => base[1..].parse().map_or(names::LONG, |bits: u32| bits / 8),
@@ -61,13 +65,9 @@ impl Types<'_> {
             }
             base => base.to_owned(),
         };
-        let list = memmem::find_iter(self.code, "enum ").find_map(|at| {
-            let mut tokens = Tokens { text: self.code, at };
-            let tag = text(tokens.nth(1)?);
-            (tokens.peek() == b"{" && names::of_tag(tag) == path).then_some(tokens)
-        });
         let integer = Some(Type::scalar(&integer, size));
-        match list.and_then(|list| self.enumeration(path, list, integer, Attributes::default())) {
+        match self.enumeration(path, Tokens { text: self.code, at }, integer, Attributes::default())
+        {
             Some(real) => of.with_base(&real.rust),
             None => of,
         }
