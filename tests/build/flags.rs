@@ -60,7 +60,8 @@ fn the_targets_own_cxxflags_are_watched_and_path_is_not_once_nvcc_is_named() {
 }
 
 #[test]
-fn a_package_with_an_old_rust_version_builds_and_still_hears_errors() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_a_package_with_an_old_rust_version_builds_and_still_hears_errors() {
     let project = Project::with_lib("archs = ['80-real']");
     project
         .edit("Cargo.toml", "edition", "rust-version = '1.75'\nedition")

@@ -77,7 +77,8 @@ fn the_runtime_is_linked_as_cudart_says() {
 }
 
 #[test]
-fn a_dev_build_with_flto_in_cxxflags_links_under_one_job_and_has_no_device_debugging() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_a_dev_build_with_flto_in_cxxflags_links_under_one_job_and_has_no_device_debugging() {
     let project = Project::with_lib("archs = ['80']").var("CXXFLAGS", "-flto").var("CXX", "g++");
     let project = project.var("CARGO_PROFILE_DEV_DEBUG", "true");
     // 11.8 takes no gcc as new as the default one, and its wrapper names another.

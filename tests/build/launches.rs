@@ -235,7 +235,8 @@ fn a_launcher_is_shared_through_a_table_or_a_static_function_and_not_by_its_neig
 }
 
 #[test]
-fn thrust_in_units_for_different_gpus_raises_no_alarm() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_thrust_in_units_for_different_gpus_raises_no_alarm() {
     let project = Project::new(
         "archs = ['80-real', '90-real']\nlibs.a = { sources = ['a.cu'], only = ['80'] }\nlibs.b = { sources = ['b.cu'], only = ['90'] }",
     );

@@ -55,7 +55,8 @@ fn two_major_versions_are_refused_by_name_and_not_by_a_flood_of_symbols() {
 }
 
 #[test]
-fn code_is_refused_an_older_runtime() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_code_is_refused_an_older_runtime() {
     let program = two_toolkits("13.0", "13.5", "");
     program.is_refused(&["compiled with CUDA 13.5 is linked to the static runtime of CUDA 13.0"]);
     let explained = program.app.cli("verify").exits(1).fails("crate-conflict");
@@ -91,7 +92,8 @@ fn a_packages_own_folder_of_libraries_may_not_hold_an_older_runtime() {
 }
 
 #[test]
-fn code_runs_on_a_newer_runtime_of_its_major_version() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_code_runs_on_a_newer_runtime_of_its_major_version() {
     let program = two_toolkits("13.5", "13.0", "");
     program.links();
     program.app.cargo("run").succeeds().says("13050 [13050]");

@@ -45,7 +45,8 @@ fn two_crates_that_would_call_each_others_function_are_refused() {
 }
 
 #[test]
-fn two_versions_of_a_crate_link_until_their_code_differs() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_two_versions_of_a_crate_link_until_their_code_differs() {
     let source = launcher("tensor_fill", "VALUE");
     let header = "#ifndef VALUE\n#define VALUE 1\n#endif\n";
     let mut program =

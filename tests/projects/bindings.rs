@@ -81,7 +81,7 @@ fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_com
 #[test]
 fn any_change_to_a_signature_is_stale_and_an_edit_to_a_body_is_not() {
     let project = package(Some(&format!("{OPS}\n{LIBRARY}")));
-    fs::remove_file(project.dir.join("cuda/scopes.cu")).unwrap();
+    fs::remove_file(project.dir.join("cuda/misread.cu")).unwrap();
     project.edit("cuda/forms.cu", "(*Callback)(int)", "(*Callback)(float)");
     project
         .edit("ops/sim.cu", "smooth(const float *in", "smooth(const int *in")
@@ -112,7 +112,7 @@ fn any_change_to_a_signature_is_stale_and_an_edit_to_a_body_is_not() {
         "now: struct Range(12, 4) { hi: f32 @0, lo: f32 @4",
         "now: function launch_clamp(x: *mut f32, n: usize,",
         "more: Pair, arg3: *const fn_f32_to_i32,",
-        "gone: function scopes_names",
+        "gone: function misread_pointer",
     ];
     notes
         .iter()
@@ -161,7 +161,8 @@ fn a_fallback_must_have_the_types_of_the_real_sources() {
 }
 
 #[test]
-fn one_file_serves_other_toolkits_and_lists_and_plain_nvcc_calls() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_one_file_serves_other_toolkits_and_lists_and_plain_nvcc_calls() {
     let units = format!("{ZOO}\n{LIBRARY}");
     let on = |release| package(Some(&units)).var("NVCC", Cuda::install(release).nvcc);
     for_archs(&on("12.4").var("FATBIN_PLAIN", "1"), "75").succeeds().never_says("warning");

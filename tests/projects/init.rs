@@ -37,6 +37,7 @@ fn the_library_template_builds_and_runs_in_a_binary_or_a_library_crate() {
 
     let project = plain_package("").var("CUDA_VISIBLE_DEVICES", "-1");
     project.write("src/lib.rs", "").cli(&format!("init --archs 8.6,sm_90 --path {ROOT}")).exits(0);
+    project.cli("bindings --check").succeeds();
     project
         .cargo("run --example saxpy")
         .succeeds()
@@ -56,6 +57,7 @@ fn with_no_flag_the_package_depends_on_the_source_of_the_cli() {
 fn the_module_template_builds_and_runs_with_cudarc() {
     let project = plain_package("").var("CUDA_VISIBLE_DEVICES", "-1");
     project.cli(&format!("init --template module --archs 80 --path {ROOT}")).exits(0);
+    project.cli("bindings --check").succeeds();
     project
         .cargo("run --example scale")
         .succeeds()

@@ -18,7 +18,8 @@ fn project(dependency: &str, marker: &str) -> Project {
 const PLANNED: [&str; 4] = ["compute_75", "compute_90", "sm_80", "sm_90"];
 
 #[test]
-fn cc_compiles_the_plan_and_a_flag_that_it_was_not_given_is_a_gap() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_cc_compiles_the_plan_and_a_flag_that_it_was_not_given_is_a_gap() {
     let project = project("cc]\nversion = '1'", "cc::Build");
     project.cargo("run").succeeds().says("answer 42");
     assert_eq!(cuobjdump_images(&project.executable()), PLANNED);
@@ -33,7 +34,8 @@ fn cc_compiles_the_plan_and_a_flag_that_it_was_not_given_is_a_gap() {
 }
 
 #[test]
-fn cmake_compiles_the_plan_and_a_target_with_its_own_list_is_a_gap() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_cmake_compiles_the_plan_and_a_target_with_its_own_list_is_a_gap() {
     let tools = pip_install("cmake", &["cmake", "ninja"]);
     let path = format!(
         "{}:{}:{}",

@@ -130,7 +130,8 @@ fn an_edit_to_host_code_reaches_the_archive() {
 }
 
 #[test]
-fn after_any_series_of_edits_the_result_is_a_clean_builds() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_after_any_series_of_edits_the_result_is_a_clean_builds() {
     let mut pick = picker(0x2545_f491_4f6c_dd1d);
     let mut lab = Lab::new("archs = ['80']\ninclude = ['near', 'far']");
     let source = |name: &str, number: usize| {

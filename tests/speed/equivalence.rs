@@ -152,7 +152,8 @@ fn plain_anonymous_and_lambda_kernels() {
 }
 
 #[test]
-fn cub_and_thrust() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_cub_and_thrust() {
     assert_equivalent(
         "libs.unit.sources = ['libraries.cu']",
         "libunit.a",
@@ -185,13 +186,15 @@ fn separate_compilation_of_two_sources_with_one_name() {
 const NEIGHBOURS: &str = "'80+PTX', '86+PTX', '89+PTX', '100+PTX?', '120+PTX?'";
 
 #[test]
-fn operations_that_neighbouring_archs_lower_differently() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_operations_that_neighbouring_archs_lower_differently() {
     let unit = "libs.unit.sources = ['built_ins/operations.cu']";
     assert_equivalent_for(NEIGHBOURS, unit, "libunit.a", &["library", "memory"]);
 }
 
 #[test]
-fn math_and_simd_built_ins() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_math_and_simd_built_ins() {
     let unit = "modules.unit.sources = ['built_ins/sweep.cu']";
     let known_to_differ = ["sinpif", "cospif", "tgammaf", "erfcinv", "__vsadu2", "__vnegss2"];
     assert_equivalent_for(NEIGHBOURS, unit, "unit/sweep.fatbin", &known_to_differ);

@@ -56,7 +56,8 @@ fn random_package(case: usize, pick: &mut impl FnMut(usize) -> usize) -> Project
 }
 
 #[test]
-fn for_random_builds_every_check_gives_the_same_answer() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_for_random_builds_every_check_gives_the_same_answer() {
     let mut pick = picker(0x9e37_79b9_7f4a_7c15);
     let cases: Vec<Project> = (0..CASES).map(|case| random_package(case, &mut pick)).collect();
     let reporter = Project::new("");

@@ -47,7 +47,8 @@ fn what_the_linker_drops_is_noticed_and_a_whole_unit_fails() {
 }
 
 #[test]
-fn an_embedded_module_is_found_in_a_stripped_release_build() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_an_embedded_module_is_found_in_a_stripped_release_build() {
     let profile = "[profile.release]\nstrip = true\nlto = true\nopt-level = 'z'";
     let project =
         Project::new(&format!("archs = ['80']\nmodules.ops.sources = ['ops/*.cu']\n{profile}"));

@@ -17,7 +17,8 @@ const CHECKER: &str = r#"fn main() -> Result<(), fatbin::Error> {
 }"#;
 
 #[test]
-fn compiled_given_prebuilt_and_foreign_code_get_one_answer_from_every_check() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_compiled_given_prebuilt_and_foreign_code_get_one_answer_from_every_check() {
     let checker = Project::in_folder("checker", &format!("[dependencies]\nfatbin.path = '{ROOT}'"));
     checker
         .write("build.rs", "fn main() {}")
