@@ -286,8 +286,8 @@ fn a_constant_launch_is_seen_in_every_form_and_dead_code_is_not() {
     let flags = "['--extended-lambda', '-std=c++17', '-Xcompiler=-Wall,-Werror']";
     let project =
         Project::with_lib(&format!("archs = ['80']\nflags = {flags}\nallow = ['launch-limit']"));
-    // From CUDA 13.0 on, one source can launch another's template only with this flag.
-    if Cuda::under_test().release >= (13, 0) {
+    // One source launches another's template. Without this flag, nvcc 12.8 warns and 13.0 refuses.
+    if Cuda::under_test().release >= (12, 8) {
         project.edit("Cargo.toml", "flags = [", "flags = ['-static-global-template-stub=false', ");
     }
     let text = source("launches.cu");
