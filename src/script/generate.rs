@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::arch::{Capability, CudaVersion, DriverFunction, ImageKind, head};
+use crate::arch::{Capability, CudaVersion, DriverFunction, Image, ImageKind, head};
 use crate::config::{UnitConfig, UnitKind};
 use crate::coverage::{Deployment, LoadedKernel, Scope, Way, signature_hashes, source_name};
 use crate::record::{self, ContainerRecord};
@@ -97,10 +97,7 @@ pub(super) fn module(
             statics.join(", ")
         );
         if unit.bindings.is_some() {
-            let listed = Vec::from_iter(listed.iter().map(|gpu| (gpu.major(), gpu.minor())));
-            items += &format!(
-                "\n    #[doc(hidden)]\n    pub fn listed_gpus() -> &'static [(i32, i32)] {{\n        &{listed:?}\n    }}\n"
-            );
+            items += &listed_gpus(unit, all, listed);
         }
     }
     format!(
@@ -109,6 +106,28 @@ pub(super) fn module(
         unit.name(),
         module_name(unit.name()),
         lists.definitions
+    )
+}
+
+/// The function that gives the listed GPUs on which the host may launch a kernel. A `min-arch` in the
+/// `launch` table exempts the lower ones.
+fn listed_gpus(unit: &UnitConfig, containers: &[ContainerRecord], listed: &[Capability]) -> String {
+    let from = |floor: Option<Capability>| {
+        let gpus = listed.iter().filter(|&&gpu| Some(gpu) >= floor);
+        Vec::from_iter(gpus.map(|gpu| (gpu.major(), gpu.minor())))
+    };
+    let images = containers.iter().flat_map(|container| &container.images);
+    let mut arms = String::new();
+    for symbol in BTreeSet::from_iter(images.flat_map(Image::symbols)) {
+        let lines = unit.request.launches.iter().filter(|line| line.value.pattern.matches(symbol));
+        if let Some(floor) = lines.filter_map(|line| line.value.floor).max() {
+            arms += &format!("            {symbol:?} => &{:?},\n", from(Some(floor)));
+        }
+    }
+    format!(
+        "\n    #[doc(hidden)]\n    pub fn listed_gpus(symbol: &str) -> &'static [(i32, i32)] {{\n        \
+         match symbol {{\n{arms}            _ => &{:?},\n        }}\n    }}\n",
+        from(None)
     )
 }
 

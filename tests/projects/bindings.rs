@@ -171,7 +171,8 @@ fn slow_one_file_serves_other_toolkits_and_lists_and_plain_nvcc_calls() {
 
 #[test]
 fn prebuilt_files_are_checked_without_a_toolkit_and_other_files_are_never_overwritten() {
-    let project = package(Some(&OPS.replace(" }", ", prebuilt = 'prebuilt' }")));
+    let keys = ", prebuilt = 'prebuilt', launch.scale = { min-arch = '80' } }";
+    let project = package(Some(&OPS.replace(" }", keys)));
     project.write("src/main.rs", "fn main() {}");
     fs::remove_dir_all(project.dir.join("src/bin")).unwrap();
     project.cli("prebuild").succeeds();
@@ -190,9 +191,12 @@ fn prebuilt_files_are_checked_without_a_toolkit_and_other_files_are_never_overwr
             let mut scale = ops::sim::ScaleF32 { x: std::ptr::null_mut(), k: 2.0, n: 7 };
             let n = unsafe { *scale.pointers()[2].cast::<u32>() };
             println!(\"{FITS} {} {n}\", ops::sim::ScaleF32::ID.symbol());
+            let kernels = [ops::sim::ScaleF32::ID, ops::sim::Step::ID];
+            println!(\"{:?}\", kernels.map(|it| cuda::ops::listed_gpus(it.symbol())));
         }",
     );
-    project.cargo("run").succeeds().says("true _Z5scaleIfEvPT_fj 7").never_says("warning");
+    let ran = project.cargo("run").succeeds().says("true _Z5scaleIfEvPT_fj 7");
+    ran.says("[[(8, 0)], [(7, 5), (8, 0)]]").never_says("warning");
     project.edit("src/ops.rs", "kernel smooth(in: *const f32", "kernel smooth(in: *const u32");
     project.script().fails("bindings-stale").says("smooth");
 }

@@ -969,9 +969,9 @@ mod generated {
         }
         pub(super) use kernels;
 
-        /// The GPUs of the package's list.
-        pub fn listed_gpus() -> &'static [(i32, i32)] {
-            built::r#zoo::listed_gpus()
+        /// The GPUs of the package's list on which the host may launch this kernel.
+        pub fn listed_gpus(symbol: &str) -> &'static [(i32, i32)] {
+            built::r#zoo::listed_gpus(symbol)
         }
     }
 
@@ -1201,7 +1201,7 @@ mod generated {
             fn compare_with_list(&self, kernel: KernelId, function: &Function, config: LaunchConfig) {
                 let (coverage, symbol) = (self.fatbin.coverage(), kernel.symbol());
                 let threads = config.block_dim.0 * config.block_dim.1 * config.block_dim.2;
-                for &gpu in listed_gpus() {
+                for &gpu in listed_gpus(symbol) {
                     let limits = [
                         (threads, coverage.max_threads(gpu, symbol), "threads a block"),
                         (config.shared_mem_bytes, coverage.max_shared(gpu, symbol), "bytes of dynamic shared memory"),
