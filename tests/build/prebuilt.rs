@@ -99,7 +99,7 @@ fn stale_damaged_or_unfitting_files_are_never_used() {
 
 #[test]
 fn with_a_toolkit_what_the_folder_cannot_serve_is_compiled_and_the_package_is_left_alone() {
-    let project = stored().var("FATBIN_TIMINGS", "1");
+    let project = stored().var("FATBIN_TIMINGS", "1").var("FATBIN_CACHE_DIR", "");
     let shipped = [INDEX, "prebuilt/fill.fatbin"].map(|path| read(&project, path));
     project.edit("Cargo.toml", "modules.", "modules.other.sources = ['other.cu']\nmodules.");
     project.write("other.cu", "__attribute__((global)) void other(int *out) { *out = 1; }");

@@ -18,11 +18,10 @@ fn dependent(dependency: &Project, table: &str) -> Project {
 fn a_links_dependency_that_leaves_out_a_gpu_is_explained_by_the_script_with_a_fix_that_works() {
     let library =
         Project::new(&format!("archs = '80'\n{MODULE}")).var("CARGO_MANIFEST_LINKS", "ops");
+    let library = library.var("CARGO_PKG_NAME", "ops");
     let app = dependent(&library, "archs = '75 90'");
-    let refusal = app
-        .script()
-        .succeeds()
-        .says(&format!("warning=the dependency `{}` has no code for GPU 7.5", library.name));
+    let refusal =
+        app.script().succeeds().says("warning=the dependency `ops` has no code for GPU 7.5");
     let list = refusal.says("`[env]` in .cargo/config.toml").between("FATBIN_ARCHS = \"", "\"");
     app.table("archs = '75 90'\nallow = ['dependency-gap']")
         .script()

@@ -136,6 +136,11 @@ impl Project {
             .env("CARGO_MANIFEST_DIR", &self.dir)
             .env("CARGO_PKG_NAME", &self.name);
         script.env("HOST", triple).env("TARGET", triple).env("NUM_JOBS", "2");
+        // Many tests compile the same source, and a result is cached for its package's name. The tests in
+        // tests/speed are about the cache and the compilers, so each of them starts from nothing.
+        if env!("CARGO_CRATE_NAME") != "speed" {
+            script.env("CARGO_PKG_NAME", "app").env("FATBIN_CACHE_DIR", shared_cache());
+        }
         self.prepare(script)
     }
 
@@ -158,6 +163,18 @@ impl Project {
     pub fn executable(&self) -> PathBuf {
         lasting("projects").join("debug").join(&self.name)
     }
+}
+
+/// A compile cache for all the tests that one `cargo test` runs. Those of earlier runs are removed.
+fn shared_cache() -> &'static Path {
+    static CACHE: OnceLock<PathBuf> = OnceLock::new();
+    CACHE.get_or_init(|| {
+        let own = lasting("caches").join(std::os::unix::process::parent_id().to_string());
+        if !own.exists() {
+            let _ = fs::remove_dir_all(lasting("caches"));
+        }
+        own
+    })
 }
 
 /// The one-line build script as an executable, and the name of this platform.
