@@ -113,7 +113,8 @@ impl<'a> CachedJob<'a> {
 
     /// Whether a path in a line marker is that of the toolkit's or the system's header.
     pub fn is_system(&self, file: &str) -> bool {
-        self.toolchain.search.is_system(&self.paths.local(file).replace('/', MAIN_SEPARATOR_STR))
+        let file = self.paths.local(file).replace('/', MAIN_SEPARATOR_STR);
+        self.toolchain.search.is_system(&file) || self.toolchain.search.is_toolkits(&file)
     }
 
     /// How long one arch took when this source was last compiled, whatever has changed since.

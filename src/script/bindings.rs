@@ -233,7 +233,7 @@ fn compare(
     let built = BTreeSet::from_iter(
         read_sources(config, unit).into_iter().flat_map(|it| it.2.archs()).flatten().copied(),
     );
-    let changes = changes(&written, &now, &built, &Leeway::of(package, unit, &built));
+    let changes = changes(&written, &now, &built, &Leeway::of(package, config.kind, unit, &built));
     if changes.is_empty() {
         return Ok(());
     }
@@ -265,10 +265,13 @@ struct Leeway {
     may_add: bool,
     /// Stubs often leave their parameters unnamed.
     may_rename: bool,
+    /// cicc leaves out a struct behind a pointer until a body uses it, and stubs often only declare one.
+    /// In a library, a type that is gone is one that can no longer be read, and so it may have changed.
+    may_lack_types: bool,
 }
 
 impl Leeway {
-    fn of(package: &PackagePlan, unit: &UnitFiles, built: &BTreeSet<Arch>) -> Self {
+    fn of(package: &PackagePlan, kind: UnitKind, unit: &UnitFiles, built: &BTreeSet<Arch>) -> Self {
         let request = &package.request;
         let own = BTreeSet::from_iter(named_archs(&request.own_archs).map(|(arch, _)| arch));
         let is_below_list = own.first().is_none_or(|lowest| built.iter().all(|arch| arch < lowest));
@@ -276,6 +279,7 @@ impl Leeway {
         Leeway {
             may_lack: unit.is_fallback || (is_other_list && is_below_list),
             may_rename: unit.is_fallback,
+            may_lack_types: unit.is_fallback || kind == UnitKind::Module,
             // The author's toolkit may have skipped an optional arch.
             may_add: unit.is_fallback
                 || request.is_downloaded
@@ -285,12 +289,16 @@ impl Leeway {
 
     fn is_same(&self, old: &str, new: &str) -> bool {
         let types = |line| str::split(line, ['(', ' ']).filter(|word| !word.ends_with(':'));
-        old == new || (self.may_rename && !is_type(old) && types(old).eq(types(new)))
+        // CUDA 13 doubles the alignment of a tensor map, which a launch copies to its place.
+        let is_tensor_map = |line: &str| line.starts_with("struct CUtensorMap_st(128, ");
+        old == new
+            || (is_tensor_map(old) && is_tensor_map(new))
+            || (self.may_rename && !is_type(old) && types(old).eq(types(new)))
     }
 }
 
-/// The notes for each item that differs. cicc leaves out a variable, or a struct behind a pointer, until
-/// a body uses it, and an edit to a body must not count.
+/// The notes for each item that differs. cicc leaves out a variable or a type until a body uses it, and
+/// an edit to a body must not count.
 fn changes(
     written: &Listing,
     now: &Listing,
@@ -307,8 +315,7 @@ fn changes(
                     vec![format!("was{place}: {}", old.line), format!("now{place}: {}", new.line)]
                 }
                 (Some(Item { line, archs }), None)
-                    if !is_type(line)
-                        && !leeway.may_lack
+                    if !(if is_type(line) { leeway.may_lack_types } else { leeway.may_lack })
                         && (archs.is_empty() || !archs.is_disjoint(built)) =>
                 {
                     vec![format!("gone{place}: {line}")]
@@ -331,6 +338,16 @@ mod tests {
 
     /// Written by a released version, so it must stay readable. Never edit it; add another.
     const VERSION_1: &str = include_str!("../../tests/data/bindings-1.rs");
+
+    #[test]
+    fn only_a_tensor_map_may_change_its_alignment() {
+        let strict =
+            Leeway { may_lack: false, may_add: false, may_rename: false, may_lack_types: false };
+        assert!(
+            strict.is_same("struct CUtensorMap_st(128, 128)", "struct CUtensorMap_st(128, 64)")
+        );
+        assert!(!strict.is_same("struct Own(128, 128)", "struct Own(128, 64)"));
+    }
 
     #[test]
     fn a_version_1_file_opens_whole_and_a_cut_or_newer_one_is_refused() {

@@ -27,6 +27,9 @@ namespace config {
 enum { WIDE = N * 2 };
 }
 
+template <int N> constexpr int squared() { return N * N; }
+template <int B = 1024, class T> void by_default(T *p) { tile<T, B><<<1, 40>>>(p); }  // BAD tile<char, 16>: 40
+void defaults(char *p) { by_default(p); by_default<16>(p); }
 template <class T> void never_instantiated(T *p) { tile<T, 64><<<1, 1024>>>(p); }
 inline void never_called(int *p) { overloaded<<<1, 999>>>(p); }
 template <class T> void by_type(T *p) {
@@ -78,5 +81,6 @@ void bad(int *p, float *f, double *d, int n) {
               96>>>(p + n);
     plain<<<1, dim3(1, 1, 128)>>>();            // BAD plain: 128
     plain<<<1, n, sizeof(Storage)>>>();         // BAD plain: 80000
+    plain<<<1, 1, squared<300>()>>>();          // BAD plain: 90000
     [&] { plain<<<1, BIG>>>(); }();             // BAD plain: 2048
 }

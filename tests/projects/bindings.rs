@@ -44,7 +44,7 @@ fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_com
         .says("`src/zoo.rs` differs")
         .says("`forms_union` is not declared");
     fs::remove_file(project.dir.join("src/zoo.rs")).unwrap();
-    project.cli("bindings").succeeds().says("wrote src/zoo.rs: 27 kernels").never_says("error");
+    project.cli("bindings").succeeds().says("wrote src/zoo.rs: 28 kernels").never_says("error");
     assert!(fs::read_to_string(project.dir.join("src/zoo.rs")).unwrap() == committed);
     // The repository's own settings are not those of users.
     let mut rustfmt = std::process::Command::new("rustfmt");
@@ -146,6 +146,16 @@ fn any_change_to_a_signature_is_stale_and_an_edit_to_a_body_is_not() {
         .script()
         .fails("bindings-stale")
         .says("struct Result of `zoo/families.cu` differs between archs");
+}
+
+#[test]
+fn a_librarys_type_that_can_no_longer_be_read_is_stale_wherever_the_toolkits_headers_are_named() {
+    let project = package(Some(LIBRARY));
+    let headers = Cuda::under_test().nvcc.with_file_name("../include");
+    let project = project.var("NVCC_PREPEND_FLAGS", format!("-I{}", headers.display()));
+    project.edit("cuda/forms.cu", "{ Status last; }", "{ decltype(1) first; Status last; }");
+    let refusal = for_archs(&project, "75").fails("bindings-stale");
+    refusal.says("gone: struct device_info(4, 4)").never_says("cudaError");
 }
 
 #[test]

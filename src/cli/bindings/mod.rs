@@ -193,7 +193,7 @@ fn tell_of_gaps(listing: &Listing, unread: &str) {
         .filter(|item| item.kind == "function" && item.inside == "?")
     {
         warn(&format!(
-            "`{}` is not declared, because it is overloaded, or takes or returns by value a type whose layout is not known in full; a pointer always works",
+            "`{}` is not declared, because it is overloaded, or takes or returns by value a type that Rust cannot pass as C++ does, such as a union or `half2`; a pointer always works",
             item.name
         ));
     }

@@ -29,14 +29,22 @@ pub(in crate::compile) fn value(text: &[u8], at: usize) -> Option<Value> {
     whole(&mut Tokens { text, at }, DEEPEST)
 }
 
-/// The value of the template argument that starts at `at`, if it is one name, literal or bracket.
-pub(in crate::compile) fn template_argument(text: &[u8], at: usize) -> Option<Value> {
+/// The value of the template argument that starts at `at`, if it is a literal or a constant that is one.
+/// A wrong value would hide the instance that is launched, so nothing more is guessed.
+pub(in crate::compile) fn template_argument(text: &[u8], at: usize) -> Option<u64> {
+    let literal = |word: &[u8]| match word {
+        b"true" | b"false" => Some(u64::from(word == b"true")),
+        _ => integer(word),
+    };
     let mut tokens = Tokens { text, at };
+    let word = tokens.next().filter(|_| matches!(tokens.peek(), b"," | b">"))?;
     // Looking a name up is slow, and most names here are types.
-    let is_plain_type =
-        is_type(tokens.peek()) || matches!(tokens.peek(), b"float" | b"double" | b"bool");
-    let value = if is_plain_type { None } else { operand(&mut tokens, DEEPEST) };
-    value.filter(|&it| it != ASK && matches!(tokens.peek(), b"," | b">"))
+    if literal(word).is_some() || is_type(word) || matches!(word, b"float" | b"double" | b"bool") {
+        return literal(word);
+    }
+    let start = declarations(text, at, word).find(|&start| is_in_scope(text, start, at))?;
+    let mut rest = Tokens { text, at: start + word.len() };
+    rest.eat(b"=").then(|| literal(rest.next()?))?.filter(|_| rest.eat(b";"))
 }
 
 /// Whether the name at `at` is that of a function, and not of a variable that points to one.
@@ -115,7 +123,8 @@ fn operand(tokens: &mut Tokens<'_>, depth: u32) -> Option<Value> {
         b"!" => number((operand(tokens, deeper)?[0] == 0).into()),
         b"true" => number(1),
         b"false" => number(0),
-        b"sizeof" => size_of_type(tokens)?.map_or(ASK, number),
+        b"sizeof" if tokens.peek() != b"(" => tokens.qualified_name().map(|_| ASK)?,
+        b"sizeof" | b"alignof" | b"__alignof__" => size_of_type(tokens)?.map_or(ASK, number),
         b"(" if is_cast(tokens.clone()) => {
             tokens.arguments().and_then(|_| operand(tokens, deeper))?
         }
@@ -155,6 +164,9 @@ fn operand(tokens: &mut Tokens<'_>, depth: u32) -> Option<Value> {
 
 /// The values up to the bracket that closes the one just read.
 fn list(tokens: &mut Tokens<'_>, depth: u32) -> Option<Vec<Value>> {
+    if tokens.eat(b")") || tokens.eat(b"}") {
+        return Some(Vec::new());
+    }
     let mut values = vec![whole(tokens, depth)?];
     while tokens.next()? == b"," {
         values.push(whole(tokens, depth)?);
@@ -330,17 +342,41 @@ mod tests {
             "constexpr Config c{256, 1}; @c.threads",
             "@(size_t)((64.0) * (1024))",
             "@bytes_for(128)",
+            "@Config::bytes< 256> () + 1",
+            "@sizeof tile",
         ] {
             assert_eq!(guess(text), Some(super::ASK), "{text}");
         }
     }
 
     #[test]
+    fn a_template_argument_has_a_value_only_if_that_is_certain() {
+        for (text, value) in [
+            ("k< @64U, T>", Some(64)),
+            ("constexpr int N = 64; void f() { k< @N>", Some(64)),
+            ("template< int N = 64, class T> void f() { k< @N>", None),
+            ("template< class T> void f() { constexpr int N = sizeof(T); k< @N>", None),
+            ("template< class T> void f() { k< @sizeof(T)>", None),
+        ] {
+            let at = text.find('@').unwrap();
+            assert_eq!(
+                super::template_argument(text.replace('@', "").as_bytes(), at),
+                value,
+                "{text}"
+            );
+        }
+    }
+
+    #[test]
     fn what_is_chosen_at_run_time_has_no_guess() {
         let deep = format!("@{}1{}", "(".repeat(10_000), ")".repeat(10_000));
-        for text in
-            ["const int n = 8; void f(int n) { @n", "@pick()", "@1 / 0", "int a = a; @a", &deep]
-        {
+        for text in [
+            "const int n = 8; void f(int n) { @n",
+            "void f(int n) { @pick(n)",
+            "@1 / 0",
+            "int a = a; @a",
+            &deep,
+        ] {
             assert_eq!(guess(text), None, "{text}");
         }
     }

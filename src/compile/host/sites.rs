@@ -31,8 +31,8 @@ pub(super) struct Site {
     pub name: Option<String>,
     pub guess: Launch,
     has_shared_size: bool,
-    /// The guesses for those of the kernel's template arguments that are numbers.
-    numbers: Vec<i64>,
+    /// Those of the kernel's template arguments that are known to be these numbers.
+    numbers: Vec<u64>,
 }
 
 /// One call that may opt a kernel in.
@@ -49,7 +49,7 @@ impl Site {
         let mut found = symbol.split('E').filter_map(|part| {
             part[part.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].parse::<u64>().ok()
         });
-        self.numbers.iter().all(|number| found.any(|it| it == number.unsigned_abs()))
+        self.numbers.iter().all(|&number| found.any(|it| it == number))
     }
 }
 
@@ -67,8 +67,7 @@ fn launch(text: &[u8], at: usize) -> Option<Site> {
         match tokens.next()? {
             b"<" if tokens.opens_template() => {
                 let values = tokens.template_arguments()?.into_iter();
-                numbers
-                    .extend(values.filter_map(|at| Some(guess::template_argument(text, at)?[0])));
+                numbers.extend(values.filter_map(|at| guess::template_argument(text, at)));
             }
             b"[" => _ = tokens.arguments()?,
             b"(" => {

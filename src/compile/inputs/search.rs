@@ -1,6 +1,6 @@
 //! Where a compiler looks for headers.
 
-use std::path::is_separator;
+use std::path::{Path, is_separator};
 
 use super::scan::{Scan, scan};
 use crate::hash::Key;
@@ -43,6 +43,12 @@ impl Search {
         let is_under =
             |folders: &[String]| folders.iter().any(|folder| inside(file, folder).is_some());
         is_under(&self.system) && !is_under(&self.own)
+    }
+
+    /// Whether the file is among the toolkit's headers although the user has named their folder.
+    pub fn is_toolkits(&self, file: &str) -> bool {
+        let mut folders = self.own.iter().filter(|folder| inside(file, folder).is_some());
+        folders.any(|folder| Path::new(folder).join("cuda_runtime.h").exists())
     }
 }
 

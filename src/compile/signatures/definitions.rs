@@ -34,8 +34,8 @@ pub(super) struct Types<'a> {
     pub doubts: usize,
     /// The host compiler has disagreed with what was read, so a definition with a doubt gets no layout.
     pub is_refuted: bool,
-    /// The layout of each struct and enum with a doubt, by its path.
-    pub doubted: BTreeMap<String, Layout>,
+    /// The layout of each struct and enum with a doubt, and how C++ names it, by its path.
+    pub doubted: BTreeMap<String, (Layout, String)>,
     /// By the position of the name in its declaration.
     known: BTreeMap<usize, Type>,
     depth: usize,
@@ -180,8 +180,11 @@ impl<'a> Types<'a> {
         let (keyword, mut attributes) = (tokens.next().unwrap_or_default(), Attributes::default());
         let is_scoped = tokens.eat(b"class") || tokens.eat(b"struct");
         self.attributes(&mut attributes, &mut tokens);
+        // A function may have the name of a tag, and then only the keyword shows that the type is meant.
+        let mut in_source = format!("::{name}");
         if is_name(tokens.peek()) {
             tokens.next();
+            in_source = format!("{} {in_source}", text(keyword));
         }
         tokens.eat(b"final");
         let is_instance = tag.starts_with("_Z") && demangle(tag).contains('<');
@@ -202,7 +205,7 @@ impl<'a> Types<'a> {
                 self.lines.remove(&name);
                 return Type::new(&name, None);
             }
-            self.doubted.insert(name.clone(), layout);
+            self.doubted.insert(name.clone(), (layout, in_source));
         }
         defined.unwrap_or(Type::new(&name, None))
     }
@@ -302,6 +305,8 @@ impl<'a> Types<'a> {
             Vec::from_iter(fields).join(", ")
         );
         self.lines.insert(name.to_owned(), line);
-        Some(Type::new(name, Some(Layout { size: size * count, align })))
+        // `__half2` and `__nv_bfloat162` have copy constructors, so they are not passed as C passes a struct.
+        let is_opaque = element.starts_with("__");
+        Some(Type { is_opaque, ..Type::new(name, Some(Layout { size: size * count, align })) })
     }
 }

@@ -53,11 +53,11 @@ pub(in crate::compile) fn of_host_code(
 fn claims(line: &str, types: &Types<'_>) -> Option<String> {
     let (name, rest) =
         line.split_once(' ').filter(|(kind, _)| *kind != "function")?.1.split_once('(')?;
-    let (layout, members) = (types.doubted.get(name)?, rest.split_once(')')?.1);
+    let ((layout, in_source), members) = (types.doubted.get(name)?, rest.split_once(')')?.1);
     let members =
         members.strip_prefix(" { ").unwrap_or_default().trim_end_matches(" }").split(", ");
     let mut claims = vec![format!(
-        "sizeof(::{name}) == {} && alignof(::{name}) == {}",
+        "sizeof({in_source}) == {} && alignof({in_source}) == {}",
         layout.size, layout.align
     )];
     for member in members {
@@ -72,7 +72,7 @@ fn claims(line: &str, types: &Types<'_>) -> Option<String> {
         {
             // MSVC cannot be told to show private members.
             if !cfg!(windows) && !field.starts_with("anonymous") {
-                claims.push(format!("__builtin_offsetof(::{name}, {field}) == {offset}"));
+                claims.push(format!("__builtin_offsetof({in_source}, {field}) == {offset}"));
             }
         }
     }

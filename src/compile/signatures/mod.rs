@@ -101,15 +101,17 @@ fn kernel<'a>(
     ptx: &[u8],
 ) -> Option<(&'a str, String, String)> {
     let mut tokens = Tokens { text: types.code, at };
-    let symbol = text(
-        tokens
-            .by_ref()
-            .take_while(|word| *word != b";")
-            .skip_while(|word| *word != b"void")
-            .nth(1)?,
-    );
-    let starts = tokens.eat(b"(").then(|| tokens.arguments())??;
-    if tokens.peek() != b"{" || types.is_system(at) {
+    // Attributes come before the name, and the result may be an alias of `void`.
+    let (symbol, starts) = loop {
+        let word = tokens.next().filter(|word| !matches!(*word, b";" | b"{"))?;
+        if tokens.eat(b"(") {
+            let starts = tokens.arguments()?;
+            if tokens.peek() == b"{" {
+                break (text(word), starts);
+            }
+        }
+    };
+    if types.is_system(at) {
         return None;
     }
     let name = names::of_symbol(symbol);

@@ -72,18 +72,28 @@ pub(super) fn integer(words: &[&str], by_size: bool) -> (String, u32) {
 
 /// Whether this is the Rust name of an integer or a float.
 pub(super) fn is_number(name: &str) -> bool {
-    name.starts_with("c_") || (name.starts_with(['i', 'u', 'f']) && name[1..].parse::<u8>().is_ok())
+    let has_bits = |bits| matches!(bits, "8" | "16" | "32" | "64" | "128");
+    matches!(name, "c_char" | "c_long" | "c_ulong" | "f16" | "f32" | "f64")
+        || name.strip_prefix(['i', 'u']).is_some_and(has_bits)
 }
 
-/// cicc calls a base `__b_4Base`, or puts that before the name of each of its members.
-pub(super) fn of_member(name: &str) -> String {
-    let Some(mut rest) = name.strip_prefix("__b_") else { return name.to_owned() };
+/// The path of the class that declares a member of `outer`, and the member's name. cicc calls a base
+/// `__b_4Base`, or puts that before the name of each of its members.
+pub(super) fn of_member(outer: &str, name: &str) -> (String, String) {
+    let Some(mangled) = name.strip_prefix("__b_") else {
+        return (outer.to_owned(), name.to_owned());
+    };
+    let mut rest = mangled;
     while !rest.is_empty() && !rest.starts_with('_') {
         let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
         let word = rest[..digits].parse().map_or(1, |len: usize| len.saturating_add(digits));
         rest = rest.get(word..).unwrap_or_default();
     }
-    rest.strip_prefix('_').map_or("base".to_owned(), of_member)
+    let base = of_tag(&format!("_Z{}", &mangled[..mangled.len() - rest.len()]));
+    match rest.strip_prefix('_') {
+        Some(member) => of_member(&base, member),
+        None => (outer.to_owned(), "base".to_owned()),
+    }
 }
 
 /// `Box_int` for `ns::Box< int>`, as C++ text has it.
@@ -144,9 +154,18 @@ fn arguments(list: &str) -> Vec<String> {
     parts.map(str::trim).filter(|text| !text.is_empty()).map(argument).collect()
 }
 
-/// Words joined by `::`, without the namespaces in which nvcc hides a source's private names.
+/// nvcc hides a source's private names in a namespace. Thrust, CUB and libcu++ have inline namespaces
+/// that are named after their version and the list of archs.
+fn is_hidden_namespace(name: &str) -> bool {
+    let mut versions =
+        ["THRUST_", "CUB_", "_V_", "__"].iter().filter_map(|it| name.strip_prefix(it));
+    name.starts_with("_INTERNAL_")
+        || versions.any(|it| it.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// Words joined by `::`, without the namespaces that depend on the build.
 pub(super) fn path(name: &str) -> String {
-    let is_shown = |part: &&str| !part.is_empty() && !part.starts_with("_INTERNAL_");
+    let is_shown = |part: &&str| !part.is_empty() && (name == *part || !is_hidden_namespace(part));
     let word = |part: &str| {
         let pieces = part.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         Vec::from_iter(pieces.filter(|piece| !piece.is_empty())).join("_")
@@ -167,6 +186,13 @@ mod tests {
         ] {
             assert_eq!(super::of_symbol(symbol), name);
         }
-        assert_eq!(super::of_tag("_ZN2ns3VecIdLi3EEE"), "ns::Vec_f64_3");
+        for (tag, name) in [
+            ("_ZN2ns3VecIdLi3EEE", "ns::Vec_f64_3"),
+            ("_ZN6thrust27THRUST_300001_SM_750_800_NS7complexIfEE", "thrust::complex_f32"),
+            ("_ZN3cub17CUB_200301_800_NS4PairIiEE", "cub::Pair_i32"),
+            ("_ZN4cuda3std3__45arrayIiLm4EEE", "cuda::std::array_i32_4"),
+        ] {
+            assert_eq!(super::of_tag(tag), name);
+        }
     }
 }

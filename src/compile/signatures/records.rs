@@ -105,10 +105,9 @@ impl<'a> Types<'a> {
         loop {
             let Declared { name, of, attributes } = self.declarator(tokens, &base)?;
             let bits = if tokens.eat(b":") { Some(self.constant(tokens.at)?) } else { None };
-            let name = names::of_member(
-                &name.or((is_record || bits.is_some()).then(|| anonymous.clone()))?,
-            );
-            let of = self.restored(&format!("{outer}::{name}"), of);
+            let name = name.or((is_record || bits.is_some()).then(|| anonymous.clone()))?;
+            let (class, name) = names::of_member(outer, &name);
+            let of = self.restored(&format!("{class}::{name}"), of);
             members.push(Member { name, of, attributes, bits });
             // A default value does not change the layout.
             if bits.is_some() || matches!(tokens.peek(), b"=" | b"{") {

@@ -35,7 +35,7 @@ impl Types<'_> {
         match found.and_then(|found| source.declared_type(&found, word)) {
             Some(real) if matches!(real.base(), "i128" | "u128") => real,
             Some(real) => self.with_enum(real.base(), of),
-            // A member of a template, of a base or of a struct without a name cannot be looked up.
+            // A member of a template or of a struct without a name cannot be looked up.
             None if of.base().ends_with("64") && may_be_int128(source.code, path, word) => {
                 Type::unknown()
             }
@@ -75,7 +75,7 @@ impl Types<'_> {
 }
 
 fn may_stand_in(of: &Type) -> bool {
-    names::is_number(of.base()) && !matches!(of.base(), "i32" | "f16" | "f32" | "f64" | "c_void")
+    names::is_number(of.base()) && !matches!(of.base(), "i32" | "f16" | "f32" | "f64")
 }
 
 /// Whether the template's arguments have that type, or anything of this name has it.

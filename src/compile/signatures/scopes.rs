@@ -132,16 +132,18 @@ impl<'a> Scopes<'a> {
         is_among("{ : final ; = , } [ ( ) __attribute__ __attribute", next).then_some(())?;
         let mut tokens = self.statement(at);
         if self.code[..tokens.at].ends_with(b"}") && is_among("; , [ __attribute__", next) {
-            // `typedef struct { … } Name;`
+            // `typedef struct { … } Name;`, or `enum Mode { … } member;`
             let body = self.braces().iter().find(|it| it.end + 1 == tokens.at)?;
             let outer = self.statement(body.start);
-            tokens = if outer.peek() == b"typedef" { outer } else { tokens };
+            tokens = if is_among("typedef enum", outer.peek()) { outer } else { tokens };
         }
         let (mut start, first) = (tokens.at, tokens.peek());
         let mut head = tokens.clone();
         head.eat(b"typedef");
         let keyword = head.at;
         let is_tag = tag(&mut head).is_some_and(|_| head.at == at + name.len());
+        let is_in_initialiser =
+            self.code[start..at].iter().rfind(|it| b"=}".contains(it)) == Some(&b'=');
         let kind = match (first, next) {
             (_, b"{" | b":" | b"final") if is_tag => {
                 start = keyword;
@@ -151,7 +153,7 @@ impl<'a> Scopes<'a> {
             (_, b";") if is_tag => Kind::Forward,
             (b"using", _) if tokens.clone().nth(1) == Some(b"namespace") => return None,
             (b"using", b"=") => Kind::Alias,
-            (b"using", b";") if !self.code[start..at].contains(&b'=') => Kind::Alias,
+            (b"using", b";") if !is_in_initialiser => Kind::Alias,
             (b"typedef", _) if !is_tag && is_declarator(tokens.clone(), at) => Kind::Alias,
             (_, b"=" | b"," | b"}") if self.is_list_of_enum(start) => {
                 let mut starts = tokens.arguments()?.into_iter();
@@ -160,7 +162,7 @@ impl<'a> Scopes<'a> {
                     .then_some(Kind::Enumerator)?
             }
             (b"using" | b"typedef", _) => return None,
-            (_, b"=" | b"{" | b";" | b"," | b"[") if !self.code[start..at].contains(&b'=') => {
+            (_, b"=" | b"{" | b";" | b"," | b"[") if !is_in_initialiser => {
                 let is_after_type = !self.code[..at].trim_ascii_end().ends_with(b":");
                 (is_after_type && is_declarator(tokens, at)).then_some(Kind::Variable)?
             }
@@ -199,7 +201,15 @@ impl<'a> Scopes<'a> {
                     is_open: is_inline || name.is_empty(),
                 }));
             } else {
-                path.push(tag(&mut head).filter(|_| is_among("{ : final", head.peek()))?);
+                let mut scope = tag(&mut head).filter(|_| is_among("{ : final", head.peek()))?;
+                // `typedef struct { … } Name;`
+                if scope.name.is_empty() && self.statement(brace.start).peek() == b"typedef" {
+                    let mut rest = Tokens { text: self.code, at: brace.end };
+                    rest.next();
+                    Attributes::default().read(&mut rest);
+                    scope.name = rest.next().filter(|word| is_name(word)).map_or("", text);
+                }
+                path.push(scope);
             }
         }
         Some(path)

@@ -10,6 +10,10 @@ typedef struct { int a; float b; } Pair;
 using index_t = int64_t;
 typedef int (*Callback)(int);
 union Either { int i; float f; };
+struct Scales { __half2 pair; };
+typedef enum { Fine, Failed = -1 } Status;
+struct device_info { Status last; };
+struct c_context { virtual ~c_context(); };
 
 #define RUN(T, NAME) extern "C" int run_##NAME(const T *x, T k, index_t n) { return n; }
 RUN(float, f32) RUN(__half, f16)
@@ -24,6 +28,10 @@ cudaError_t forms_sum(forms::Options options, const Pair &pair, Pair more, Callb
 const char *forms_name() noexcept { return "forms"; }
 void forms_nothing(void) {}
 void forms_union(Either) {}
+// The copy constructor of `__half2` makes C++ pass it through a hidden pointer.
+void forms_half2(__half2) {}
+void forms_holds_half2(Scales) {}
+Status device_info(struct device_info *, const Scales *, c_context *) { return Fine; }
 }
 extern "C" __global__ void not_a_function(int *p) { *p = 1; }
 extern "C" __device__ int nor_this(int p) { return p; }

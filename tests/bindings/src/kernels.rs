@@ -6,8 +6,12 @@
 //| enum Id(u32) { None = 4294967295, Cast = 1, Top = 2147483648 }
 //| enum Kind(i32) { First = 0, Shifted = 8, Same = 8, Next = 9, Last = 2147483647 }
 //| enum Methods::Inner(i32) { Only = 0 }
+//| enum Status(i32) { Fine = 0, Failed = -1 }
 //| enum forms::Mode(u8) { Off = 0, Fast = 4 }
 //| function declared_first(type: i32) -> i32
+//| function device_info(arg0: *mut device_info, arg1: *const Scales, arg2: *mut c_context) -> Status
+//| function forms_half2(?)
+//| function forms_holds_half2(?)
 //| function forms_name() -> *const c_char
 //| function forms_nothing()
 //| function forms_sum(options: forms::Options, pair: *const Pair, more: Pair, arg3: *const fn_i32_to_i32, out: *mut i32, n: usize) -> i32
@@ -29,8 +33,12 @@
 //| struct Pair(8, 4) { a: i32 @0, b: f32 @4 }
 //| struct Plain(4, 4) { a: i32 @0 }
 //| struct Range(12, 4) { lo: f32 @0, hi: f32 @4, bins: u32 @8 }
+//| struct Scales(4, 4) { pair: __half2 @0 }
 //| struct Simple(8, 4) { cells: [i32; 2] @0 }
 //| struct Virtual(?) hides { a: i32 }
+//| struct __half2(4, 4) { x: f16 @0, y: f16 @2 }
+//| struct c_context(?)
+//| struct device_info(4, 4) { last: Status @0 }
 //| struct float4(16, 16) { x: f32 @0, y: f32 @4, z: f32 @8, w: f32 @12 }
 //| struct forms::Options(48, 16) { dt: f32 @0, sizes: [i32; 6] @4, next: *mut i32 @32, mode: forms::Mode @40 }
 //| struct narrow::Shape(12, 4) { sizes: [i32; 3] @0 }
@@ -217,6 +225,17 @@ mod generated {
     #[derive(Debug)]
     pub enum Row {}
 
+    /// `Scales`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Scales {
+        pub pair: __half2,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Scales>() == 4 && core::mem::align_of::<Scales>() == 4);
+        assert!(core::mem::offset_of!(Scales, pair) == 0);
+    };
+
     /// `Simple`.
     #[repr(C, align(4))]
     #[derive(Clone, Copy, Debug, PartialEq)]
@@ -227,6 +246,15 @@ mod generated {
         assert!(core::mem::size_of::<Simple>() == 8 && core::mem::align_of::<Simple>() == 4);
         assert!(core::mem::offset_of!(Simple, cells) == 0);
     };
+
+    /// The enum `Status`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Status(pub i32);
+    impl Status {
+        pub const Fine: Self = Self(0);
+        pub const Failed: Self = Self(-1);
+    }
 
     /// `used::v1::Tile`.
     #[repr(C, align(2))]
@@ -242,6 +270,34 @@ mod generated {
     /// `Virtual`, whose layout is not known.
     #[derive(Debug)]
     pub enum Virtual {}
+
+    /// `__half2`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct __half2 {
+        pub x: f16,
+        pub y: f16,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<__half2>() == 4 && core::mem::align_of::<__half2>() == 4);
+        assert!(core::mem::offset_of!(__half2, x) == 0);
+        assert!(core::mem::offset_of!(__half2, y) == 2);
+    };
+
+    /// `c_context`, whose layout is not known.
+    #[derive(Debug)]
+    pub enum c_context {}
+
+    /// `device_info`.
+    #[repr(C, align(4))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct device_info {
+        pub last: Status,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<device_info>() == 4 && core::mem::align_of::<device_info>() == 4);
+        assert!(core::mem::offset_of!(device_info, last) == 0);
+    };
 
     /// `wide::float3`.
     #[repr(C, align(8))]
@@ -329,10 +385,18 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for Plain {}
         unsafe impl __driver::DeviceRepr for Range {}
         unsafe impl __driver::ValidAsZeroBits for Range {}
+        unsafe impl __driver::DeviceRepr for Scales {}
+        unsafe impl __driver::ValidAsZeroBits for Scales {}
         unsafe impl __driver::DeviceRepr for Simple {}
         unsafe impl __driver::ValidAsZeroBits for Simple {}
+        unsafe impl __driver::DeviceRepr for Status {}
+        unsafe impl __driver::ValidAsZeroBits for Status {}
         unsafe impl __driver::DeviceRepr for Tile {}
         unsafe impl __driver::ValidAsZeroBits for Tile {}
+        unsafe impl __driver::DeviceRepr for __half2 {}
+        unsafe impl __driver::ValidAsZeroBits for __half2 {}
+        unsafe impl __driver::DeviceRepr for device_info {}
+        unsafe impl __driver::ValidAsZeroBits for device_info {}
         unsafe impl __driver::DeviceRepr for float3 {}
         unsafe impl __driver::ValidAsZeroBits for float3 {}
         unsafe impl __driver::DeviceRepr for float4 {}
@@ -345,6 +409,10 @@ mod generated {
 
     unsafe extern "C" {
         pub fn declared_first(r#type: i32) -> i32;
+        #[link_name = "device_info"]
+        pub fn device_info_(arg0: *mut device_info, arg1: *const Scales, arg2: *mut c_context) -> Status;
+        // `forms_half2` takes or returns a type that cannot be declared in Rust.
+        // `forms_holds_half2` takes or returns a type that cannot be declared in Rust.
         pub fn forms_name() -> *const c_char;
         pub fn forms_nothing();
         pub fn forms_sum(options: Options, pair: *const Pair, more: Pair, arg3: *const fn_i32_to_i32, out: *mut i32, n: usize) -> i32;

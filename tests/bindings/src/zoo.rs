@@ -3,6 +3,8 @@
 //
 //| fatbin-bindings 1
 //| source families
+//| enum Speed(u8) { Slow = 0, Quick = 1 }
+//| enum Wheel::Tyre(i16) { Flat = 3 }
 //| kernel cast_f32_i64(in: *const f32, out: *mut i64)
 //| kernel cast_i64_f32(in: *const i64, out: *mut f32)
 //| kernel fill_f16(out: *mut f16, value: f16)
@@ -10,12 +12,16 @@
 //| kernel fill_f8_e4m3(out: *mut f8e4m3, value: f8e4m3)
 //| kernel fill_i64(out: *mut i64, value: i64)
 //| kernel report(result: *mut Result)
+//| kernel roll<i32>(wheel: Wheel, out: *mut i32)
 //| kernel same<i8>(arg0: *mut i8)
 //| kernel same<i8>@2(arg0: *mut c_char)
 //| kernel sum<f32, 4, false>(in: *const f32, out: *mut f64)
 //| kernel sum<i32, 2, true>(in: *const i32, out: *mut i64)
 //| kernel unread(arg0: *const Inner)
+//| struct Gear(1, 1) { speed: Speed @0 }
 //| struct Result(4, 4) { value: f32 @0 }
+//| struct Wheel(6, 2) { base: parts::Axle @0, tyre: Wheel::Tyre @2, gear: Gear @4 }
+//| struct parts::Axle(1, 1) { turning: Speed @0 }
 //| source types
 //| enum Grade(u8) { Low = 0, High = 1 }
 //| enum Letter(c_char) { A = 97 }
@@ -92,6 +98,17 @@ mod generated {
     #[derive(Clone, Copy, Debug, Default, PartialEq)]
     pub struct f8e4m3(pub u8);
 
+    /// `parts::Axle`.
+    #[repr(C, align(1))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Axle {
+        pub turning: Speed,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Axle>() == 1 && core::mem::align_of::<Axle>() == 1);
+        assert!(core::mem::offset_of!(Axle, turning) == 0);
+    };
+
     /// `Base`.
     #[repr(C, align(4))]
     #[derive(Clone, Copy, Debug, PartialEq)]
@@ -158,6 +175,17 @@ mod generated {
     const _: () = {
         assert!(core::mem::size_of::<FamiliesResult>() == 4 && core::mem::align_of::<FamiliesResult>() == 4);
         assert!(core::mem::offset_of!(FamiliesResult, value) == 0);
+    };
+
+    /// `Gear`.
+    #[repr(C, align(1))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Gear {
+        pub speed: Speed,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Gear>() == 1 && core::mem::align_of::<Gear>() == 1);
+        assert!(core::mem::offset_of!(Gear, speed) == 0);
     };
 
     /// The enum `Grade`.
@@ -333,6 +361,15 @@ mod generated {
         pub const Right: Self = Self(0);
     }
 
+    /// The enum `Speed`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Speed(pub u8);
+    impl Speed {
+        pub const Slow: Self = Self(0);
+        pub const Quick: Self = Self(1);
+    }
+
     /// `Result`.
     #[repr(C, align(4))]
     #[derive(Clone, Copy, Debug, PartialEq)]
@@ -344,9 +381,32 @@ mod generated {
         assert!(core::mem::offset_of!(TypesResult, code) == 0);
     };
 
+    /// The enum `Wheel::Tyre`.
+    #[repr(transparent)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub struct Tyre(pub i16);
+    impl Tyre {
+        pub const Flat: Self = Self(3);
+    }
+
     /// `Undefined`, whose layout is not known.
     #[derive(Debug)]
     pub enum Undefined {}
+
+    /// `Wheel`.
+    #[repr(C, align(2))]
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Wheel {
+        pub base: Axle,
+        pub tyre: Tyre,
+        pub gear: Gear,
+    }
+    const _: () = {
+        assert!(core::mem::size_of::<Wheel>() == 6 && core::mem::align_of::<Wheel>() == 2);
+        assert!(core::mem::offset_of!(Wheel, base) == 0);
+        assert!(core::mem::offset_of!(Wheel, tyre) == 2);
+        assert!(core::mem::offset_of!(Wheel, gear) == 4);
+    };
 
     /// `__half2`.
     #[repr(C, align(4))]
@@ -422,6 +482,8 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for bf16 {}
         unsafe impl __driver::DeviceRepr for f8e4m3 {}
         unsafe impl __driver::ValidAsZeroBits for f8e4m3 {}
+        unsafe impl __driver::DeviceRepr for Axle {}
+        unsafe impl __driver::ValidAsZeroBits for Axle {}
         unsafe impl __driver::DeviceRepr for Base {}
         unsafe impl __driver::ValidAsZeroBits for Base {}
         unsafe impl __driver::DeviceRepr for Bits {}
@@ -434,6 +496,8 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for Either {}
         unsafe impl __driver::DeviceRepr for FamiliesResult {}
         unsafe impl __driver::ValidAsZeroBits for FamiliesResult {}
+        unsafe impl __driver::DeviceRepr for Gear {}
+        unsafe impl __driver::ValidAsZeroBits for Gear {}
         unsafe impl __driver::DeviceRepr for Grade {}
         unsafe impl __driver::ValidAsZeroBits for Grade {}
         unsafe impl __driver::DeviceRepr for Inner {}
@@ -464,8 +528,14 @@ mod generated {
         unsafe impl __driver::ValidAsZeroBits for Plain {}
         unsafe impl __driver::DeviceRepr for Side {}
         unsafe impl __driver::ValidAsZeroBits for Side {}
+        unsafe impl __driver::DeviceRepr for Speed {}
+        unsafe impl __driver::ValidAsZeroBits for Speed {}
         unsafe impl __driver::DeviceRepr for TypesResult {}
         unsafe impl __driver::ValidAsZeroBits for TypesResult {}
+        unsafe impl __driver::DeviceRepr for Tyre {}
+        unsafe impl __driver::ValidAsZeroBits for Tyre {}
+        unsafe impl __driver::DeviceRepr for Wheel {}
+        unsafe impl __driver::ValidAsZeroBits for Wheel {}
         unsafe impl __driver::DeviceRepr for __half2 {}
         unsafe impl __driver::ValidAsZeroBits for __half2 {}
         unsafe impl __driver::DeviceRepr for context_ {}
@@ -490,6 +560,7 @@ mod generated {
             FillF8E4m3 = "fill_f8_e4m3" { out: *mut f8e4m3, value: f8e4m3 }
             FillI64 = "fill_i64" { out: *mut i64, value: i64 }
             Report = "report" { result: *mut FamiliesResult }
+            RollI32 = "roll<i32>" { wheel: Wheel, out: *mut i32 }
             SameI8 = "same<i8>" { arg0: *mut i8 }
             SameI82 = "same<i8>@2" { arg0: *mut c_char }
             SumF324False = "sum<f32, 4, false>" { r#in: *const f32, out: *mut f64 }
@@ -531,6 +602,21 @@ mod generated {
                 DType::F32 => Some(FillF32::ID),
                 DType::F8E4M3 => Some(FillF8E4m3::ID),
                 DType::I64 => Some(FillI64::ID),
+                _ => None,
+            }
+        }
+
+        /// The types for which the kernel `roll` exists.
+        #[diagnostic::on_unimplemented(message = "there is no kernel `roll` for `{Self}`")]
+        pub trait Roll {
+            const ID: KernelId;
+        }
+        impl Roll for i32 { const ID: KernelId = RollI32::ID; }
+
+        /// The kernel `roll` for dtypes that are chosen at run time, if there is one.
+        pub const fn roll(dtype0: DType) -> Option<KernelId> {
+            match dtype0 {
+                DType::I32 => Some(RollI32::ID),
                 _ => None,
             }
         }
@@ -612,6 +698,11 @@ mod generated {
             unsafe { self.0.launch(families::Report::ID, stream, config, &mut [&mut result]) }
         }
 
+        /// Launches `roll<i32>`.
+        pub unsafe fn roll_i32(&self, stream: &CudaStream, config: LaunchConfig, wheel: Wheel, mut out: impl Writable<Element = i32>) -> Result<(), Error> {
+            unsafe { self.0.launch(families::RollI32::ID, stream, config, &mut [&mut Value(wheel), &mut out]) }
+        }
+
         /// Launches `same<i8>`.
         pub unsafe fn same_i8(&self, stream: &CudaStream, config: LaunchConfig, mut arg0: impl Writable<Element = i8>) -> Result<(), Error> {
             unsafe { self.0.launch(families::SameI8::ID, stream, config, &mut [&mut arg0]) }
@@ -645,6 +736,11 @@ mod generated {
         /// Launches the `fill` for these types.
         pub unsafe fn fill<T0>(&self, stream: &CudaStream, config: LaunchConfig, mut out: impl Writable<Element = T0>, value: T0) -> Result<(), Error> where T0: families::Fill, T0: Copy {
             unsafe { self.0.launch(<T0 as families::Fill>::ID, stream, config, &mut [&mut out, &mut Value(value)]) }
+        }
+
+        /// Launches the `roll` for these types.
+        pub unsafe fn roll<T0>(&self, stream: &CudaStream, config: LaunchConfig, wheel: Wheel, mut out: impl Writable<Element = T0>) -> Result<(), Error> where T0: families::Roll {
+            unsafe { self.0.launch(<T0 as families::Roll>::ID, stream, config, &mut [&mut Value(wheel), &mut out]) }
         }
 
         /// Launches the `same` for these types.

@@ -28,3 +28,12 @@ template __global__ void same<char>(char *);
 // No body here shows the layout of this struct, so it must not be taken for another source's.
 struct Inner { double weights[8]; };
 extern "C" __global__ void unread(const Inner *) {}
+
+// cicc's C has integers for these enums, and the kernel's result is not spelled `void`.
+enum class Speed : uint8_t { Slow, Quick };
+typedef struct { Speed speed; } Gear;
+namespace parts { struct Axle { Speed turning; __device__ int get() const { return 1; } }; }
+struct Wheel : parts::Axle { enum class Tyre : int16_t { Flat = 3 } tyre; Gear gear; };
+template <class> using Nothing = void;
+template <class T> __global__ Nothing<T> roll(Wheel wheel, T *out) { *out = wheel.get() + (int)wheel.tyre; }
+template __global__ void roll(Wheel, int *);
