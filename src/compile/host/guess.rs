@@ -286,8 +286,17 @@ pub(in crate::compile) fn names_a_variable(text: &[u8], name: &[u8]) -> bool {
     memmem::find_iter(text, name).any(|at| stands_alone(text, at, name) && is_variable(at))
 }
 
+/// Whether a position is between the angle brackets that follow `template`.
+fn is_in_template_head(text: &[u8], at: usize) -> bool {
+    let statement = &text[memchr::memrchr3(b';', b'{', b'}', &text[..at]).unwrap_or(0)..at];
+    memmem::rfind(statement, b"template<").is_some_and(|start| {
+        let count = |bracket| memchr::memchr_iter(bracket, &statement[start..]).count();
+        count(b'<') > count(b'>')
+    })
+}
+
 fn is_in_scope(text: &[u8], declared: usize, used: usize) -> bool {
-    let (mut braces, mut brackets, mut is_parameter) = (0, 0, false);
+    let (mut braces, mut brackets, mut is_parameter) = (0, 0, is_in_template_head(text, declared));
     for byte in &text[declared..used.min(declared + LONGEST_FUNCTION)] {
         match byte {
             b'(' => brackets += 1,
@@ -357,6 +366,9 @@ mod tests {
             ("template< int N = 64, class T> void f() { k< @N>", None),
             ("template< class T> void f() { constexpr int N = sizeof(T); k< @N>", None),
             ("template< class T> void f() { k< @sizeof(T)>", None),
+            ("const int N = 8; template< int N> void g() { } void f() { k< @N>", Some(8)),
+            ("const int N = 8; template< class T, int N = 2> struct S; void f() { k< @N>", Some(8)),
+            ("const int N = 8; template< int N> struct S { void g() { } void f() { k< @N>", None),
         ] {
             let at = text.find('@').unwrap();
             assert_eq!(
