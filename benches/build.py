@@ -195,11 +195,11 @@ class Bench:
         self.compare("As a build-dependency, over cudaforge", ours, theirs)
 
     def savings(self) -> None:
-        for flags in [[], ["-Ofc=max"], ["-Xfatbin=-compress-all"]]:
+        for flags, keys in [([], ""), (["-Ofc=max"], ""), ([], "compress = false")]:
             package = self.package()
-            cost = self.builders.fatbin(package, self.files, ARCHS, self.cores, flags=FLAGS + flags)
+            cost = self.builders.fatbin(package, self.files, ARCHS, self.cores, flags=FLAGS + flags, keys=keys)
             size = sum(file.stat().st_size for file in package.glob("target/debug/**/ops/*.fatbin"))
-            self.show(f"With {flags}: {size / 2**20:.1f} MB of fatbins", [cost])
+            self.show(f"With {flags or keys or 'the defaults'}: {size / 2**20:.1f} MB of fatbins", [cost])
 
 
 CASES = "two-cores cmake all-cores new-arch edit prebuilt checks bindings macro-table scale dependency savings".split()

@@ -13,6 +13,8 @@ from pathlib import Path
 from measure import ROOT, Command, Cores, Cost, executable, run, run_all
 
 FLAGS = ["--expt-relaxed-constexpr", "-std=c++17", "-O3"]
+# fatbin compresses images by default, so the others are asked to.
+PEER_FLAGS = [*FLAGS, "-Xfatbin=-compress-all"]
 
 
 def crate_using(folder: Path, dependency: str) -> Path:
@@ -123,7 +125,7 @@ class Builders:
         gencodes.append(f"-gencode=arch=compute_{archs[-1]},code=compute_{archs[-1]}")
         # 0 stands for the machine's cores, so on a part of it their number is spelled out.
         count = 0 if len(cores) == os.cpu_count() else len(cores)
-        args: Command = [self.nvcc, "-fatbin", *gencodes, *FLAGS, "--threads", str(count)]
+        args: Command = [self.nvcc, "-fatbin", *gencodes, *PEER_FLAGS, "--threads", str(count)]
         return run_all([[*args, f"src/{name}.cu", "-o", f"{name}.fatbin"] for name in files], cores, package)
 
     def cmake(self, package: Path, files: list[str], archs: list[str], cores: Cores) -> Cost:
@@ -133,7 +135,7 @@ class Builders:
             "cmake_minimum_required(VERSION 3.27)\nproject(bench CUDA)\n"
             f"add_library(ops OBJECT {' '.join(f'src/{name}.cu' for name in files)})\n"
             "set_target_properties(ops PROPERTIES CUDA_FATBIN_COMPILATION ON)\n"
-            f"target_compile_options(ops PRIVATE {' '.join(FLAGS)})\n"
+            f"target_compile_options(ops PRIVATE {' '.join(PEER_FLAGS)})\n"
         )
         # NVIDIA's wheels keep their libraries where CMake's test of the compiler does not look.
         env = dict(os.environ, LIBRARY_PATH=str(self.nvcc.parent.parent / "lib"))

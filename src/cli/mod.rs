@@ -1,6 +1,7 @@
 //! The `cargo fatbin` command: one file a subcommand.
 
 mod bindings;
+mod cache;
 mod diff;
 mod doctor;
 #[cfg(any(fuzzing, test))]
@@ -57,6 +58,8 @@ enum Command {
     /// Show the CUDA toolkits on this machine, or install one
     #[command(subcommand)]
     Toolkit(toolkit::Command),
+    /// Show or clear the compile cache that your projects share
+    Cache(cache::Args),
 }
 
 /// The errors that give exit status 1. Every other gives 2.
@@ -102,6 +105,7 @@ pub fn main() -> ExitCode {
         Command::Diff(args) => diff::run(&args),
         Command::Doctor(args) => doctor::run(&args, &env),
         Command::Toolkit(command) => toolkit::run(command, &env),
+        Command::Cache(args) => cache::run(&args, env),
     };
     ExitCode::from(match result {
         Ok(outcome) => outcome as u8,

@@ -1,7 +1,8 @@
 //! Keeping the folder of a build out of its keys and its output.
 //!
 //! `OUT_DIR` differs between profiles, features and checkouts. A file in it goes by the name
-//! `$OUT_DIR/…`, in keys and in what the compilers see, unless they are to record where it is.
+//! `$OUT_DIR/…`, in keys and in what the compilers see, unless they are to record where it is. So does
+//! a header that another package's build script has made, as `$DEP1_OUT_DIR/…`.
 //! Headers from git get such names in the output too, and in output that is shipped, every file does.
 
 use std::path::{Path, PathBuf};
@@ -30,10 +31,29 @@ pub(super) fn spelling(path: &Path, package_dir: &Path, out_dir: &Path) -> PathB
     }
 }
 
+/// The `OUT_DIR` of each other package of this build that has a folder on the search path. Shipped output
+/// has other names for those folders.
+fn other_out_dirs<'a>(job: &Job, search: &'a Search) -> Vec<&'a Path> {
+    // Cargo's are `PROFILE/build/PACKAGE-HASH/out` or `PROFILE/build/PACKAGE/HASH/out`.
+    let build = job.out_dir.ancestors().skip(2).take(2).find(|folder| folder.ends_with("build"));
+    let (Some(build), false) = (build, job.is_shipped) else { return Vec::new() };
+    let depth = job.out_dir.components().count();
+    let mut found = Vec::new();
+    for folder in search.own().iter().flat_map(|folder| Path::new(folder).ancestors()) {
+        let is_out_dir = folder.starts_with(build)
+            && folder.ends_with("out")
+            && folder.components().count() == depth;
+        if is_out_dir && folder != job.out_dir && !found.contains(&folder) {
+            found.push(folder);
+        }
+    }
+    found
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct PathMap {
-    /// `OUT_DIR`, if files in it are renamed.
-    renamed: Option<String>,
+    /// The folders of build output whose files are renamed, each with its name.
+    renamed: Vec<(String, String)>,
     /// The other folders that are renamed, each with its name. Only the output and the compilers' messages
     /// have these names. Keys keep the real folders.
     hidden: Vec<(String, String)>,
@@ -46,24 +66,40 @@ pub(super) struct PathMap {
 
 impl PathMap {
     pub fn renaming(out_dir: &Path) -> Self {
-        PathMap { renamed: Some(out_dir.display().to_string()), ..PathMap::default() }
+        let renamed = vec![(out_dir.display().to_string(), OUT_DIR.to_owned())];
+        PathMap { renamed, ..PathMap::default() }
+    }
+
+    /// Renames the `OUT_DIR` of the job's package, and those of other packages that the job searches.
+    pub fn of_build_output(job: &Job, search: &Search) -> Self {
+        let mut paths = PathMap::renaming(&job.out_dir);
+        for (index, folder) in other_out_dirs(job, search).into_iter().enumerate() {
+            paths
+                .renamed
+                .push((folder.display().to_string(), format!("$DEP{}_OUT_DIR", index + 1)));
+        }
+        paths
     }
 
     /// `has_debug_info` says whether the compilers record the paths of their sources.
     pub fn of(job: &Job, package_dir: &Path, search: &Search, has_debug_info: bool) -> Self {
         let out_dir = &*job.out_dir;
-        let is_generated = job.source.starts_with(out_dir)
+        let others = other_out_dirs(job, search);
+        let is_generated = !others.is_empty()
+            || job.source.starts_with(out_dir)
             || search.own().iter().any(|folder| Path::new(folder).starts_with(out_dir))
             || job.args.iter().any(|arg| Path::new(arg).starts_with(out_dir));
         if has_debug_info && !job.is_shipped {
             let mut key = Key::new("folders");
-            for folder in [package_dir].into_iter().chain(is_generated.then_some(out_dir)) {
+            for folder in
+                [package_dir].into_iter().chain(is_generated.then_some(out_dir)).chain(others)
+            {
                 key.bytes(folder.as_os_str().as_encoded_bytes());
             }
             return PathMap { recorded: Some(key.finish()), ..PathMap::default() };
         }
         let mut paths = if is_generated || job.is_shipped {
-            PathMap::renaming(out_dir)
+            PathMap::of_build_output(job, search)
         } else {
             PathMap::default()
         };
@@ -102,14 +138,13 @@ impl PathMap {
     }
 
     pub fn is_renamed(&self) -> bool {
-        self.renamed.is_some() || !self.hidden.is_empty()
+        !self.renamed.is_empty() || !self.hidden.is_empty()
     }
 
     /// Each renamed folder and its name. A folder comes after any that holds it, and the last match counts.
     fn folders(&self) -> Vec<(&str, &str)> {
-        let hidden = self.hidden.iter().map(|(real, name)| (&**real, &**name));
-        let mut folders: Vec<_> =
-            hidden.chain(self.renamed.as_deref().map(|real| (real, OUT_DIR))).collect();
+        let all = self.hidden.iter().chain(&self.renamed);
+        let mut folders = Vec::from_iter(all.map(|(real, name)| (&**real, &**name)));
         folders.sort_by_key(|(real, _)| real.len());
         folders
     }
@@ -117,28 +152,29 @@ impl PathMap {
     /// A path, or an option that names one for a header or a source. Any other mention of `OUT_DIR`,
     /// as in a define, is the user's data and stays.
     pub fn portable(&self, word: &str) -> String {
-        let Some(out_dir) = &self.renamed else { return word.to_owned() };
         let is_path = |(before, after): &(&str, &str)| {
             matches!(before.trim_end_matches('"'), "" | "-I" | "-isystem" | "-iquote" | "--ident=")
                 && (after.is_empty() || after.starts_with(['/', '\\', '"']))
         };
-        match word.contains(out_dir).then(|| word.split_once(out_dir)).flatten().filter(is_path) {
-            Some((before, after)) => format!("{before}{OUT_DIR}{after}"),
-            None => word.to_owned(),
+        for (real, name) in self.renamed.iter().filter(|(real, _)| word.contains(real)) {
+            if let Some((before, after)) = word.split_once(real).filter(is_path) {
+                return format!("{before}{name}{after}");
+            }
         }
+        word.to_owned()
     }
 
-    /// Renames `OUT_DIR` anywhere in a text that is only compared or shown.
+    /// Renames the folders of build output anywhere in a text that is only compared or shown.
     pub fn portable_text(&self, text: &str) -> String {
-        self.renamed.as_ref().map_or_else(|| text.to_owned(), |real| text.replace(real, OUT_DIR))
+        self.renamed.iter().fold(text.to_owned(), |text, (real, name)| text.replace(real, name))
     }
 
     /// Puts the real folders back in a path or a message.
     pub fn local(&self, text: &str) -> String {
-        let mut text = self
-            .renamed
-            .as_ref()
-            .map_or_else(|| text.to_owned(), |real| text.replace(OUT_DIR, real));
+        let mut text = text.to_owned();
+        for (real, name) in &self.renamed {
+            text = text.replace(name, real);
+        }
         for (real, name) in self.hidden.iter().filter(|(_, name)| name != SYSTEM) {
             text = text.replace(&format!("{name}/"), &format!("{real}/"));
         }

@@ -30,7 +30,7 @@ pub(crate) use lists::parse_archs;
 pub(crate) use manifest::Outline;
 use manifest::Table;
 pub(crate) use options::Options;
-pub(crate) use settings::{Settings, size};
+pub(crate) use settings::{CachePlace, CacheSettings, Settings, size};
 pub(crate) use sources::{Sources, is_built_already, is_device_code};
 pub(crate) use unit::{UnitConfig, UnitKind};
 pub(crate) use variables::CUDART_VARIABLE;
@@ -43,7 +43,7 @@ use crate::record::Cudart;
 use crate::sys::{Env, is_off};
 use crate::toolkit::Requirement;
 
-const KEYS: [&str; 17] = [
+const KEYS: [&str; 18] = [
     "allow",
     "archs",
     "archs-env",
@@ -56,6 +56,7 @@ const KEYS: [&str; 17] = [
     "flags",
     "include",
     "defines",
+    "compress",
     "cudart",
     "link",
     "workspace",
@@ -70,6 +71,8 @@ pub(crate) struct Config {
     pub request: Request,
     pub toolkit: Option<Sourced<Requirement>>,
     pub options: Options,
+    /// `compress = false`.
+    pub is_uncompressed: bool,
     pub cudart: Cudart,
     /// Further libraries, as the linker's `-l` names them.
     pub link: Vec<Sourced<String>>,
@@ -264,6 +267,7 @@ impl Config {
                 self.request.local_gpu =
                     node.choice(&[("any", Any), ("all", All), ("warn", Warn), ("ignore", Ignore)])?;
             }
+            "compress" => self.is_uncompressed = !node.flag()?,
             "cudart" => self.cudart = node.choice(&Cudart::WORDS)?,
             "allow" => self.allow = Allowance::read(node)?,
             "workspace" => {}

@@ -129,6 +129,16 @@ impl Options {
         })
     }
 
+    /// Whether the flags, or nvcc's variables, say how images are stored.
+    pub fn sets_compression(&self, env: &Env) -> bool {
+        let words = Vec::from_iter(self.flags.iter().map(|flag| flag.value.clone()));
+        flags::with_variables(env, &words).iter().any(|flag| {
+            let is_for_fatbinary = matches!(&*flag.option, "-Xfatbin" | "--fatbin-options");
+            let text = if is_for_fatbinary { &flag.value } else { &flag.option };
+            text.contains("-compress") || text.contains("-concat")
+        })
+    }
+
     /// The positions in the result are those in `flags`.
     pub fn parsed_flags(&self) -> Vec<Flag> {
         flags::parse(self.flags.iter().map(|flag| &flag.value))

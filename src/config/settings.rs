@@ -1,5 +1,6 @@
 //! The variables that say how to compile, as opposed to what.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -19,22 +20,29 @@ pub(crate) struct Settings {
     pub shows_progress: Option<bool>,
     /// A program and its first arguments, or nothing.
     pub launcher: Vec<OsString>,
-    /// `None` if the cache is off.
-    pub cache_dir: Option<PathBuf>,
-    pub cache_size: u64,
+    pub cache: CacheSettings,
+}
+
+#[derive(Debug)]
+pub(crate) struct CacheSettings {
+    pub place: CachePlace,
+    pub size_limit: u64,
+}
+
+/// What `FATBIN_CACHE_DIR` says.
+#[derive(Debug)]
+pub(crate) enum CachePlace {
+    /// The user's cache for a package from a registry or git, and the target folder for any other.
+    Default,
+    Folder(PathBuf),
+    Off,
 }
 
 impl Settings {
-    pub fn read(env: &Env, default_cache_dir: PathBuf) -> Result<Self> {
-        // Neither limit can change what is built, so a new value is no reason to run again.
-        let limit = |name| env.unwatched_var(name).map(|value| value.to_string_lossy());
-        let jobs = limit("FATBIN_JOBS").map(|text| {
+    pub fn read(env: &Env) -> Result<Self> {
+        let jobs = limit(env, "FATBIN_JOBS").map(|text| {
             let count = text.trim().parse();
             count.map_err(|_| invalid("FATBIN_JOBS", &text, "a number from 1 up"))
-        });
-        let cache_size = limit("FATBIN_CACHE_SIZE").map(|text| {
-            size(&text)
-                .ok_or_else(|| invalid("FATBIN_CACHE_SIZE", &text, "a size, such as 500M or 10G"))
         });
         Ok(Settings {
             jobs: jobs.transpose()?,
@@ -42,10 +50,27 @@ impl Settings {
             shows_timings: env.switch("FATBIN_TIMINGS")?.unwrap_or(false),
             shows_progress: env.unwatched_switch("FATBIN_PROGRESS")?,
             launcher: launcher(env)?,
-            cache_dir: cache_dir(env, default_cache_dir)?,
-            cache_size: cache_size.transpose()?.unwrap_or(DEFAULT_CACHE_SIZE),
+            cache: CacheSettings::read(env)?,
         })
     }
+}
+
+impl CacheSettings {
+    pub fn read(env: &Env) -> Result<Self> {
+        let size_limit = limit(env, "FATBIN_CACHE_SIZE").map(|text| {
+            size(&text)
+                .ok_or_else(|| invalid("FATBIN_CACHE_SIZE", &text, "a size, such as 500M or 10G"))
+        });
+        Ok(CacheSettings {
+            place: cache_place(env)?,
+            size_limit: size_limit.transpose()?.unwrap_or(DEFAULT_CACHE_SIZE),
+        })
+    }
+}
+
+/// A limit cannot change what is built, so a new value is no reason to run the script again.
+fn limit<'a>(env: &'a Env, name: &str) -> Option<Cow<'a, str>> {
+    env.unwatched_var(name).map(|value| value.to_string_lossy())
 }
 
 fn invalid(name: &str, value: &str, expected: &str) -> Error {
@@ -84,12 +109,12 @@ fn launcher(env: &Env) -> Result<Vec<OsString>> {
     Ok([program.into()].into_iter().chain(words.map(OsString::from)).collect())
 }
 
-fn cache_dir(env: &Env, default: PathBuf) -> Result<Option<PathBuf>> {
+fn cache_place(env: &Env) -> Result<CachePlace> {
     const NAME: &str = "FATBIN_CACHE_DIR";
     match env.var(NAME).map(Path::new) {
-        None => Ok(Some(default)),
-Some(path) if path.as_os_str().eq_ignore_ascii_case("off") => Ok(None),
-        Some(path) if path.is_absolute() => Ok(Some(path.to_owned())),
+        None => Ok(CachePlace::Default),
+        Some(path) if path.as_os_str().eq_ignore_ascii_case("off") => Ok(CachePlace::Off),
+        Some(path) if path.is_absolute() => Ok(CachePlace::Folder(path.to_owned())),
         Some(path) => Err(invalid(NAME, &path.to_string_lossy(), "an absolute path or `off`")
             .note("each build script runs in its own package's folder, so a relative path would put a cache in each")),
     }

@@ -15,6 +15,8 @@ pub(crate) struct Deployments {
     pub required: Vec<Deployment>,
     /// This machine's, which count as `local-gpu` says.
     pub local: Vec<Deployment>,
+    /// This machine has a driver and no GPU, so `local` holds the listed GPUs with that driver.
+    pub is_login_node: bool,
 }
 
 impl LocalGpu {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::arch::Platform;
+use crate::compile::Cache;
 use crate::config::is_downloaded;
 use crate::error::{Code, Error, Result};
 use crate::sys::{Env, files};
@@ -86,9 +87,21 @@ impl Cargo {
         })
     }
 
-    /// The cache's folder unless FATBIN_CACHE_DIR is set. It is in Cargo's target folder, which Cargo
-    /// does not tell a script. Under another build tool, it is in `OUT_DIR`.
-    pub fn default_cache_dir(&self) -> PathBuf {
+    /// The cache's folder unless FATBIN_CACHE_DIR is set. A downloaded package is the same in every
+    /// project, so its results are kept for the user, unless a sandbox or a lack of a home forbids that.
+    pub fn default_cache_dir(&self, env: &Env) -> PathBuf {
+        if is_downloaded(&self.manifest.with_file_name(""))
+            && let Some(folder) = Cache::user_dir(env)
+            && files::can_write_in(&folder)
+        {
+            return folder;
+        }
+        self.project_cache_dir()
+    }
+
+    /// A folder in Cargo's target folder, which Cargo does not tell a script. Under another build tool,
+    /// it is in `OUT_DIR`.
+    fn project_cache_dir(&self) -> PathBuf {
         // OUT_DIR is TARGET/[TRIPLE/]PROFILE/build/PACKAGE/out. Cargo tags the target folder only if
         // it made it, which it did not for a mounted volume, but it always locks the profile's.
         let found = self.out_dir.ancestors().take(7).find_map(|folder| {

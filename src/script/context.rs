@@ -87,15 +87,16 @@ impl Context {
         let (scratch, own_pool) = (self.cargo.work_dir(".ptx"), &mut None);
         let pool = match tools {
             Some(tools) => &tools.pool,
-            None => own_pool.insert(Pool::new(&self.env, self.settings()?.jobs)),
+            None => own_pool.insert(Pool::new(&self.env, Settings::read(&self.env)?.jobs)),
         };
         let ptxas = tools.map(|tools| (&tools.compiler, &tools.cache, scratch.as_path()));
         let (package, allowed) = (&planner.plan, &*self.config.allow);
         UnitVerifier { package, deployments, allowed, pool, ptxas }.verify(units, findings)
     }
 
-    pub fn settings(&self) -> Result<Settings> {
-        Settings::read(&self.env, self.cargo.default_cache_dir())
+    /// Whether `cargo fatbin prebuild` is running this script.
+    pub fn is_prebuilding(&self) -> bool {
+        self.request.as_ref().is_some_and(|request| !request.wants_bindings())
     }
 
     /// Has Cargo watch a folder, and says whether it can: it cannot if the folder holds `OUT_DIR`.

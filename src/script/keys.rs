@@ -59,6 +59,12 @@ impl Build {
         self
     }
 
+    /// With `false`, SASS is stored uncompressed, as plain nvcc stores it.
+    pub fn compress(&mut self, is_on: bool) -> &mut Self {
+        self.plan_keys().flag("compress", is_on);
+        self
+    }
+
     /// How libraries link the CUDA runtime: `"static"`, `"shared"` or `"none"`. `FATBIN_CUDART`
     /// replaces the first two.
     pub fn cudart(&mut self, linkage: &str) -> &mut Self {

@@ -11,8 +11,8 @@ use crate::arch::Image;
 use crate::compile::{
     Cache, Compiled, CompiledJob, DeviceCode, Job, JobTemplate, OutputKind, cubin_arch,
 };
-use crate::config::{Fetch, UnitKind, is_device_code};
-use crate::error::{Code, Error, Result};
+use crate::config::{Fetch, Options, UnitKind, is_device_code};
+use crate::error::{Code, Error, Origin, Result};
 use crate::link;
 use crate::plan::{PackagePlan, PtxPolicy};
 use crate::read::Binary;
@@ -94,6 +94,18 @@ pub(super) fn from_sources(
     Ok(made)
 }
 
+/// The options of the package and the unit, with the flag that `compress` stands for.
+fn options_of(context: &Context, unit: &Chosen<'_>) -> Options {
+    let mut options = context.config.options_of(unit.config);
+    let is_wanted = !context.config.is_uncompressed && !options.sets_compression(&context.env);
+    if is_wanted || context.is_prebuilding() {
+        // This is LZ4 up to CUDA 12.9 and zstd from 13.0, so any driver that runs the code can read it.
+        let origin = Origin::File(context.cargo.manifest.clone());
+        options.flags.push(origin.of("-Xfatbin=-compress-all".to_owned()));
+    }
+    options
+}
+
 /// One for each source that is not device code already.
 fn jobs_of(
     context: &Context,
@@ -104,7 +116,7 @@ fn jobs_of(
     let Context { env, cargo, config, .. } = context;
     let work_dir = cargo.work_dir(&unit.plan.name);
     files::fresh_dir(&work_dir)?;
-    let mut options = config.options_of(unit.config);
+    let mut options = options_of(context, unit);
     options.include.extend(link::vendor_headers(&tools.compiler, &cargo.platform, &config.link));
     options.locate_headers(env, &config.package_dir, Fetch::IfMissing, Err)?;
     // A new header can hide one that is further along the search path.
@@ -113,7 +125,7 @@ fn jobs_of(
     }
     // The package's name and version reach the names of private kernels, and prebuilt files are to be
     // the same for every version.
-    let is_shipped = context.request.as_ref().is_some_and(|request| !request.wants_bindings());
+    let is_shipped = context.is_prebuilding();
     let template = JobTemplate {
         package: if is_shipped { "" } else { &cargo.package },
         version: if is_shipped { "" } else { &cargo.version },
@@ -144,9 +156,7 @@ fn module_files<'a>(
     for (path, output) in unit.sources.iter().zip(&unit.outputs) {
         todo.push((path, output, if is_device_code(path) { None } else { compiled.next() }));
     }
-    let flags = Vec::from_iter(
-        context.config.options_of(unit.config).flags.into_iter().map(|flag| flag.value),
-    );
+    let flags = Vec::from_iter(options_of(context, unit).flags.into_iter().map(|flag| flag.value));
     let file = |(path, output, compiled): &(&PathBuf, &String, Option<(&Job, Source)>)| {
         if let Some((job, source)) = compiled {
             let sources = vec![Source { member: None, ..source.clone() }];

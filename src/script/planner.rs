@@ -178,7 +178,7 @@ impl Planner {
     /// code must be held to, and warnings.
     pub fn check(&self, env: &Env, units: &[UnitPlan]) -> Result<(Deployments, Vec<String>)> {
         let mut deployments =
-            Deployments { required: self.plan.check_required(units)?, local: Vec::new() };
+            Deployments { required: self.plan.check_required(units)?, ..Deployments::default() };
         let mut warnings = self.plan.warnings.clone();
         warnings.extend(self.plan.waiver(units));
         warnings.extend(self.plan.exemptions(units));
@@ -195,6 +195,7 @@ impl Planner {
             };
             let (served, more) = self.plan.check_local(units, machine)?;
             deployments.local = served;
+            deployments.is_login_node = machine.gpus.is_empty();
             warnings.extend(more);
         }
         Ok((deployments, warnings))

@@ -3,7 +3,7 @@
 use super::context::Context;
 use super::progress;
 use crate::compile::{self, Cache, Compiled, Job, Status};
-use crate::config::Settings;
+use crate::config::{CachePlace, Settings};
 use crate::error::Result;
 use crate::link::{self, LinkLine};
 use crate::record::Cudart;
@@ -24,11 +24,16 @@ impl Tools {
     pub fn new(context: &Context, toolkit: &Toolkit) -> Result<Self> {
         let Context { env, cargo, config, .. } = context;
         check_path(&cargo.out_dir)?;
-        let (settings, flags) = (context.settings()?, &config.options.flags);
+        let (settings, flags) = (Settings::read(env)?, &config.options.flags);
+        let cache_dir = match &settings.cache.place {
+            CachePlace::Default => Some(cargo.default_cache_dir(env)),
+            CachePlace::Folder(folder) => Some(folder.clone()),
+            CachePlace::Off => None,
+        };
         Ok(Tools {
             compiler: Compiler::new(env, toolkit, &config.package_dir, flags, &cargo.platform)?,
             pool: Pool::new(env, settings.jobs),
-            cache: Cache::new(settings.cache_dir.clone(), settings.cache_size),
+            cache: Cache::new(cache_dir, settings.cache.size_limit),
             settings,
         })
     }

@@ -69,6 +69,12 @@ pub(crate) fn check_room(path: &Path) -> Result<()> {
     written.map_err(|cause| Error::io("write in", path.parent().unwrap_or(path), &cause))
 }
 
+/// Whether a file can be made in a folder. The folder is made if it is missing.
+pub(crate) fn can_write_in(folder: &Path) -> bool {
+    let probe = folder.join(random_name());
+    write(&probe, &[1]).and_then(|()| remove(&probe)).is_ok()
+}
+
 /// The paths in a folder, in no order. A folder that cannot be read has none.
 pub(crate) fn list(folder: &Path) -> Vec<PathBuf> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()

@@ -56,7 +56,7 @@ pub(crate) fn forwards(option: &str) -> bool {
 }
 
 /// The flags that nvcc sees: `args`, between those of its two variables.
-pub(super) fn with_variables(env: &Env, args: &[String]) -> Vec<Flag> {
+pub(crate) fn with_variables(env: &Env, args: &[String]) -> Vec<Flag> {
     let [before, after] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"]
         .map(|name| shell::split(&env.var(name).unwrap_or_default().to_string_lossy(), &[]).words);
     parse([&before, args, &after].concat())

@@ -105,3 +105,12 @@ fn a_compiler_that_is_killed_is_explained_as_lack_of_memory() {
     let killed = project.program("bin/g++", script);
     project.var("NVCC_CCBIN", killed).script().fails("compile-failed").says("lack of memory");
 }
+
+#[test]
+fn ptx_for_a_listed_gpu_draws_a_warning_only_where_that_gpu_is() {
+    let project =
+        with_smi("archs = ['80']\ngpus = ['H100']", "echo 'No devices were found'; exit 6");
+    let login_node = project.var("FATBIN_DRIVER", "13.5");
+    login_node.script().succeeds().never_says("gets only PTX");
+    login_node.var("FATBIN_GPUS", "H100").script().succeeds().says("compiles in under 1 s");
+}

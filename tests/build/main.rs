@@ -3,9 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod compression;
 mod field_reports;
 mod flags;
 mod images;
+mod jit_time;
 mod launches;
 mod limits;
 mod machine;

@@ -99,7 +99,7 @@ fn a_damaged_entry_or_one_of_another_version_is_rebuilt() {
 }
 
 #[test]
-fn entries_of_an_older_format_are_never_served_and_are_removed() {
+fn entries_of_an_older_format_are_never_served_and_stay_until_room_is_needed() {
     let lab = Lab::new("archs = ['80']");
     lab.build();
     let mut old_names = Vec::new();
@@ -111,12 +111,12 @@ fn entries_of_an_older_format_are_never_served_and_are_removed() {
         fs::write(&path, &bytes).unwrap();
         old_names.push(old_name);
     }
-    let newer = "target/fatbin-cache/a/a0.99.fatbin-entry";
-    let build = lab.write(newer, "").build();
+    let build = lab.build();
     assert_eq!([build.runs("cicc"), build.runs("ptxas")], [["k 80"]; 2]);
-    assert!(old_names.len() > 2 && old_names.iter().all(|path| !path.exists()));
-    assert!(lab.project.dir.join(newer).exists());
+    assert!(old_names.len() > 2 && old_names.iter().all(|path| path.exists()));
     lab.build().runs_nothing();
+    lab.var("FATBIN_CACHE_SIZE", "1").write("cuda/k.cu", &kernel("second")).build();
+    assert!(old_names.iter().all(|path| !path.exists()));
 }
 
 #[test]

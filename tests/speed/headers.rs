@@ -148,6 +148,7 @@ fn a_test_is_seen_behind_a_long_comment_and_in_a_folder_that_is_not_listed() {
 #[test]
 fn code_that_reads_the_clock_gets_the_time_of_this_build() {
     on_both_routes("#include \"name.h\"", |mut lab| {
+        lab.project.edit("Cargo.toml", "archs", "compress = false\narchs");
         lab.write(
             "far/name.h",
             "#define NAME k\n__attribute__((device)) char built[] = __DATE__ \" \" __TIME__;",

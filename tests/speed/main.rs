@@ -16,3 +16,4 @@ mod reproducibility;
 mod savings;
 mod scheduling;
 mod shipped;
+mod user_cache;

@@ -67,7 +67,7 @@ fn a_path_that_is_data_or_debug_information_is_never_another_builds() {
     ];
     for (keys, name) in uses {
         let table = format!(
-            "archs = ['80']\nflags = ['-D__CUDA_RUNTIME_H__']\n{keys}\nmodules.ops.sources = ['OUT/made.cu']"
+            "archs = ['80']\ncompress = false\nflags = ['-D__CUDA_RUNTIME_H__']\n{keys}\nmodules.ops.sources = ['OUT/made.cu']"
         );
         let mut lab = Lab::new("");
         for profile in ["debug", "release"] {

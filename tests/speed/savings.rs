@@ -6,13 +6,13 @@ use crate::lab::{Lab, kernel};
 use crate::support::{Cuda, Project};
 
 #[test]
-fn fast_compilation_and_compression_are_scheduled_and_change_the_output() {
+fn fast_compilation_is_scheduled_and_changes_the_output() {
     let mut lab = Lab::new("archs = ['80']").var("FATBIN_TIMINGS", "1");
     lab.write(
         "cuda/k.cu",
         &kernel("first").replace("*out = 1;", "for (int i = 0; i < 64; i++) out[i] *= i;"),
     );
-    let [usual, fast, small] = ["", "-Ofc=max", "-Xfatbin=-compress-all"].map(|flag| {
+    let [usual, fast] = ["", "-Ofc=max"].map(|flag| {
         lab.new_out_dir(&format!("with{flag}"));
         let mut script = lab.project.script_command();
         crate::support::Outcome::of(script.env("NVCC_APPEND_FLAGS", flag))
@@ -20,7 +20,7 @@ fn fast_compilation_and_compression_are_scheduled_and_change_the_output() {
             .says("fatbinary: 1 run");
         fs::read(lab.project.out_dir.join("ops/k.fatbin")).unwrap()
     });
-    assert!(fast != usual && small.len() < usual.len());
+    assert!(fast != usual);
 }
 
 #[test]

@@ -40,6 +40,7 @@ pub fn command(program: impl AsRef<Path>) -> Command {
         }
     }
     command
+        .env("XDG_CACHE_HOME", lasting("user-cache"))
         .env("FATBIN_GPUS", "none")
         .env("FATBIN_DRIVER", "none")
         .env("CARGO_TERM_COLOR", "never");

@@ -33,7 +33,7 @@ fn the_images_are_those_that_cuobjdump_lists() {
 fn sizes_are_by_arch_and_kernels_by_the_archs_that_have_them() {
     let file = image("cuda13.0_s80+p80+s90.probe-missing-from-s90.fatbin");
     let outcome = run("inspect --kernels", &[file]).exits(0);
-    outcome.says("compute_80 (PTX 9.0)").says("1 kernel only in sm_80 compute_80:\n  sm_80  threads  shared  stack  kernel\n  8      1024     0       0      probe");
+    outcome.says("compute_80 (PTX 9.0)").says("1 kernel only in sm_80 compute_80:\n  sm_80  threads  shared  stack  size   kernel\n  8      1024     0       0      256 B  probe");
     let cubin = image("cuda12.4_s90.cubin");
     let listing = json(&run("inspect --json", &[&cubin]));
     let size = std::fs::metadata(cubin).unwrap().len();

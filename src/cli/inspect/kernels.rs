@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use crate::arch::{Image, ImageKind, Kernel};
-use crate::cli::output::{count, table};
+use crate::cli::output::{bytes, count, table};
 use crate::coverage::{LoadedKernel, demangle};
 
 const LEGEND: &str = "Under each arch are the kernel's registers. `threads` is its largest block, and `shared` and\n\
-    `stack` are in bytes. A `*` marks what differs between archs, and the lines below say how.";
+    `stack` are in bytes. A `*` marks what differs between archs, and the lines below say how.\n\
+    `size` is the kernel's machine code for all those archs together, before compression.";
 
 #[derive(Serialize)]
 pub(super) struct KernelEntry {
@@ -107,7 +108,8 @@ fn lines(sass: &[ImageKind], kernels: &[(&str, ByImage)]) -> String {
     if sass.is_empty() {
         return table(&Vec::from_iter(kernels.iter().map(|&(name, _)| vec![name.to_owned()])));
     }
-    let headings = COLUMNS.iter().map(|column| column.0).chain(["kernel"]).map(str::to_owned);
+    let headings =
+        COLUMNS.iter().map(|column| column.0).chain(["size", "kernel"]).map(str::to_owned);
     let mut rows = vec![Vec::from_iter(sass.iter().map(ToString::to_string).chain(headings))];
     for (name, by_image) in kernels {
         let registers = sass.iter().map(|image| figure(by_image[image].map(|it| it.registers)));
@@ -132,6 +134,8 @@ fn lines(sass: &[ImageKind], kernels: &[(&str, ByImage)]) -> String {
             });
             details.push(format!("  {heading}: {}", Vec::from_iter(each).join(", ")));
         }
+        let sizes = by_image.values().flatten().map(|it| it.size);
+        row.push(bytes(sizes.fold(0, u64::saturating_add)));
         let blank = vec![String::new(); row.len()];
         rows.push([row, vec![(*name).to_owned()]].concat());
         rows.extend(details.into_iter().map(|detail| [blank.clone(), vec![detail]].concat()));
@@ -150,6 +154,7 @@ impl ResourceEntry {
             max_threads: self.max_threads.min(other.max_threads),
             shared: self.shared.max(other.shared),
             stack: self.stack.zip(other.stack).map(|(one, other)| one.max(other)),
+            size: self.size.saturating_add(other.size),
             ..self
         }
     }

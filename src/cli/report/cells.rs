@@ -26,10 +26,11 @@ pub(in crate::cli) fn how_it_runs(verdict: Verdict, image: Option<ImageKind>) ->
 impl Row {
     /// Under [`HEADINGS`].
     pub(super) fn cells(&self, file: &FileReport) -> [String; 5] {
-        let runs = match self.verdict {
+        let runs = match (self.verdict, self.jit_time) {
             _ if self.excepted.is_some() => "excepted".to_owned(),
-            Verdict::Partial => format!("partial: {} of {}", self.served, self.containers),
-            verdict => how_it_runs(verdict, self.image),
+            (Verdict::Partial, _) => format!("partial: {} of {}", self.served, self.containers),
+            (verdict, Some(time)) => format!("{} in {time}", how_it_runs(verdict, self.image)),
+            (verdict, None) => how_it_runs(verdict, self.image),
         };
         [
             file.label(self),

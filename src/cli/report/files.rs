@@ -13,8 +13,8 @@ use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, Container};
 use crate::sys::{Env, Pool, real_path};
 use crate::verify::{
-    Assemble, Expectation, Findings, Loader, Verifier, check_links, embedded_records, explain,
-    is_static_cuda_program,
+    Assemble, Expectation, Findings, JitTime, Loader, Verifier, check_links, embedded_records,
+    explain, is_static_cuda_program,
 };
 
 /// Up to this many bytes of images, all are opened: that finds damage, and kernels that some archs
@@ -216,6 +216,7 @@ impl<'a> Reporter<'a> {
             let mut gpus = Vec::new();
             for (judgement, complaint) in &verified.results {
                 let mut row = row(program, judgement);
+                row.jit_time = JitTime::of(&found, program, judgement);
                 if let (Some(reason), Some(complaint)) = (&mut row.reason, complaint) {
                     *reason += &format!(" (ptxas: {complaint})");
                 }
@@ -301,6 +302,7 @@ impl Row {
             driver,
             verdict,
             image: None,
+            jit_time: None,
             error: None,
             oldest_driver: None,
             served: 0,

@@ -21,7 +21,7 @@ use crate::arch::{Capability, CudaVersion, ImageKind};
 use crate::coverage::{Cause, Verdict};
 use crate::error::Error;
 use crate::record::Record;
-use crate::verify::static_program_error;
+use crate::verify::{JitTime, static_program_error};
 
 #[derive(Default, Serialize)]
 pub(super) struct Report {
@@ -78,6 +78,8 @@ pub(super) struct Row {
     pub driver: Option<CudaVersion>,
     pub verdict: Verdict,
     image: Option<ImageKind>,
+    #[serde(rename = "jit_seconds", serialize_with = "as_seconds")]
+    jit_time: Option<JitTime>,
     pub error: Option<u32>,
     pub oldest_driver: Option<CudaVersion>,
     pub served: usize,
@@ -205,4 +207,8 @@ fn image_names(images: &BTreeSet<ImageKind>) -> Vec<String> {
 
 fn each_as_text<S: Serializer>(images: &BTreeSet<ImageKind>, to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(image_names(images))
+}
+
+fn as_seconds<S: Serializer>(time: &Option<JitTime>, to: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| (time.0.as_secs_f64() * 10.0).round() / 10.0).serialize(to)
 }

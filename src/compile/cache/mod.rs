@@ -5,7 +5,6 @@
 
 mod entry;
 
-use std::collections::BinaryHeap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -15,7 +14,7 @@ use std::time::{Duration, SystemTime};
 pub(crate) use entry::CacheEntry;
 use entry::FORMAT;
 
-use crate::sys::files;
+use crate::sys::{Env, files};
 
 /// An entry's file is called `KEY.FORMAT.fatbin-entry`. Before format 3, the name had no format.
 const ENDING: &str = ".fatbin-entry";
@@ -33,7 +32,18 @@ pub(crate) struct Cache {
     failure: OnceLock<String>,
 }
 
+pub(crate) struct EntryFile {
+    pub path: PathBuf,
+    pub size: u64,
+    last_used: Option<SystemTime>,
+}
+
 impl Cache {
+    /// The folder of the cache that all of a user's projects share. `None` for a user without a home.
+    pub fn user_dir(env: &Env) -> Option<PathBuf> {
+        Some(env.user_cache_dir()?.join("compile"))
+    }
+
     pub fn new(dir: Option<PathBuf>, size_limit: u64) -> Self {
         Cache { dir, size_limit, has_grown: false.into(), failure: OnceLock::new() }
     }
@@ -82,42 +92,45 @@ impl Cache {
         self.put(key, &CacheEntry { messages: number.to_string(), ..CacheEntry::default() });
     }
 
-    /// If this build has added to the cache, removes the entries of older formats, and then the least
-    /// recently used until the cache is within its limit. Other files in the folder are left alone.
+    /// If this build has added to the cache, removes the least recently used entries until the cache
+    /// is within its limit. Entries of other formats count alike, since another release may use them.
     pub fn trim(&self) {
         let (Some(dir), true) = (&self.dir, self.has_grown.swap(false, Ordering::Relaxed)) else {
             return;
         };
-        let (mut oldest_first, mut total) = (BinaryHeap::new(), 0);
-        for folder in (0..16).map(|digit| dir.join(format!("{digit:x}"))) {
+        for folder in entry_folders(dir) {
             files::remove_abandoned(&folder, ABANDONED);
-            for path in files::list(&folder) {
-                let (Some(format), Ok(metadata)) = (format_of(&path), path.metadata()) else {
-                    continue;
-                };
-                if format < FORMAT {
-                    let _ = fs::remove_file(path);
-                    continue;
-                }
-                let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
-                total += metadata.len();
-                oldest_first.push((age, metadata.len(), path));
+        }
+        let mut entries = Cache::entry_files(dir);
+        entries.sort_by_key(|entry| entry.last_used);
+        let mut total: u64 = entries.iter().map(|entry| entry.size).sum();
+        for entry in entries {
+            if total <= self.size_limit {
+                break;
+            }
+            // If another build was quicker, the space is free all the same.
+            let _ = fs::remove_file(entry.path);
+            total -= entry.size;
+        }
+    }
+
+    /// The entries of every format in a cache's folder, without any other file that is there.
+    pub fn entry_files(dir: &Path) -> Vec<EntryFile> {
+        let mut entries = Vec::new();
+        for path in entry_folders(dir).flat_map(|folder| files::list(&folder)) {
+            if path.to_string_lossy().ends_with(ENDING)
+                && let Ok(metadata) = path.metadata()
+            {
+                let (size, last_used) = (metadata.len(), metadata.modified().ok());
+                entries.push(EntryFile { path, size, last_used });
             }
         }
-        while total > self.size_limit
-            && let Some((_, size, path)) = oldest_first.pop()
-        {
-            // If another build was quicker, the space is free all the same.
-            let _ = fs::remove_file(path);
-            total -= size;
-        }
+        entries
     }
 }
 
-/// `None` for a file that is not an entry.
-fn format_of(path: &Path) -> Option<u8> {
-    let stem = path.file_name()?.to_str()?.strip_suffix(ENDING)?;
-    stem.split_once('.').map_or(Some(0), |(_, format)| format.parse().ok())
+fn entry_folders(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..16).map(|digit| dir.join(format!("{digit:x}")))
 }
 
 /// One folder for each first digit, since ext4 slows down with very many files in one.

@@ -8,7 +8,8 @@ use crate::arch::CudaVersion;
 use crate::error::{Code, Error};
 use crate::sys::Env;
 
-pub(crate) const SHRINK: &str = "a binary cannot link with 2 GiB of it: list fewer archs, or add `-Xfatbin=-compress-all` to `flags`";
+pub(crate) const SHRINK: &str =
+    "a binary cannot link with 2 GiB of it: list fewer archs, and leave `compress` on";
 const NEWER_TOOLKIT: &str = "a newer toolkit: `cargo fatbin toolkit install` gets one";
 
 const UNSUPPORTED: [&str; 3] = [
@@ -121,7 +122,7 @@ mod tests {
             ("LLVM ERROR: out of memory", "FATBIN_JOBS"),
             ("ptxas fatal   : Memory allocation failure", "FATBIN_JOBS"),
             ("k.fatbin.c:9:32: error: size of array 'fatbinData' is too large", "list fewer archs"),
-            ("relocation truncated to fit: R_X86_64_PC32 against `.nv_fatbin'", "-compress-all"),
+            ("relocation truncated to fit: R_X86_64_PC32 against `.nv_fatbin'", "fewer archs"),
             (
                 "unsupported GNU version! gcc versions later than 13 are not supported!",
                 "NVCC_CCBIN=g++-13",

@@ -132,8 +132,9 @@ impl Toolchain {
             }
             Some(key.finish())
         };
+        let search = info.search(compiler, job, host_args);
         let identity = || {
-            let paths = PathMap::renaming(&job.out_dir);
+            let paths = PathMap::of_build_output(job, &search);
             let verbose = paths.portable_text(&info.text);
             // clang repeats its working folder.
             let verbose =
@@ -160,7 +161,7 @@ impl Toolchain {
             launcher: settings.launcher.clone(),
             route: route(settings, keeps_files, &dry_run, &nvccs),
             identity,
-            search: info.search(compiler, job, host_args),
+            search,
             records_paths: dry_run.commands.iter().any(|line| records_paths(&line.words)),
             has_gnu_assembler: info
                 .parts

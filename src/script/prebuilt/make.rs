@@ -39,12 +39,6 @@ pub(in crate::script) fn make(
     // The processor decides which GPUs need PTX, and the files are to be the same from every machine.
     let platform = Platform::from_here(Some("x86_64-unknown-linux-gnu"));
     let (planner, toolkit) = Planner::find(&context.env, &context.config, &platform)?;
-    let mut compressed = context.clone();
-    compressed
-        .config
-        .options
-        .flags
-        .push(modules[0].1.origin.of("-Xfatbin=-compress-all".to_owned()));
     let (tools, findings) = (Tools::new(context, &toolkit)?, &mut output.findings);
     let (mut chosen, mut targets) = (Vec::new(), Vec::new());
     for (unit, folder) in &modules {
@@ -62,7 +56,7 @@ pub(in crate::script) fn make(
     }
     let plans = chosen.iter().map(|unit| unit.plan.clone()).collect();
     let deployments = context.check_plans(&planner, plans, findings)?;
-    let made = obtain::from_sources(&compressed, &chosen, Some(&tools), &planner.plan, findings)?;
+    let made = obtain::from_sources(context, &chosen, Some(&tools), &planner.plan, findings)?;
     let verified = context.verify(&planner, &deployments, Some(&tools), &made.units, findings);
     made.forget_faulty(&tools.cache, findings);
     let records = verified?;
