@@ -56,6 +56,12 @@ impl<'a> CachedJob<'a> {
         key.number(self.toolchain.identity?.whole).number(self.paths.key());
         key.number((self.toolchain.route == Route::Steps).into()).text(&self.job.module_id);
         key.number(self.job.serves_by_ptx.into()).number(self.job.reads_signatures.into());
+        if self.toolchain.route != Route::Steps && self.paths.has_build_output() {
+            // A plain call renames nothing, so `__FILE__` would tell one project the paths of another.
+            // OUT_DIR is TARGET/PROFILE/build/PACKAGE/out.
+            let target = self.job.out_dir.ancestors().nth(4).unwrap_or(&self.job.out_dir);
+            key.bytes(target.as_os_str().as_encoded_bytes());
+        }
         key.number(self.checker.digest(&self.job.source.to_string_lossy())?);
         Some(key.finish())
     }

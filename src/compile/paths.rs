@@ -137,8 +137,13 @@ impl PathMap {
         Key::new(&format!("{:?}", self.hidden)).number(self.recorded.unwrap_or(0)).finish()
     }
 
+    /// Whether keys leave out the place of an `OUT_DIR` that the job may read from.
+    pub fn has_build_output(&self) -> bool {
+        !self.renamed.is_empty()
+    }
+
     pub fn is_renamed(&self) -> bool {
-        !self.renamed.is_empty() || !self.hidden.is_empty()
+        self.has_build_output() || !self.hidden.is_empty()
     }
 
     /// Each renamed folder and its name. A folder comes after any that holds it, and the last match counts.

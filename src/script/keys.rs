@@ -59,7 +59,7 @@ impl Build {
         self
     }
 
-    /// With `false`, SASS is stored uncompressed, as plain nvcc stores it.
+    /// With `false`, images are stored as plain nvcc stores them, which leaves most SASS uncompressed.
     pub fn compress(&mut self, is_on: bool) -> &mut Self {
         self.plan_keys().flag("compress", is_on);
         self

@@ -110,14 +110,14 @@ impl Env {
         self.user_dir("XDG_CACHE_HOME", ".cache")
     }
 
-    /// Our folder under an XDG variable or its default. The specification says to ignore relative paths.
-    pub fn user_dir(&self, variable: &'static str, in_home: &str) -> Option<PathBuf> {
-        let absolute = |name| self.var(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let usual = || match cfg!(windows) {
-            true => absolute("LOCALAPPDATA"),
-            false => absolute("HOME").map(|home| home.join(in_home)),
-        };
-        Some(absolute(variable).or_else(usual)?.join("fatbin"))
+    /// The same folder, for a use that cannot change what is built.
+    pub fn unwatched_user_cache_dir(&self) -> Option<PathBuf> {
+        user_dir(|name| self.unwatched_var(name), "XDG_CACHE_HOME", ".cache")
+    }
+
+    /// Our folder under an XDG variable or its default.
+    pub fn user_dir(&self, variable: &str, in_home: &str) -> Option<PathBuf> {
+        user_dir(|name| self.var(name), variable, in_home)
     }
 
     /// For another program's variable, to which an empty value means something. It is not watched.
@@ -190,6 +190,20 @@ impl Env {
     pub fn watched_paths(&self) -> BTreeSet<PathBuf> {
         lock(&self.watched_paths).clone()
     }
+}
+
+/// The XDG specification says to ignore relative paths.
+fn user_dir<'a>(
+    var: impl Fn(&str) -> Option<&'a OsStr>,
+    variable: &str,
+    in_home: &str,
+) -> Option<PathBuf> {
+    let absolute = |name| var(name).map(PathBuf::from).filter(|path| path.is_absolute());
+    let usual = || match cfg!(windows) {
+        true => absolute("LOCALAPPDATA"),
+        false => absolute("HOME").map(|home| home.join(in_home)),
+    };
+    Some(absolute(variable).or_else(usual)?.join("fatbin"))
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use crate::read::Container;
 const PTX_BYTES_A_SECOND: f64 = 500_000.0;
 
 /// An estimate, for a driver whose own cache is empty.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct JitTime(pub Duration);
 
 impl JitTime {
@@ -29,10 +29,6 @@ impl JitTime {
         let sizes = ptx.map(|it| containers[it.container].sizes()[it.image].uncompressed);
         let bytes = sizes.reduce(u64::saturating_add)?;
         Some(JitTime(Duration::from_secs_f64(bytes as f64 / PTX_BYTES_A_SECOND)))
-    }
-
-    pub fn and(self, other: Self) -> Self {
-        JitTime(self.0.saturating_add(other.0))
     }
 }
 

@@ -28,6 +28,16 @@ fn a_gpu_that_gets_only_ptx_is_told_the_wait_and_the_fix_ends_it() {
 
     on(&[("FATBIN_GPUS", "A100")]).never_says("warning");
     on(&[("FATBIN_GPUS", "A100"), ("CUDA_FORCE_PTX_JIT", "1")]).never_says("gets only PTX");
+    std::fs::copy(project.out_dir.join("ops/k.fatbin"), project.dir.join("old.fatbin")).unwrap();
     project.edit("Cargo.toml", "'80'", "'80', '90'");
     on(&[h100]).never_says("warning");
+
+    project.table(
+        "archs = ['80']\nmodules.ops.sources = ['k.ptx']\nmodules.old.sources = ['old.fatbin']",
+    );
+    project.write(".cargo-ok", "");
+    let built = on(&[h100]);
+    assert!(built.between("from `old`,", "\n").ends_with("with SASS for sm_90"));
+    assert!(built.between("from `ops`,", "\n").ends_with("FATBIN_ARCHS to a list that has `90`"));
+    on(&[h100, ("FATBIN_ARCHS", "80,90")]).never_says("from `ops`");
 }

@@ -31,7 +31,7 @@ fn a_second_project_compiles_nothing_until_the_cache_is_cleared() {
     assert_eq!(lab.build().runs("cicc"), ["k 80"]);
     let first = lab.project.out_dir.clone();
     move_to_project(&mut lab, "two");
-    lab.build().runs_nothing();
+    lab.build().runs_nothing().outcome.never_says("changed=XDG_CACHE_HOME");
     assert_same_files(&first, &lab.project.out_dir);
 
     let entries = files_in(&cache);
@@ -99,9 +99,13 @@ fn headers_that_another_build_script_made_count_by_their_contents_and_not_their_
 
     let (lab, _) = in_project(lab.var("FATBIN_CACHE_DIR", ""), "three", header("second"));
     lab.build().gives("second");
-    // Debug information names the real folder.
-    let lab = lab.var("NVCC_APPEND_FLAGS", "-lineinfo");
-    lab.build();
-    let (lab, _) = in_project(lab, "four", header("second"));
-    assert_eq!(lab.build().runs("cicc"), ["k 80"]);
+    // Debug information names the real folder, and so does a plain nvcc call.
+    let mut lab = lab;
+    for (name, value) in [("NVCC_APPEND_FLAGS", "-lineinfo"), ("FATBIN_PLAIN", "1")] {
+        lab = lab.var(name, value);
+        lab.build();
+        (lab, _) = in_project(lab, name, header("second"));
+        assert_eq!(lab.build().runs("cicc"), ["k 80"], "{name}");
+        lab = lab.var(name, "");
+    }
 }

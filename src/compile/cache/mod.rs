@@ -14,6 +14,7 @@ use std::time::{Duration, SystemTime};
 pub(crate) use entry::CacheEntry;
 use entry::FORMAT;
 
+use crate::hash::Key;
 use crate::sys::{Env, files};
 
 /// An entry's file is called `KEY.FORMAT.fatbin-entry`. Before format 3, the name had no format.
@@ -26,6 +27,8 @@ const ABANDONED: Duration = Duration::from_secs(3600);
 pub(crate) struct Cache {
     /// `None` if the cache is off.
     dir: Option<PathBuf>,
+    /// Tells the entries of this release of fatbin from those of others.
+    release: u128,
     size_limit: u64,
     has_grown: AtomicBool,
     /// The first write that failed.
@@ -41,11 +44,16 @@ pub(crate) struct EntryFile {
 impl Cache {
     /// The folder of the cache that all of a user's projects share. `None` for a user without a home.
     pub fn user_dir(env: &Env) -> Option<PathBuf> {
-        Some(env.user_cache_dir()?.join("compile"))
+        Some(env.unwatched_user_cache_dir()?.join("compile"))
     }
 
     pub fn new(dir: Option<PathBuf>, size_limit: u64) -> Self {
-        Cache { dir, size_limit, has_grown: false.into(), failure: OnceLock::new() }
+        // Entries hold what fatbin found in the code, which another release may read differently. The
+        // folder of a git checkout is named for its commit, and many commits share a version.
+        let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).file_name().unwrap_or_default();
+        let release =
+            Key::new(env!("CARGO_PKG_VERSION")).bytes(checkout.as_encoded_bytes()).finish();
+        Cache { dir, release, size_limit, has_grown: false.into(), failure: OnceLock::new() }
     }
 
     pub fn is_on(&self) -> bool {
@@ -53,6 +61,7 @@ impl Cache {
     }
 
     pub fn get(&self, key: u128) -> Option<CacheEntry> {
+        let key = key ^ self.release;
         let path = path_of(self.dir.as_ref()?, key);
         let entry = CacheEntry::decode(key, &fs::read(&path).ok()?)?;
         // Eviction goes by this time. A read-only cache is not evicted from.
@@ -63,6 +72,7 @@ impl Cache {
 
     pub fn put(&self, key: u128, entry: &CacheEntry) {
         let Some(dir) = &self.dir else { return };
+        let key = key ^ self.release;
         self.has_grown.store(true, Ordering::Relaxed);
         if let Err(error) = files::write(&path_of(dir, key), &entry.encode(key)) {
             self.failure.get_or_init(|| error.what().to_owned());
@@ -79,7 +89,7 @@ impl Cache {
 
     pub fn forget(&self, key: u128) {
         if let Some(dir) = &self.dir {
-            let _ = fs::remove_file(path_of(dir, key));
+            let _ = fs::remove_file(path_of(dir, key ^ self.release));
         }
     }
 
@@ -136,4 +146,22 @@ fn entry_folders(dir: &Path) -> impl Iterator<Item = PathBuf> {
 /// One folder for each first digit, since ext4 slows down with very many files in one.
 fn path_of(dir: &Path, key: u128) -> PathBuf {
     dir.join(format!("{:x}/{key:032x}.{FORMAT}{ENDING}", key >> 124))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_releases_share_a_folder_and_none_of_its_entries() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Cache::new(Some(folder.path().to_owned()), u64::MAX);
+        let (ours, theirs) = (open(), Cache { release: 1, ..open() });
+        theirs.put_number(7, 1);
+        assert_eq!(ours.get_number(7), None);
+        ours.put_number(7, 2);
+        assert_eq!([theirs.get_number(7), ours.get_number(7)], [Some(1), Some(2)]);
+        ours.forget(7);
+        assert_eq!([theirs.get_number(7), ours.get_number(7)], [Some(1), None]);
+    }
 }

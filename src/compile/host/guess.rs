@@ -42,9 +42,16 @@ pub(in crate::compile) fn template_argument(text: &[u8], at: usize) -> Option<u6
     if literal(word).is_some() || is_type(word) || matches!(word, b"float" | b"double" | b"bool") {
         return literal(word);
     }
-    let start = declarations(text, at, word).find(|&start| is_in_scope(text, start, at))?;
-    let mut rest = Tokens { text, at: start + word.len() };
-    rest.eat(b"=").then(|| literal(rest.next()?))?.filter(|_| rest.eat(b";"))
+    let initialiser = |start: usize| {
+        let mut rest = Tokens { text, at: start + word.len() };
+        rest.eat(b"=").then(|| literal(rest.next()?))?.filter(|_| rest.eat(b";"))
+    };
+    let value = initialiser(declarations(text, at, word).find(|&it| is_in_scope(text, it, at))?)?;
+    // A namespace that is opened again, or a member further down, can bring another into scope.
+    let assigned = [word, b" = "].concat();
+    let mut others = memmem::find_iter(text, &assigned)
+        .filter(|&start| stands_alone(text, start, word) && !is_in_template_head(text, start));
+    others.all(|start| initialiser(start) == Some(value)).then_some(value)
 }
 
 /// Whether the name at `at` is that of a function, and not of a variable that points to one.
@@ -289,7 +296,7 @@ pub(in crate::compile) fn names_a_variable(text: &[u8], name: &[u8]) -> bool {
 /// Whether a position is between the angle brackets that follow `template`.
 fn is_in_template_head(text: &[u8], at: usize) -> bool {
     let statement = &text[memchr::memrchr3(b';', b'{', b'}', &text[..at]).unwrap_or(0)..at];
-    memmem::rfind(statement, b"template<").is_some_and(|start| {
+    memmem::find(statement, b"template<").is_some_and(|start| {
         let count = |bracket| memchr::memchr_iter(bracket, &statement[start..]).count();
         count(b'<') > count(b'>')
     })
@@ -366,6 +373,12 @@ mod tests {
             ("template< int N = 64, class T> void f() { k< @N>", None),
             ("template< class T> void f() { constexpr int N = sizeof(T); k< @N>", None),
             ("template< class T> void f() { k< @sizeof(T)>", None),
+            (
+                "const int N = 8; template< template< class> class C, int N = 2> void g() { } k< @N>",
+                Some(8),
+            ),
+            ("namespace n { const int N = 2; } const int N = 8; namespace n { k< @N>", None),
+            ("const int N = 8; struct S { void f() { k< @N>; } static const int N = 2; };", None),
             ("const int N = 8; template< int N> void g() { } void f() { k< @N>", Some(8)),
             ("const int N = 8; template< class T, int N = 2> struct S; void f() { k< @N>", Some(8)),
             ("const int N = 8; template< int N> struct S { void g() { } void f() { k< @N>", None),

@@ -11,7 +11,7 @@ use crate::error::{Code, Error, Origin, Result, listed, some_of};
 use crate::plan::{LocalGpu, UnitPlan};
 use crate::verify::explain::{LOOK_IT_UP, PASS_A_POINTER, reason};
 use crate::verify::unit::{ReadFile, ReadUnit};
-use crate::verify::{Findings, JitTime, Provenance, UnitVerifier};
+use crate::verify::{Findings, Provenance, UnitVerifier};
 
 pub(super) fn serves_required_gpus(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
     for file in &subject.read.files {
@@ -90,50 +90,12 @@ pub(super) fn serve_this_machine(
     for (unit, deployment) in units.iter().flat_map(|unit| local.iter().map(move |it| (unit, it))) {
         findings.notices.extend(launch_table::doubts_on(unit, deployment.gpu));
     }
-    if !verifier.deployments.is_login_node {
-        findings.notices.extend(local.iter().filter_map(|&it| slow_start(verifier, units, it)));
-    }
     let policy = verifier.package.request.local_gpu;
     if policy == LocalGpu::All || (policy == LocalGpu::Any && failures.len() == local.len()) {
         findings.errors.extend(failures.into_iter().take(1).map(LocalGpu::explain));
     } else {
         findings.notices.extend(failures.into_iter().map(Error::into_warning));
     }
-}
-
-/// The warning for a GPU of this machine that gets PTX in place of SASS.
-fn slow_start(
-    verifier: &UnitVerifier<'_>,
-    units: &[Subject<'_>],
-    deployment: Deployment,
-) -> Option<String> {
-    // Whoever has set CUDA_FORCE_PTX_JIT wants the PTX, and more SASS would not change that.
-    let unforced = Deployment::new(deployment.gpu, deployment.driver);
-    let (mut names, mut times, mut compiled) = (Vec::new(), Vec::new(), None);
-    for Subject { read: unit, .. } in units {
-        for ReadFile { file, containers, program, .. } in &unit.files {
-            let Some(time) = JitTime::of(containers, program, &program.judge(unforced)) else {
-                continue;
-            };
-            times.push(time);
-            names.push(format!("`{}`", unit.name()));
-            if file.provenance != Provenance::Given {
-                compiled = Some(&unit.unit.plan);
-            }
-        }
-    }
-    names.dedup();
-    let time = times.into_iter().reduce(JitTime::and)?;
-    let fix = match (compiled, verifier.package.sass_for(deployment.gpu)) {
-        (None, _) => format!("add SASS for sm_{} to the given files", deployment.gpu.number()),
-        (Some(unit), Some(arch)) => format!("add `{arch}` to {}", verifier.package.lists_of(unit)),
-        (Some(_), None) => "list that GPU's arch, and use a toolkit that has it".to_owned(),
-    };
-    Some(format!(
-        "this machine's GPU {} gets only PTX from {}, which the driver compiles in {time} when the program first runs; to avoid that, {fix}",
-        describe_gpu(deployment.gpu),
-        listed(names, "and")
-    ))
 }
 
 fn failure(plan: &UnitPlan, file: &ReadFile<'_>, deployment: Deployment) -> Option<Error> {

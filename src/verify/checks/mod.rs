@@ -6,6 +6,7 @@ mod images;
 mod kernel_limits;
 mod launch_report;
 mod launch_table;
+mod local_jit;
 
 use std::collections::BTreeMap;
 
@@ -96,6 +97,7 @@ pub(super) fn run(
         }
     }
     gpus::serve_this_machine(verifier, &subjects, findings);
+    local_jit::warn(verifier, units, findings);
     share_no_host_code(verifier, units, findings)
 }
 
