@@ -71,8 +71,13 @@ impl DeviceCode<'_> {
     /// The fatbin, and the bodies that the PTX shows for the SASS of every arch.
     pub fn assemble(&self, ptx: &[u8]) -> Result<(Vec<u8>, FileFacts)> {
         // The fatbin keeps the text, and is to be the same however an editor or git has saved it.
-        let text =
+        let mut text =
             String::from_utf8_lossy(ptx).trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        // Up to 12.9, fatbinary takes the first line for nvcc's comment and drops it. It keeps a line that
+        // starts with a carriage return, which leaves ptxas's line numbers as they are.
+        if self.compiler.toolkit.release().major < 13 && !text.starts_with("//") {
+            text.insert(0, '\r');
+        }
         let ptx = text.as_bytes();
         let targets = self.targets_of(ptx)?;
         let fatbin = self.run_nvcc(ptx, &targets)?;

@@ -2,6 +2,7 @@
 
 use crate::support::{Cuda, Project};
 
+/// Its first line is no comment, which CUDA 12's fatbinary assumes it to be.
 const PTX: &str = ".version 8.0\n.target sm_80\n.address_size 64\n.visible .entry given() { ret; }";
 
 /// How each SASS image of a file in `OUT_DIR` is stored.
