@@ -50,6 +50,7 @@ pub(crate) enum Code {
     KernelMissing,
     LaunchLimit,
     PrebuiltStale,
+    PrebuiltUnavailable,
     PtxInvalid,
     ToolkitNotFound,
 }
@@ -74,6 +75,7 @@ impl Code {
             Code::KernelMissing => "kernel-missing",
             Code::LaunchLimit => "launch-limit",
             Code::PrebuiltStale => "prebuilt-stale",
+            Code::PrebuiltUnavailable => "prebuilt-unavailable",
             Code::PtxInvalid => "ptx-invalid",
             Code::ToolkitNotFound => "toolkit-not-found",
         }
@@ -174,6 +176,12 @@ impl Error {
         if !self.0.origins.contains(origin) {
             self.0.origins.push(origin.clone());
         }
+        self
+    }
+
+    /// Starts the first line with what it is about.
+    pub(crate) fn prefixed(mut self, subject: &str) -> Self {
+        self.0.what = format!("{subject}: {}", self.0.what);
         self
     }
 

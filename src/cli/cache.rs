@@ -9,6 +9,7 @@ use super::output::{bytes, print, print_json, table};
 use crate::compile::Cache;
 use crate::config::{CachePlace, CacheSettings, with_cargo_variables};
 use crate::error::{Code, Error, Origin, Printable, Result};
+use crate::script::prebuilt::kept_downloads;
 use crate::sys::{Env, files};
 
 const VARIABLE: &str = "FATBIN_CACHE_DIR";
@@ -25,7 +26,7 @@ pub(super) struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// Remove every compiled result from the cache
+    /// Remove every compiled result and every downloaded prebuilt file
     Clear,
 }
 
@@ -37,6 +38,8 @@ struct Summary {
     entries: usize,
     size: u64,
     limit: u64,
+    /// The bytes of the prebuilt files that builds have downloaded.
+    downloads: u64,
 }
 
 pub(super) fn run(args: &Args, env: Env) -> Result<Outcome> {
@@ -50,12 +53,14 @@ pub(super) fn run(args: &Args, env: Env) -> Result<Outcome> {
         return Err(Error::io("read", &folder, &cause));
     }
     let entries = Cache::entry_files(&folder);
+    let downloads = kept_downloads(&env);
     let summary = Summary {
         schema: 1,
         path: folder.display().to_string(),
         entries: entries.len(),
         size: entries.iter().map(|entry| entry.size).sum(),
         limit: settings.size_limit,
+        downloads: downloads.iter().flat_map(|path| path.metadata()).map(|it| it.len()).sum(),
     };
     match args.action {
         Some(Action::Clear) => {
@@ -63,6 +68,15 @@ pub(super) fn run(args: &Args, env: Env) -> Result<Outcome> {
                 files::remove(&entry.path)?;
             }
             print(&format!("Removed {} from {}", bytes(summary.size), Printable(&summary.path)))?;
+            for path in &downloads {
+                files::remove(path)?;
+            }
+            if !downloads.is_empty() {
+                print(&format!(
+                    "Removed {} of downloaded prebuilt files",
+                    bytes(summary.downloads)
+                ))?;
+            }
         }
         None if args.json => print_json(&summary)?,
         None => print(&summary.text())?,
@@ -90,6 +104,7 @@ impl Summary {
             ("folder", self.path.clone()),
             ("entries", self.entries.to_string()),
             ("size", format!("{} of at most {}", bytes(self.size), bytes(self.limit))),
+            ("downloads", bytes(self.downloads)),
         ];
         table(&rows.map(|(heading, value)| vec![heading.to_owned(), value]))
     }

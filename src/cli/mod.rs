@@ -43,7 +43,7 @@ enum Command {
     Init(init::Args),
     /// Show what would be built, and which GPU would run what
     Plan(plan::Args),
-    /// Compile the modules that have `prebuilt` into their folders, so that users need no toolkit
+    /// Compile the libraries and modules that have `prebuilt`, so that users need no toolkit
     Prebuild(prebuild::Args),
     /// Write the Rust declarations of the libraries and modules that have `bindings`
     Bindings(bindings::Args),

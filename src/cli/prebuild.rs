@@ -11,7 +11,7 @@ use super::script::{self, Question, ScriptOptions};
 use super::{Outcome, manifest, packages};
 use crate::error::{Code, Error, Result, listed};
 use crate::hash::fingerprint;
-use crate::script::prebuilt::{INDEX, Index};
+use crate::script::prebuilt::{INDEX, Index, IndexedFile};
 use crate::script::request::Request;
 use crate::sys::{Env, files};
 
@@ -23,11 +23,17 @@ pub(super) struct Args {
     /// Leave the folders alone, and exit 1 unless they hold exactly what the sources give
     #[arg(long)]
     check: bool,
+    /// Write the files of units that have a `url` to this folder, for you to upload
+    #[arg(long, value_name = "DIR", conflicts_with = "check")]
+    out: Option<PathBuf>,
+    /// Compile the libraries for this Rust target [default: the one that Cargo builds for]
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
     #[command(flatten)]
     script: ScriptOptions,
 }
 
-/// What one module's folder should hold.
+/// What one unit's folder should hold.
 struct Folder {
     /// From the package.
     path: PathBuf,
@@ -38,17 +44,33 @@ struct Folder {
     staleness: String,
 }
 
+impl Folder {
+    fn has_url(&self) -> bool {
+        self.index.files.iter().any(|file| file.pin.is_some())
+    }
+
+    /// The files that stay in the package, with their contents.
+    fn packaged(&self) -> impl Iterator<Item = (&IndexedFile, &Vec<u8>)> {
+        self.index.files.iter().zip(&self.contents).filter(|(file, _)| file.pin.is_none())
+    }
+}
+
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let manifest = manifest::locate(args.script.manifest_path.as_deref())?;
     let package = manifest.parent().unwrap_or(Path::new(""));
+    // A script may add flags for dev builds alone, and those are not to be shipped.
+    let mut cargo_options = vec!["--release"];
+    cargo_options.extend(args.target.iter().flat_map(|triple| ["--target", triple]));
     let question = Question {
-        markers: if args.check { &[Request::CHECK] } else { &[] },
-        // A script may add flags for dev builds alone, and those are not to be shipped.
-        cargo_options: &["--release"],
-        folder: Request::MODULES,
+        markers: match args {
+            Args { check: true, .. } => &[Request::CHECK, Request::UPLOADS],
+            Args { out: Some(_), .. } => &[Request::UPLOADS],
+            _ => &[],
+        },
+        cargo_options: &cargo_options,
         proof: INDEX,
         key: "prebuilt",
-        example: "`prebuilt = \"prebuilt/NAME\"` under `[package.metadata.cuda.modules.NAME]`",
+        example: "`prebuilt = \"prebuilt/NAME\"` to the table of a library or a module",
     };
     let answer = script::ask(env, &manifest, &args.script, &question)?;
     let folders: Vec<Folder> =
@@ -56,9 +78,9 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     // One build refuses this itself, but a script can make several.
     let mut paths = BTreeSet::new();
     if let Some(folder) = folders.iter().find(|folder| !paths.insert(&folder.path)) {
-        let what = format!("two modules are prebuilt into `{}`", folder.path.display());
+        let what = format!("two units are prebuilt into `{}`", folder.path.display());
         return Err(
-            Error::new(Code::ConfigInvalid, what).help("give each module a folder of its own")
+            Error::new(Code::ConfigInvalid, what).help("give each unit a folder of its own")
         );
     }
     let mut outcome = Outcome::Fine;
@@ -70,7 +92,18 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
             count(folder.contents.len(), "file"),
             folder.index.targets
         );
-        if !args.check {
+        if let Some(out) = args.out.as_ref().filter(|_| folder.has_url()) {
+            for (file, bytes) in folder.index.files.iter().zip(&folder.contents) {
+                if let Some(pin) = &file.pin {
+                    files::write(&out.join(pin.published_name(&file.name)), bytes)?;
+                }
+            }
+            replace(&dir, folder)?;
+            print(&format!(
+                "wrote the index in {shown}, and the files to upload in {}: {summary}",
+                out.display()
+            ))?;
+        } else if !args.check {
             replace(&dir, folder)?;
             print(&format!("wrote {shown}: {summary}"))?;
         } else if let Some(error) = difference(&dir, folder) {
@@ -81,6 +114,10 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
         }
     }
     if !args.check {
+        if args.out.is_some() && !folders.iter().any(Folder::has_url) {
+            warn("`--out` got no files, because no `prebuilt` has a `url`");
+        }
+        tell_of_nvidias_terms(&folders);
         warn_about_packaging(env, &manifest, &folders);
     }
     Ok(outcome)
@@ -117,14 +154,22 @@ fn difference(dir: &Path, new: &Folder) -> Option<Error> {
     }
     let mut differing = Vec::new();
     for (file, bytes) in new.index.files.iter().zip(&new.contents) {
-        if !fs::read(dir.join(&file.name)).is_ok_and(|old| old == *bytes) {
+        let is_same = match &file.pin {
+            Some(_) => old
+                .iter()
+                .flat_map(|old| &old.files)
+                .any(|old| (&old.name, &old.pin) == (&file.name, &file.pin)),
+            None => fs::read(dir.join(&file.name)).is_ok_and(|old| old == *bytes),
+        };
+        if !is_same {
             differing.push(format!("`{}`", file.name));
         }
     }
     // The names of the system's headers differ between machines, and an index of version 1 has fewer facts.
     let agrees = |old: &Index| {
         old.version < new.index.version
-            || (&old.files, &old.inputs.headers) == (&new.index.files, &new.index.inputs.headers)
+            || (&old.files, &old.inputs.headers, &old.host)
+                == (&new.index.files, &new.index.inputs.headers, &new.index.host)
     };
     if differing.is_empty() && (!new.staleness.is_empty() || !old.is_some_and(|old| agrees(&old))) {
         differing.push(format!("`{INDEX}`"));
@@ -142,7 +187,7 @@ fn difference(dir: &Path, new: &Folder) -> Option<Error> {
 /// own. A build refuses a folder that is half written, because the hashes do not match.
 fn replace(dir: &Path, new: &Folder) -> Result<()> {
     let old = Index::listed_files(&dir.join(INDEX));
-    for file in &new.index.files {
+    for (file, _) in new.packaged() {
         let path = dir.join(&file.name);
         if path.symlink_metadata().is_ok() && old.iter().all(|old| old.name != file.name) {
             let what = format!(
@@ -153,18 +198,31 @@ fn replace(dir: &Path, new: &Folder) -> Result<()> {
                 .help("remove it, or give `prebuilt` another folder"));
         }
     }
-    for file in old.iter().filter(|old| new.index.files.iter().all(|new| new.name != old.name)) {
+    for file in old.iter().filter(|old| new.packaged().all(|(new, _)| new.name != old.name)) {
         let path = dir.join(&file.name);
         if fs::read(&path).is_ok_and(|bytes| fingerprint(&bytes) == file.hash) {
             files::remove(&path)?;
         }
     }
     files::write(&dir.join(INDEX), new.index.to_string().as_bytes())?;
-    for (file, bytes) in new.index.files.iter().zip(&new.contents) {
+    for (file, bytes) in new.packaged() {
         files::write(&dir.join(&file.name), bytes)?;
     }
     files::remove_abandoned(dir, Duration::from_secs(60));
     Ok(())
+}
+
+fn tell_of_nvidias_terms(folders: &[Folder]) {
+    let libraries = folders.iter().filter(|folder| folder.index.host.is_some());
+    let names = BTreeSet::from_iter(
+        libraries.flat_map(|it| it.index.files.iter().skip(1)).map(|file| &file.name),
+    );
+    if !names.is_empty() {
+        tell(&format!(
+            "note: the files include NVIDIA's {}; the CUDA Toolkit's EULA governs those, and your crate's license does not: https://docs.nvidia.com/cuda/eula/",
+            listed(names, "and")
+        ));
+    }
 }
 
 fn warn_about_packaging(env: &Env, manifest: &Path, folders: &[Folder]) {
@@ -178,11 +236,10 @@ fn warn_about_packaging(env: &Env, manifest: &Path, folders: &[Folder]) {
         );
     };
     let packaged: Vec<&Path> = listing.stdout.lines().map(Path::new).collect();
-    for Folder { path, index, .. } in folders {
-        let own = index
-            .files
-            .iter()
-            .map(|file| file.name.as_str())
+    for folder @ Folder { path, index, .. } in folders {
+        let own = folder
+            .packaged()
+            .map(|(file, _)| file.name.as_str())
             .chain([INDEX])
             .map(|name| path.join(name));
         let inputs = index.inputs.sources.iter().chain(&index.inputs.headers).map(|(_, name)| name);
@@ -200,7 +257,7 @@ fn warn_about_packaging(env: &Env, manifest: &Path, folders: &[Folder]) {
     let total: u64 = packaged.iter().map(size).sum();
     if total > PACKAGE_LIMIT {
         warn(&format!(
-            "the package has {:.1} MB before Cargo compresses it, which gains little on these files, and crates.io takes 10 MB; list fewer archs",
+            "the package has {:.1} MB before Cargo compresses it, which gains little on these files, and crates.io takes 10 MB; give `prebuilt` a `url`, or list fewer archs",
             total as f64 / 1e6
         ));
     }

@@ -33,8 +33,7 @@ pub(super) struct Question<'a> {
     /// The empty files that tell the script what is wanted.
     pub markers: &'a [&'a str],
     pub cargo_options: &'a [&'a str],
-    /// The folder of the answer that has a folder for each unit, and the file in it of a unit that was built.
-    pub folder: &'a str,
+    /// The file that the answer has for each unit that was built.
     pub proof: &'a str,
     /// The key that such a unit has, and words that can follow "add".
     pub key: &'a str,
@@ -70,8 +69,7 @@ pub(super) fn ask(
     }
     if answer.units.is_empty() {
         let what = format!(
-            "the build script did not run to its end, or built no {} that has `{}`",
-            question.folder.trim_end_matches('s'),
+            "the build script did not run to its end, or built no unit that has `{}`",
             question.key
         );
         return Err(Error::new(Code::ConfigInvalid, what)
@@ -131,7 +129,7 @@ fn run(
         .output(&unseen)
         .help("correct what is reported above"));
     }
-    let mut units = files::list(&scratch.path().join(question.folder));
+    let mut units = files::list(&scratch.path().join(Request::UNITS));
     // A script that failed in its own code may have left some units out.
     units.retain(|_| has_answered);
     units.sort();

@@ -50,7 +50,7 @@ pub(super) fn value_of(entry: &Node) -> Option<&str> {
 }
 
 /// Whether the Cargo that runs this build script was told to use no network.
-pub(super) fn is_offline(env: &Env) -> bool {
+pub(crate) fn is_offline(env: &Env) -> bool {
     let says_offline = |arg: &String| {
         let setting = arg.trim_start_matches("--config=").replace(' ', "");
         ["--offline", "--frozen", "net.offline=true"].contains(&setting.as_str())

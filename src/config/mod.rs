@@ -10,6 +10,7 @@ mod launch;
 mod lists;
 mod manifest;
 mod options;
+mod prebuilt;
 mod settings;
 mod sources;
 #[cfg(test)]
@@ -20,7 +21,7 @@ mod workspace;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use cargo_config::with_cargo_variables;
+pub(crate) use cargo_config::{is_offline, with_cargo_variables};
 use document::{Node, Value, invalid};
 pub(crate) use git::is_git_checkout;
 pub(crate) use given::Given;
@@ -30,6 +31,7 @@ pub(crate) use lists::parse_archs;
 pub(crate) use manifest::Outline;
 use manifest::Table;
 pub(crate) use options::Options;
+pub(crate) use prebuilt::{Prebuilt, is_web_url};
 pub(crate) use settings::{CachePlace, CacheSettings, Settings, size};
 pub(crate) use sources::{Sources, is_built_already, is_device_code};
 pub(crate) use unit::{UnitConfig, UnitKind};
@@ -183,12 +185,13 @@ impl Config {
             unit.check_name(&self.units[..index])?;
             unit.check_conditions(&self.features)?;
             if let Some(folder) = &unit.prebuilt {
-                let has_same =
-                    |other: &&UnitConfig| other.prebuilt.iter().any(|it| it.value == folder.value);
+                let has_same = |other: &&UnitConfig| {
+                    other.prebuilt.iter().any(|it| it.value.dir == folder.value.dir)
+                };
                 if let Some(other) = self.units[..index].iter().find(has_same) {
                     let what = format!("{other} is prebuilt into the same folder");
                     return Err(
-                        invalid(what, &folder.origin).help("give each module a folder of its own")
+                        invalid(what, &folder.origin).help("give each unit a folder of its own")
                     );
                 }
             }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Component, Path, PathBuf};
 
 use super::document::{Node, invalid};
-use super::{Given, Options, launch, lists};
+use super::{Given, Options, Prebuilt, launch, lists};
 use crate::arch::Form;
 use crate::error::{Result, Sourced, closest};
 use crate::plan::{ArchLimit, RequiredKernel, UnitRequest};
@@ -57,8 +57,8 @@ pub(crate) struct UnitConfig {
     pub options: Options,
     pub toolkit: Option<Sourced<Requirement>>,
     pub rdc: bool,
-    /// The folder, from the package, in which a module ships compiled.
-    pub prebuilt: Option<Sourced<PathBuf>>,
+    /// Where it ships compiled.
+    pub prebuilt: Option<Sourced<Prebuilt>>,
     /// The Rust file, from the package, that declares its kernels or functions.
     pub bindings: Option<Sourced<PathBuf>>,
     /// Neither the build script nor a missing feature has switched it off.
@@ -193,20 +193,7 @@ impl UnitConfig {
                     self.request.launches.push(launch::read(entry)?);
                 }
             }
-            "prebuilt" => {
-                let Sourced { value, origin } = node.text("\"prebuilt/ops\"")?;
-                if self.kind == UnitKind::Lib {
-                    return Err(invalid("`prebuilt` is for modules: a library has host code, which depends on its user's machine", &origin).help("remove it, or move the kernels under `modules`"));
-                }
-                let Some(folder) = inside_package(value) else {
-                    return Err(invalid(
-                        format!("`{value}` is not a folder inside the package"),
-                        &origin,
-                    )
-                    .help("for example: `prebuilt = \"prebuilt/ops\"`"));
-                };
-                self.prebuilt = Some(origin.of(folder));
-            }
+            "prebuilt" => self.prebuilt = Some(Prebuilt::read(node)?),
             "bindings" => {
                 let Sourced { value, origin } = node.text("\"src/ops.rs\"")?;
                 let file = inside_package(value).filter(|it| it.extension() == Some("rs".as_ref()));
@@ -257,10 +244,11 @@ impl UnitConfig {
     }
 }
 
-fn inside_package(text: &str) -> Option<PathBuf> {
+pub(super) fn inside_package(text: &str) -> Option<PathBuf> {
     let path =
         PathBuf::from_iter(Path::new(text).components().filter(|it| *it != Component::CurDir));
-    let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)));
+    let is_inside =
+        !text.contains("://") && path.components().all(|part| matches!(part, Component::Normal(_)));
     (is_inside && path.file_name().is_some()).then_some(path)
 }
 

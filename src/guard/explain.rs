@@ -193,7 +193,8 @@ fn wrong_runtime(
                 );
                 return Some(Error::new(Code::CrateConflict, what)
                     .note("a program has one CUDA runtime, which must be of its code's major version, and no older")
-                    .help("set NVCC to one toolkit for all crates, and make their `toolkit` keys accept it; `cargo fatbin toolkit list` shows those on this machine"));
+                    .help("set NVCC to one toolkit for all crates, and make their `toolkit` keys accept it; `cargo fatbin toolkit list` shows those on this machine")
+                    .help("if one of the two is prebuilt with a toolkit that you cannot use, set FATBIN_FROM_SOURCE=1 too"));
             }
         }
     }

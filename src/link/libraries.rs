@@ -10,7 +10,7 @@ use super::dlls;
 use crate::arch::{CudaVersion, Platform};
 use crate::error::{Code, Error, Result};
 use crate::record::Cudart;
-use crate::sys::files;
+use crate::sys::{Env, files};
 use crate::toolkit::Compiler;
 
 /// Something for rustc's link.
@@ -21,17 +21,15 @@ pub(crate) enum LinkLine {
     Library(String),
 }
 
-/// Libraries that follow ours on the link line. `rdc` says that one of ours has a device link. The
-/// toolkit's libraries are made to appear in `folder`.
-pub(crate) fn runtime(
+/// Makes the toolkit's runtime appear in `folder`. `rdc` says that one of our libraries has a device link.
+pub(crate) fn provide_runtime(
     compiler: &Compiler,
     platform: &Platform,
     folder: &Path,
     cudart: Cudart,
     rdc: bool,
-) -> Result<Vec<LinkLine>> {
+) -> Result<()> {
     let env = &compiler.env;
-    let mut lines = Vec::new();
     for name in library_names(cudart, rdc) {
         let library = find(compiler, platform, name)?;
         check_release(compiler, &library)?;
@@ -45,18 +43,40 @@ pub(crate) fn runtime(
         {
             dlls::provide(env, name, &library, folder)?;
         }
-        if lines.is_empty() {
-            lines.push(LinkLine::Search(folder.to_owned()));
-        }
-        lines.push(LinkLine::Library(name.to_owned()));
     }
+    Ok(())
+}
+
+/// The libraries that follow ours on the link line: the CUDA runtime in `folder`, and `cxx`.
+pub(crate) fn runtime_lines(
+    platform: &Platform,
+    folder: &Path,
+    cudart: Cudart,
+    rdc: bool,
+    cxx: &str,
+) -> Vec<LinkLine> {
+    let mut names = library_names(cudart, rdc);
+    let search = names.first().map(|_| LinkLine::Search(folder.to_owned()));
     if !platform.is_windows() {
-        let cxx = env.var("CXXSTDLIB").map_or("stdc++".into(), |name| name.to_string_lossy());
-        let system: &[&str] = if cudart == Cudart::Static { &["rt", "pthread", "dl"] } else { &[] };
-        lines
-            .extend([&*cxx].iter().chain(system).map(|name| LinkLine::Library((*name).to_owned())));
+        names.push(cxx);
+        if cudart == Cudart::Static {
+            names.extend(["rt", "pthread", "dl"]);
+        }
     }
-    Ok(lines)
+    search
+        .into_iter()
+        .chain(names.iter().map(|name| LinkLine::Library((*name).to_owned())))
+        .collect()
+}
+
+/// The C++ runtime, as the linker's `-l` takes it.
+pub(crate) fn cxx_library(env: &Env) -> String {
+    env.var("CXXSTDLIB").map_or("stdc++".into(), |name| name.to_string_lossy().into_owned())
+}
+
+/// The files of the CUDA runtime that the linker looks for.
+pub(crate) fn runtime_files(cudart: Cudart, rdc: bool, platform: &Platform) -> Vec<String> {
+    library_names(cudart, rdc).iter().map(|name| file_of(name, platform)).collect()
 }
 
 /// As rustc's `-l` takes them.
@@ -173,13 +193,8 @@ mod tests {
 
     #[test]
     fn windows_names_its_libraries_in_its_own_way() {
-        let files = |target, cudart| {
-            let platform = Platform::from_here(Some(target));
-            library_names(cudart, true)
-                .iter()
-                .map(|name| file_of(name, &platform))
-                .collect::<Vec<_>>()
-        };
+        let files =
+            |target, cudart| runtime_files(cudart, true, &Platform::from_here(Some(target)));
         assert_eq!(
             files("x86_64-pc-windows-msvc", Cudart::Static),
             ["cudadevrt.lib", "cudart_static.lib"]

@@ -3,11 +3,13 @@
 mod device_link;
 mod dlls;
 mod libraries;
+mod trial;
 mod vendor;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use libraries::{LinkLine, runtime};
+pub(crate) use libraries::{LinkLine, cxx_library, provide_runtime, runtime_files, runtime_lines};
+pub(crate) use trial::HostNeeds;
 pub(crate) use vendor::{vendor, vendor_headers};
 
 use crate::arch::Platform;

@@ -172,7 +172,7 @@ pub(super) fn make(
         obtain::from_sources(context, &chosen, Some(&tools), &planner.plan, &mut output.findings)?;
     for (config, unit) in chosen.iter().map(|own| own.config).zip(&made.units) {
         refuse_unread(unit)?;
-        let dir = request.dir.join(Request::UNITS).join(config.name());
+        let dir = request.unit_dir(config);
         let path = config.bindings.iter().map(|path| path.value.display().to_string()).collect();
         let unread = unit.files.iter().flat_map(|file| &file.sources).filter(|it| !it.is_cuda);
         let unread = listed(unread.map(|source| format!("`{}`", source.name)), "and");

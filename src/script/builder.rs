@@ -207,17 +207,21 @@ impl Build {
         let result = self.context(cargo, false).and_then(|context| {
             units.clone_from(&context.config.units);
             if cargo.is_being_packaged() && units.iter().any(|unit| unit.prebuilt.is_some()) {
-                prebuilt::check_for_packaging(&self.context(cargo, true)?)?;
+                prebuilt::check_for_packaging(&self.context(cargo, true)?, &mut output.findings)?;
             }
             output.directives.extend(absent_files::watch(&context));
             pipeline::run(&context, &mut output)
         });
         if let Err(error) = &result {
             output.abandon(&units);
-            // A compiler that failed has not said which headers it read.
+            // A compiler that failed has not said which headers it read, and a download may work later.
             if matches!(
                 error.kind(),
-                Code::CompileFailed | Code::PtxInvalid | Code::HostCompiler | Code::IoFailed
+                Code::CompileFailed
+                    | Code::PtxInvalid
+                    | Code::HostCompiler
+                    | Code::IoFailed
+                    | Code::PrebuiltUnavailable
             ) {
                 self.env.rerun_always(&cargo.manifest);
             }
@@ -239,8 +243,10 @@ impl Build {
     /// The manifest, with what was given here. `as_shipped` asks for what `cargo fatbin prebuild`
     /// sees: the author's whole list, whatever this machine's variables and the features say.
     fn context(&self, cargo: &Cargo, as_shipped: bool) -> Result<Context> {
-        let mut given = self.given.clone();
+        let (mut given, request) = (self.given.clone(), Request::read(&self.env, cargo));
+        let as_shipped = as_shipped || request.is_some();
         if let Some(name) = &self.cudart_variable
+            && !as_shipped
             && let Some(value) = self.env.text(name)?
         {
             // FATBIN_CUDART leaves `none` alone only where the author wrote it.
@@ -264,10 +270,10 @@ impl Build {
             cargo: cargo.clone(),
             session: Arc::clone(&self.session),
             skip_variables: self.skip_variables.clone(),
-            request: Request::read(&self.env, cargo),
+            request,
             local: Arc::clone(&self.local),
         };
-        if as_shipped || context.request.is_some() {
+        if as_shipped {
             context = prebuilt::as_shipped(context, load)?;
         }
         context.config.keep_to_features(|feature| has_feature(&self.env, feature));

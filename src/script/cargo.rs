@@ -76,6 +76,11 @@ impl Cargo {
         self.out_dir.join(".fatbin").join(unit)
     }
 
+    /// Where the linker and `cargo run` find NVIDIA's libraries.
+    pub fn runtime_dir(&self) -> PathBuf {
+        self.work_dir(".runtime")
+    }
+
     /// Whether `build.build-dir` has put `OUT_DIR` outside the target folder. Cargo shows a script that
     /// folder only in the loader's path, as `TARGET/PROFILE` beside `BUILD/PROFILE/deps`.
     pub fn has_separate_build_dir(&self, env: &Env) -> bool {

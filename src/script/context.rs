@@ -81,7 +81,7 @@ impl Context {
         planner: &Planner,
         deployments: &Deployments,
         tools: Option<&Tools>,
-        units: &[UnitFiles],
+        units: &[&UnitFiles],
         findings: &mut Findings,
     ) -> Result<Vec<UnitRecord>> {
         let (scratch, own_pool) = (self.cargo.work_dir(".ptx"), &mut None);

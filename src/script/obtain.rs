@@ -123,19 +123,21 @@ fn jobs_of(
     for folder in &options.include {
         context.watch_folder(&folder.value);
     }
-    // The package's name and version reach the names of private kernels, and prebuilt files are to be
-    // the same for every version.
-    let is_shipped = context.is_prebuilding();
+    // The package's name and version reach the names of private kernels. A prebuilt module is to be the
+    // same for every version, but a library's names must differ from those of other crates.
+    let (is_shipped, is_library) = (context.is_prebuilding(), unit.config.kind == UnitKind::Lib);
+    let is_nameless = is_shipped && !is_library;
     let template = JobTemplate {
-        package: if is_shipped { "" } else { &cargo.package },
-        version: if is_shipped { "" } else { &cargo.version },
+        package: if is_nameless { "" } else { &cargo.package },
+        version: if is_nameless { "" } else { &cargo.version },
         package_dir: &config.package_dir,
         out_dir: &cargo.out_dir,
         work_dir: &work_dir,
         unit: &unit.plan.name,
         output_kind: OutputKind::of(unit.config),
         targets: &unit.plan.targets,
-        serves_by_ptx: unit.config.kind == UnitKind::Lib && package.serves_by_ptx(&unit.plan),
+        // Which GPUs the users of a prebuilt library will ask for is not known.
+        serves_by_ptx: is_library && (is_shipped || package.serves_by_ptx(&unit.plan)),
         reads_signatures: unit.config.bindings.is_some(),
         is_shipped,
         options,

@@ -7,7 +7,7 @@
 //!   fatbin.rs          the generated Rust
 //!   fatbin.record      the build record
 //!   .fatbin/NAME/      a unit's intermediate files, until it has passed
-//!   .fatbin/.runtime/  the toolkit's libraries that are linked
+//!   .fatbin/.runtime/  NVIDIA's libraries that are linked
 //!   .fatbin/.guards/   the objects through which the linker compares crates
 //! ```
 
@@ -17,19 +17,19 @@ use super::context::Context;
 use super::directives::Directive;
 use super::output::Output;
 use super::planner::Planner;
-use super::prebuilt::{self, Loaded};
-use super::tools::Tools;
+use super::prebuilt::{self, Loaded, Runtimes};
+use super::tools::{Tools, runtime_lines};
 use super::unit_sources::{Chosen, UnitSources};
 use super::{Plan, bindings, dependencies, obtain};
 use crate::arch::ArchEntry;
-use crate::config::{Outline, UnitKind, skip_requested};
+use crate::config::{Outline, UnitConfig, UnitKind, skip_requested};
 use crate::error::{Code, Error, Origin, Result};
 use crate::link::LinkLine;
 use crate::plan::{Targets, UnitPlan};
 use crate::record::{GpuList, Record, Runtime};
 use crate::sys::files;
 use crate::toolkit::{DEFAULT_RELEASE, Toolkit};
-use crate::verify::Findings;
+use crate::verify::{Findings, UnitFiles};
 
 /// Returns the plan if anything was compiled for it.
 pub(super) fn run(context: &Context, output: &mut Output) -> Result<Option<Plan>> {
@@ -120,7 +120,7 @@ fn build(
     output: &mut Output,
 ) -> Result<Option<Plan>> {
     let Context { env, cargo, config, .. } = context;
-    let Loaded { mut files, mut records, others, planner, refusals } =
+    let Loaded { mut files, mut records, runtimes, others, planner, refusals } =
         prebuilt::load(context, units, &mut output.findings)?;
     let compiles = !config.link.is_empty() || others.iter().any(|unit| unit.needs_compiler());
     let (planner, tools) = match planner {
@@ -138,7 +138,9 @@ fn build(
             (Arc::new(planner), toolkit.and_then(|toolkit| Tools::new(context, &toolkit)).ok())
         }
     };
-    for refusal in refusals.into_iter().filter(|error| error.kind() == Code::PrebuiltStale) {
+    let is_about_files =
+        |error: &Error| matches!(error.kind(), Code::PrebuiltStale | Code::PrebuiltUnavailable);
+    for refusal in refusals.into_iter().filter(is_about_files) {
         let warning = format!("compiling from source, because {}", refusal.into_warning());
         output.findings.warnings.push(warning);
     }
@@ -154,23 +156,26 @@ fn build(
     );
     let deployments = context.check_plans(&planner, plans, findings)?;
     // The libraries are looked for first, because a missing one should not cost a compilation.
-    if let Some(tools) = &tools {
-        let lines = link_lines(context, &chosen, tools, findings)?;
-        output.directives.extend(lines.into_iter().map(Directive::Link));
-    }
+    let (lines, runtime) =
+        link_lines(context, &chosen, &files, runtimes, tools.as_ref(), findings)?;
+    output.directives.extend(lines.into_iter().map(Directive::Link));
     let made = obtain::from_sources(context, &chosen, tools.as_ref(), &planner.plan, findings)?;
-    let verified = context.verify(&planner, &deployments, tools.as_ref(), &made.units, findings);
+    // The checks between libraries need all of them at once, so prebuilt ones are read a second time.
+    let mut together = Vec::from_iter(&made.units);
+    if files.iter().chain(&made.units).filter(|unit| unit.is_library()).count() > 1 {
+        together.extend(files.iter().filter(|unit| unit.is_library()));
+    }
+    let verified = context.verify(&planner, &deployments, tools.as_ref(), &together, findings);
     if let Some(tools) = &tools {
         made.forget_faulty(&tools.cache, findings);
         tools.cache.trim();
     }
+    records.retain(|record| together.iter().all(|unit| unit.plan.name != record.name));
     records.extend(verified?);
     files.extend(made.units);
     bindings::check(context, &planner.plan, &files)?;
     let mut record = planner.record(records);
-    if chosen.iter().any(|unit| unit.config.kind == UnitKind::Lib) {
-        record.runtimes.extend(tools.iter().map(|tools| runtime_of(context, tools)));
-    }
+    record.runtimes.extend(runtime);
     output.add_units(context, files, record, None);
     Ok(tools.filter(|_| compiles).map(|tools| Plan::new(context, planner, tools)))
 }
@@ -180,23 +185,32 @@ pub(super) fn runtime_of(context: &Context, tools: &Tools) -> Runtime {
     Runtime { release: tools.compiler.toolkit.release(), cudart: context.config.cudart }
 }
 
-/// The package's libraries, and then what they call.
+/// The package's libraries and then what they call, with the CUDA runtime if there are any.
 fn link_lines(
     context: &Context,
-    units: &[Chosen<'_>],
-    tools: &Tools,
+    chosen: &[Chosen<'_>],
+    prebuilt: &[UnitFiles],
+    of_prebuilt: Option<Runtimes>,
+    tools: Option<&Tools>,
     findings: &mut Findings,
-) -> Result<Vec<LinkLine>> {
-    let vendor = tools.vendor(context, findings)?;
-    let libs = Vec::from_iter(
-        units.iter().map(|unit| unit.config).filter(|unit| unit.kind == UnitKind::Lib),
-    );
-    if libs.is_empty() {
-        return Ok(vendor);
-    }
+) -> Result<(Vec<LinkLine>, Option<Runtime>)> {
+    let vendor = tools.map_or(Ok(Vec::new()), |tools| tools.vendor(context, findings))?;
+    let is_compiled = |lib: &UnitConfig| chosen.iter().any(|unit| unit.plan.name == lib.name());
+    let is_prebuilt = |lib: &UnitConfig| prebuilt.iter().any(|unit| unit.plan.name == lib.name());
+    let libs = context.config.units.iter().filter(|unit| unit.kind == UnitKind::Lib);
+    let libs = Vec::from_iter(libs.filter(|lib| is_compiled(lib) || is_prebuilt(lib)));
+    let rdc = libs.iter().any(|lib| lib.rdc);
+    let (runtime_lines, runtime) = match (tools, of_prebuilt) {
+        (Some(tools), _) if libs.iter().any(|lib| is_compiled(lib)) => {
+            (tools.runtime(context, rdc, findings)?, runtime_of(context, tools))
+        }
+        (_, Some(Runtimes { cuda, cxx, .. })) => {
+            (runtime_lines(context, rdc, &cxx, findings), cuda)
+        }
+        _ => return Ok((vendor, None)),
+    };
     let mut lines = vec![LinkLine::Search(context.cargo.out_dir.clone())];
     lines.extend(libs.iter().map(|lib| LinkLine::Library(format!("static={}", lib.name()))));
-    lines.extend(vendor);
-    lines.extend(tools.runtime(context, libs.iter().any(|lib| lib.rdc), findings)?);
-    Ok(lines)
+    lines.extend(vendor.into_iter().chain(runtime_lines));
+    Ok((lines, Some(runtime)))
 }

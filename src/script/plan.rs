@@ -148,7 +148,7 @@ impl Plan {
         let is_linked_at_run_time = context.config.options.leaves_functions_undefined();
         let unit = UnitFiles { is_linked_at_run_time, ..UnitFiles::new(plan, vec![file]) };
         let mut records =
-            context.verify(planner, &deployments, Some(tools), &[unit], &mut output.findings)?;
+            context.verify(planner, &deployments, Some(tools), &[&unit], &mut output.findings)?;
         tools.cache.trim();
         // Whoever links a runtime to an archive, it must be one that suits this toolkit.
         let runtime = Runtime { cudart: Cudart::None, ..runtime_of(context, tools) };

@@ -6,18 +6,17 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::compile::Status;
 use crate::error::Printable;
 use crate::sys::parent;
 
-const FIRST_AFTER: Duration = Duration::from_secs(30);
 const THEN_EVERY: Duration = Duration::from_secs(15);
 
-/// Runs `work`, and reports its `status` meanwhile. `wanted` is FATBIN_PROGRESS.
+/// Runs `work`, and reports its `status` meanwhile, from `first_after` on. `wanted` is FATBIN_PROGRESS.
 pub(super) fn during<T>(
     package: &str,
     wanted: Option<bool>,
-    status: &Status,
+    first_after: Duration,
+    status: &(dyn Fn() -> String + Sync),
     work: impl FnOnce() -> T,
 ) -> T {
     if wanted == Some(false) {
@@ -25,12 +24,12 @@ pub(super) fn during<T>(
     }
     let (start, (working, ended)) = (Instant::now(), mpsc::channel::<()>());
     let report = move || {
-        let mut wait = FIRST_AFTER;
+        let mut wait = first_after;
         while ended.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
             let seconds = start.elapsed().as_secs();
-            let line = format!("{package}: {status} ({}:{:02})", seconds / 60, seconds % 60);
+            let line = format!("{package}: {} ({}:{:02})", status(), seconds / 60, seconds % 60);
             show(&format!("{:>12} {}\n", "CUDA", Printable(&line)), wanted == Some(true));
-            wait = THEN_EVERY;
+            wait = first_after.min(THEN_EVERY);
         }
     };
     thread::scope(|scope| {

@@ -3,12 +3,13 @@
 //!
 //! ```text
 //! check              from the command, for `prebuild --check`
+//! uploads            from the command, if it has a use for the files of a unit with a `url`
 //! bindings           from the command, if it wants bindings and not prebuilt files
 //! failure            the error of a build, since the script may go on after one
-//! modules/NAME/      the index and the fatbins, unless the script has switched the module off
+//! units/NAME/        for `prebuild`: the index and its files, unless the script has switched the unit off
 //!   folder           where they belong, from the package
 //!   staleness        why the files that are there now cannot be used, if they cannot
-//! units/NAME/
+//! units/NAME/        for `bindings`
 //!   path, kind       where the bindings belong, and whether the unit is a library or a module
 //!   listing          its signatures
 //!   unread           the sources whose signatures cannot be read
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 use super::cargo::Cargo;
 use super::directives::Directive;
 use super::output::Output;
+use crate::config::UnitConfig;
 use crate::error::Error;
 use crate::hash::fingerprint;
 use crate::sys::{Env, real_path};
@@ -33,7 +35,7 @@ pub(crate) struct Request {
 impl Request {
     pub const CHECK: &str = "check";
     pub const FAILURE: &str = "failure";
-    pub const MODULES: &str = "modules";
+    pub const UPLOADS: &str = "uploads";
     pub const FOLDER: &str = "folder";
     pub const STALENESS: &str = "staleness";
     pub const BINDINGS: &str = "bindings";
@@ -62,6 +64,14 @@ impl Request {
 
     pub(super) fn is_check(&self) -> bool {
         self.dir.join(Request::CHECK).exists()
+    }
+
+    pub(super) fn takes_uploads(&self) -> bool {
+        self.dir.join(Request::UPLOADS).exists()
+    }
+
+    pub(super) fn unit_dir(&self, unit: &UnitConfig) -> PathBuf {
+        self.dir.join(Request::UNITS).join(unit.name())
     }
 
     pub(super) fn answer(self, failure: Option<&Error>, output: &mut Output) {

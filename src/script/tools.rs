@@ -1,5 +1,7 @@
 //! The compiler, the job pool and the cache, as a build script's variables set them up.
 
+use std::time::Duration;
+
 use super::context::Context;
 use super::progress;
 use crate::compile::{self, Cache, Compiled, Job, Status};
@@ -11,6 +13,8 @@ use crate::sys::Pool;
 use crate::toolkit::shell::check_path;
 use crate::toolkit::{Compiler, DRIVER, Toolkit};
 use crate::verify::Findings;
+
+const FIRST_PROGRESS: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub(super) struct Tools {
@@ -46,10 +50,13 @@ impl Tools {
         findings: &mut Findings,
     ) -> Result<Compiled> {
         let (Tools { compiler, pool, cache, settings }, status) = (self, &Status::default());
-        let compiled =
-            progress::during(&context.cargo.package, settings.shows_progress, status, || {
-                compile::compile(jobs, compiler, pool, cache, settings, status)
-            })?;
+        let compiled = progress::during(
+            &context.cargo.package,
+            settings.shows_progress,
+            FIRST_PROGRESS,
+            &|| status.to_string(),
+            || compile::compile(jobs, compiler, pool, cache, settings, status),
+        )?;
         findings.notices.extend_from_slice(&compiled.warnings);
         for path in &compiled.inputs {
             context.env.watch(path);
@@ -64,17 +71,15 @@ impl Tools {
         rdc: bool,
         findings: &mut Findings,
     ) -> Result<Vec<LinkLine>> {
-        let Context { cargo, config, .. } = context;
-        if config.cudart == Cudart::Shared {
-            check_loader_path(context, findings);
-        }
-        link::runtime(
+        let Context { env, cargo, config, .. } = context;
+        link::provide_runtime(
             &self.compiler,
             &cargo.platform,
-            &cargo.work_dir(".runtime"),
+            &cargo.runtime_dir(),
             config.cudart,
             rdc,
-        )
+        )?;
+        Ok(runtime_lines(context, rdc, &link::cxx_library(env), findings))
     }
 
     /// The libraries of the `link` key.
@@ -83,15 +88,29 @@ impl Tools {
         if config.link.iter().any(|name| name.value != DRIVER) {
             check_loader_path(context, findings);
         }
-        link::vendor(&self.compiler, &cargo.platform, &cargo.work_dir(".runtime"), &config.link)
+        link::vendor(&self.compiler, &cargo.platform, &cargo.runtime_dir(), &config.link)
     }
+}
+
+/// For a CUDA runtime that is in place, and the C++ runtime `cxx`.
+pub(super) fn runtime_lines(
+    context: &Context,
+    rdc: bool,
+    cxx: &str,
+    findings: &mut Findings,
+) -> Vec<LinkLine> {
+    let Context { cargo, config, .. } = context;
+    if config.cudart == Cudart::Shared {
+        check_loader_path(context, findings);
+    }
+    link::runtime_lines(&cargo.platform, &cargo.runtime_dir(), config.cudart, rdc, cxx)
 }
 
 fn check_loader_path(Context { env, cargo, .. }: &Context, findings: &mut Findings) {
     if cargo.has_separate_build_dir(env) {
         findings.notices.push(format!(
             "with `build.build-dir`, `cargo run` and `cargo test` will not find shared CUDA libraries; add {} to the loader's path",
-            cargo.work_dir(".runtime").display()
+            cargo.runtime_dir().display()
         ));
     }
 }

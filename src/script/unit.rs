@@ -132,9 +132,16 @@ impl Unit {
         self
     }
 
-    /// The folder of the package in which a module ships compiled. `cargo fatbin prebuild` fills it.
+    /// The folder of the package in which the unit ships compiled. `cargo fatbin prebuild` fills it.
     pub fn prebuilt(&mut self, folder: &str) -> &mut Self {
         self.given.text("prebuilt", folder);
+        self
+    }
+
+    /// Like [`prebuilt`](Self::prebuilt), but the folder holds only an index, and builds download the
+    /// files from `url`. In it, `{version}` stands for the package's version.
+    pub fn prebuilt_at(&mut self, folder: &str, url: &str) -> &mut Self {
+        self.given.table("prebuilt", &[("dir", folder), ("url", url)]);
         self
     }
 

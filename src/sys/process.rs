@@ -42,11 +42,31 @@ impl Env {
     /// Like [`Env::run`], but on Unix the command and all that it starts end when this process
     /// does, even by SIGKILL. It cannot use the terminal.
     pub fn run_guarded(&self, command: &mut Command) -> io::Result<Finished> {
+        self.guard(command)?;
+        self.run(command)
+    }
+
+    /// Like [`Env::run_guarded`], but `read` takes the standard output as it comes.
+    pub fn run_reading(
+        &self,
+        command: &mut Command,
+        read: impl FnOnce(&mut dyn Read) -> io::Result<()>,
+    ) -> io::Result<Finished> {
+        self.guard(command)?;
+        let mut child =
+            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let result = child.stdout.take().map_or(Ok(()), |mut stdout| read(&mut stdout));
+        let output = child.wait_with_output()?;
+        result.map(|()| Finished::new(output.status, &[], &output.stderr))
+    }
+
+    #[cfg_attr(not(unix), expect(unused_variables))]
+    fn guard(&self, command: &mut Command) -> io::Result<()> {
         #[cfg(unix)]
         if let Some(guard) = self.guard.get_or_init(|| super::Guard::start(true).ok()) {
             guard.adopt(command)?;
         }
-        self.run(command)
+        Ok(())
     }
 
     /// Runs a command with all that it prints going to standard error, as progress.

@@ -14,6 +14,8 @@ use crate::sys::{Env, files};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HostCompiler {
     pub args: Vec<OsString>,
+    /// The compiler or its folder, whether `args` or the package's flags name it.
+    pub path: Option<PathBuf>,
     /// MSVC finds its headers through variables.
     pub vars: Vec<(OsString, OsString)>,
 }
@@ -82,6 +84,19 @@ impl HostCompiler {
     /// The compiler, unless the choice is left to nvcc.
     pub fn program(&self) -> Option<&OsStr> {
         self.args.iter().skip_while(|arg| *arg != "-ccbin").nth(1).map(OsString::as_os_str)
+    }
+
+    /// The program that nvcc runs on Linux.
+    pub fn gcc(&self) -> PathBuf {
+        match &self.path {
+            Some(folder) if folder.is_dir() => folder.join("gcc"),
+            path => path.clone().unwrap_or("gcc".into()),
+        }
+    }
+
+    /// What nvcc passes on to it.
+    pub fn flags(&self) -> impl Iterator<Item = &str> {
+        self.args.iter().filter_map(|arg| arg.to_str()?.strip_prefix("-Xcompiler="))
     }
 
     /// `flags` are the package's own.
@@ -163,7 +178,7 @@ impl HostCompiler {
         if chosen.vars.iter().any(|(name, _)| name == "INCLUDE") {
             chosen.args.push("--use-local-env".into());
         }
-        Ok(chosen)
+        Ok(HostCompiler { path: program, ..chosen })
     }
 }
 

@@ -5,7 +5,7 @@ mod dry_run;
 pub(crate) mod flags;
 mod host_compiler;
 mod layout;
-mod msvc;
+pub(crate) mod msvc;
 mod nvcc;
 pub(crate) mod parse;
 mod products;

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use crate::arch::Platform;
 use crate::error::{Code, Error, Origin, Result};
 use crate::sys::{Env, windows::short_path};
 
@@ -41,6 +42,20 @@ fn in_toolset_of(bin: Option<&Path>, folder: PathBuf) -> PathBuf {
 fn toolset(path: &Path) -> Option<&Path> {
     let is_msvc = |name: &OsStr| name.eq_ignore_ascii_case("MSVC");
     path.ancestors().find(|folder| folder.parent().and_then(Path::file_name).is_some_and(is_msvc))
+}
+
+/// The version of the toolset that holds `cl`, or else of the one whose libraries rustc links.
+pub(crate) fn toolset_version(
+    env: &Env,
+    platform: &Platform,
+    cl: Option<&Path>,
+) -> Option<semver::Version> {
+    let of_path = |path: &Path| toolset(path)?.file_name()?.to_str()?.parse().ok();
+    let of_libraries =
+        || std::env::split_paths(env.var("LIB")?).find_map(|folder| of_path(&folder));
+    let declared = || env.var("VCToolsVersion")?.to_str()?.trim().parse().ok();
+    let installed = || of_path(cc::windows_registry::find_tool(&platform.target, "cl.exe")?.path());
+    cl.and_then(of_path).or_else(of_libraries).or_else(declared).or_else(installed)
 }
 
 /// A folder to use as TEMP, if that has a space: nvcc 13.0 does not quote it when it probes cl.exe.

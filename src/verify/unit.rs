@@ -27,7 +27,7 @@ pub(crate) struct UnitFile {
     pub provenance: Provenance,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Source {
     /// How messages and the build record name it.
     pub name: String,
@@ -104,6 +104,10 @@ impl UnitFiles {
             is_linked_at_run_time: false,
         }
     }
+
+    pub fn is_library(&self) -> bool {
+        self.files.iter().flat_map(|file| &file.sources).any(|source| source.member.is_some())
+    }
 }
 
 impl UnitFile {
@@ -131,13 +135,13 @@ impl UnitFile {
 
 impl UnitVerifier<'_> {
     /// Reads the units back and runs every check on them. Returns the record of each unit.
-    pub fn verify(&self, units: &[UnitFiles], findings: &mut Findings) -> Result<Vec<UnitRecord>> {
+    pub fn verify(&self, units: &[&UnitFiles], findings: &mut Findings) -> Result<Vec<UnitRecord>> {
         let mut read = Vec::new();
         let typedefs =
             || self.ptxas.map(|it| DriverTypedefs::read(&it.0.layout)).unwrap_or_default();
         let all_files = Vec::from_iter(units.iter().flat_map(|unit| &unit.files));
         let mut calls = driver_functions::of_build(&all_files, typedefs)?.into_iter();
-        for unit in units {
+        for &unit in units {
             let files = self.pool.map(&Vec::from_iter(&unit.files), |file| self.read(unit, file));
             let mut files =
                 files.inspect_err(|_| findings.faulty_units.push(unit.plan.name.clone()))?;
@@ -169,7 +173,7 @@ impl UnitVerifier<'_> {
 
     fn read<'a>(&self, unit: &UnitFiles, file: &'a UnitFile) -> Result<ReadFile<'a>> {
         let mut containers = file.binary.containers()?;
-        if file.provenance == Provenance::Compiled {
+        if matches!(file.provenance, Provenance::Compiled | Provenance::Prebuilt) {
             // lib.exe keeps the folder in a member's name.
             for member in containers.iter_mut().flat_map(|container| &mut container.member) {
                 member.drain(..member.rfind(['/', '\\']).map_or(0, |at| at + 1));

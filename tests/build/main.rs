@@ -15,6 +15,8 @@ mod modules;
 mod plan_command;
 mod prebuild;
 mod prebuilt;
+mod prebuilt_downloads;
+mod prebuilt_libraries;
 mod probes;
 mod read_back;
 mod rebuilds;

@@ -50,6 +50,7 @@ fn every_key_from_code(first: &Build) -> Result<(), Error> {
     build.includes([Path::new("cuda")]).defines(["A", "B=1"]).flags(["-lineinfo"]);
     build.include_env("DEP_A_ROOT", "").include_git(url, &rev, "include", "A_DIR");
     build.allow(["launch-limit"]);
+    build.module("shipped").prebuilt_at("prebuilt", "https://example.com/v{version}");
     build.module("shipped").prebuilt("prebuilt");
     let unit = build.lib("second").sources(["cuda/*.cu"]).exclude(["cuda/module.cu"]);
     unit.only(["90a"]).min_arch("80").toolkit(">=12").optional(true).rdc(false);

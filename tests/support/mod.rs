@@ -4,6 +4,7 @@
 mod driver;
 mod outcome;
 mod project;
+mod server;
 mod toolkits;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use std::process::Command;
 pub use driver::fake_driver;
 pub use outcome::Outcome;
 pub use project::{CALLER, KERNEL, Project};
+pub use server::{Manner, Server};
 pub use toolkits::{Cuda, cuobjdump_images};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");

@@ -110,7 +110,6 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let question = Question {
         markers: &[Request::BINDINGS],
         cargo_options: &[],
-        folder: Request::UNITS,
         proof: Request::LISTING,
         key: "bindings",
         example: "`bindings = \"src/NAME.rs\"` to the table of a library or a module",

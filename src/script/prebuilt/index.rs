@@ -5,7 +5,9 @@ use std::path::Path;
 
 use crate::arch::{Arch, FileFacts};
 use crate::hash::fingerprint;
+use crate::link::HostNeeds;
 use crate::plan::Targets;
+use crate::verify::Source;
 
 pub(crate) const INDEX: &str = "fatbin-index.txt";
 const HEADER: &str = "fatbin-prebuilt ";
@@ -19,6 +21,11 @@ pub(crate) struct Index {
     pub supported: BTreeSet<Arch>,
     pub targets: Targets,
     pub inputs: Inputs,
+    /// For a library.
+    pub host: Option<HostNeeds>,
+    /// It is a library whose sources and headers define no kernel.
+    pub defines_no_kernel: bool,
+    /// The unit's own, and after a library those of the CUDA runtime.
     pub files: Vec<IndexedFile>,
 }
 
@@ -36,11 +43,44 @@ pub(crate) struct Inputs {
     pub outside: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct IndexedFile {
     pub name: String,
     pub hash: u128,
+    /// For a file that is downloaded.
+    pub pin: Option<Pin>,
+    /// For a module's file.
     pub facts: FileFacts,
+    /// For a library's archive.
+    pub objects: Vec<Source>,
+}
+
+/// What a download must be.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Pin {
+    /// 64 digits, in lower case.
+    pub sha256: String,
+    pub size: usize,
+}
+
+impl Pin {
+    pub fn of(bytes: &[u8]) -> Self {
+        let digits = hmac_sha256::Hash::hash(bytes).map(|byte| format!("{byte:02x}"));
+        Pin { sha256: digits.concat(), size: bytes.len() }
+    }
+
+    /// The name of a file at its URL, in a mirror and in the user's cache. The hash in it lets one folder
+    /// hold the files of every target, release and crate. It has no character that a host would change.
+    pub fn published_name(&self, name: &str) -> String {
+        let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
+        format!("{}-{name}", &self.sha256[..16])
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (digits, size) = text.split_once(' ')?;
+        let is_hash = digits.len() == 64 && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_hash.then_some(Pin { sha256: digits.to_ascii_lowercase(), size: size.parse().ok()? })
+    }
 }
 
 /// The same whether lines end in LF or CRLF.
@@ -58,8 +98,55 @@ fn hashed(text: &str) -> Option<(u128, String)> {
 impl IndexedFile {
     fn parse(text: &str) -> Option<Self> {
         let (hash, name) = hashed(text)?;
-        let is_fatbin = name.ends_with(".fatbin") && !name.contains(['/', '\\']);
-        is_fatbin.then(|| IndexedFile { name, hash, facts: FileFacts::default() })
+        let is_plain = IndexedFile::is_name(&name) && !name.contains(['/', '\\']);
+        is_plain.then(|| IndexedFile { name, hash, ..IndexedFile::default() })
+    }
+
+    /// Whether `prebuild` can write a file of this name.
+    pub(super) fn is_name(name: &str) -> bool {
+        [".fatbin", ".a", ".lib", ".dll"].iter().any(|end| name.ends_with(end))
+            || name.starts_with("libcudart.so")
+    }
+
+    fn read_line(&mut self, line: &str) -> Option<()> {
+        match line.split_once(' ')? {
+            ("download", rest) => self.pin = Some(Pin::parse(rest)?),
+            ("object", rest) => {
+                let (code, rest) = hashed(rest)?;
+                let [language, member, name] = Vec::from_iter(rest.splitn(3, ' '))[..] else {
+                    return None;
+                };
+                self.objects.push(Source {
+                    name: name.to_owned(),
+                    member: Some(member.to_owned()),
+                    is_cuda: language == "cuda",
+                    facts: FileFacts::default(),
+                    code: Some(code),
+                });
+            }
+            _ => self
+                .objects
+                .last_mut()
+                .map_or(&mut self.facts, |it| &mut it.facts)
+                .read_line(line)?,
+        }
+        Some(())
+    }
+}
+
+impl std::fmt::Display for IndexedFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        writeln!(f, "file {:032x} {}", self.hash, self.name)?;
+        if let Some(Pin { sha256, size }) = &self.pin {
+            writeln!(f, "download {sha256} {size}")?;
+        }
+        write!(f, "{}", self.facts)?;
+        for Source { name, member, is_cuda, facts, code } in &self.objects {
+            let (language, member) =
+                (if *is_cuda { "cuda" } else { "host" }, member.as_deref().unwrap_or("-"));
+            write!(f, "object {:032x} {language} {member} {name}\n{facts}", code.unwrap_or(0))?;
+        }
+        Ok(())
     }
 }
 
@@ -95,6 +182,8 @@ impl Index {
             supported: BTreeSet::new(),
             targets: Targets::default(),
             inputs: Inputs::default(),
+            host: None,
+            defines_no_kernel: false,
             files: Vec::new(),
         };
         for line in lines {
@@ -117,9 +206,16 @@ impl Index {
             "header" => self.inputs.headers.push(hashed(rest)?),
             "unread" => _ = self.inputs.unread.insert(rest.to_owned()),
             "outside" => self.inputs.outside.extend(rest.split('/').map(str::to_owned)),
+            "external" => {
+                self.host = Some(HostNeeds::AllSymbolsBut(
+                    rest.split_whitespace().map(str::to_owned).collect(),
+                ))
+            }
+            "msvc" => self.host = Some(HostNeeds::Toolset(rest.parse().ok()?)),
+            "no-kernel" => self.defines_no_kernel = true,
             "file" => self.files.push(IndexedFile::parse(rest)?),
             _ if word.starts_with('+') => {}
-            _ => self.files.last_mut()?.facts.read_line(line)?,
+            _ => self.files.last_mut()?.read_line(line)?,
         }
         Some(())
     }
@@ -154,9 +250,20 @@ impl std::fmt::Display for Index {
                 Vec::from_iter(outside.iter().map(String::as_str)).join("/")
             )?;
         }
-        for IndexedFile { name, hash, facts } in &self.files {
-            writeln!(f, "file {hash:032x} {name}")?;
-            write!(f, "{facts}")?;
+        match &self.host {
+            Some(HostNeeds::AllSymbolsBut(symbols)) => writeln!(
+                f,
+                "external{}",
+                String::from_iter(symbols.iter().map(|it| format!(" {it}")))
+            )?,
+            Some(HostNeeds::Toolset(version)) => writeln!(f, "msvc {version}")?,
+            None => {}
+        }
+        if self.defines_no_kernel {
+            writeln!(f, "no-kernel")?;
+        }
+        for file in &self.files {
+            write!(f, "{file}")?;
         }
         writeln!(f, "end")
     }

@@ -1,4 +1,4 @@
-//! What a prebuilt module was made from, under names that are the same on every machine, and whether
+//! What a prebuilt unit was made from, under names that are the same on every machine, and whether
 //! a compiler would still read exactly that. No compiler is needed to tell.
 
 use std::collections::BTreeSet;
@@ -6,16 +6,17 @@ use std::path::{Component, Path, PathBuf};
 
 use super::index::{Index, Inputs, text_hash};
 use super::search::Reachable;
-use crate::compile::{CompiledJob, scan};
-use crate::config::{Fetch, Headers, Options};
+use crate::compile::{CompiledJob, scan, series};
+use crate::config::{Fetch, Headers, Options, UnitKind};
 use crate::error::{Code, Error, Result};
 use crate::hash::fingerprint;
+use crate::script::cargo::Cargo;
 use crate::script::context::Context;
 use crate::script::unit_sources::UnitSources;
 use crate::sys::{files, real_path};
 
-/// A module with its options, and the folders outside the package that its inputs may be in.
-pub(super) struct Module<'a> {
+/// A unit with its options, and the folders outside the package that its inputs may be in.
+pub(super) struct Recipe<'a> {
     pub context: &'a Context,
     unit: &'a UnitSources<'a>,
     pub options: Options,
@@ -23,7 +24,7 @@ pub(super) struct Module<'a> {
     roots: Vec<(String, Option<PathBuf>)>,
 }
 
-impl<'a> Module<'a> {
+impl<'a> Recipe<'a> {
     pub fn new(context: &'a Context, unit: &'a UnitSources<'a>) -> Self {
         let Context { env, cargo, config, .. } = context;
         let options = config.options_of(unit.config);
@@ -35,10 +36,10 @@ impl<'a> Module<'a> {
                 headers.root(env, &config.package_dir, Fetch::Never).ok().filter(|_| is_read);
             roots.push((format!("${variable}"), root));
         }
-        Module { context, unit, options, roots }
+        Recipe { context, unit, options, roots }
     }
 
-    /// The folders of this machine that the module's inputs are in.
+    /// The folders of this machine that the unit's inputs are in.
     pub fn folders(&self) -> impl Iterator<Item = &Path> {
         let roots = self.roots.iter().filter_map(|(_, folder)| folder.as_deref());
         roots.chain([&*self.context.config.package_dir])
@@ -92,12 +93,14 @@ impl<'a> Module<'a> {
         })
     }
 
-    /// Fails with the first difference from what the index was made from. The text is a sentence but
-    /// for "since it was prebuilt".
-    pub fn compare(&self, index: &Index) -> Result<(), String> {
-        let Inputs { options, sources, headers, unread, outside } = &index.inputs;
-        let mut read = BTreeSet::new();
-        for (hash, name) in sources.iter().chain(headers) {
+    /// Fails if a source or a header that `counts` differs from the index's. Returns their names.
+    pub fn compare_texts(
+        &self,
+        index: &Index,
+        counts: fn(&str) -> bool,
+    ) -> Result<BTreeSet<String>, String> {
+        let (Inputs { sources, headers, .. }, mut read) = (&index.inputs, BTreeSet::new());
+        for (hash, name) in sources.iter().chain(headers).filter(|(_, name)| counts(name)) {
             let Some(path) = self.path(name) else { continue };
             self.context.env.watch(&path);
             match files::read(&path) {
@@ -106,6 +109,14 @@ impl<'a> Module<'a> {
                 Err(_) => return Err(format!("`{name}` has been removed")),
             };
         }
+        Ok(read)
+    }
+
+    /// Fails with the first difference from what the index was made from. The text is a sentence but
+    /// for "since it was prebuilt".
+    pub fn compare(&self, index: &Index) -> Result<(), String> {
+        let Inputs { options, sources, unread, outside, .. } = &index.inputs;
+        let read = self.compare_texts(index, |_| true)?;
         let current = BTreeSet::from_iter(self.unit.sources.iter().map(|source| self.name(source)));
         let listed = BTreeSet::from_iter(
             sources.iter().filter_map(|(_, name)| Some(self.name(&self.path(name)?))),
@@ -128,7 +139,13 @@ impl<'a> Module<'a> {
             }
         }
         if self.options_hash(index.version) != *options {
-            return Err("Cargo.toml or the build script has been given other `flags`, `include` or `defines`".to_owned());
+            let keys = match self.unit.config.kind {
+                UnitKind::Lib => {
+                    "`flags`, `include`, `defines` or `rdc`, or another name or an incompatible version,"
+                }
+                UnitKind::Module => "`flags`, `include` or `defines`",
+            };
+            return Err(format!("Cargo.toml or the build script has been given other {keys}"));
         }
 
         let Reachable { mut decisive, hiding, mut all, macro_text } =
@@ -179,6 +196,11 @@ impl<'a> Module<'a> {
             };
             text += &format!("table {position} {root} {}\n", subdir.display());
         }
+        if self.unit.config.kind == UnitKind::Lib {
+            // The package's name and version keep its private symbols apart from those of other crates.
+            let Cargo { package, version, .. } = &self.context.cargo;
+            text += &format!("library {package} {} {}\n", series(version), self.unit.config.rdc);
+        }
         fingerprint(text.as_bytes())
     }
 
@@ -223,7 +245,7 @@ impl<'a> Module<'a> {
         Vec::from_iter(root.map(Into::into).into_iter().chain(parts)).join("/")
     }
 
-    /// Undoes [`Module::name`]. `None` for a file that a commit stands for.
+    /// Undoes [`Recipe::name`]. `None` for a file that a commit stands for.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         match name.split_once('/').filter(|(root, _)| root.starts_with('$')) {
             Some((root, rest)) => {

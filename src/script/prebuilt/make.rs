@@ -2,12 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::index::{INDEX, Index, IndexedFile};
-use super::inputs::{Module, folder_mentions};
+use super::folder::{self, Folder};
+use super::index::{INDEX, Index, IndexedFile, Pin};
+use super::inputs::{Recipe, folder_mentions};
+use super::shipping::for_cargos_target;
+use super::{runtime, with_other_units};
 use crate::arch::Platform;
-use crate::config::UnitConfig;
-use crate::error::{Code, Error, Result};
+use crate::config::{Prebuilt, UnitConfig, UnitKind};
+use crate::error::{Code, Error, Result, Sourced};
 use crate::hash::fingerprint;
+use crate::link::HostNeeds;
+use crate::record::UnitRecord;
 use crate::script::context::Context;
 use crate::script::obtain;
 use crate::script::output::Output;
@@ -17,111 +22,192 @@ use crate::script::tools::Tools;
 use crate::script::unit_sources::UnitSources;
 use crate::verify::{Provenance, UnitFile};
 
-/// Compiles and verifies the modules that have `prebuilt`. `context` is as `as_shipped` leaves it.
+/// A unit with its `prebuilt` key.
+type Shipped<'a> = (&'a UnitSources<'a>, &'a Sourced<Prebuilt>);
+
+/// Compiles and verifies the units that have `prebuilt`. `context` is as `as_shipped` leaves it.
 pub(in crate::script) fn make(
     context: &Context,
     units: &[UnitSources<'_>],
     request: &Request,
     output: &mut Output,
 ) -> Result<()> {
-    let dir_of = |unit: &UnitConfig| request.dir.join(Request::MODULES).join(unit.name());
+    let for_target = for_cargos_target(context)?;
     for unit in &context.config.units {
-        let Some(folder) = &unit.prebuilt else { continue };
-        let text = folder.value.display().to_string();
-        output.answer.push((dir_of(unit).join(Request::FOLDER), text.into_bytes()));
+        let Some(prebuilt) = &unit.prebuilt else { continue };
+        let path = folder::path_of(unit, &prebuilt.value, &for_target.cargo.platform);
+        let text = path.display().to_string();
+        output.answer.push((request.unit_dir(unit).join(Request::FOLDER), text.into_bytes()));
     }
-    let modules = Vec::from_iter(
-        units.iter().filter_map(|unit| Some((unit, unit.config.prebuilt.as_ref()?))),
-    );
-    if modules.is_empty() {
+    let shipped = units.iter().filter_map(|unit| Some((unit, unit.config.prebuilt.as_ref()?)));
+    let (libraries, modules): (Vec<Shipped<'_>>, Vec<_>) =
+        shipped.partition(|(unit, _)| unit.config.kind == UnitKind::Lib);
+    for (unit, prebuilt) in libraries.iter().chain(&modules) {
+        refuse_unshippable(context, unit.config, prebuilt, request)?;
+    }
+    // The processor decides which GPUs need PTX, and a module is to be the same from every machine.
+    let any_machine = Platform::from_here(Some("x86_64-unknown-linux-gnu"));
+    make_for(context, &any_machine, &modules, request, output)?;
+    make_for(&for_target, &for_target.cargo.platform, &libraries, request, output)
+}
+
+/// What can be refused before hours are spent on compiling.
+fn refuse_unshippable(
+    context: &Context,
+    unit: &UnitConfig,
+    prebuilt: &Sourced<Prebuilt>,
+    request: &Request,
+) -> Result<()> {
+    if prebuilt.value.url.is_some() && !request.takes_uploads() {
+        let what = format!("{unit} has a `url`, so its files need a folder outside the package");
+        return Err(Error::new(Code::ConfigInvalid, what).at(&prebuilt.origin).help(
+            "run `cargo fatbin prebuild --out target/upload`, and upload what that folder gets",
+        ));
+    }
+    let flags = context.config.options_of(unit).flags;
+    let is_native = |flag: &&Sourced<String>| {
+        ["-march=native", "-mcpu=native"].iter().any(|it| flag.value.contains(it))
+    };
+    match flags.iter().find(is_native) {
+        Some(flag) if unit.kind == UnitKind::Lib => {
+            let what = format!("with `{}`, {unit} could crash on another processor", flag.value);
+            Err(Error::new(Code::ConfigInvalid, what)
+                .at(&flag.origin)
+                .help("remove the flag, or name a processor"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `platform` is the one to plan for.
+fn make_for(
+    context: &Context,
+    platform: &Platform,
+    units: &[Shipped<'_>],
+    request: &Request,
+    output: &mut Output,
+) -> Result<()> {
+    if units.is_empty() {
         return Ok(());
     }
-    // The processor decides which GPUs need PTX, and the files are to be the same from every machine.
-    let platform = Platform::from_here(Some("x86_64-unknown-linux-gnu"));
-    let (planner, toolkit) = Planner::find(&context.env, &context.config, &platform)?;
+    let (planner, toolkit) = Planner::find(&context.env, &context.config, platform)?;
     let (tools, findings) = (Tools::new(context, &toolkit)?, &mut output.findings);
-    let (mut chosen, mut targets) = (Vec::new(), Vec::new());
-    for (unit, folder) in &modules {
+    let (mut chosen, mut targets, mut runtimes) = (Vec::new(), Vec::new(), Vec::new());
+    for (unit, prebuilt) in units {
         let Some(plan) = planner.unit(unit.config)? else {
             let what = format!(
                 "{} cannot be prebuilt, because this list or toolkit skips it",
                 unit.config
             );
             return Err(Error::new(Code::ConfigInvalid, what)
-                .at(&folder.origin)
+                .at(&prebuilt.origin)
                 .help("use a toolkit that builds it, or remove its `prebuilt`"));
         };
         targets.push(plan.targets);
         chosen.extend(unit.choose(&planner)?);
+        runtimes.push(runtime::to_ship(context, unit.config, &tools)?);
     }
-    let plans = chosen.iter().map(|unit| unit.plan.clone()).collect();
+    let plans =
+        with_other_units(context, &planner, chosen.iter().map(|unit| unit.plan.clone()).collect());
     let deployments = context.check_plans(&planner, plans, findings)?;
     let made = obtain::from_sources(context, &chosen, Some(&tools), &planner.plan, findings)?;
-    let verified = context.verify(&planner, &deployments, Some(&tools), &made.units, findings);
+    let built = Vec::from_iter(&made.units);
+    let verified = context.verify(&planner, &deployments, Some(&tools), &built, findings);
     made.forget_faulty(&tools.cache, findings);
     let records = verified?;
 
-    for (((unit, _), built), targets) in modules.into_iter().zip(&made.units).zip(targets) {
-        let (module, dir) = (Module::new(context, unit), dir_of(unit.config));
+    for (at, (targets, runtime)) in targets.into_iter().zip(runtimes).enumerate() {
+        let ((unit, Sourced { value: prebuilt, .. }), built) = (units[at], built[at]);
+        let (recipe, dir) = (Recipe::new(context, unit), request.unit_dir(unit.config));
         let checkouts = context.env.user_cache_dir();
         let outside =
             tools.compiler.layout.include_dirs.iter().chain(&checkouts).map(PathBuf::as_path);
-        let private = Vec::from_iter(module.folders().chain(outside));
+        let private = Vec::from_iter(recipe.folders().chain(outside));
+        let mut contents = Vec::new();
+        for file in &built.files {
+            refuse_private_paths(file, &private, platform)?;
+            contents.push((entry(file, unit.config.kind, &records[at]), file.bytes().to_vec()));
+        }
+        contents.extend(
+            runtime
+                .into_iter()
+                .map(|(name, bytes)| (IndexedFile { name, ..IndexedFile::default() }, bytes)),
+        );
+        let host = || {
+            let scratch = context.cargo.work_dir(unit.config.name());
+            HostNeeds::of(built.files[0].bytes(), &tools.compiler, platform, &scratch)
+        };
         let mut index = Index {
             version: Index::VERSION,
             toolkit: toolkit.version.clone(),
             supported: toolkit.targets.clone(),
             targets,
-            inputs: module.inputs(&made.jobs[unit.config.name()])?,
+            inputs: recipe.inputs(&made.jobs[unit.config.name()])?,
+            host: (unit.config.kind == UnitKind::Lib).then(host).transpose()?,
+            defines_no_kernel: built.defines_no_kernel,
             files: Vec::new(),
         };
-        for file in &built.files {
-            refuse_private_paths(file, &private)?;
-            let name = file.path.rsplit('/').next().unwrap_or_default().to_owned();
-            output.answer.push((dir.join(&name), file.bytes().to_vec()));
-            // Users without a toolkit cannot ask ptxas about the PTX.
-            let (source, mut facts) = (&file.sources[0].name, file.sources[0].facts.clone());
-            let record = records.iter().filter(|record| record.name == built.plan.name);
-            for container in record.flat_map(|it| &it.containers).filter(|it| it.source == *source)
-            {
-                for image in &container.images {
-                    facts.note_assembled(image);
-                }
-            }
-            index.files.push(IndexedFile { name, hash: fingerprint(file.bytes()), facts });
+        for (file, bytes) in contents {
+            let pin = prebuilt.url.as_ref().map(|_| Pin::of(&bytes));
+            let file = IndexedFile { hash: fingerprint(&bytes), pin, ..file };
+            output.answer.push((dir.join(&file.name), bytes));
+            index.files.push(file);
         }
-        let staleness = super::open(context, unit).err().map(|error| error.what().to_owned());
-        for (name, text) in
-            [(INDEX, index.to_string()), (Request::STALENESS, staleness.unwrap_or_default())]
-        {
+        let check = |folder: Folder<'_>| folder.compare().and(folder.compare_packaged_files());
+        let staleness = Folder::read(context, unit, prebuilt).and_then(check).err();
+        let staleness = staleness.map(|error| error.what().to_owned()).unwrap_or_default();
+        for (name, text) in [(INDEX, index.to_string()), (Request::STALENESS, staleness)] {
             output.answer.push((dir.join(name), text.into_bytes()));
         }
     }
     Ok(())
 }
 
+/// A file's name and what its compilation showed.
+fn entry(file: &UnitFile, kind: UnitKind, record: &UnitRecord) -> IndexedFile {
+    let mut sources = file.sources.clone();
+    // Users without a toolkit cannot ask ptxas about the PTX.
+    for source in &mut sources {
+        let containers = record.containers.iter().filter(|it| it.source == source.name);
+        for image in containers.flat_map(|container| &container.images) {
+            source.facts.note_assembled(image);
+        }
+    }
+    let name = file.path.rsplit('/').next().unwrap_or_default().to_owned();
+    match kind {
+        UnitKind::Lib => IndexedFile { name, objects: sources, ..IndexedFile::default() },
+        UnitKind::Module => {
+            IndexedFile { name, facts: sources.remove(0).facts, ..IndexedFile::default() }
+        }
+    }
+}
+
 /// Such a path tells users about the author's machine, and makes `--check` fail on every other.
-fn refuse_private_paths(file: &UnitFile, folders: &[&Path]) -> Result<()> {
+fn refuse_private_paths(file: &UnitFile, folders: &[&Path], platform: &Platform) -> Result<()> {
+    let search = |bytes: &[u8]| {
+        let Some(folder) = folders.iter().find(|folder| !folder_mentions(bytes, folder).is_empty())
+        else {
+            return Ok(());
+        };
+        let what = format!(
+            "the code of `{}` holds this machine's path `{}`",
+            file.binary.path().display(),
+            folder.display()
+        );
+        Err(Error::new(Code::ConfigInvalid, what).help(
+            "remove the flag or the define that records it, such as `-lineinfo`, `-G` or `-g`",
+        ))
+    };
     if file.provenance == Provenance::Given {
         return Ok(());
     }
+    // MSVC writes its own path into every object, and no flag stops it.
+    if !platform.is_msvc() {
+        search(file.bytes())?;
+    }
     for container in file.binary.containers()? {
-        let mut parts = vec![container.bytes.into()];
         for index in 0..container.images().len() {
-            parts.push(container.payload(index)?);
-        }
-        if let Some(folder) = folders
-            .iter()
-            .find(|folder| parts.iter().any(|part| !folder_mentions(part, folder).is_empty()))
-        {
-            let what = format!(
-                "the code of `{}` holds this machine's path `{}`",
-                file.sources[0].name,
-                folder.display()
-            );
-            return Err(Error::new(Code::ConfigInvalid, what).help(
-                "remove the flag or the define that records it, such as `-lineinfo` or `-G`",
-            ));
+            search(&container.payload(index)?)?;
         }
     }
     Ok(())

@@ -1,31 +1,36 @@
-//! Modules that ship compiled, so that their users need no toolkit. Their files are used only where
-//! they are what compiling would give.
+//! Units that ship compiled, so that their users need no toolkit. Their files are used only where they
+//! are what compiling would give.
 
+mod download;
+mod folder;
 mod index;
 mod inputs;
 mod make;
+mod runtime;
 mod search;
+mod shipping;
 
-use std::path::Path;
-use std::sync::Arc;
-
-pub(crate) use index::{INDEX, Index};
-use inputs::Module;
+use download::Remote;
+#[cfg(feature = "cli")]
+pub(crate) use download::kept_downloads;
+use folder::Folder;
+#[cfg(feature = "cli")]
+pub(crate) use index::{INDEX, Index, IndexedFile};
 pub(super) use make::make;
+pub(super) use runtime::Runtimes;
+pub(super) use shipping::{as_shipped, check_for_packaging};
 
 use super::context::Context;
 use super::planner::Planner;
-use super::request::Request;
 use super::unit_sources::UnitSources;
-use crate::arch::{Arch, Form, Platform, Selection};
-use crate::config::{Config, is_device_code};
-use crate::error::{Code, Error, Origin, Result, Sourced, listed};
-use crate::hash::fingerprint;
-use crate::plan::{LocalGpu, PackagePlan, Targets, UnitPlan, named_archs};
+use crate::arch::{Arch, Form};
+use crate::config::{Prebuilt, UnitKind};
+use crate::error::{Code, Error, Origin, Result, listed};
+use crate::plan::{PackagePlan, Targets, UnitPlan, named_archs};
 use crate::record::UnitRecord;
-use crate::sys::{Env, files};
-use crate::toolkit::COMPILER_VARIABLES;
-use crate::verify::{Findings, Provenance, Source, UnitFile, UnitFiles};
+use crate::sys::Env;
+use crate::toolkit::{COMPILER_VARIABLES, DRIVER};
+use crate::verify::{Findings, UnitFiles};
 
 /// nvcc or MSVC takes further flags from these, which no index shows.
 fn flag_variables() -> impl Iterator<Item = &'static str> {
@@ -37,22 +42,27 @@ fn flag_variables() -> impl Iterator<Item = &'static str> {
 /// What the prebuilt folders of a package give this build.
 #[derive(Default)]
 pub(super) struct Loaded<'a> {
-    /// The modules whose prebuilt files have passed.
+    /// The units whose prebuilt files have passed.
     pub files: Vec<UnitFiles>,
     pub records: Vec<UnitRecord>,
+    /// There are some if one of those units is a library.
+    pub runtimes: Option<Runtimes>,
     /// The units that must be made from their sources.
     pub others: Vec<&'a UnitSources<'a>>,
     /// The plan that the files were held to, for the toolkit that made them.
     pub planner: Option<Planner>,
-    /// Why modules cannot use their folders.
+    /// Why units cannot use their folders.
     pub refusals: Vec<Error>,
 }
 
-/// A folder that is up to date.
-struct Folder {
-    index: Index,
-    files: Vec<UnitFile>,
+/// A unit whose folder serves this build.
+struct Taken {
     planner: Planner,
+    /// There are none for an optional unit that the plan skips.
+    files: Option<UnitFiles>,
+    records: Vec<UnitRecord>,
+    runtimes: Option<Runtimes>,
+    findings: Findings,
 }
 
 pub(super) fn load<'a>(
@@ -60,57 +70,128 @@ pub(super) fn load<'a>(
     units: &'a [UnitSources<'a>],
     findings: &mut Findings,
 ) -> Result<Loaded<'a>> {
-    let mut loaded = Loaded::default();
+    let mut results = Vec::new();
     for unit in units {
-        let folder = unit.config.prebuilt.as_ref();
-        if folder.is_none() || context.env.switch("FATBIN_FROM_SOURCE")? == Some(true) {
-            loaded.others.push(unit);
-        } else if let Err(error) = load_module(context, unit, &mut loaded, findings) {
-            loaded.refusals.extend(folder.map(|folder| error.at(&folder.origin)));
-            loaded.others.push(unit);
+        results.push(match &unit.config.prebuilt {
+            Some(prebuilt) if context.env.switch("FATBIN_FROM_SOURCE")? != Some(true) => {
+                // A mirror that is named wrongly is an error, and should not cost hours of compiling.
+                prebuilt.value.url.as_ref().map(|url| Remote::choose(context, url)).transpose()?;
+                Some(take(context, unit, &prebuilt.value))
+            }
+            _ => None,
+        });
+    }
+    refuse_other_toolkits(context, units, &mut results);
+
+    let mut loaded = Loaded::default();
+    for (unit, result) in units.iter().zip(results) {
+        match result.zip(unit.config.prebuilt.as_ref()) {
+            Some((Ok(mut taken), _)) => {
+                loaded.files.extend(taken.files);
+                loaded.records.append(&mut taken.records);
+                loaded.runtimes = taken.runtimes.or(loaded.runtimes);
+                loaded.planner = Some(taken.planner);
+                findings.warnings.append(&mut taken.findings.warnings);
+                findings.notices.append(&mut taken.findings.notices);
+            }
+            refused => {
+                loaded
+                    .refusals
+                    .extend(refused.and_then(|(result, key)| Some(result.err()?.at(&key.origin))));
+                loaded.others.push(unit);
+            }
         }
     }
     Ok(loaded)
 }
 
-fn load_module(
-    context: &Context,
-    unit: &UnitSources<'_>,
-    loaded: &mut Loaded<'_>,
-    findings: &mut Findings,
-) -> Result<()> {
+fn take(context: &Context, unit: &UnitSources<'_>, prebuilt: &Prebuilt) -> Result<Taken> {
     refuse_flag_variables(&context.env, unit)?;
-    let Folder { index, files, planner } = open(context, unit)?;
+    let folder = Folder::read(context, unit, prebuilt)?;
+    let (planner, index) = (folder.compare()?, &folder.index);
+    let mut findings = Findings::default();
     let Some(mut chosen) = unit.choose(&planner)? else {
-        loaded.planner = Some(planner);
-        return Ok(());
+        return Ok(Taken { planner, files: None, records: Vec::new(), runtimes: None, findings });
     };
     if chosen.is_fallback {
         let what = format!("{} needs its `fallback-sources`, which are not prebuilt", unit.config);
         return Err(Error::new(Code::PrebuiltStale, what));
     }
-    let mut own = Findings::default();
     let wanted = std::mem::replace(&mut chosen.plan.targets, index.targets.clone());
-    // The other units count where the question is whether any unit is meant for a GPU.
-    let mut plans = vec![chosen.plan.clone()];
+    let own = Vec::from_iter(unit.needs_compiler().then(|| chosen.plan.clone()));
+    let deployments =
+        context.check_plans(&planner, with_other_units(context, &planner, own), &mut findings)?;
+    if context.config.request.overridden {
+        findings.warnings.extend(substitution(
+            context,
+            unit,
+            &wanted,
+            &index.targets,
+            &planner.plan,
+        )?);
+    }
+    // Only now is anything downloaded.
+    let files = chosen.with_files(context, folder.unit_files()?);
+    let files = UnitFiles { defines_no_kernel: index.defines_no_kernel, ..files };
+    let runtimes = match unit.config.kind {
+        UnitKind::Lib => {
+            Some(runtime::provide(context, unit.config, &folder, files.files[0].bytes())?)
+        }
+        UnitKind::Module => None,
+    };
+    let records = context.verify(&planner, &deployments, None, &[&files], &mut findings)?;
+    Ok(Taken { planner, files: Some(files), records, runtimes, findings })
+}
+
+/// The package's other units count where the question is whether any unit is meant for a GPU.
+fn with_other_units(
+    context: &Context,
+    planner: &Planner,
+    mut plans: Vec<UnitPlan>,
+) -> Vec<UnitPlan> {
     for other in &context.config.units {
         let plan = planner.unit(other).ok().flatten();
         plans.extend(plan.map(|plan| UnitPlan { targets: Targets::default(), ..plan }));
     }
-    if !unit.needs_compiler() {
-        plans.remove(0);
+    plans
+}
+
+/// A package's libraries share one runtime. Refuses those that cannot share it with each other, or with
+/// what this machine's toolkit adds to the package.
+fn refuse_other_toolkits(
+    context: &Context,
+    units: &[UnitSources<'_>],
+    results: &mut [Option<Result<Taken>>],
+) {
+    let made_by = |result: &Option<Result<Taken>>| {
+        Some(result.as_ref()?.as_ref().ok()?.runtimes.as_ref()?.made_by.clone())
+    };
+    let Some(first) = results.iter().find_map(made_by) else { return };
+    let mut refuse = |is_refused: &dyn Fn(&semver::Version) -> bool, why: &str| {
+        for (unit, result) in units.iter().zip(results.iter_mut()) {
+            if let Some(version) = made_by(result).filter(is_refused) {
+                let what = format!("{} was prebuilt with nvcc {version}, and {why}", unit.config);
+                let help = format!("use nvcc {version} for all of the package");
+                *result = Some(Err(Error::new(Code::PrebuiltUnavailable, what).help(help)));
+            }
+        }
+        Vec::from_iter(results.iter().map(|result| !matches!(result, Some(Ok(_)))))
+    };
+    let from_source =
+        refuse(&|version| *version != first, &format!("another library with {first}"));
+    let Ok((planner, local)) = context.local() else { return };
+    let compiles_a_library = units.iter().zip(from_source).any(|(unit, from_source)| {
+        from_source
+            && unit.config.kind == UnitKind::Lib
+            && !matches!(unit.choose(planner), Ok(None))
+    });
+    if compiles_a_library || context.config.link.iter().any(|name| name.value != DRIVER) {
+        let why = format!(
+            "the rest of the package is linked with the libraries of nvcc {}",
+            local.version
+        );
+        refuse(&|version| !runtime::suits(context, local, version), &why);
     }
-    let deployments = context.check_plans(&planner, plans, &mut own)?;
-    if context.config.request.overridden {
-        own.warnings.extend(substitution(context, unit, &wanted, &index.targets, &planner.plan)?);
-    }
-    let files = [chosen.with_files(context, files)];
-    loaded.records.extend(context.verify(&planner, &deployments, None, &files, &mut own)?);
-    loaded.files.extend(files);
-    loaded.planner = Some(planner);
-    findings.warnings.append(&mut own.warnings);
-    findings.notices.append(&mut own.notices);
-    Ok(())
 }
 
 /// The end user's list may have archs that the files lack, although other images serve those GPUs. A
@@ -182,79 +263,6 @@ fn changes_code(flags: &str) -> bool {
     false
 }
 
-/// Fails with the first difference between a module's folder and what the manifest now describes.
-fn open(context: &Context, unit: &UnitSources<'_>) -> Result<Folder> {
-    let Context { env, cargo, config, .. } = context;
-    let stale = |what: String| {
-        Error::new(Code::PrebuiltStale, what)
-            .help("if the crate is yours, run `cargo fatbin prebuild`; if not, tell its author")
-    };
-    let folder = unit.config.prebuilt.as_ref().map_or(Path::new(""), |folder| &folder.value);
-    let dir = config.package_dir.join(folder);
-    // For a folder that is not there yet, this makes Cargo look again on every build.
-    env.watch(&dir);
-    let index = Index::read(&dir.join(INDEX))
-        .map_err(|why| stale(format!("`{}` {why}", folder.join(INDEX).display())))?;
-    Module::new(context, unit)
-        .compare(&index)
-        .map_err(|change| stale(format!("{change} since {} was prebuilt", unit.config)))?;
-    for Sourced { value: wanted, origin } in config.toolkit.iter().chain(&unit.config.toolkit) {
-        if !wanted.matches(&index.toolkit) {
-            let what = format!(
-                "{} was prebuilt with nvcc {}, and `toolkit` asks for `{wanted}`",
-                unit.config, index.toolkit
-            );
-            return Err(stale(what).at(origin));
-        }
-    }
-
-    // The files hold the whole list, so there is nothing to gain from narrowing it.
-    let mut whole = config.clone();
-    whole.request.prefer_native = None;
-    let planner = Planner::for_other_toolkit(
-        env,
-        &whole,
-        &cargo.platform,
-        index.toolkit.clone(),
-        index.supported.clone(),
-    )?;
-    if !config.request.overridden {
-        // On aarch64 the list gives more PTX, for Jetsons, than the files were made with.
-        let plan = PackagePlan::resolve(&whole.request, &planner.plan.toolkit, &[], false)?;
-        let listed = plan.unit(&unit.config.request)?.map(|unit| unit.targets);
-        if let Some(listed) = listed.filter(|listed| *listed != index.targets) {
-            return Err(stale(format!(
-                "{} was prebuilt as {}, and Cargo.toml now asks for {listed}",
-                unit.config, index.targets
-            )));
-        }
-    }
-
-    let mut opened = Vec::new();
-    for (output, source) in unit.outputs.iter().zip(&unit.sources) {
-        let name = output.rsplit('/').next().unwrap_or(output);
-        let bytes = files::read(&dir.join(name)).unwrap_or_default();
-        let Some(listed) =
-            index.files.iter().find(|file| file.name == name && file.hash == fingerprint(&bytes))
-        else {
-            return Err(stale(format!("`{}` is missing or damaged", folder.join(name).display())));
-        };
-        if unit.config.bindings.is_some()
-            && !is_device_code(source)
-            && listed.facts.signatures.archs().is_none()
-        {
-            return Err(stale(format!("{} was prebuilt before it had `bindings`", unit.config)));
-        }
-        let source = Source {
-            name: cargo.source_name(source),
-            facts: listed.facts.clone(),
-            ..Source::default()
-        };
-        opened.push(UnitFile::new(output, bytes, vec![source], Provenance::Prebuilt));
-    }
-    Ok(Folder { index, files: opened, planner })
-}
-
 /// If there is no toolkit, the error to give is why one is needed.
 pub(super) fn explain(error: Error, refusals: &[Error]) -> Error {
     let why = format!(
@@ -271,71 +279,4 @@ pub(super) fn explain(error: Error, refusals: &[Error]) -> Error {
         Some(refusal) if error.kind() == Code::ToolkitNotFound => refusal,
         _ => error,
     }
-}
-
-/// A crate with stale files would build for its author, who has a toolkit, and fail for its users.
-pub(super) fn check_for_packaging(shipped: &Context) -> Result<()> {
-    let mut findings = Findings::default();
-    for unit in
-        shipped.config.units.iter().filter(|unit| unit.is_enabled && unit.prebuilt.is_some())
-    {
-        let sources = UnitSources::find(shipped, unit, &mut Findings::default());
-        if let Err(error) = sources.and_then(|sources| open(shipped, &sources)) {
-            findings.errors.push(error.note("users without a toolkit could not build the package").help(
-                "if the folder is up to date, check that the package includes all that it was made from, \
-                 and give `cargo package` the features that `prebuild` had",
-            ));
-        }
-    }
-    findings.stop_on_errors()
-}
-
-/// The build as its author ships it: the whole list and every prebuilt module, whatever the features,
-/// with none of this machine's variables and GPUs. `load` reads the configuration.
-pub(super) fn as_shipped(
-    mut context: Context,
-    load: impl Fn(&Env) -> Result<Config>,
-) -> Result<Context> {
-    let Context { config, skip_variables, request, .. } = &context;
-    let mut ignored = vec![
-        "FATBIN_ARCHS",
-        "FATBIN_NATIVE",
-        "FATBIN_PLAIN",
-        "FATBIN_LAUNCHER",
-        "FATBIN_SKIP",
-        "DOCS_RS",
-    ];
-    for name in flag_variables() {
-        ignored.push(name);
-    }
-    ignored.extend(config.archs_env.iter().chain(skip_variables).map(String::as_str));
-    // Users get the pinned commit, so no other checkout may take its place.
-    let options = config.units.iter().map(|unit| &unit.options).chain([&config.options]);
-    let pinned = options
-        .flat_map(|options| &options.headers)
-        .filter(|(_, table)| table.commit_id().is_some());
-    ignored.extend(pinned.filter_map(|(_, table)| table.variable.as_deref()));
-    let mut env = context.env.without(&ignored);
-    // A proof may not rest on a cache.
-    if request.as_ref().is_some_and(Request::is_check) {
-        env = env.with_var("FATBIN_CACHE_DIR", "off");
-    }
-
-    let mut config = load(&env)?;
-    (config.request.prefer_native, config.request.local_gpu) = (None, LocalGpu::Ignore);
-    for unit in config.units.iter_mut().filter(|unit| unit.bindings.is_some()) {
-        unit.required_features.clear();
-    }
-    for unit in config.units.iter_mut().filter(|unit| unit.prebuilt.is_some()) {
-        unit.required_features.clear();
-        if let Some(entry) =
-            config.request.archs.iter().find(|entry| entry.value.selection == Selection::Native)
-        {
-            return Err(Error::new(Code::ConfigInvalid, "`native` cannot be prebuilt")
-                .at(&entry.origin)
-                .help("list the archs, and set `prefer-native = true`"));
-        }
-    }
-    context.cargo.platform = Platform::from_here(None);
-    Ok(Context { env: Arc::new(env), config, local: Arc::default(), ..context })
 }

@@ -1,10 +1,10 @@
-//! Which files the preprocessor could find for a module, worked out without running it.
+//! Which files the preprocessor could find for a unit, worked out without running it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::index::INDEX;
-use super::inputs::{Module, file_name};
+use super::index::{INDEX, IndexedFile};
+use super::inputs::{Recipe, file_name};
 use crate::compile::scan;
 use crate::config::{Fetch, Options};
 use crate::script::context::Context;
@@ -38,7 +38,7 @@ pub(super) struct Reachable {
     pub macro_text: String,
 }
 
-impl Module<'_> {
+impl Recipe<'_> {
     /// `read` are the portable names of the files that the compiler read, and `outside` the file names
     /// of those that are not listed. Cargo is told to watch the folders that are searched.
     pub fn reachable(&self, read: &BTreeSet<String>, outside: &BTreeSet<String>) -> Reachable {
@@ -162,7 +162,7 @@ fn files_below(folder: &Path, out_dir: &Path) -> Vec<PathBuf> {
         for path in files::list(&folder) {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             if NEVER_HEADERS.contains(&&*name)
-                || name.ends_with(".fatbin")
+                || IndexedFile::is_name(&name)
                 || name.ends_with(files::PARTIAL)
             {
                 continue;

@@ -1,0 +1,192 @@
+//! Libraries that ship compiled.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::support::{CALLER, Cuda, KERNEL, Outcome, Project, command, lasting};
+
+/// The programs of a machine that has gcc and curl, and neither g++ nor its libstdc++.so.
+pub struct UserPath(PathBuf);
+
+pub static USER_PATH: LazyLock<UserPath> = LazyLock::new(|| {
+    let (scratch, folder) = (Project::new(""), lasting("user-path"));
+    let find = |name| Outcome::of(command("sh").args(["-c", &format!("command -v {name}")])).stdout;
+    fs::create_dir_all(&folder).unwrap();
+    let refusal =
+        "case \" $* \" in *' -lstdc++ '*) echo 'ld: cannot find -lstdc++' >&2; exit 1;; esac";
+    for name in ["cc", "ld", "curl", "sh"] {
+        let first = if name == "cc" { refusal } else { "" };
+        let script = scratch.program(name, &format!("{first}\nexec {} \"$@\"", find(name).trim()));
+        Outcome::of(command("install").arg(script).arg(&folder)).succeeds();
+    }
+    UserPath(folder)
+});
+
+impl UserPath {
+    pub fn with_rust(&self) -> String {
+        let root = Outcome::of(command("rustc").arg("--print=sysroot")).succeeds().stdout;
+        format!("{}:{}/bin", self.0.display(), root.trim())
+    }
+}
+
+/// The script on such a machine.
+pub fn user_script(project: &Project) -> Command {
+    let mut script = project.script_command();
+    script.env("NVCC", "/no/nvcc").env("PATH", &USER_PATH.0).env("CARGO_NET_OFFLINE", "false");
+    script
+}
+
+pub fn as_user(project: &Project, variables: &[(&str, &str)]) -> Outcome {
+    Outcome::of(user_script(project).envs(variables.iter().copied()))
+}
+
+/// A package whose library `kernels` is cuda/*.cu, and is to be prebuilt.
+fn package(keys: &str) -> Project {
+    let project = Project::with_lib(&format!("libs.kernels.prebuilt = 'prebuilt'\n{keys}"));
+    let name = project.name.clone();
+    project.var("CARGO_PKG_NAME", name).var("NVCC", Cuda::install("13.0").nvcc)
+}
+
+fn own_folder(project: &Project) -> PathBuf {
+    project.dir.join(format!("prebuilt/{}-unknown-linux-gnu", std::env::consts::ARCH))
+}
+
+fn record(project: &Project) -> String {
+    fs::read_to_string(project.out_dir.join("fatbin.record")).unwrap()
+}
+
+#[test]
+fn a_library_links_with_no_toolkit_and_only_where_its_runtimes_can() {
+    let project = package("archs = ['80']");
+    let callback = "#include <string>\nextern \"C\" int from_rust(const char *);\n\
+        extern \"C\" int tell(int n) { return from_rust(std::string(n, 'a').c_str()); }";
+    project.write("cuda/host.cpp", callback).edit("Cargo.toml", "'cuda/*.cu'", "'cuda/*'");
+    project.cli("prebuild").exits(0).says("libcudart_static.a").never_says("warning");
+    let linked = as_user(&project, &[]).succeeds().never_says("warning").says("static=kernels");
+    linked.says("static=cudart_static").says("dylib:+verbatim=libstdc++.so.6");
+    let runtime = |name: &str| project.out_dir.join(".fatbin/.runtime").join(name);
+    assert!(
+        !runtime("libcudart_static.a").is_symlink() && record(&project).contains("13.0 static")
+    );
+    as_user(&project, &[("FATBIN_CUDART", "shared")]).succeeds().says("dylib=cudart");
+    assert!(runtime("libcudart.so").is_file() && runtime("libcudart.so.13").is_file());
+
+    // A C++ runtime from before the functions that the library calls.
+    let old = project.write("../old/empty.c", "").dir.with_file_name("old");
+    Outcome::of(command("cc").args(["-shared", "empty.c", "-olibstdc++.so"]).current_dir(&old))
+        .succeeds();
+    let flags = format!("-C\x1flinker=/usr/bin/cc\x1f-Clink-arg=-L{}", old.display());
+    let refused =
+        as_user(&project, &[("CARGO_ENCODED_RUSTFLAGS", &flags)]).fails("prebuilt-unavailable");
+    refused
+        .says("C and C++ runtimes lack")
+        .says("std::")
+        .never_says("from_rust")
+        .never_says("link-lib");
+    let compiled = Outcome::of(project.script_command().env("CARGO_ENCODED_RUSTFLAGS", &flags));
+    compiled.succeeds().says("compiling from source, because").says("runtimes lack");
+    as_user(&project, &[("RUSTC_LINKER", "/no/cc")])
+        .fails("prebuilt-unavailable")
+        .says("trial link");
+    as_user(&project, &[("TARGET", "powerpc64le-unknown-linux-gnu")])
+        .fails("prebuilt-unavailable")
+        .says("prebuild --target powerpc64le-unknown-linux-gnu");
+
+    // The crates that a newer toolkit compiles here need its runtime, so the library takes that too.
+    let with_newer = |project: &Project| {
+        Outcome::of(project.script_command().env("NVCC", Cuda::install("13.5").nvcc)).succeeds()
+    };
+    with_newer(&project).never_says("warning").says("link-lib=stdc++");
+    assert!(runtime("libcudart_static.a").is_symlink() && record(&project).contains("13.5 static"));
+    let shipped = fs::read(own_folder(&project).join("libkernels.a")).unwrap();
+    assert!(fs::read(project.out_dir.join("libkernels.a")).unwrap() == shipped);
+
+    as_user(&project, &[("CARGO_PKG_VERSION", "0.1.0")])
+        .fails("prebuilt-stale")
+        .says("incompatible version");
+    fs::write(own_folder(&project).join("libcudart_static.a"), "").unwrap();
+    as_user(&project, &[])
+        .fails("prebuilt-stale")
+        .says("libcudart_static.a` is missing or damaged");
+    project.edit("Cargo.toml", "archs", "libs.kernels.rdc = true\narchs");
+    as_user(&project, &[]).fails("prebuilt-stale").says("`rdc`");
+}
+
+#[test]
+fn a_library_with_a_device_link_is_the_same_from_any_folder_and_runs_with_no_toolkit() {
+    let project = package("archs = ['80']\nlibs.kernels.rdc = true");
+    let source = "__device__ int twice(int);\n__global__ void child(int *out) { *out = twice(3); }\n\
+        __global__ void parent(int *out) { child<<<1, 1>>>(out); }\n\
+        extern \"C\" int answer(int *out) { if (out) parent<<<1, 1>>>(out); return 42; }";
+    project
+        .write("cuda/k.cu", source)
+        .write("cuda/twice.cu", "__device__ int twice(int x) { return 2 * x; }");
+    project.write("src/main.rs", CALLER).cli("prebuild").exits(0).says("libcudadevrt.a");
+    let moved = project.dir.with_file_name("elsewhere");
+    Outcome::of(command("cp").arg("-r").arg(&project.dir).arg(&moved)).succeeds();
+    project
+        .cli(&format!("prebuild --check --manifest-path {}/Cargo.toml", moved.display()))
+        .exits(0);
+
+    // The device runtime must be that of the device link, whichever toolkit is here.
+    let project = project.var("NVCC", Cuda::install("13.5").nvcc);
+    project.script().succeeds().never_says("warning");
+    assert!(record(&project).contains("13.0 static"));
+    project.edit("Cargo.toml", "archs", "link = ['cudart']\narchs");
+    project
+        .script()
+        .succeeds()
+        .says("the rest of the package is linked with the libraries of nvcc 13.5");
+    project.edit("Cargo.toml", "link = ['cudart']\n", "");
+    project
+        .var("NVCC", "/no/nvcc")
+        .var("PATH", USER_PATH.with_rust())
+        .cargo("run")
+        .succeeds()
+        .says("answer 42");
+}
+
+#[test]
+fn prebuilt_libraries_get_the_checks_that_compiled_ones_get() {
+    // Two libraries share a launcher, and a launch is too large. The author had allowed both.
+    let project = Project::launch_case("shared-launcher");
+    let name = project.name.clone();
+    let project = project.var("CARGO_PKG_NAME", name);
+    let manifest = fs::read_to_string(project.dir.join("Cargo.toml")).unwrap();
+    let first = manifest.split_once("libs.").unwrap().1.split([']', '.', ' ']).next().unwrap();
+    let mut keys = 0..;
+    let prebuilt = manifest
+        .split("sources =")
+        .map(|part| format!("{part}prebuilt = 'prebuilt/{}'\n", keys.next().unwrap()));
+    let prebuilt = Vec::from_iter(prebuilt).join("sources =");
+    project.write("Cargo.toml", prebuilt.rsplit_once("prebuilt =").unwrap().0);
+    let allow = "allow = ['shared-launcher']\n";
+    project.edit("Cargo.toml", "archs =", &format!("{allow}archs ="));
+    project.cli("prebuild").exits(0);
+    as_user(&project, &[]).succeeds();
+    project.edit("Cargo.toml", allow, "");
+    as_user(&project, &[]).fails("coverage-gap").says("share the launcher").says(first);
+    project.edit("Cargo.toml", "prebuilt = 'prebuilt/0'\n", "");
+    project.script().fails("coverage-gap").says("share the launcher").never_says("from source");
+
+    let project = package("archs = ['80']\nallow = ['launch-limit']");
+    project.write("cuda/k.cu", &KERNEL.replace("void fill", "void __launch_bounds__(16) fill"));
+    project.cli("prebuild").exits(0);
+    project.edit("Cargo.toml", "allow = ['launch-limit']", "");
+    as_user(&project, &[]).fails("launch-limit").says("cuda/k.cu:3");
+    project.edit("Cargo.toml", "archs", "libs.kernels.bindings = 'src/k.rs'\narchs");
+    as_user(&project, &[]).fails("prebuilt-stale").says("before it had `bindings`");
+}
+
+#[test]
+fn host_code_that_is_only_for_this_machine_is_never_shipped() {
+    let project = package("archs = ['80']\nflags = ['-Xcompiler=-march=native']");
+    project.cli("prebuild").exits(2).says("could crash on another processor");
+    let define = format!("defines = ['DATA=\"{}/data\"']", project.dir.display());
+    project.edit("Cargo.toml", "flags = ['-Xcompiler=-march=native']", &define);
+    project.write("cuda/k.cu", &format!("const char *data = DATA;{KERNEL}"));
+    project.cli("prebuild").exits(2).says("holds this machine's path");
+    assert!(!project.dir.join("prebuilt").exists());
+}
