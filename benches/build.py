@@ -15,8 +15,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from builders import FLAGS, Builders, build_script, candle_sources
-from measure import ROOT, Cores, Cost, all_cores, on_two_cores, pairs_of_cores
+from builders import FLAGS, Builders, build_script, crate_sources, write_manifest
+from measure import ROOT, Cores, Cost, all_cores, on_two_cores, pairs_of_cores, run
 
 QUICK_SET = "affine fill sort ternary cast reduce indexing conv unary".split()
 LIBRARY_SET = "moe/moe_align moe/moe_wmma moe/moe_gguf mmq_gguf/mmq_quantize mmvq_gguf".split()
@@ -54,7 +54,7 @@ class Bench:
         """Cold builds on two cores each."""
         names, tasks = ["fatbin", peer], self.contenders(files)
         # Every other round is backwards, so that a machine whose speed drifts favours no one.
-        order = [name for run in range(self.options.runs) for name in names[:: (-1) ** run]]
+        order = [name for turn in range(self.options.runs) for name in names[:: (-1) ** turn]]
         costs = list(zip(order, on_two_cores([tasks[name] for name in order])))
         ours, theirs = (self.show(f"{case}: {name}", [cost for who, cost in costs if who == name]) for name in names)
         self.compare(f"{case}, over {peer}", ours, theirs)
@@ -109,15 +109,35 @@ class Bench:
         case = f"{heavy}.cu edited, one arch"
         self.compare(f"{case}, over nvcc", self.show(f"{case}: fatbin", ours), self.show(f"{case}: nvcc", theirs))
 
+    def typo(self) -> None:
+        """A cold build in which the last line of one source is wrong."""
+
+        def one_round(file: str) -> tuple[Cost, Cost]:
+            package = self.package()
+            with (package / f"src/{file}.cu").open("a") as source:
+                source.write("__global__ void typo(int *out) { *out = mistyped; }\n")
+            write_manifest(package, self.files, ARCHS, FLAGS, is_prebuilt=False)
+            env = self.builders.script_variables(package, self.cores, "debug")
+            ours = run([self.builders.script], self.cores, package, env, fails_with='"mistyped" is undefined')
+            nvcc = [self.builders.nvcc, "-fatbin", f"-arch=sm_{ARCHS[0]}", *FLAGS, f"src/{file}.cu"]
+            return ours, run(nvcc, self.cores, package, fails_with='"mistyped" is undefined')
+
+        for file in [self.files[0], self.files[-1]]:
+            ours, theirs = zip(*(one_round(file) for _ in range(self.options.runs)))
+            case = f"A typo in {file}.cu"
+            peer = self.show(f"{case}: nvcc, one arch", theirs)
+            self.compare(f"{case}, over nvcc", self.show(f"{case}: fatbin", ours), peer)
+
     def prebuilt(self) -> None:
         package, files, archs = self.package(), [*self.files, "binary", "quantized"], ["75", *ARCHS]
-        compiled = self.show("Prebuilding", [self.builders.prebuild(package, files, archs, self.cores)])
+        write_manifest(package, files, archs, FLAGS, is_prebuilt=True)
+        compiled = self.show("Prebuilding", [self.builders.prebuild(package, self.cores)])
         no_toolkit = {"NVCC": "/no/nvcc"}
         costs = [
             self.builders.fatbin(
-                package, files, archs, self.cores, f"run{run}", FLAGS, no_toolkit, watch_memory=True, is_prebuilt=True
+                package, files, archs, self.cores, f"run{turn}", FLAGS, no_toolkit, watch_memory=True, is_prebuilt=True
             )
-            for run in range(self.options.runs)
+            for turn in range(self.options.runs)
         ]
         size = sum(file.stat().st_size for file in package.glob("prebuilt/*")) / 1e6
         used = self.show(f"Using {size:.1f} MB prebuilt: {max(cost.own_megabytes for cost in costs):.0f} MB", costs)
@@ -128,7 +148,7 @@ class Bench:
         scripts = {"now": self.builders.script} | ({"earlier": self.options.earlier} if self.options.earlier else {})
         for kind, files in [("modules", self.files), ("libs", LIBRARY_SET)]:
             costs: dict[str, list[Cost]] = {name: [] for name in scripts}
-            for name in (name for run in range(self.options.runs) for name in list(scripts)[:: (-1) ** run]):
+            for name in (name for turn in range(self.options.runs) for name in list(scripts)[:: (-1) ** turn]):
                 builders = Builders(self.builders.nvcc, scripts[name], self.builders.scratch)
                 costs[name].append(builders.fatbin(self.package(), files, ARCHS, self.cores, kind=kind))
             own = {name: statistics.median(cost.own_cpu for cost in costs[name]) for name in scripts}
@@ -141,7 +161,7 @@ class Bench:
         keys = {"with bindings": 'modules.ops.bindings = "ops.rs"\n', "without": ""}
         listing = self.builders.bindings(self.package(), self.files, ARCHS, self.cores, keys["with bindings"])
         costs: dict[str, list[Cost]] = {name: [] for name in keys}
-        for name in (name for run in range(self.options.runs) for name in list(keys)[:: (-1) ** run]):
+        for name in (name for turn in range(self.options.runs) for name in list(keys)[:: (-1) ** turn]):
             package = self.package()
             (package / "ops.rs").write_text(listing)
             costs[name].append(self.builders.fatbin(package, self.files, ARCHS, self.cores, keys=keys[name]))
@@ -202,7 +222,9 @@ class Bench:
             self.show(f"With {flags or keys or 'the defaults'}: {size / 2**20:.1f} MB of fatbins", [cost])
 
 
-CASES = "two-cores cmake all-cores new-arch edit prebuilt checks bindings macro-table scale dependency savings".split()
+CASES = (
+    "two-cores cmake all-cores new-arch edit typo prebuilt checks bindings macro-table scale dependency savings"
+).split()
 
 
 def path(text: str) -> Path:
@@ -225,7 +247,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         builders = Builders(options.nvcc, options.script or build_script(), scratch)
-        options.sources = options.sources or candle_sources(builders.folder())
+        options.sources = options.sources or crate_sources(builders.folder(), "candle-kernels") / "src"
         bench = Bench(options, builders)
         release = re.findall(r"V([\d.]+)", subprocess.check_output([options.nvcc, "--version"], text=True))[0]
         processor = re.findall(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[0]

@@ -29,11 +29,12 @@ def crate_using(folder: Path, dependency: str) -> Path:
     return folder
 
 
-def candle_sources(folder: Path) -> Path:
-    crate_using(folder, 'candle-kernels = "=0.11.1"')
+def crate_sources(folder: Path, name: str) -> Path:
+    """The folder of one of candle's crates."""
+    crate_using(folder, f'{name} = "=0.11.1"')
     metadata = json.loads(subprocess.check_output(["cargo", "metadata", "--format-version=1"], cwd=folder))
-    (candle,) = (package for package in metadata["packages"] if package["name"] == "candle-kernels")
-    return Path(candle["manifest_path"]).with_name("src")
+    (crate,) = (package for package in metadata["packages"] if package["name"] == name)
+    return Path(crate["manifest_path"]).parent
 
 
 def build_script() -> Path:
@@ -62,15 +63,16 @@ class Builders:
             shutil.copytree(sources, folder / "src")
         return folder
 
-    def prebuild(self, package: Path, files: list[str], archs: list[str], cores: Cores) -> Cost:
+    def prebuild(self, package: Path, cores: Cores) -> Cost:
         """Does what `cargo fatbin prebuild` does with the script, but needs no Cargo."""
-        write_manifest(package, files, archs, FLAGS, is_prebuilt=True)
         env = self.script_variables(package, cores, "prebuild")
         watched = subprocess.check_output([self.script], env=env | {"FATBIN_SKIP": "1"}, text=True)
         answer = self.folder()
+        (answer / "uploads").touch()
         env[re.findall(r"FATBIN_PREBUILD_\w+", watched)[0]] = answer
         cost = run([self.script], cores, package, env)
-        shutil.copytree(answer / "modules/ops", package / "prebuilt")
+        (unit,) = (answer / "units").iterdir()
+        shutil.copytree(unit, package / (unit / "folder").read_text())
         return cost
 
     def fatbin(

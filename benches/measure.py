@@ -39,9 +39,14 @@ def executable(manifest: Path, *options: str | Path) -> Path:
 
 
 def run(
-    command: Command, cores: Cores, cwd: Path, env: Mapping[str, str | Path] | None = None, watch_memory: bool = False
+    command: Command,
+    cores: Cores,
+    cwd: Path,
+    env: Mapping[str, str | Path] | None = None,
+    watch_memory: bool = False,
+    fails_with: str | None = None,
 ) -> Cost:
-    """Runs a command that must succeed."""
+    """Runs a command that must succeed, or must print `fails_with`."""
     pinned = ["taskset", "-c", ",".join(map(str, cores)), *map(str, command)]
     with tempfile.TemporaryFile("w+") as log:
         start = time.monotonic()
@@ -60,8 +65,9 @@ def run(
         child.returncode = status
         log.seek(0)
         output = "".join(line for line in log if not line.startswith("cargo::rerun-if"))
-    if status != 0 or "cargo::error=" in output:
-        raise SystemExit(f"{' '.join(pinned)} failed:\n{output}")
+    is_expected = fails_with in output if fails_with else status == 0 and "cargo::error=" not in output
+    if not is_expected:
+        raise SystemExit(f"{' '.join(pinned)} went wrong:\n{output}")
     return Cost(wall, usage.ru_utime + usage.ru_stime, own_cpu, peak / 1024, output)
 
 

@@ -9,7 +9,7 @@ use super::output::{bytes, print, print_json, table};
 use crate::compile::Cache;
 use crate::config::{CachePlace, CacheSettings, with_cargo_variables};
 use crate::error::{Code, Error, Origin, Printable, Result};
-use crate::script::prebuilt::kept_downloads;
+use crate::script::prebuilt::download_dir;
 use crate::sys::{Env, files};
 
 const VARIABLE: &str = "FATBIN_CACHE_DIR";
@@ -96,6 +96,17 @@ fn folder(env: &Env, place: CachePlace) -> Result<PathBuf> {
             .at(&Origin::Variable(VARIABLE.to_owned()))
             .help("unset the variable, or set it to the folder of the cache that you mean")),
     }
+}
+
+/// The prebuilt files that builds have downloaded, without any other file that is in their folder.
+fn kept_downloads(env: &Env) -> Vec<PathBuf> {
+    let mut paths = download_dir(env).map(|folder| files::list(&folder)).unwrap_or_default();
+    let is_hash = |text: &str| text.len() == 16 && u64::from_str_radix(text, 16).is_ok();
+    paths.retain(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        name.split_once('-').is_some_and(|(start, _)| is_hash(start))
+    });
+    paths
 }
 
 impl Summary {

@@ -111,21 +111,17 @@ impl JobTemplate<'_> {
 
     /// An id in the shape of nvcc's own. nvcc makes its id from the absolute path, and this one is portable.
     fn module_id(&self, source: &Path) -> String {
+        // A program can hold two incompatible releases of one package.
+        let series = self.version.split('.').enumerate().find(|(_, number)| *number != "0");
+        let series =
+            series.map(|(position, number)| format!("{position}.{number}")).unwrap_or_default();
         let hash = fingerprint(
-            [self.package, &series(self.version), self.unit, &self.portable(source)]
-                .join("\n")
-                .as_bytes(),
+            [self.package, &series, self.unit, &self.portable(source)].join("\n").as_bytes(),
         );
         let name = source.file_name().unwrap_or_default().to_string_lossy();
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         format!("_{:08x}_{}_{name}_{:08x}", hash as u32, name.len(), (hash >> 32) as u32)
     }
-}
-
-/// The part of a version that its compatible releases share. A program can hold one release of each series.
-pub(crate) fn series(version: &str) -> String {
-    let first = version.split('.').enumerate().find(|(_, number)| *number != "0");
-    first.map(|(position, number)| format!("{position}.{number}")).unwrap_or_default()
 }
 
 impl Job {

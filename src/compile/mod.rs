@@ -34,7 +34,7 @@ pub(crate) use diagnose::{
 pub(crate) use host::sets_attributes;
 pub(crate) use inputs::scan;
 use inputs::{InputChecker, UNKNOWN_INPUT};
-pub(crate) use job::{Job, JobTemplate, OutputKind, folder_option, series};
+pub(crate) use job::{Job, JobTemplate, OutputKind, folder_option};
 pub(crate) use status::Status;
 use toolchain::Toolchain;
 pub(crate) use toolchain::programs::digest as program_digest;

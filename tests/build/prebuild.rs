@@ -181,7 +181,7 @@ fn a_module_that_the_script_leaves_out_or_puts_in_anothers_folder_is_reported() 
         build.module("other").source("ops/k.cu").prebuilt("prebuilt");
         build.compile();"#;
     project.edit("build.rs", "// SECOND", second);
-    project.cli("prebuild").exits(2).says("two modules are prebuilt into `prebuilt`");
+    project.cli("prebuild").exits(2).says("two units are prebuilt into `prebuilt`");
 }
 
 #[test]

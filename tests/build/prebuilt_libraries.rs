@@ -44,9 +44,8 @@ pub fn as_user(project: &Project, variables: &[(&str, &str)]) -> Outcome {
 
 /// A package whose library `kernels` is cuda/*.cu, and is to be prebuilt.
 fn package(keys: &str) -> Project {
-    let project = Project::with_lib(&format!("libs.kernels.prebuilt = 'prebuilt'\n{keys}"));
-    let name = project.name.clone();
-    project.var("CARGO_PKG_NAME", name).var("NVCC", Cuda::install("13.0").nvcc)
+    Project::with_lib(&format!("libs.kernels.prebuilt = 'prebuilt'\n{keys}"))
+        .var("NVCC", Cuda::install("13.0").nvcc)
 }
 
 fn own_folder(project: &Project) -> PathBuf {
@@ -103,9 +102,6 @@ fn a_library_links_with_no_toolkit_and_only_where_its_runtimes_can() {
     let shipped = fs::read(own_folder(&project).join("libkernels.a")).unwrap();
     assert!(fs::read(project.out_dir.join("libkernels.a")).unwrap() == shipped);
 
-    as_user(&project, &[("CARGO_PKG_VERSION", "0.1.0")])
-        .fails("prebuilt-stale")
-        .says("incompatible version");
     fs::write(own_folder(&project).join("libcudart_static.a"), "").unwrap();
     as_user(&project, &[])
         .fails("prebuilt-stale")
@@ -134,12 +130,14 @@ fn a_library_with_a_device_link_is_the_same_from_any_folder_and_runs_with_no_too
     let project = project.var("NVCC", Cuda::install("13.5").nvcc);
     project.script().succeeds().never_says("warning");
     assert!(record(&project).contains("13.0 static"));
-    project.edit("Cargo.toml", "archs", "link = ['cudart']\narchs");
+    let more = "libs.more.sources = 'more.cu'\n";
+    project.write("more.cu", "__global__ void more(int *out) { *out = 1; }");
+    project.edit("Cargo.toml", "archs", &format!("{more}archs"));
     project
         .script()
         .succeeds()
         .says("the rest of the package is linked with the libraries of nvcc 13.5");
-    project.edit("Cargo.toml", "link = ['cudart']\n", "");
+    project.edit("Cargo.toml", more, "");
     project
         .var("NVCC", "/no/nvcc")
         .var("PATH", USER_PATH.with_rust())
@@ -150,25 +148,16 @@ fn a_library_with_a_device_link_is_the_same_from_any_folder_and_runs_with_no_too
 
 #[test]
 fn prebuilt_libraries_get_the_checks_that_compiled_ones_get() {
-    // Two libraries share a launcher, and a launch is too large. The author had allowed both.
     let project = Project::launch_case("shared-launcher");
-    let name = project.name.clone();
-    let project = project.var("CARGO_PKG_NAME", name);
-    let manifest = fs::read_to_string(project.dir.join("Cargo.toml")).unwrap();
-    let first = manifest.split_once("libs.").unwrap().1.split([']', '.', ' ']).next().unwrap();
-    let mut keys = 0..;
-    let prebuilt = manifest
-        .split("sources =")
-        .map(|part| format!("{part}prebuilt = 'prebuilt/{}'\n", keys.next().unwrap()));
-    let prebuilt = Vec::from_iter(prebuilt).join("sources =");
-    project.write("Cargo.toml", prebuilt.rsplit_once("prebuilt =").unwrap().0);
+    project.edit("Cargo.toml", "libs.narrow]", "libs.narrow]\nprebuilt = 'narrow'");
+    project.edit("Cargo.toml", "libs.kernels]", "libs.kernels]\nprebuilt = 'kernels'");
     let allow = "allow = ['shared-launcher']\n";
     project.edit("Cargo.toml", "archs =", &format!("{allow}archs ="));
     project.cli("prebuild").exits(0);
     as_user(&project, &[]).succeeds();
     project.edit("Cargo.toml", allow, "");
-    as_user(&project, &[]).fails("coverage-gap").says("share the launcher").says(first);
-    project.edit("Cargo.toml", "prebuilt = 'prebuilt/0'\n", "");
+    as_user(&project, &[]).fails("coverage-gap").says("share the launcher");
+    project.edit("Cargo.toml", "prebuilt = 'narrow'", "");
     project.script().fails("coverage-gap").says("share the launcher").never_says("from source");
 
     let project = package("archs = ['80']\nallow = ['launch-limit']");

@@ -23,6 +23,7 @@ fn provoke(code: &str) -> (Project, Outcome) {
         "prebuilt-stale" => {
             "archs = ['80']\nmodules.ops = { sources = ['cuda/k.cu'], prebuilt = 'absent' }"
         }
+        "prebuilt-unavailable" => "archs = ['80']\nlibs.kernels.prebuilt = 'prebuilt'",
         "ptx-invalid" => "archs = ['compute_75']",
         _ => "archs = ['80']",
     };
@@ -35,7 +36,9 @@ fn provoke(code: &str) -> (Project, Outcome) {
         "install-failed" => project
             .var("PATH", "/nowhere")
             .var("XDG_DATA_HOME", crate::support::lasting("no-toolkits")),
-        "prebuilt-stale" | "toolkit-not-found" => project.var("NVCC", "/no/such/nvcc"),
+        "prebuilt-stale" | "prebuilt-unavailable" | "toolkit-not-found" => {
+            project.var("NVCC", "/no/such/nvcc")
+        }
         _ => project,
     };
     let with_source = |source| project.write("cuda/k.cu", source).script();
@@ -64,6 +67,9 @@ fn provoke(code: &str) -> (Project, Outcome) {
         "kernel-missing" => with_source(
             "#if !__CUDA_ARCH__ || __CUDA_ARCH__ >= 890\n__global__ void fp8() {}\n#endif",
         ),
+        "prebuilt-unavailable" => {
+            project.write("prebuilt/x86_64-pc-windows-msvc/fatbin-index.txt", "").script()
+        }
         _ => project.script(),
     };
     (project, outcome)

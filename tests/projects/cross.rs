@@ -51,6 +51,15 @@ fn a_cross_build_runs_on_the_target_and_ignores_this_machines_gpu() {
     assert_eq!(machines(&executable), ["AArch64"]);
     // On aarch64 an Orin is a hole, which compute_80 closes.
     assert_eq!(cuobjdump_images(&executable), ["compute_80", "compute_90", "sm_80", "sm_90"]);
+
+    project.edit("Cargo.toml", "archs", "libs.kernels.prebuilt = 'prebuilt'\narchs");
+    project
+        .cli(&format!("prebuild --target {TARGET}"))
+        .exits(0)
+        .says(&format!("prebuilt/{TARGET}"));
+    let project = project.var("NVCC", "/no/nvcc").var("FATBIN_LIBRARY_DIR", "");
+    project.cargo(&format!("run --target {TARGET}")).succeeds().says("answer 42");
+    assert_eq!(cuobjdump_images(&executable), ["compute_80", "compute_90", "sm_80", "sm_90"]);
 }
 
 #[test]

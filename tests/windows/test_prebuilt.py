@@ -1,9 +1,9 @@
-"""Prebuilt modules, which travel between systems."""
+"""Prebuilt modules, which travel between systems, and prebuilt libraries."""
 
 import shutil
 import unittest
 
-from support import KERNEL, ROOT, Package, module
+from support import KERNEL, OLDER_TOOLSET, ROOT, Package, module
 
 
 class Prebuilt(unittest.TestCase):
@@ -31,3 +31,16 @@ class Prebuilt(unittest.TestCase):
         self.assertEqual(inputs, ["ops/k.cu", "my headers/sub/é.h"])
         package.cli("prebuild", "--check").exits(0)
         package.script(NVCC=r"C:\absent\nvcc.exe").exits(0)
+
+    def test_a_library_needs_no_toolkit_but_a_toolset_that_is_no_older(self) -> None:
+        source = f'{KERNEL}extern "C" int answer(int *out) {{ if (out) fill<<<1, 1>>>(out); return 42; }}'
+        table = "archs = ['80']\nlibs.kernels = { sources = ['k.cu'], prebuilt = 'prebuilt' }"
+        package = Package("library", table, {"k.cu": source})
+        package.cli("prebuild").exits(0).says("cudart_static.lib")
+        absent = {"NVCC": r"C:\absent\nvcc.exe"}
+        package.script(**absent).exits(0).says("static=kernels", "static=cudart_static").lacks("warning")
+        package.script(FATBIN_CUDART="shared", **absent).exits(0)
+        self.assertTrue((package.out_dir / ".fatbin/.runtime/cudart64_13.dll").is_file())
+        older = package.script(LIB=rf"{OLDER_TOOLSET}\lib\x64", **absent)
+        older.exits(1).says("error[prebuilt-unavailable]", "MSVC 14.38.33130, and this machine has 14.29.30133")
+        package.script(CARGO_CFG_TARGET_FEATURE="crt-static", **absent).exits(1).says("msvc-crt-static")

@@ -27,20 +27,8 @@ pub(super) enum Remote {
 }
 
 /// The folder in which downloads are kept for all of a user's projects.
-fn download_dir(env: &Env) -> Option<PathBuf> {
+pub(crate) fn download_dir(env: &Env) -> Option<PathBuf> {
     Some(env.unwatched_user_cache_dir()?.join("prebuilt"))
-}
-
-/// The downloads in that folder, without any other file that is there.
-#[cfg(feature = "cli")]
-pub(crate) fn kept_downloads(env: &Env) -> Vec<PathBuf> {
-    let mut paths = download_dir(env).map(|folder| files::list(&folder)).unwrap_or_default();
-    paths.retain(|path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.split_once('-')
-            .is_some_and(|(hash, _)| hash.len() == 16 && u64::from_str_radix(hash, 16).is_ok())
-    });
-    paths
 }
 
 impl Remote {

@@ -6,11 +6,10 @@ use std::path::{Component, Path, PathBuf};
 
 use super::index::{Index, Inputs, text_hash};
 use super::search::Reachable;
-use crate::compile::{CompiledJob, scan, series};
-use crate::config::{Fetch, Headers, Options, UnitKind};
+use crate::compile::{CompiledJob, scan};
+use crate::config::{Fetch, Headers, Options};
 use crate::error::{Code, Error, Result};
 use crate::hash::fingerprint;
-use crate::script::cargo::Cargo;
 use crate::script::context::Context;
 use crate::script::unit_sources::UnitSources;
 use crate::sys::{files, real_path};
@@ -139,13 +138,7 @@ impl<'a> Recipe<'a> {
             }
         }
         if self.options_hash(index.version) != *options {
-            let keys = match self.unit.config.kind {
-                UnitKind::Lib => {
-                    "`flags`, `include`, `defines` or `rdc`, or another name or an incompatible version,"
-                }
-                UnitKind::Module => "`flags`, `include` or `defines`",
-            };
-            return Err(format!("Cargo.toml or the build script has been given other {keys}"));
+            return Err("Cargo.toml or the build script has been given other `flags`, `include`, `defines` or `rdc`".to_owned());
         }
 
         let Reachable { mut decisive, hiding, mut all, macro_text } =
@@ -196,10 +189,8 @@ impl<'a> Recipe<'a> {
             };
             text += &format!("table {position} {root} {}\n", subdir.display());
         }
-        if self.unit.config.kind == UnitKind::Lib {
-            // The package's name and version keep its private symbols apart from those of other crates.
-            let Cargo { package, version, .. } = &self.context.cargo;
-            text += &format!("library {package} {} {}\n", series(version), self.unit.config.rdc);
+        if self.unit.config.rdc {
+            text += "rdc\n";
         }
         fingerprint(text.as_bytes())
     }

@@ -12,7 +12,7 @@ mod shipping;
 
 use download::Remote;
 #[cfg(feature = "cli")]
-pub(crate) use download::kept_downloads;
+pub(crate) use download::download_dir;
 use folder::Folder;
 #[cfg(feature = "cli")]
 pub(crate) use index::{INDEX, Index, IndexedFile};
