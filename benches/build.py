@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from builders import FLAGS, Builders, build_script, crate_sources, write_manifest
-from measure import ROOT, Cores, Cost, all_cores, on_two_cores, pairs_of_cores, run
+from measure import ROOT, Command, Cores, Cost, all_cores, on_two_cores, pairs_of_cores, run
 
 QUICK_SET = "affine fill sort ternary cast reduce indexing conv unary".split()
 LIBRARY_SET = "moe/moe_align moe/moe_wmma moe/moe_gguf mmq_gguf/mmq_quantize mmvq_gguf".split()
@@ -119,7 +119,7 @@ class Bench:
             write_manifest(package, self.files, ARCHS, FLAGS, is_prebuilt=False)
             env = self.builders.script_variables(package, self.cores, "debug")
             ours = run([self.builders.script], self.cores, package, env, fails_with='"mistyped" is undefined')
-            nvcc = [self.builders.nvcc, "-fatbin", f"-arch=sm_{ARCHS[0]}", *FLAGS, f"src/{file}.cu"]
+            nvcc: Command = [self.builders.nvcc, "-fatbin", f"-arch=sm_{ARCHS[0]}", *FLAGS, f"src/{file}.cu"]
             return ours, run(nvcc, self.cores, package, fails_with='"mistyped" is undefined')
 
         for file in [self.files[0], self.files[-1]]:
