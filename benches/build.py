@@ -110,21 +110,26 @@ class Bench:
         self.compare(f"{case}, over nvcc", self.show(f"{case}: fatbin", ours), self.show(f"{case}: nvcc", theirs))
 
     def typo(self) -> None:
-        """A cold build in which the last line of one source is wrong."""
+        """The last line of one source is wrong, after an edit or in a cold build."""
+        built = self.package()
+        self.builders.fatbin(built, self.files, ARCHS, self.cores)
 
-        def one_round(file: str) -> tuple[Cost, Cost]:
-            package = self.package()
-            with (package / f"src/{file}.cu").open("a") as source:
-                source.write("__global__ void typo(int *out) { *out = mistyped; }\n")
+        def one_round(package: Path, file: str) -> tuple[Cost, Cost]:
+            source, complaint = package / f"src/{file}.cu", '"mistyped" is undefined'
+            text = source.read_text()
+            source.write_text(text + "__global__ void typo(int *out) { *out = mistyped; }\n")
             write_manifest(package, self.files, ARCHS, FLAGS, is_prebuilt=False)
             env = self.builders.script_variables(package, self.cores, "debug")
-            ours = run([self.builders.script], self.cores, package, env, fails_with='"mistyped" is undefined')
-            nvcc: Command = [self.builders.nvcc, "-fatbin", f"-arch=sm_{ARCHS[0]}", *FLAGS, f"src/{file}.cu"]
-            return ours, run(nvcc, self.cores, package, fails_with='"mistyped" is undefined')
+            ours = run([self.builders.script], self.cores, package, env, fails_with=complaint)
+            nvcc: Command = [self.builders.nvcc, "-fatbin", f"-arch=sm_{ARCHS[0]}", *FLAGS, source]
+            theirs = run(nvcc, self.cores, package, fails_with=complaint)
+            source.write_text(text)
+            return ours, theirs
 
-        for file in [self.files[0], self.files[-1]]:
-            ours, theirs = zip(*(one_round(file) for _ in range(self.options.runs)))
-            case = f"A typo in {file}.cu"
+        for state, file in [("edited", self.files[0]), ("edited", self.files[-1]), ("cold", self.files[0])]:
+            packages = (built if state == "edited" else self.package() for _ in range(self.options.runs))
+            ours, theirs = zip(*(one_round(package, file) for package in packages))
+            case = f"A typo in {file}.cu, {state}"
             peer = self.show(f"{case}: nvcc, one arch", theirs)
             self.compare(f"{case}, over nvcc", self.show(f"{case}: fatbin", ours), peer)
 

@@ -13,6 +13,11 @@ pub(crate) struct CudaVersion {
 }
 
 impl CudaVersion {
+    /// Whether the runtime of this release can be linked to code that was compiled with `code`.
+    pub(crate) fn serves(self, code: CudaVersion) -> bool {
+        self.major == code.major && self >= code
+    }
+
     pub const fn new(major: u32, minor: u32) -> Self {
         CudaVersion { major, minor }
     }

@@ -1,6 +1,7 @@
 //! The steps of all jobs as one graph, and the order in which they run.
 //!
-//! A build ends late if a long chain starts late, so the step with the most time left runs first.
+//! A build ends late if a long chain starts late, so the step with the most time left runs first. Only
+//! each source's first run of cicc goes before it, so that a mistake in any source is found early.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -24,6 +25,9 @@ const LOOKAHEAD: usize = 16;
 
 /// The priority of quick steps, which either show how large a source is or let another job start.
 const AT_ONCE: Duration = Duration::MAX;
+
+/// What a source's first run of cicc gains in priority: more than any step takes.
+const HEAD_START: Duration = Duration::from_secs(1 << 32);
 
 /// A peak of memory above this is stored, so that the next build plans for it.
 const WORTH_REMEMBERING: u64 = 1 << 30;
@@ -191,8 +195,13 @@ impl<'a> Scheduler<'a> {
         let Some(Progress { steps, ran, released, .. }) = &mut state.open[index] else { return };
         for (number, step) in steps.graph.steps.iter().enumerate() {
             if !released.contains(&number) && step.needs.iter().all(|need| ran[*need].is_some()) {
+                let is_cicc = |at: &usize| steps.graph.steps[*at].tool == Tool::Cicc;
+                let mut left =
+                    time_left(step.tool, steps.input_size(number), self.last_times[index]);
+                if is_cicc(&number) && !released.iter().any(is_cicc) {
+                    left = left.saturating_add(HEAD_START);
+                }
                 released.insert(number);
-                let left = time_left(step.tool, steps.input_size(number), self.last_times[index]);
                 state.ready.push((left, Reverse(index), Action::Step(Reverse(number))));
             }
         }

@@ -126,18 +126,23 @@ fn find(compiler: &Compiler, platform: &Platform, name: &str) -> Result<PathBuf>
 
 /// FATBIN_LIBRARY_DIR or a `-L` can bring the runtime of another toolkit. The headers beside it say which.
 fn check_release(compiler: &Compiler, library: &Path) -> Result<()> {
-    // Packages of nvcc and of the runtime can be mixed, so it is the headers in use that count.
-    let own = compiler.layout.include_dirs.iter().find_map(|folder| runtime_release(folder));
+    let own = headers_release(compiler);
     let mut roots = library.ancestors().skip(2).take(2);
     let linked = roots.find_map(|root| runtime_release(&root.join("include")));
     let Some((own, linked)) = own.zip(linked) else { return Ok(()) };
-    if linked.major == own.major && linked >= own {
+    if linked.serves(own) {
         return Ok(());
     }
     let what = format!("code for CUDA {own} cannot be linked to the runtime of CUDA {linked}");
     Err(Error::new(Code::ToolkitNotFound, what)
         .note(format!("that runtime is {}", library.display()))
         .help(format!("set FATBIN_LIBRARY_DIR to a folder with the runtime of CUDA {own}, or NVCC to an nvcc {linked}")))
+}
+
+/// Packages of nvcc and of the runtime can be mixed, so it is the headers in use that say which
+/// runtime a toolkit has.
+pub(crate) fn headers_release(compiler: &Compiler) -> Option<CudaVersion> {
+    compiler.layout.include_dirs.iter().find_map(|folder| runtime_release(folder))
 }
 
 /// The release of the runtime whose headers are in this folder.

@@ -8,8 +8,10 @@ mod vendor;
 
 use std::path::{Path, PathBuf};
 
-pub(crate) use libraries::{LinkLine, cxx_library, provide_runtime, runtime_files, runtime_lines};
-pub(crate) use trial::HostNeeds;
+pub(crate) use libraries::{
+    LinkLine, cxx_library, headers_release, provide_runtime, runtime_files, runtime_lines,
+};
+pub(crate) use trial::{HostNeeds, Trial};
 pub(crate) use vendor::{vendor, vendor_headers};
 
 use crate::arch::Platform;

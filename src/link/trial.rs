@@ -1,11 +1,11 @@
 //! Whether a library that was compiled elsewhere links with this machine's C and C++ runtimes.
 //!
-//! On Linux, only the linker knows. glibc and libstdc++ give a version to every symbol, so in a shared
-//! library that is made from the archive, an import without a version is one that they did not define.
+//! On Linux, only the linker knows. glibc, libstdc++ and the shared CUDA runtime give a version to every
+//! symbol. So in a shared library that is made from the archive, an import without a version is one that
+//! nothing defined.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use object::Object;
@@ -15,86 +15,111 @@ use crate::arch::Platform;
 use crate::coverage::demangle;
 use crate::error::{Code, Error, Result, some_of};
 use crate::sys::{Env, command_line, files};
-use crate::toolkit::{Compiler, msvc, quiet_cc};
+use crate::toolkit::{Compiler, DryRun, msvc, quiet_cc};
 
 /// A machine without g++ has libstdc++ only under the name that programs load.
-const LOADED_CXX_LIBRARY: &str = "libstdc++.so.6";
+const LOADED_CXX_LIBRARY: &str = "dylib:+verbatim=libstdc++.so.6";
 
 /// What a library's host code asks of the machine that links it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum HostNeeds {
-    /// The C and C++ runtimes must define every symbol that it uses, apart from these. They are the
-    /// CUDA runtime's, or come from the rest of the program.
+    /// The C, C++ and CUDA runtimes must define every symbol that it uses, apart from these, which come
+    /// from the rest of the program.
     AllSymbolsBut(BTreeSet<String>),
     /// Microsoft's libraries must be of this toolset or a later one.
     Toolset(semver::Version),
 }
 
-impl HostNeeds {
-    /// For an archive that `compiler` has made. Files go in `dir`.
-    pub fn of(
-        archive: &[u8],
-        compiler: &Compiler,
-        platform: &Platform,
-        dir: &Path,
-    ) -> Result<Self> {
-        let Compiler { env, host_compiler, .. } = compiler;
-        if platform.is_msvc() {
-            let version = msvc::toolset_version(env, platform, host_compiler.path.as_deref());
-            return version
-                .map(HostNeeds::Toolset)
-                .ok_or_else(|| unknown_toolset(Code::HostCompiler));
+/// A library to link, with the files of its CUDA runtime. What the link makes goes in `dir`.
+pub(crate) struct Trial<'a> {
+    pub archive: &'a [u8],
+    pub cuda_runtime: Vec<PathBuf>,
+    pub platform: &'a Platform,
+    pub dir: PathBuf,
+}
+
+impl Trial<'_> {
+    /// For an archive that `compiler` has made with `flags`.
+    pub fn needs(&self, compiler: &Compiler, flags: &[&str]) -> Result<HostNeeds> {
+        let (env, code) = (&compiler.env, Code::HostCompiler);
+        if self.platform.is_msvc() {
+            let version =
+                msvc::toolset_version(env, self.platform, compiler.host_compiler.path.as_deref());
+            return version.map(HostNeeds::Toolset).ok_or_else(|| unknown_toolset(code));
         }
-        let mut linker = compiler.tool(host_compiler.gcc());
-        linker.args(host_compiler.flags());
-        let cxx = format!("-l{}", cxx_library(env));
-        let unresolved = link(env, linker, archive, &[cxx.into()], dir, Code::HostCompiler)?;
+        let unresolved =
+            self.link(env, host_compiler(compiler, flags)?, &cxx_library(env), code)?;
         Ok(HostNeeds::AllSymbolsBut(unresolved))
     }
 
-    /// Fails unless rustc's linker meets these needs, and those of a static CUDA runtime. Returns the
-    /// C++ runtime as rustc's `-l` takes it.
-    pub fn check(
-        &self,
-        env: &Env,
-        platform: &Platform,
-        archive: &[u8],
-        cuda_runtime: Option<PathBuf>,
-        dir: &Path,
-    ) -> Result<String> {
-        let unfit = |what: String| Error::new(Code::PrebuiltUnavailable, what);
-        let mut cxx = cxx_library(env);
-        let expected = match self {
+    /// Fails unless rustc's linker meets the needs. Returns the C++ runtime as rustc's `-l` takes it.
+    pub fn check(&self, env: &Env, needs: &HostNeeds) -> Result<String> {
+        let (code, mut cxx) = (Code::PrebuiltUnavailable, cxx_library(env));
+        let expected = match needs {
             HostNeeds::AllSymbolsBut(expected) => expected,
             HostNeeds::Toolset(needed) => {
-                let own = msvc::toolset_version(env, platform, None)
-                    .ok_or_else(|| unknown_toolset(Code::PrebuiltUnavailable))?;
+                let own = msvc::toolset_version(env, self.platform, None)
+                    .ok_or_else(|| unknown_toolset(code))?;
                 if (own.major, own.minor) >= (needed.major, needed.minor) {
                     return Ok(cxx);
                 }
-                return Err(unfit(format!(
-                    "it was compiled with MSVC {needed}, and this machine has {own}"
-                ))
-                .help("update Visual Studio or its Build Tools"));
+                let what =
+                    format!("it was compiled with MSVC {needed}, and this machine has {own}");
+                return Err(Error::new(code, what).help("update Visual Studio or its Build Tools"));
             }
         };
-        let link_with = |cxx: String| {
-            let more = cuda_runtime.iter().map(OsString::from).chain([format!("-l{cxx}").into()]);
-            let (linker, more) = (rustc_linker(env, platform), Vec::from_iter(more));
-            link(env, linker, archive, &more, dir, Code::PrebuiltUnavailable)
-        };
-        let mut unresolved = link_with(cxx.clone());
+        let link_with = |cxx: &str| self.link(env, rustc_linker(env, self.platform), cxx, code);
+        let mut unresolved = link_with(&cxx);
         if unresolved.is_err() && cxx == "stdc++" {
-            unresolved = link_with(format!(":{LOADED_CXX_LIBRARY}"));
-            cxx = format!("dylib:+verbatim={LOADED_CXX_LIBRARY}");
+            cxx = LOADED_CXX_LIBRARY.to_owned();
+            unresolved = link_with(&cxx);
         }
-        let missing = &unresolved? - expected;
+        let mut missing = &unresolved? - expected;
+        // With `cudart = "none"`, the rest of the program brings the CUDA runtime.
+        if !self
+            .cuda_runtime
+            .iter()
+            .flat_map(|path| path.file_name())
+            .any(|name| name != "libcudadevrt.a")
+        {
+            missing.retain(|symbol| !symbol.trim_start_matches('_').starts_with("cuda"));
+        }
         if missing.is_empty() {
             return Ok(cxx);
         }
         let names = some_of(missing.iter().map(|symbol| format!("`{}`", demangle(symbol))), 3);
-        Err(unfit(format!("it needs {names}, which this machine's C and C++ runtimes lack"))
+        Err(Error::new(code, format!("it needs {names}, which this machine's runtimes lack"))
             .help("build on a system with a newer glibc and libstdc++, or ask the crate's author to prebuild on an older one"))
+    }
+
+    /// Links all of the archive, and returns the symbols that nothing defines. `cxx` is as rustc's `-l` takes it.
+    fn link(
+        &self,
+        env: &Env,
+        mut linker: Command,
+        cxx: &str,
+        code: Code,
+    ) -> Result<BTreeSet<String>> {
+        let (input, output) = (self.dir.join("trial.a"), self.dir.join("trial.so"));
+        files::write(&input, self.archive)?;
+        let (kind, name) = cxx.split_once('=').unwrap_or(("", cxx));
+        linker.args(["-shared", "-Wl,-z,muldefs", "-o"]).arg(&output);
+        linker.arg("-Wl,--whole-archive").arg(&input).arg("-Wl,--no-whole-archive");
+        linker.args(&self.cuda_runtime);
+        linker.arg(format!("-l{}{name}", if kind.contains("+verbatim") { ":" } else { "" }));
+        let finished = env.run_guarded(linker.args(["-lm", "-lrt", "-lpthread", "-ldl"]));
+        let failure = |why: &str| {
+            Error::new(code, format!("a trial link fails ({why})"))
+                .command(&command_line(&linker))
+                .help("install gcc, binutils and libstdc++ for the target")
+        };
+        let finished = finished.map_err(|cause| failure(&cause.to_string()))?;
+        if !finished.status.success() {
+            return Err(failure(finished.stderr.lines().next().unwrap_or("with no message")));
+        }
+        let unresolved = unversioned_imports(&files::read(&output)?);
+        files::remove(&input).and(files::remove(&output))?;
+        unresolved.map_err(|cause| failure(&cause.to_string()))
     }
 }
 
@@ -103,12 +128,34 @@ fn unknown_toolset(code: Code) -> Error {
         .help("install Visual Studio's Build Tools, or set VCToolsVersion, as in 14.38.33130")
 }
 
-/// The program that rustc links with, and those of its arguments that say where the system's libraries are.
+/// The compiler that nvcc really runs, which a wrapper may choose, with the same system libraries.
+fn host_compiler(compiler: &Compiler, flags: &[&str]) -> Result<Command> {
+    let mut nvcc = compiler.nvcc();
+    let finished = compiler.run(nvcc.args(flags).args(["--dryrun", "-E", "fatbin-probe.cpp"]))?;
+    let dry_run = DryRun::parse(&finished.text());
+    let Some([program, args @ ..]) = dry_run.commands.first().map(|line| &*line.words) else {
+        return Err(Error::new(Code::HostCompiler, "nvcc does not say which C++ compiler it runs")
+            .output(&finished.text())
+            .command(&command_line(&nvcc))
+            .help("check the installation with `cargo fatbin doctor`"));
+    };
+    let mut linker = compiler.tool(program);
+    linker.envs(dry_run.variable("PATH").map(|path| ("PATH", path)));
+    linker.args(places(args.iter().map(String::as_str)));
+    Ok(linker)
+}
+
+/// The program that rustc links with, with the same system libraries.
 fn rustc_linker(env: &Env, platform: &Platform) -> Command {
     let flags = env.unwatched_var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default().to_string_lossy();
     let (mut program, mut args) =
         (env.unwatched_var("RUSTC_LINKER").map(PathBuf::from), Vec::new());
-    for flag in flags.split('\x1f') {
+    let mut flags = flags.split('\x1f');
+    while let Some(flag) = flags.next() {
+        if let Some(attached) = flag.strip_prefix("-L") {
+            let folder = if attached.is_empty() { flags.next().unwrap_or(".") } else { attached };
+            args.extend(["-L", folder.trim_start_matches("native=")]);
+        }
         match flag.trim_start_matches("-C").trim_start_matches("--codegen=").split_once('=') {
             Some(("linker", path)) => program = Some(path.into()),
             Some(("link-arg", arg)) => args.push(arg),
@@ -116,45 +163,37 @@ fn rustc_linker(env: &Env, platform: &Platform) -> Command {
             _ => {}
         }
     }
-    let is_place = |arg: &&str| {
-        let starts = ["--sysroot=", "--target=", "--gcc-toolchain=", "-fuse-ld=", "-B/", "-L/"];
-        starts.iter().any(|start| arg.starts_with(start))
-    };
     // `cargo check` for another processor works with no linker set.
     let cross = || Some(quiet_cc(platform).try_get_compiler().ok()?.path().to_owned());
     let program = program.or_else(|| if platform.is_cross() { cross() } else { None });
     let mut linker = env.command(program.unwrap_or("cc".into()));
-    linker.args(args.into_iter().filter(is_place));
+    linker.args(places(args.into_iter()));
     linker
 }
 
-/// Links all of `archive`, then `more`, then the system's libraries. Returns the symbols that none defines.
-fn link(
-    env: &Env,
-    mut linker: Command,
-    archive: &[u8],
-    more: &[OsString],
-    dir: &Path,
-    code: Code,
-) -> Result<BTreeSet<String>> {
-    let (input, output) = (dir.join("trial.a"), dir.join("trial.so"));
-    files::write(&input, archive)?;
-    linker.args(["-shared", "-Wl,-z,muldefs", "-o"]).arg(&output);
-    linker.arg("-Wl,--whole-archive").arg(&input).arg("-Wl,--no-whole-archive");
-    linker.args(more).args(["-lm", "-lrt", "-lpthread", "-ldl"]);
-    let finished = env.run_guarded(&mut linker);
-    let failure = |why: &str| {
-        Error::new(code, format!("a trial link fails ({why})"))
-            .command(&command_line(&linker))
-            .help("install gcc, binutils and libstdc++ for the target")
-    };
-    let finished = finished.map_err(|cause| failure(&cause.to_string()))?;
-    if !finished.status.success() {
-        return Err(failure(finished.stderr.lines().next().unwrap_or("with no message")));
+/// Those of gcc's or clang's arguments that choose the linker and the system's libraries. Others, such as
+/// `-pie`, could make a trial fail that the real link would pass.
+fn places<'a>(mut args: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    const OPTIONS: [&str; 9] = [
+        "--sysroot",
+        "--target",
+        "-target",
+        "--gcc-",
+        "-fuse-ld=",
+        "-B",
+        "-L",
+        "-Wl,--sysroot",
+        "-Wl,-L",
+    ];
+    let mut kept = Vec::new();
+    while let Some(arg) = args.next() {
+        if OPTIONS.contains(&arg) {
+            kept.extend([arg].into_iter().chain(args.next()));
+        } else if OPTIONS.iter().any(|option| arg.starts_with(option)) {
+            kept.push(arg);
+        }
     }
-    let unresolved = unversioned_imports(&files::read(&output)?);
-    files::remove(&input).and(files::remove(&output))?;
-    unresolved.map_err(|cause| failure(&cause.to_string()))
+    kept
 }
 
 fn unversioned_imports(library: &[u8]) -> object::Result<BTreeSet<String>> {
@@ -169,4 +208,17 @@ fn unversioned_imports(library: &[u8]) -> object::Result<BTreeSet<String>> {
         }
     }
     Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_trial_link_has_rustcs_linker_and_folders_however_they_are_spelled() {
+        let flags = "-C|linker=clang|-Clink-args=--sysroot /a -pie -target arm|-L|native=/b|-L/c|--codegen=link-arg=-B|-Clink-arg=/d";
+        let env = Env::default().with_var("CARGO_ENCODED_RUSTFLAGS", flags.replace('|', "\x1f"));
+        let linker = rustc_linker(&env, &Platform::from_here(None));
+        assert_eq!(command_line(&linker), "clang --sysroot /a -target arm -L /b -L /c -B /d");
+    }
 }

@@ -11,10 +11,10 @@ use super::request::Request;
 use super::session::Session;
 use super::tools::Tools;
 use crate::config::{Config, Settings};
-use crate::error::Result;
+use crate::error::{Code, Error, Result};
 use crate::plan::{Deployments, UnitPlan};
-use crate::record::UnitRecord;
-use crate::sys::{Env, Pool, files};
+use crate::record::{Cudart, Runtime, UnitRecord};
+use crate::sys::{Env, Pool, files, lock};
 use crate::toolkit::{Toolkit, check_target};
 use crate::verify::{Findings, UnitFiles, UnitVerifier};
 
@@ -92,6 +92,31 @@ impl Context {
         let ptxas = tools.map(|tools| (&tools.compiler, &tools.cache, scratch.as_path()));
         let (package, allowed) = (&planner.plan, &*self.config.allow);
         UnitVerifier { package, deployments, allowed, pool, ptxas }.verify(units, findings)
+    }
+
+    /// The CUDA runtimes that this script's earlier builds were linked to. The last one's files are in place.
+    pub fn earlier_runtimes(&self) -> Vec<Runtime> {
+        lock(&self.session).runtimes().to_vec()
+    }
+
+    /// All the builds of a script share one runtime, so a new one replaces what the earlier ones had.
+    /// Fails if their code and this build's cannot share it.
+    pub fn check_runtime(&self, own: Runtime) -> Result<()> {
+        let conflicts = |earlier: &Runtime| match (own.cudart, earlier.cudart) {
+            (Cudart::None, Cudart::None) => false,
+            (Cudart::None, _) => !earlier.release.serves(own.release),
+            _ => !own.release.serves(earlier.release),
+        };
+        let Some(earlier) = self.earlier_runtimes().into_iter().find(conflicts) else {
+            return Ok(());
+        };
+        let what = format!(
+            "this build is for CUDA {}, and an earlier build of the same script is for CUDA {}",
+            own.release, earlier.release
+        );
+        Err(Error::new(Code::CrateConflict, what)
+            .note("a program has one CUDA runtime, which must be of its code's major version, and no older")
+            .help("use one toolkit for all the builds; if one of them is prebuilt with another, set FATBIN_FROM_SOURCE=1"))
     }
 
     /// Whether `cargo fatbin prebuild` is running this script.

@@ -138,8 +138,12 @@ fn build(
             (Arc::new(planner), toolkit.and_then(|toolkit| Tools::new(context, &toolkit)).ok())
         }
     };
-    let is_about_files =
-        |error: &Error| matches!(error.kind(), Code::PrebuiltStale | Code::PrebuiltUnavailable);
+    let is_about_files = |error: &Error| {
+        matches!(
+            error.kind(),
+            Code::PrebuiltStale | Code::PrebuiltUnavailable | Code::CrateConflict
+        )
+    };
     for refusal in refusals.into_iter().filter(is_about_files) {
         let warning = format!("compiling from source, because {}", refusal.into_warning());
         output.findings.warnings.push(warning);

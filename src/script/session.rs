@@ -8,7 +8,7 @@ use super::directives::{self, Directive};
 use super::output::{Output, UnitOutput};
 use super::{dependencies, generate, guards};
 use crate::error::Result;
-use crate::record::{GpuList, Record};
+use crate::record::{GpuList, Record, Runtime};
 use crate::sys::{Env, files};
 use crate::verify::RecordFile;
 
@@ -38,6 +38,10 @@ impl Session {
     pub fn of_this_script() -> Arc<Mutex<Session>> {
         static SESSION: LazyLock<Arc<Mutex<Session>>> = LazyLock::new(Arc::default);
         Arc::clone(&SESSION)
+    }
+
+    pub fn runtimes(&self) -> &[Runtime] {
+        self.record.as_ref().map_or(&[], |record| &record.runtimes)
     }
 
     /// `env` knows what the build read.

@@ -8,7 +8,7 @@ use crate::compile::{self, Cache, Compiled, Job, Status};
 use crate::config::{CachePlace, Settings};
 use crate::error::Result;
 use crate::link::{self, LinkLine};
-use crate::record::Cudart;
+use crate::record::{Cudart, Runtime};
 use crate::sys::Pool;
 use crate::toolkit::shell::check_path;
 use crate::toolkit::{Compiler, DRIVER, Toolkit};
@@ -72,6 +72,10 @@ impl Tools {
         findings: &mut Findings,
     ) -> Result<Vec<LinkLine>> {
         let Context { env, cargo, config, .. } = context;
+        context.check_runtime(Runtime {
+            release: self.compiler.toolkit.release(),
+            cudart: config.cudart,
+        })?;
         link::provide_runtime(
             &self.compiler,
             &cargo.platform,

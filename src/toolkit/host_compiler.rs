@@ -86,19 +86,6 @@ impl HostCompiler {
         self.args.iter().skip_while(|arg| *arg != "-ccbin").nth(1).map(OsString::as_os_str)
     }
 
-    /// The program that nvcc runs on Linux.
-    pub fn gcc(&self) -> PathBuf {
-        match &self.path {
-            Some(folder) if folder.is_dir() => folder.join("gcc"),
-            path => path.clone().unwrap_or("gcc".into()),
-        }
-    }
-
-    /// What nvcc passes on to it.
-    pub fn flags(&self) -> impl Iterator<Item = &str> {
-        self.args.iter().filter_map(|arg| arg.to_str()?.strip_prefix("-Xcompiler="))
-    }
-
     /// `flags` are the package's own.
     pub fn choose(env: &Env, platform: &Platform, flags: &[Sourced<String>]) -> Result<Self> {
         Self::choose_with(env, platform, flags, || {

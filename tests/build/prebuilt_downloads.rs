@@ -69,6 +69,7 @@ fn a_file_is_downloaded_once_for_each_user_and_again_if_its_copy_is_damaged() {
     project.cli("cache clear").exits(0).says("of downloaded prebuilt files");
     assert_eq!(downloads(&project).len(), 1);
     // With no folder for caches, the copy is kept in the target folder.
+    server.answers(Manner::CutOnce);
     for _ in 0..2 {
         as_user(&project, &[("XDG_CACHE_HOME", "/dev/null")]).succeeds().never_says("warning");
     }
@@ -161,6 +162,10 @@ fn a_mirror_replaces_the_url_and_a_folder_needs_no_network() {
     as_user(&project, &sealed).succeeds().never_says("warning");
     assert!(has_the_published_file(&project));
     as_user(&project, &[(MIRROR, "/nowhere")]).fails("prebuilt-unavailable").says("to the mirror");
+    let without_it = as_user(&project, &[(MIRROR, "/usr")]).stdout;
+    assert!(
+        without_it.contains("rerun-if-changed=/usr\n") && !without_it.contains("changed=/usr/")
+    );
     Outcome::of(project.script_command().env(MIRROR, "upload"))
         .fails("config-invalid")
         .says("absolute");

@@ -72,6 +72,9 @@ fn a_library_links_with_no_toolkit_and_only_where_its_runtimes_can() {
     as_user(&project, &[("FATBIN_CUDART", "shared")]).succeeds().says("dylib=cudart");
     assert!(runtime("libcudart.so").is_file() && runtime("libcudart.so.13").is_file());
 
+    as_user(&project, &[("CXXSTDLIB", "static:-bundle=stdc++"), ("RUSTC_LINKER", "/usr/bin/cc")])
+        .succeeds();
+
     // A C++ runtime from before the functions that the library calls.
     let old = project.write("../old/empty.c", "").dir.with_file_name("old");
     Outcome::of(command("cc").args(["-shared", "empty.c", "-olibstdc++.so"]).current_dir(&old))
@@ -79,11 +82,7 @@ fn a_library_links_with_no_toolkit_and_only_where_its_runtimes_can() {
     let flags = format!("-C\x1flinker=/usr/bin/cc\x1f-Clink-arg=-L{}", old.display());
     let refused =
         as_user(&project, &[("CARGO_ENCODED_RUSTFLAGS", &flags)]).fails("prebuilt-unavailable");
-    refused
-        .says("C and C++ runtimes lack")
-        .says("std::")
-        .never_says("from_rust")
-        .never_says("link-lib");
+    refused.says("runtimes lack").says("std::").never_says("from_rust").never_says("link-lib");
     let compiled = Outcome::of(project.script_command().env("CARGO_ENCODED_RUSTFLAGS", &flags));
     compiled.succeeds().says("compiling from source, because").says("runtimes lack");
     as_user(&project, &[("RUSTC_LINKER", "/no/cc")])
@@ -178,4 +177,90 @@ fn host_code_that_is_only_for_this_machine_is_never_shipped() {
     project.write("cuda/k.cu", &format!("const char *data = DATA;{KERNEL}"));
     project.cli("prebuild").exits(2).says("holds this machine's path");
     assert!(!project.dir.join("prebuilt").exists());
+}
+
+#[test]
+fn what_a_library_needs_is_learnt_from_the_compiler_that_nvcc_really_runs() {
+    // The gcc that a wrapper of nvcc chooses has a C library with one more function.
+    let project = package("archs = ['80']");
+    let newer = project
+        .write("../newer/m.c", "int from_a_newer_libm(void) { return 1; }")
+        .dir
+        .with_file_name("newer");
+    project.write("../newer/versions", "NEW { global: *; };");
+    let args = ["-shared", "m.c", "-olibm.so", "-Wl,--version-script=versions"];
+    Outcome::of(command("cc").args(args).current_dir(&newer)).succeeds();
+    project.program("../newer/gcc", &format!("exec /usr/bin/gcc -L{} \"$@\"", newer.display()));
+    let nvcc = Cuda::install("13.0").nvcc;
+    let wrapper = project.program(
+        "../wrapper/nvcc",
+        &format!("PATH={}:$PATH exec {} \"$@\"", newer.display(), nvcc.display()),
+    );
+    let call = "extern \"C\" int from_a_newer_libm();\nint call() { return from_a_newer_libm(); }";
+    project.write("cuda/k.cu", &format!("{call}{KERNEL}"));
+    let project = project.var("NVCC", wrapper);
+    project.cli("prebuild").exits(0);
+    as_user(&project, &[])
+        .fails("prebuilt-unavailable")
+        .says("it needs `from_a_newer_libm`, which");
+}
+
+#[test]
+fn a_library_is_never_linked_to_a_runtime_that_is_older_than_its_own() {
+    let [old, new] = ["13.0", "13.5"].map(|release| Cuda::install(release).nvcc);
+    let project = package("archs = ['80']").var("NVCC", &new);
+    project.cli("prebuild").exits(0);
+    // The newer nvcc, with the headers and the libraries of the older runtime.
+    let mixed = project.dir.with_file_name("mixed");
+    fs::create_dir(&mixed).unwrap();
+    Outcome::of(command("cp").arg("-r").arg(new.with_file_name("")).arg(&mixed)).succeeds();
+    for (nvcc, folder) in [(&new, "nvvm"), (&old, "include"), (&old, "lib")] {
+        std::os::unix::fs::symlink(nvcc.with_file_name("..").join(folder), mixed.join(folder))
+            .unwrap();
+    }
+    Outcome::of(project.script_command().env("NVCC", mixed.join("bin/nvcc")))
+        .succeeds()
+        .never_says("warning");
+    assert!(!project.out_dir.join(".fatbin/.runtime/libcudart_static.a").is_symlink());
+
+    // A second build of the same script would put the older runtime in its place.
+    let second = "fatbin::build(); let mut more = fatbin::Build::new(); more.lib(\"kernels\").enabled(false); \
+        more.lib(\"more\").source(\"more.cu\"); more.compile();";
+    project
+        .write("build.rs", &format!("fn main() {{ {second} }}"))
+        .write("more.cu", "__global__ void more() {}");
+    project
+        .var("NVCC", old)
+        .cargo("check")
+        .fails("crate-conflict")
+        .says("is for CUDA 13.5")
+        .says("FATBIN_FROM_SOURCE");
+}
+
+#[test]
+fn cargo_package_checks_the_runtime_and_every_target() {
+    let project = package("archs = ['80']\ncudart = 'none'");
+    project.cli("prebuild").exits(0).never_says("EULA");
+    let other = project.dir.join("prebuilt/powerpc64le-unknown-linux-gnu");
+    Outcome::of(command("cp").arg("-r").arg(own_folder(&project)).arg(&other)).succeeds();
+    // The script knows `cargo package` by the folder that it runs in.
+    let package = |project: &Project| {
+        let unpacked = project.write("Cargo.toml.orig", "").dir.with_file_name("package/app-1.0.0");
+        fs::create_dir_all(&unpacked).unwrap();
+        Outcome::of(command("cp").arg("-r").arg(project.dir.join(".")).arg(&unpacked)).succeeds();
+        Outcome::of(
+            project
+                .script_command()
+                .env("CARGO_MANIFEST_DIR", unpacked)
+                .env("CARGO_PKG_VERSION", "1.0.0"),
+        )
+    };
+    package(&project).succeeds().never_says("warning");
+    project.edit("Cargo.toml", "'none'", "'static'");
+    package(&project).fails("prebuilt-stale").says("without `libcudart_static.a`");
+    project.edit("Cargo.toml", "'static'", "'none'");
+    let index = "prebuilt/powerpc64le-unknown-linux-gnu/fatbin-index.txt";
+    package(project.edit(index, "sass 80", "sass 86")).succeeds().says("warning=for powerpc64le");
+    fs::write(other.join("libkernels.a"), "").unwrap();
+    package(&project).fails("prebuilt-stale").says("for powerpc64le").says("missing or damaged");
 }

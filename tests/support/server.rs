@@ -16,6 +16,8 @@ pub enum Manner {
     OneByteChanged,
     /// It closes the connection after half of the file.
     Cut,
+    /// The same, but only for the first request.
+    CutOnce,
     /// It gives half of the file as if that were all.
     Short,
     Endless,
@@ -82,6 +84,10 @@ fn answer(mut client: TcpStream, folder: &Path, state: &Mutex<State>) -> std::io
     let (whole, half) = (body.len(), body.len() / 2);
     match manner {
         Manner::OneByteChanged => body[half] ^= 1,
+        Manner::CutOnce => {
+            state.lock().unwrap().manner = Manner::Right;
+            body.truncate(half)
+        }
         Manner::Cut | Manner::Short | Manner::Stalled => body.truncate(half),
         _ => {}
     }

@@ -3,9 +3,10 @@
 //! A download stays in memory until its SHA-256 is known to be right, and enters the cache by a rename.
 //! So a build that fails or is killed leaves nothing behind, and two builds need no lock.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
 use std::time::Duration;
 
 use super::index::Pin;
@@ -13,9 +14,10 @@ use crate::config::{Settings, is_offline, is_web_url};
 use crate::error::{Code, Error, Origin, Result, Sourced};
 use crate::script::context::Context;
 use crate::script::progress;
-use crate::sys::{Env, files};
+use crate::sys::{Env, Finished, files};
 
 const MIRROR: &str = "FATBIN_PREBUILT_MIRROR";
+const BEFORE_RETRY: Duration = Duration::from_secs(1);
 const FIRST_PROGRESS: Duration = Duration::from_secs(3);
 /// A file that has been half written for this long was left by a build that was killed.
 const ABANDONED: Duration = Duration::from_secs(3600);
@@ -63,7 +65,8 @@ impl Remote {
         let (place, bytes) = match self {
             Remote::Folder(folder) => {
                 let path = folder.join(name);
-                env.watch(&path);
+                // Cargo would run the script on every build for a file that is missing.
+                env.watch(if path.exists() { &path } else { folder });
                 let bytes =
                     std::fs::read(&path).map_err(|cause| format!("cannot be read ({cause})"));
                 (path.display().to_string(), bytes)
@@ -99,7 +102,7 @@ fn unavailable(env: &Env, place: &str, name: &str, why: &str) -> Error {
             .at(&Origin::Variable(MIRROR.to_owned()))
             .help(format!("copy `{name}` from the package's `url` to the mirror, or unset {MIRROR}")),
         None => error.help(format!(
-            "build again with a working network, or set {MIRROR} to a folder that has `{name}`; if the server has no such file, tell the crate's author"
+            "build again with a working network and without `--offline`, or set {MIRROR} to a folder that has `{name}`; if the server has no such file, tell the crate's author"
         )),
     }
 }
@@ -122,25 +125,35 @@ fn download(
         return Err("cannot be downloaded, because Cargo is offline".to_owned());
     }
     let mut curl = env.command("curl");
-    curl.args(["--fail", "--silent", "--show-error", "--location", "--globoff", "--retry", "2"]);
+    curl.args(["--fail", "--silent", "--show-error", "--location", "--globoff"]);
     curl.args(["--proto", "=https,http", "--connect-timeout", "30"]);
     curl.args(["--speed-limit", "1", "--speed-time", "60", "--url", url]);
     let (mut bytes, received) = (Vec::new(), AtomicUsize::new(0));
-    let receive = |body: &mut dyn Read| -> io::Result<()> {
-        let mut body = body.take(size as u64 + 1);
-        while body.by_ref().take(1 << 16).read_to_end(&mut bytes)? > 0 {
-            received.store(bytes.len(), Ordering::Relaxed);
+    let mut attempt = || {
+        bytes.clear();
+        env.run_reading(&mut curl, |body| {
+            let mut body = body.take(size as u64 + 1);
+            while body.by_ref().take(1 << 16).read_to_end(&mut bytes)? > 0 {
+                received.store(bytes.len(), Ordering::Relaxed);
+            }
+            Ok(())
+        })
+    };
+    // curl's own `--retry` would add the second body to the first, since it cannot rewind a pipe.
+    let persist = || {
+        let first = attempt()?;
+        if !is_transient(&first) {
+            return Ok(first);
         }
-        Ok(())
+        thread::sleep(BEFORE_RETRY);
+        attempt()
     };
     let status = || {
         let [done, all] = [received.load(Ordering::Relaxed), size].map(|bytes| bytes as f64 / 1e6);
         format!("downloading {name}, {done:.1} of {all:.1} MB")
     };
     let finished =
-        progress::during(&cargo.package, shows_progress, FIRST_PROGRESS, &status, || {
-            env.run_reading(&mut curl, receive)
-        });
+        progress::during(&cargo.package, shows_progress, FIRST_PROGRESS, &status, persist);
     match finished {
         Err(cause) => Err(format!("cannot be downloaded, because curl does not run ({cause})")),
         // curl fails when a body that is too long is no longer read, and the hash says more about that.
@@ -150,6 +163,12 @@ fn download(
             finished.stderr.lines().last().unwrap_or("curl fails")
         )),
     }
+}
+
+/// A connection that was lost or stalled, or a server's own error.
+fn is_transient(curl: &Finished) -> bool {
+    matches!(curl.status.code(), Some(18 | 28 | 52 | 56 | 92))
+        || curl.stderr.contains("returned error: 5")
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use crate::arch::Platform;
 use crate::config::{Prebuilt, UnitConfig, UnitKind, is_device_code};
 use crate::error::{Code, Error, Result, Sourced, listed};
 use crate::hash::fingerprint;
+use crate::link;
 use crate::plan::PackagePlan;
 use crate::script::context::Context;
 use crate::script::planner::Planner;
@@ -145,6 +146,12 @@ impl<'a> Folder<'a> {
         let is_in_package = |name: &str| !name.starts_with('$');
         let recipe = Recipe::new(self.context, self.unit);
         recipe.compare_texts(&self.index, is_in_package).map_err(|change| self.changed(&change))?;
+        let (Context { cargo, config, .. }, unit) = (self.context, self.unit.config);
+        if unit.kind == UnitKind::Lib {
+            for name in link::runtime_files(config.cudart, unit.rdc, &cargo.platform) {
+                self.runtime_file(&name)?;
+            }
+        }
         for file in &self.index.files {
             if self.url.is_none() || file.pin.is_none() {
                 self.bytes(file)?;
@@ -157,6 +164,15 @@ impl<'a> Folder<'a> {
     fn entry(&self, output: &str) -> Result<&IndexedFile> {
         let name = output.rsplit('/').next().unwrap_or(output);
         self.index.files.iter().find(|file| file.name == name).ok_or_else(|| self.damaged(name))
+    }
+
+    /// The file of the CUDA runtime that the linker knows as `name`. A shared library comes under the
+    /// name that programs load, which ends in its version.
+    pub fn runtime_file(&self, name: &str) -> Result<&IndexedFile> {
+        self.index.files.iter().find(|file| file.name.starts_with(name)).ok_or_else(|| {
+            stale(format!("{} was prebuilt without `{name}`", self.unit.config))
+                .help("or unset FATBIN_CUDART, if it asks for that runtime")
+        })
     }
 
     fn damaged(&self, name: &str) -> Error {

@@ -11,7 +11,6 @@ use crate::arch::Platform;
 use crate::config::{Prebuilt, UnitConfig, UnitKind};
 use crate::error::{Code, Error, Result, Sourced};
 use crate::hash::fingerprint;
-use crate::link::HostNeeds;
 use crate::record::UnitRecord;
 use crate::script::context::Context;
 use crate::script::obtain;
@@ -133,10 +132,7 @@ fn make_for(
                 .into_iter()
                 .map(|(name, bytes)| (IndexedFile { name, ..IndexedFile::default() }, bytes)),
         );
-        let host = || {
-            let scratch = context.cargo.work_dir(unit.config.name());
-            HostNeeds::of(built.files[0].bytes(), &tools.compiler, platform, &scratch)
-        };
+        let host = || runtime::needs(context, unit.config, built.files[0].bytes(), &tools);
         let mut index = Index {
             version: Index::VERSION,
             toolkit: toolkit.version.clone(),

@@ -190,7 +190,7 @@ fn refuse_other_toolkits(
             "the rest of the package is linked with the libraries of nvcc {}",
             local.version
         );
-        refuse(&|version| !runtime::suits(context, local, version), &why);
+        refuse(&|version| runtime::local_tools(context, version).is_none(), &why);
     }
 }
 

@@ -1,16 +1,19 @@
 //! What a prebuilt library is linked with: a CUDA runtime, and this machine's C and C++ runtimes.
 
+use std::path::{Path, PathBuf};
+
 use semver::Version;
 
 use super::folder::{Folder, stale};
+use super::index::IndexedFile;
 use crate::config::{UnitConfig, UnitKind};
-use crate::error::{Code, Error, Result};
-use crate::link;
+use crate::error::Result;
+use crate::link::{self, HostNeeds, Trial};
 use crate::record::{Cudart, Runtime};
 use crate::script::context::Context;
 use crate::script::tools::Tools;
 use crate::sys::files;
-use crate::toolkit::{Toolkit, release_of};
+use crate::toolkit::release_of;
 
 /// How a prebuilt library is to be linked. The CUDA runtime's files are in place.
 #[derive(Clone)]
@@ -22,15 +25,18 @@ pub(in crate::script) struct Runtimes {
     pub cxx: String,
 }
 
-/// Whether the runtime and the libraries of this machine's toolkit can serve what `made_by` has compiled.
-/// A device link names a symbol that only its own toolkit's device runtime has.
-pub(super) fn suits(context: &Context, local: &Toolkit, made_by: &Version) -> bool {
+/// This machine's toolkit, if its runtime and its libraries can serve what `made_by` has compiled. A device
+/// link names a symbol that only its own toolkit's device runtime has.
+pub(super) fn local_tools(context: &Context, made_by: &Version) -> Option<Tools> {
+    let (_, local) = context.local().ok()?;
     let has_device_link =
         |unit: &UnitConfig| unit.is_enabled && unit.rdc && unit.prebuilt.is_some();
-    if context.config.units.iter().any(has_device_link) {
-        return local.version == *made_by;
+    if context.config.units.iter().any(has_device_link) && local.version != *made_by {
+        return None;
     }
-    local.version.major == made_by.major && local.release() >= release_of(made_by)
+    let tools = Tools::new(context, local).ok()?;
+    let runtime = link::headers_release(&tools.compiler).unwrap_or(local.release());
+    [runtime, local.release()].iter().all(|own| own.serves(release_of(made_by))).then_some(tools)
 }
 
 /// Puts a CUDA runtime where the linker looks, and fails unless `archive` links on this machine.
@@ -41,32 +47,57 @@ pub(super) fn provide(
     archive: &[u8],
 ) -> Result<Runtimes> {
     let (Context { env, cargo, config, .. }, index) = (context, &folder.index);
-    let (platform, dir) = (&cargo.platform, cargo.runtime_dir());
+    let (dir, cudart, own) = (cargo.runtime_dir(), config.cudart, release_of(&index.toolkit));
+    let is_in_place =
+        |earlier: &Runtime| !unit.rdc && earlier.cudart == cudart && earlier.release.serves(own);
     // A program has one runtime, and the crates that are compiled here bring the local toolkit's.
-    let local = context.local().ok().map(|(_, toolkit)| toolkit).filter(|toolkit| {
-        let provide = |tools: Tools| {
-            link::provide_runtime(&tools.compiler, platform, &dir, config.cudart, unit.rdc)
-        };
-        suits(context, toolkit, &index.toolkit)
-            && Tools::new(context, toolkit).and_then(provide).is_ok()
-    });
-    if local.is_none() {
-        unpack(context, unit, folder)?;
-    }
+    let take_local = || {
+        let Tools { compiler, .. } = local_tools(context, &index.toolkit)?;
+        let local = Runtime { release: compiler.toolkit.release(), cudart };
+        context.check_runtime(local).ok()?;
+        link::provide_runtime(&compiler, &cargo.platform, &dir, cudart, unit.rdc).ok()?;
+        Some(local)
+    };
+    let earlier = context.earlier_runtimes().into_iter().rfind(is_in_place);
+    let cuda = match earlier.or_else(take_local) {
+        Some(runtime) => runtime,
+        None => {
+            let shipped = Runtime { release: own, cudart };
+            context.check_runtime(shipped)?;
+            unpack(context, unit, folder)?;
+            shipped
+        }
+    };
     let needs =
         index.host.as_ref().ok_or_else(|| stale(format!("{unit} was prebuilt as a module")))?;
-    let static_runtime = link::runtime_files(Cudart::Static, false, platform).remove(0);
-    let static_runtime = (config.cudart == Cudart::Static).then(|| dir.join(static_runtime));
-    let cxx =
-        needs.check(env, platform, archive, static_runtime, &cargo.work_dir(unit.name())).map_err(
-            |error| error.prefixed(&format!("{unit} cannot be linked here as it was prebuilt")),
-        )?;
-    let release = local.map_or(release_of(&index.toolkit), Toolkit::release);
-    Ok(Runtimes {
-        made_by: index.toolkit.clone(),
-        cuda: Runtime { release, cudart: config.cudart },
-        cxx,
-    })
+    let cxx = trial(context, unit, archive, &dir).check(env, needs).map_err(|error| {
+        error.prefixed(&format!("{unit} cannot be linked here as it was prebuilt"))
+    })?;
+    Ok(Runtimes { made_by: index.toolkit.clone(), cuda, cxx })
+}
+
+/// A link of the unit with the CUDA runtime that is in `dir`.
+fn trial<'a>(context: &'a Context, unit: &UnitConfig, archive: &'a [u8], dir: &Path) -> Trial<'a> {
+    let Context { cargo, config, .. } = context;
+    let names = link::runtime_files(config.cudart, unit.rdc, &cargo.platform);
+    let cuda_runtime = names.iter().map(|name| dir.join(name)).collect();
+    Trial { archive, cuda_runtime, platform: &cargo.platform, dir: cargo.work_dir(unit.name()) }
+}
+
+/// What an archive that was just compiled asks of its users. [`to_ship`] must have run.
+pub(super) fn needs(
+    context: &Context,
+    unit: &UnitConfig,
+    archive: &[u8],
+    tools: &Tools,
+) -> Result<HostNeeds> {
+    let flags = context.config.options_of(unit).flags;
+    let flags = Vec::from_iter(flags.iter().map(|flag| flag.value.as_str()));
+    trial(context, unit, archive, &shipping_dir(context, unit)).needs(&tools.compiler, &flags)
+}
+
+fn shipping_dir(context: &Context, unit: &UnitConfig) -> PathBuf {
+    context.cargo.work_dir(".shipped").join(unit.name())
 }
 
 /// Takes the runtime that came with the library.
@@ -75,20 +106,16 @@ fn unpack(
     unit: &UnitConfig,
     folder: &Folder<'_>,
 ) -> Result<()> {
-    let (files, dir) = (&folder.index.files, cargo.runtime_dir());
+    let dir = cargo.runtime_dir();
     for name in link::runtime_files(config.cudart, unit.rdc, &cargo.platform) {
-        // A shared library comes under the name that programs load, which ends in its version.
-        let Some(file) = files.iter().find(|file| file.name.starts_with(&name)) else {
-            return Err(Error::new(Code::PrebuiltUnavailable, format!("{unit} was prebuilt without `{name}`"))
-                .help("unset FATBIN_CUDART if it is set; if the crate is yours and `cudart` has changed, run `cargo fatbin prebuild`"));
-        };
+        let file = folder.runtime_file(&name)?;
         let bytes = folder.bytes(file)?;
         files::write(&dir.join(&file.name), &bytes)?;
         files::write(&dir.join(name), &bytes)?;
     }
-    for dll in
-        files.iter().filter(|file| config.cudart == Cudart::Shared && file.name.ends_with(".dll"))
-    {
+    let is_loaded =
+        |file: &&IndexedFile| config.cudart == Cudart::Shared && file.name.ends_with(".dll");
+    for dll in folder.index.files.iter().filter(is_loaded) {
         files::write(&dir.join(&dll.name), &folder.bytes(dll)?)?;
     }
     Ok(())
@@ -105,7 +132,8 @@ pub(super) fn to_ship(
     if unit.kind == UnitKind::Module {
         return Ok(Vec::new());
     }
-    let dir = cargo.work_dir(unit.name()).join("runtime");
+    let dir = shipping_dir(context, unit);
+    files::fresh_dir(&dir)?;
     let provide =
         |cudart| link::provide_runtime(&tools.compiler, &cargo.platform, &dir, cudart, unit.rdc);
     provide(config.cudart)?;

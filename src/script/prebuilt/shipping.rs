@@ -60,7 +60,7 @@ fn check_unit(
             Ok(_) => {}
             Err(error) if is_own => return Err(error),
             Err(error) => findings.warnings.push(
-                error.note("that is no fault if the build script gives that target other sources or flags").into_warning(),
+                error.note("that is no fault if the build script gives that target other sources, flags or archs").into_warning(),
             ),
         }
     }
