@@ -12,6 +12,7 @@ mod host;
 mod inputs;
 mod intermediates;
 mod job;
+mod launcher;
 mod paths;
 mod plain;
 mod scheduler;

@@ -9,6 +9,7 @@ use super::depfile;
 use super::diagnose::{self, Failed, Stopped};
 use super::inputs::UNKNOWN_INPUT;
 use super::intermediates::Intermediates;
+use super::launcher;
 use super::timings::Timing;
 use crate::sys::{files, windows};
 use crate::toolkit::Compiler;
@@ -48,9 +49,7 @@ fn call(
         command.arg("--threads").arg(threads.to_string());
     }
     if !launcher.is_empty() {
-        // sccache 0.11 serves cudafe++'s output of a call without `--keep` to a call with it, which
-        // then fails. This repeats an option that nvcc passes anyway, and so only changes the cache key.
-        command.arg("-Xcudafe=--display_error_number");
+        command.args(launcher::args(job));
     }
     let intermediates = Intermediates::new(cached, compiler)?;
     command.args(["-MD", "-MT", "output", "-MF"]).arg(&depfile_path);
@@ -65,6 +64,11 @@ fn call(
             assembled: intermediates.assembled_archs(),
             ..failed
         }));
+    }
+    if !launcher.is_empty() && launcher::has_mixed_ids(job)? {
+        let output = "the names in an anonymous namespace, or of static items, differ between archs; \
+                      define an `extern \"C\"` kernel for every arch before any other kernel or variable";
+        return Err(Stopped::Compiler(Failed { output: output.to_owned(), ..Failed::default() }));
     }
     let timings = vec![Timing::new(job, None, "nvcc", Some(start.elapsed()))];
     cached.remember_time(start.elapsed() / job.targets.archs().count().max(1) as u32);

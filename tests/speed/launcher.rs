@@ -1,10 +1,13 @@
 //! FATBIN_LAUNCHER runs nvcc through another program, whose output is trusted no more than nvcc's.
 
 use std::fs;
-use std::path::Path;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
+use std::process::{Child, Command, Stdio};
 
-use crate::lab::Lab;
+use tempfile::TempDir;
+
+use crate::lab::{LIGHT, Lab, files_in, kernel};
 use crate::support::{Outcome, Project, command, cuobjdump_images};
 
 fn launched(script: &str) -> Lab {
@@ -64,13 +67,57 @@ fn a_launcher_that_keeps_no_files_draws_a_warning_for_each_check() {
     project.var("FATBIN_PLAIN", "1").script().succeeds().never_says("warning");
 }
 
-/// A server of this test's own, with its cache in a folder.
-struct Sccache<'a>(&'a Path);
+#[test]
+fn a_module_whose_private_names_would_differ_by_arch_is_compiled_without_the_launcher() {
+    let lab = launched("shift; exec \"$@\"");
+    let private = "namespace { __attribute__((global)) void hidden(int *out) { *out = 2; } }\n";
+    lab.write("cuda/k.cu", &(kernel("first") + private)).build().outcome.never_says("LAUNCHER");
+    // With no external definition, the module id holds cicc's process id.
+    let built = lab.write("cuda/k.cu", private).build().outcome;
+    built.says("compiled without FATBIN_LAUNCHER").says("differ between archs");
+}
+
+/// A Redis server of this test's own, on loopback, which writes nothing to disk.
+struct Redis {
+    process: Child,
+    port: u16,
+}
+
+impl Redis {
+    fn start() -> Self {
+        // Another process can take the port before Redis does.
+        for _ in 0..5 {
+            let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            let mut server = command("redis-server");
+            server.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+            let process = server.stdout(Stdio::piped()).spawn().expect("redis-server is on PATH");
+            let mut redis = Redis { process, port };
+            let mut log = BufReader::new(redis.process.stdout.as_mut().unwrap()).lines();
+            if log.any(|line| line.unwrap().contains("Ready to accept connections")) {
+                return redis;
+            }
+        }
+        panic!("redis-server does not start");
+    }
+}
+
+impl Drop for Redis {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+/// An sccache server of this test's own. Its store is Redis, or else a folder that no other server has.
+struct Sccache<'a> {
+    folder: TempDir,
+    redis: Option<&'a Redis>,
+}
 
 impl<'a> Sccache<'a> {
-    fn start(folder: &'a Path) -> Self {
-        fs::write(folder.join("config"), "").unwrap();
-        let sccache = Sccache(folder);
+    fn start(redis: Option<&'a Redis>) -> Self {
+        let sccache = Sccache { folder: tempfile::tempdir().unwrap(), redis };
+        fs::write(sccache.folder.path().join("config"), "").unwrap();
         sccache.ask("--start-server").succeeds();
         sccache
     }
@@ -89,8 +136,15 @@ impl<'a> Sccache<'a> {
         {
             command.env_remove(name);
         }
-        command.env("SCCACHE_DIR", self.0.join("cache")).env("SCCACHE_CONF", self.0.join("config"));
-        command.env("SCCACHE_SERVER_UDS", self.0.join("socket")).env("SCCACHE_IDLE_TIMEOUT", "120");
+        let folder = self.folder.path();
+        match self.redis {
+            Some(Redis { port, .. }) => {
+                command.env("SCCACHE_REDIS_ENDPOINT", format!("redis://127.0.0.1:{port}"))
+            }
+            None => command.env("SCCACHE_DIR", folder.join("cache")),
+        };
+        command.env("SCCACHE_CONF", folder.join("config"));
+        command.env("SCCACHE_SERVER_UDS", folder.join("socket")).env("SCCACHE_IDLE_TIMEOUT", "120");
         command
     }
 
@@ -110,32 +164,38 @@ impl Drop for Sccache<'_> {
 }
 
 #[test]
-#[ignore = "needs sccache 0.11 on PATH, and a toolkit up to 13.0"]
+#[ignore = "needs redis-server and sccache on PATH, and for sccache 0.11 a toolkit up to 13.0"]
 fn a_real_sccache_serves_a_second_machine() {
-    let folder = tempfile::tempdir().unwrap();
-    let sccache = Sccache::start(folder.path());
-    let project = Project::with_lib("archs = ['80', '90']");
-    let build = || {
-        let built = sccache.build(&project).succeeds().never_says("warning");
+    let redis = Redis::start();
+    let [one, other] = [(); 2].map(|()| Sccache::start(Some(&redis)));
+    let module = format!("modules.ops = {{ sources = ['ops.cu'], {LIGHT} }}");
+    let project = Project::with_lib(&format!("archs = ['80', '90']\n{module}"));
+    project.write("ops.cu", &kernel("first"));
+    let build = |machine: &Sccache, images: &[&str]| {
+        let built = machine.build(&project).succeeds().never_says("warning");
         assert!(built.stdout.contains("/cuda_runtime.h\n"), "headers are watched");
         let archive = project.out_dir.join("libkernels.a");
-        assert_eq!(cuobjdump_images(&archive), ["compute_90", "sm_80", "sm_90"]);
-        fs::read(archive).unwrap()
+        assert_eq!(cuobjdump_images(&archive), images);
+        let mut outputs = files_in(&project.out_dir);
+        outputs.retain(|path, _| path.extension().is_some_and(|it| it == "a" || it == "fatbin"));
+        assert!(outputs.len() > 1, "{:?}", outputs.keys());
+        outputs
     };
-    let first = build();
-    let misses = sccache.count("Cache misses");
-    assert!(misses > 0 && sccache.count("Cache hits") == 0);
-    assert!(build() == first);
-    assert!(sccache.count("Cache hits") > 0 && sccache.count("Cache misses") == misses);
-    project.edit("cuda/k.cu", "= 7", "= 8");
-    assert!(build() != first);
+    let first = build(&one, &["compute_90", "sm_80", "sm_90"]);
+    assert!(build(&other, &["compute_90", "sm_80", "sm_90"]) == first);
+    assert!(one.count("Cache misses") > 0 && one.count("Cache hits") == 0);
+    assert_eq!(other.count("Cache hits"), one.count("Cache misses"));
+    assert_eq!(other.count("Cache misses"), 0);
+    // The library's host code is the same text as before, but now includes a stub file of another name.
+    project.edit("Cargo.toml", "'80', '90'", "'80'").write("ops.cu", &kernel("second"));
+    build(&other, &["compute_80", "sm_80"]);
+    assert!(fs::read_to_string(project.out_dir.join("fatbin.rs")).unwrap().contains("\"second\""));
 }
 
 #[test]
-#[ignore = "needs sccache 0.11 on PATH, and CUDA 12.9 or 13.0"]
+#[ignore = "needs sccache on PATH, and CUDA 12.9 or 13.0"]
 fn the_launch_cases_are_judged_alike_on_a_miss_and_on_a_hit_of_a_real_sccache() {
-    let folder = tempfile::tempdir().unwrap();
-    let sccache = Sccache::start(folder.path());
+    let sccache = Sccache::start(None);
     for (name, refusal) in [
         ("empty-body", Some(("kernel-missing", "empty or only traps"))),
         ("trap-body", Some(("kernel-missing", "empty or only traps"))),
