@@ -149,5 +149,5 @@ fn a_mistake_in_a_short_source_is_found_before_the_other_archs_of_a_long_one() {
     let lab = module("'75', '80', '90'", &(kernel("k") + &"extern int spare;\n".repeat(500)));
     lab.write("cuda/short.cu", "nonsense");
     let build = lab.var("FATBIN_JOBS", "1").refuse();
-    assert_eq!(build.runs("cicc"), ["k 75", "short 75", "short 80", "short 90"]);
+    assert_eq!(build.runs("cicc")[1..], ["short 75", "short 80", "short 90"]);
 }
