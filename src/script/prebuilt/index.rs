@@ -278,10 +278,16 @@ mod tests {
         include_str!("../../../tests/data/prebuilt-1/prebuilt/fatbin-index.txt");
     const VERSION_2: &str =
         include_str!("../../../tests/data/prebuilt-2/prebuilt/fatbin-index.txt");
+    const VERSION_2_LIBRARY: &str = include_str!("../../../tests/data/prebuilt-2-library.txt");
 
     #[test]
     fn a_version_2_index_opens_whole() {
-        assert_eq!(Index::parse(VERSION_2).unwrap().to_string(), VERSION_2);
+        for text in [VERSION_2, VERSION_2_LIBRARY] {
+            assert_eq!(Index::parse(text).unwrap().to_string(), text);
+        }
+        let archive = Index::parse(VERSION_2_LIBRARY).unwrap().files.remove(0);
+        assert_eq!(archive.pin.unwrap().published_name(&archive.name), "3700827d6da8035f-libk.a");
+        assert_eq!(archive.objects[1].name, "cuda/s.cu");
     }
 
     #[test]
