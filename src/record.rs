@@ -122,6 +122,12 @@ impl Record {
         !self.units.is_empty() && self.units.iter().all(|unit| unit.is_host_only)
     }
 
+    /// The oldest driver on which a library of host code can call its runtime. Device code shows that itself.
+    pub fn host_code_driver(&self) -> Option<CudaVersion> {
+        let major = self.runtimes.iter().map(|runtime| runtime.release.major).max()?;
+        self.units.iter().any(|unit| unit.is_host_only).then(|| CudaVersion::new(major, 0))
+    }
+
     pub fn images(&self) -> impl Iterator<Item = &Image> {
         self.units.iter().flat_map(|unit| &unit.containers).flat_map(|container| &container.images)
     }

@@ -197,7 +197,7 @@ impl Doubt {
         match self {
             Doubt::Gpu => "update fatbin",
             Doubt::Unmeasured(_) => {
-                "use a toolkit that has that GPU's arch, or declare the kernel with `__launch_bounds__`"
+                "use a toolkit that has that GPU's arch, with FATBIN_FROM_SOURCE=1 for a prebuilt unit, or declare the kernel with `__launch_bounds__`"
             }
             Doubt::Unlinked => {
                 "add that GPU's arch to the list, so that the build links the kernel"

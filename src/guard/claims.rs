@@ -142,11 +142,7 @@ impl<'a> CrateCode<'a> {
         if fails || record.units.iter().any(is_unbuilt) {
             return Needs::OtherCode;
         }
-        let mut driver = judgement.runs().map(|run| run.needs);
-        if record.units.iter().any(|unit| unit.is_host_only) {
-            let majors = record.runtimes.iter().map(|it| CudaVersion::new(it.release.major, 0));
-            driver = driver.max(majors.max());
-        }
+        let driver = judgement.runs().map(|run| run.needs).max(record.host_code_driver());
         driver.map_or(Needs::Nothing, Needs::Driver)
     }
 }

@@ -14,6 +14,7 @@ use super::libraries::cxx_library;
 use crate::arch::Platform;
 use crate::coverage::demangle;
 use crate::error::{Code, Error, Result, some_of};
+use crate::read::host_objects;
 use crate::sys::{Env, command_line, files};
 use crate::toolkit::{Compiler, DryRun, msvc, quiet_cc};
 
@@ -68,7 +69,15 @@ impl Trial<'_> {
                 return Err(Error::new(code, what).help("update Visual Studio or its Build Tools"));
             }
         };
-        let link_with = |cxx: &str| self.link(env, rustc_linker(env, self.platform), cxx, code);
+        let link_with = |cxx: &str| {
+            let linker = rustc_linker(env, self.platform);
+            // rustc brings an lld of its own, which `-fuse-ld=lld` alone does not find.
+            let mut default = env.command(linker.get_program());
+            default.args(linker.get_args().filter(|arg| *arg != "-fuse-ld=lld"));
+            let is_other = default.get_args().len() < linker.get_args().len();
+            let result = self.link(env, linker, cxx, code);
+            if result.is_err() && is_other { self.link(env, default, cxx, code) } else { result }
+        };
         let mut unresolved = link_with(&cxx);
         if unresolved.is_err() && cxx == "stdc++" {
             cxx = LOADED_CXX_LIBRARY.to_owned();
@@ -106,6 +115,12 @@ impl Trial<'_> {
         linker.args(["-shared", "-Wl,-z,muldefs", "-o"]).arg(&output);
         linker.arg("-Wl,--whole-archive").arg(&input).arg("-Wl,--no-whole-archive");
         linker.args(&self.cuda_runtime);
+        // Any symbol will do, since the result is never run.
+        linker.args(
+            hidden_imports(self.archive)
+                .iter()
+                .map(|name| format!("-Wl,--defsym={name}=__dso_handle")),
+        );
         linker.arg(format!("-l{}{name}", if kind.contains("+verbatim") { ":" } else { "" }));
         let finished = env.run_guarded(linker.args(["-lm", "-lrt", "-lpthread", "-ldl"]));
         let failure = |why: &str| {
@@ -115,7 +130,12 @@ impl Trial<'_> {
         };
         let finished = finished.map_err(|cause| failure(&cause.to_string()))?;
         if !finished.status.success() {
-            return Err(failure(finished.stderr.lines().next().unwrap_or("with no message")));
+            let mut lines = finished.stderr.lines().filter(|line| !line.ends_with(':'));
+            let error = failure(lines.next().unwrap_or("with no message"));
+            return Err(match finished.stderr.contains("recompile with -fPIC") {
+                true => error.help_first("remove any flag that overrides `-fPIC`, such as `-fPIE`"),
+                false => error,
+            });
         }
         let unresolved = unversioned_imports(&files::read(&output)?);
         files::remove(&input).and(files::remove(&output))?;
@@ -194,6 +214,20 @@ fn places<'a>(mut args: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
         }
     }
     kept
+}
+
+/// A shared library cannot import a hidden symbol, such as another library's kernel from CUDA 13 on. The
+/// compiler's own hidden symbols are left to it.
+fn hidden_imports(archive: &[u8]) -> Vec<String> {
+    let (mut hidden, mut defined) = (BTreeSet::new(), BTreeSet::new());
+    for object in host_objects(archive).filter_map(|(_, object)| object) {
+        hidden.extend(object.hidden_undefined_symbols());
+        defined.extend(
+            object.linked_symbols().filter(|(_, is_defined)| *is_defined).map(|(name, _)| name),
+        );
+    }
+    let names = hidden.difference(&defined).map(|name| String::from_utf8_lossy(name).into_owned());
+    names.filter(|name| !name.starts_with("__") && !name.starts_with("_GLOBAL_")).collect()
 }
 
 fn unversioned_imports(library: &[u8]) -> object::Result<BTreeSet<String>> {

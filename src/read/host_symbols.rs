@@ -74,6 +74,15 @@ impl<'a> HostObject<'a> {
         self.file.symbols().filter(ObjectSymbol::is_undefined).filter_map(|it| it.name_bytes().ok())
     }
 
+    /// The symbols that it needs, and that must be defined in the same program or shared library.
+    pub fn hidden_undefined_symbols(&self) -> impl Iterator<Item = &'a [u8]> {
+        let is_hidden = |it: &object::Symbol| matches!(it.flags(), SymbolFlags::Elf { st_other, .. } if st_other.visibility() != elf::STV_DEFAULT);
+        self.file
+            .symbols()
+            .filter(move |it| it.is_undefined() && is_hidden(it))
+            .filter_map(|it| it.name_bytes().ok())
+    }
+
     /// The symbols that other objects can use or must provide, each with whether it is defined here.
     pub fn linked_symbols(&self) -> impl Iterator<Item = (&'a [u8], bool)> {
         let linked = |it: &object::Symbol| it.is_global() && !(it.is_undefined() && it.is_weak());

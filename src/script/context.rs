@@ -94,28 +94,35 @@ impl Context {
         UnitVerifier { package, deployments, allowed, pool, ptxas }.verify(units, findings)
     }
 
-    /// The CUDA runtimes that this script's earlier builds were linked to. The last one's files are in place.
-    pub fn earlier_runtimes(&self) -> Vec<Runtime> {
-        lock(&self.session).runtimes().to_vec()
-    }
-
-    /// All the builds of a script share one runtime, so a new one replaces what the earlier ones had.
-    /// Fails if their code and this build's cannot share it.
-    pub fn check_runtime(&self, own: Runtime) -> Result<()> {
-        let conflicts = |earlier: &Runtime| match (own.cudart, earlier.cudart) {
+    /// Has `provide` put the runtime `own` where the linker looks, and returns the runtime that is there then.
+    ///
+    /// All the builds of a script share that place. So an earlier runtime stays if it serves this build, and
+    /// is replaced only by one that serves the earlier builds. A device link needs its own device runtime.
+    pub fn place_runtime(
+        &self,
+        own: Runtime,
+        rdc: bool,
+        provide: impl FnOnce() -> Result<()>,
+    ) -> Result<Runtime> {
+        let (earlier, has_device_link) = lock(&self.session).runtimes();
+        let serves =
+            |it: &&Runtime| !rdc && it.cudart == own.cudart && it.release.serves(own.release);
+        if let Some(in_place) = earlier.iter().rfind(serves) {
+            return Ok(*in_place);
+        }
+        let conflicts = |earlier: &&Runtime| match (own.cudart, earlier.cudart) {
+            _ if rdc && has_device_link => earlier.release != own.release,
             (Cudart::None, Cudart::None) => false,
             (Cudart::None, _) => !earlier.release.serves(own.release),
             _ => !own.release.serves(earlier.release),
         };
-        let Some(earlier) = self.earlier_runtimes().into_iter().find(conflicts) else {
-            return Ok(());
-        };
+        let Some(other) = earlier.iter().find(conflicts) else { return provide().map(|()| own) };
         let what = format!(
             "this build is for CUDA {}, and an earlier build of the same script is for CUDA {}",
-            own.release, earlier.release
+            own.release, other.release
         );
         Err(Error::new(Code::CrateConflict, what)
-            .note("a program has one CUDA runtime, which must be of its code's major version, and no older")
+            .note("a program has one CUDA runtime, which must be of its code's major version and no older, and with `rdc` of the same release")
             .help("use one toolkit for all the builds; if one of them is prebuilt with another, set FATBIN_FROM_SOURCE=1"))
     }
 

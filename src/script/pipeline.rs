@@ -184,11 +184,6 @@ fn build(
     Ok(tools.filter(|_| compiles).map(|tools| Plan::new(context, planner, tools)))
 }
 
-/// The runtime that the package's libraries are compiled for.
-pub(super) fn runtime_of(context: &Context, tools: &Tools) -> Runtime {
-    Runtime { release: tools.compiler.toolkit.release(), cudart: context.config.cudart }
-}
-
 /// The package's libraries and then what they call, with the CUDA runtime if there are any.
 fn link_lines(
     context: &Context,
@@ -206,7 +201,7 @@ fn link_lines(
     let rdc = libs.iter().any(|lib| lib.rdc);
     let (runtime_lines, runtime) = match (tools, of_prebuilt) {
         (Some(tools), _) if libs.iter().any(|lib| is_compiled(lib)) => {
-            (tools.runtime(context, rdc, findings)?, runtime_of(context, tools))
+            tools.runtime(context, rdc, findings)?
         }
         (_, Some(Runtimes { cuda, cxx, .. })) => {
             (runtime_lines(context, rdc, &cxx, findings), cuda)

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::context::Context;
 use super::directives::Directive;
 use super::output::Output;
-use super::pipeline::runtime_of;
 use super::planner::Planner;
 use super::tools::Tools;
 use crate::arch::Capability;
@@ -102,13 +101,11 @@ impl Plan {
         });
         self.publishing(|output| {
             let mut lines = self.tools.vendor(&self.context, &mut output.findings)?;
-            lines.extend(self.tools.runtime(
-                &self.context,
-                has_device_runtime,
-                &mut output.findings,
-            )?);
+            let (more, runtime) =
+                self.tools.runtime(&self.context, has_device_runtime, &mut output.findings)?;
+            lines.extend(more);
             output.directives.extend(lines.into_iter().map(Directive::Link));
-            let runtimes = vec![runtime_of(&self.context, &self.tools)];
+            let runtimes = vec![runtime];
             output
                 .set_record(&self.context, Record { runtimes, ..self.planner.record(Vec::new()) });
             Ok(())
@@ -151,7 +148,7 @@ impl Plan {
             context.verify(planner, &deployments, Some(tools), &[&unit], &mut output.findings)?;
         tools.cache.trim();
         // Whoever links a runtime to an archive, it must be one that suits this toolkit.
-        let runtime = Runtime { cudart: Cudart::None, ..runtime_of(context, tools) };
+        let runtime = Runtime { cudart: Cudart::None, ..tools.own_runtime(context) };
         let runtimes = if objects.is_empty() { Vec::new() } else { vec![runtime] };
         records[0].objects = objects;
         output.set_record(context, Record { runtimes, ..planner.record(records) });

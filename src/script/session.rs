@@ -7,6 +7,7 @@ use super::cargo::Cargo;
 use super::directives::{self, Directive};
 use super::output::{Output, UnitOutput};
 use super::{dependencies, generate, guards};
+use crate::arch::Linkage;
 use crate::error::Result;
 use crate::record::{GpuList, Record, Runtime};
 use crate::sys::{Env, files};
@@ -40,8 +41,11 @@ impl Session {
         Arc::clone(&SESSION)
     }
 
-    pub fn runtimes(&self) -> &[Runtime] {
-        self.record.as_ref().map_or(&[], |record| &record.runtimes)
+    /// The CUDA runtimes of the builds so far, and whether one of those builds has a device link.
+    pub fn runtimes(&self) -> (Vec<Runtime>, bool) {
+        let Some(Record { runtimes, units, .. }) = &self.record else { return (Vec::new(), false) };
+        let mut containers = units.iter().flat_map(|unit| &unit.containers);
+        (runtimes.clone(), containers.any(|container| container.linkage != Linkage::Whole))
     }
 
     /// `env` knows what the build read.

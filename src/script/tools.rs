@@ -70,20 +70,29 @@ impl Tools {
         context: &Context,
         rdc: bool,
         findings: &mut Findings,
-    ) -> Result<Vec<LinkLine>> {
-        let Context { env, cargo, config, .. } = context;
-        context.check_runtime(Runtime {
-            release: self.compiler.toolkit.release(),
-            cudart: config.cudart,
-        })?;
-        link::provide_runtime(
-            &self.compiler,
-            &cargo.platform,
-            &cargo.runtime_dir(),
-            config.cudart,
-            rdc,
-        )?;
-        Ok(runtime_lines(context, rdc, &link::cxx_library(env), findings))
+    ) -> Result<(Vec<LinkLine>, Runtime)> {
+        let runtime = self.place_runtime(context, rdc)?;
+        Ok((runtime_lines(context, rdc, &link::cxx_library(&context.env), findings), runtime))
+    }
+
+    /// Puts this toolkit's runtime where the linker looks, and returns the runtime that is there then.
+    pub fn place_runtime(&self, context: &Context, rdc: bool) -> Result<Runtime> {
+        let (Context { cargo, .. }, own) = (context, self.own_runtime(context));
+        let provide = || {
+            link::provide_runtime(
+                &self.compiler,
+                &cargo.platform,
+                &cargo.runtime_dir(),
+                own.cudart,
+                rdc,
+            )
+        };
+        context.place_runtime(own, rdc, provide)
+    }
+
+    /// The runtime that the package's libraries are compiled for.
+    pub fn own_runtime(&self, context: &Context) -> Runtime {
+        Runtime { release: self.compiler.toolkit.release(), cudart: context.config.cudart }
     }
 
     /// The libraries of the `link` key.

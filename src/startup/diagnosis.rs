@@ -1,7 +1,7 @@
 //! From build records and a machine to a sentence for the program's user.
 
 use super::GpuError;
-use crate::arch::{CudaVersion, describe_gpu};
+use crate::arch::{Capability, CudaVersion, describe_gpu};
 use crate::coverage::{Cause, Deployment, JitSettings, Judgement};
 use crate::error::{Code, listed};
 use crate::gpu::Gpu;
@@ -69,6 +69,12 @@ fn judge(record: &Record, deployment: Deployment) -> Judgement {
     record::program(&record.units).judge(deployment)
 }
 
+/// `None` if no driver makes the package run on the GPU.
+fn oldest_driver(record: &Record, gpu: Capability) -> Option<CudaVersion> {
+    let needs = judge(record, Deployment::new(gpu, None)).runs()?.needs;
+    Some(needs).max(record.host_code_driver())
+}
+
 /// Every unit that is meant for the GPU must run on it, and at least one must be.
 fn one_gpu(
     records: &[Record],
@@ -80,7 +86,7 @@ fn one_gpu(
     let (mut failing, mut exempt, mut runs) = (Vec::new(), None, false);
     for (at, record) in records.iter().enumerate().filter(|(_, it)| !it.units.is_empty()) {
         let judgement = judge(record, deployment);
-        if judgement.fault.is_some() {
+        if judgement.fault.is_some() || record.host_code_driver() > Some(driver) {
             failing.push(at);
         } else if judgement.runs().is_some() {
             runs |= !record.is_host_only();
@@ -90,8 +96,7 @@ fn one_gpu(
     }
     // A newer driver is the fix only if it helps every crate, and it must be new enough for them all.
     let needs = |at: &usize| {
-        let judgement = judge(&records[*at], Deployment::new(gpu.capability, None));
-        let driver = judgement.runs().map(|run| run.needs);
+        let driver = oldest_driver(&records[*at], gpu.capability);
         (driver.is_none(), driver)
     };
     match failing.into_iter().rev().max_by_key(needs).or(exempt.filter(|_| !runs)) {
@@ -130,8 +135,7 @@ fn explain(
         return GpuError::new(Code::GpuUncovered, message);
     }
     // A newer driver is only the fix if it would make everything run.
-    let with_any_driver = judge(record, Deployment::new(capability, None));
-    if let Some(needs) = with_any_driver.runs().map(|run| run.needs) {
+    if let Some(needs) = oldest_driver(record, capability) {
         let message = format!(
             "The NVIDIA driver is too old to run this program on the {name}: it supports CUDA \
              {driver}, and CUDA {needs} is needed{}. Update the driver.",
@@ -139,6 +143,7 @@ fn explain(
         );
         return GpuError::new(Code::DriverTooOld, message);
     }
+    let with_any_driver = judge(record, Deployment::new(capability, None));
     let fails = with_any_driver.fault.is_none_or(|fault| fault.cause.is_certain());
     let claim = if fails { "cannot run" } else { "is not known to run" };
     let message = format!(
@@ -164,5 +169,36 @@ fn built_for(record: &Record) -> String {
         [] => "other GPUs".to_owned(),
         [one] => describe_gpu(one),
         _ => listed(gpus, "and"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::coverage::Scope;
+    use crate::record::{Cudart, Runtime, UnitRecord};
+
+    #[test]
+    fn a_library_of_host_code_needs_a_driver_of_its_runtimes_major_version() {
+        let record = Record {
+            units: vec![UnitRecord {
+                is_host_only: true,
+                scope: Scope::Every,
+                ..UnitRecord::default()
+            }],
+            runtimes: vec![Runtime { release: CudaVersion::new(13, 5), cudart: Cudart::Static }],
+            ..Record::default()
+        };
+        let gpu = Gpu { name: None, capability: Capability::from_number(80).unwrap() };
+        let check = |major, minor| {
+            one_gpu(
+                std::slice::from_ref(&record),
+                CudaVersion::new(major, minor),
+                JitSettings::default(),
+                &gpu,
+            )
+        };
+        assert!(check(13, 0).is_ok());
+        assert!(check(12, 4).unwrap_err().message.contains("CUDA 12.4, and CUDA 13.0 is needed"));
     }
 }

@@ -61,6 +61,10 @@ fn a_library_links_with_no_toolkit_and_only_where_its_runtimes_can() {
     let project = package("archs = ['80']");
     let callback = "#include <string>\nextern \"C\" int from_rust(const char *);\n\
         extern \"C\" int tell(int n) { return from_rust(std::string(n, 'a').c_str()); }";
+    project.write(
+        "cuda/other.cu",
+        "__global__ void elsewhere();\nvoid launch() { elsewhere<<<1, 1>>>(); }",
+    );
     project.write("cuda/host.cpp", callback).edit("Cargo.toml", "'cuda/*.cu'", "'cuda/*'");
     project.cli("prebuild").exits(0).says("libcudart_static.a").never_says("warning");
     let linked = as_user(&project, &[]).succeeds().never_says("warning").says("static=kernels");
@@ -74,6 +78,8 @@ fn a_library_links_with_no_toolkit_and_only_where_its_runtimes_can() {
 
     as_user(&project, &[("CXXSTDLIB", "static:-bundle=stdc++"), ("RUSTC_LINKER", "/usr/bin/cc")])
         .succeeds();
+
+    as_user(&project, &[("CARGO_ENCODED_RUSTFLAGS", "-Clink-arg=-fuse-ld=lld")]).succeeds();
 
     // A C++ runtime from before the functions that the library calls.
     let old = project.write("../old/empty.c", "").dir.with_file_name("old");
@@ -223,18 +229,19 @@ fn a_library_is_never_linked_to_a_runtime_that_is_older_than_its_own() {
         .never_says("warning");
     assert!(!project.out_dir.join(".fatbin/.runtime/libcudart_static.a").is_symlink());
 
-    // A second build of the same script would put the older runtime in its place.
+    // A second build of the same script leaves the newer runtime in place, unless it needs its own.
     let second = "fatbin::build(); let mut more = fatbin::Build::new(); more.lib(\"kernels\").enabled(false); \
-        more.lib(\"more\").source(\"more.cu\"); more.compile();";
+        more.lib(\"more\").source(\"more.cu\").rdc(false); more.compile();";
     project
         .write("build.rs", &format!("fn main() {{ {second} }}"))
         .write("more.cu", "__global__ void more() {}");
-    project
-        .var("NVCC", old)
-        .cargo("check")
-        .fails("crate-conflict")
-        .says("is for CUDA 13.5")
-        .says("FATBIN_FROM_SOURCE");
+    let ask = "extern \"C\" { fn cudaRuntimeGetVersion(_: *mut i32); }\n\
+        fn main() { let mut version = 0; unsafe { cudaRuntimeGetVersion(&mut version) }; println!(\"{version}\") }";
+    let project = project.var("NVCC", old);
+    project.write("src/main.rs", ask).cargo("run").succeeds().says("13050");
+    let refused =
+        project.edit("build.rs", "rdc(false)", "rdc(true)").cargo("run").fails("crate-conflict");
+    refused.says("is for CUDA 13.5").says("FATBIN_FROM_SOURCE");
 }
 
 #[test]

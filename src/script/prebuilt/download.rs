@@ -165,10 +165,12 @@ fn download(
     }
 }
 
-/// A connection that was lost or stalled, or a server's own error.
+/// A connection that was lost or stalled, or a server that fails or is busy.
 fn is_transient(curl: &Finished) -> bool {
     matches!(curl.status.code(), Some(18 | 28 | 52 | 56 | 92))
-        || curl.stderr.contains("returned error: 5")
+        || ["5", "408", "429"]
+            .iter()
+            .any(|status| curl.stderr.contains(&format!("returned error: {status}")))
 }
 
 #[cfg(test)]

@@ -47,26 +47,16 @@ pub(super) fn provide(
     archive: &[u8],
 ) -> Result<Runtimes> {
     let (Context { env, cargo, config, .. }, index) = (context, &folder.index);
-    let (dir, cudart, own) = (cargo.runtime_dir(), config.cudart, release_of(&index.toolkit));
-    let is_in_place =
-        |earlier: &Runtime| !unit.rdc && earlier.cudart == cudart && earlier.release.serves(own);
+    let (dir, shipped) = (
+        cargo.runtime_dir(),
+        Runtime { release: release_of(&index.toolkit), cudart: config.cudart },
+    );
     // A program has one runtime, and the crates that are compiled here bring the local toolkit's.
-    let take_local = || {
-        let Tools { compiler, .. } = local_tools(context, &index.toolkit)?;
-        let local = Runtime { release: compiler.toolkit.release(), cudart };
-        context.check_runtime(local).ok()?;
-        link::provide_runtime(&compiler, &cargo.platform, &dir, cudart, unit.rdc).ok()?;
-        Some(local)
-    };
-    let earlier = context.earlier_runtimes().into_iter().rfind(is_in_place);
-    let cuda = match earlier.or_else(take_local) {
+    let local = local_tools(context, &index.toolkit)
+        .and_then(|tools| tools.place_runtime(context, unit.rdc).ok());
+    let cuda = match local {
         Some(runtime) => runtime,
-        None => {
-            let shipped = Runtime { release: own, cudart };
-            context.check_runtime(shipped)?;
-            unpack(context, unit, folder)?;
-            shipped
-        }
+        None => context.place_runtime(shipped, unit.rdc, || unpack(context, unit, folder))?,
     };
     let needs =
         index.host.as_ref().ok_or_else(|| stale(format!("{unit} was prebuilt as a module")))?;
