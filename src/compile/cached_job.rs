@@ -88,7 +88,7 @@ impl<'a> CachedJob<'a> {
         let inputs = self.checker.record(read, self);
         if let Some(key) = self.key()
             && inputs.is_some()
-            && self.toolchain.is_unchanged()
+            && self.toolchain.is_unchanged(self.cache)
         {
             let step_keys = done.keys.iter().flat_map(|key| key.to_le_bytes()).collect();
             let files = vec![

@@ -206,3 +206,18 @@ fn a_wrong_setting_is_refused_with_its_name() {
         refusal.says(&format!("{name} cannot be `{value}`"));
     }
 }
+
+#[test]
+fn a_hard_link_to_a_compiler_during_the_build_costs_no_result_and_an_edit_of_it_does() {
+    let lab = Lab::new("archs = ['80']");
+    lab.hook("[ $tool != cicc ] || ln $lab/bin/ptxas $lab/link").build();
+    lab.hook("").build().runs_nothing();
+
+    // The same inode, size and time of modification, with one other byte.
+    let edit = "printf '\\t' | dd of=$lab/link bs=1 seek=$(($(wc -c <$lab/link) - 1)) conv=notrunc 2>/dev/null";
+    let keeping_time =
+        format!("touch -r $lab/link $lab/time; {edit}; touch -r $lab/time $lab/link");
+    lab.write("cuda/k.cu", &kernel("second"));
+    lab.hook(&format!("[ $tool != cicc ] || {{ {keeping_time}; }}")).build();
+    assert_eq!(lab.hook("").build().runs("cicc"), ["k 80"]);
+}

@@ -2,7 +2,7 @@
 
 use std::fs::{self, Metadata};
 use std::path::Path;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::hash::Key;
 
@@ -27,6 +27,7 @@ pub(crate) struct Stamp {
     pub len: u64,
     /// The time of the last change, since 1970. On Unix it is the inode's time, which no program can set back.
     changed: Duration,
+    modified: Option<SystemTime>,
     /// The device and the inode.
     identity: u128,
 }
@@ -40,6 +41,11 @@ impl Stamp {
     pub fn precedes(&self, other: &Stamp) -> bool {
         let is_coarse = self.changed.subsec_nanos() == 0;
         self.changed + if is_coarse { COARSE_TICK } else { Duration::ZERO } < other.changed
+    }
+
+    /// Whether the two may differ only by a change that writes nothing, such as a new hard link.
+    pub fn is_same_but_for_status(&self, other: &Stamp) -> bool {
+        Stamp { changed: other.changed, ..*self } == *other
     }
 
     pub fn is_older_than(&self, age: Duration) -> bool {
@@ -60,6 +66,7 @@ impl From<&Metadata> for Stamp {
         Stamp {
             len: metadata.len(),
             changed: Duration::new(seconds, metadata.ctime_nsec().try_into().unwrap_or(0)),
+            modified: metadata.modified().ok(),
             identity: u128::from(metadata.dev()) << 64 | u128::from(metadata.ino()),
         }
     }
@@ -68,6 +75,11 @@ impl From<&Metadata> for Stamp {
     fn from(metadata: &Metadata) -> Self {
         let latest = metadata.modified().ok().max(metadata.created().ok());
         let changed = latest.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-        Stamp { len: metadata.len(), changed: changed.unwrap_or_default(), identity: 0 }
+        Stamp {
+            len: metadata.len(),
+            changed: changed.unwrap_or_default(),
+            modified: metadata.modified().ok(),
+            identity: 0,
+        }
     }
 }

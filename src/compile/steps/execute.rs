@@ -221,7 +221,9 @@ impl<'a> JobSteps<'a> {
         if step.tool.is_host() {
             entry.inputs = self.cached.checker.record(&ran.read, self.cached);
         }
-        if step.tool.is_host() == entry.inputs.is_some() && toolchain.is_unchanged() {
+        if step.tool.is_host() == entry.inputs.is_some()
+            && toolchain.is_unchanged(self.cached.cache)
+        {
             for file in &step.writes {
                 entry.files.push(files::read(&self.dir.join(file))?);
             }

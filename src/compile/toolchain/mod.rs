@@ -36,7 +36,8 @@ pub(super) struct Toolchain {
     pub records_paths: bool,
     /// The host compiler is gcc, whose assembler can list the files that it reads.
     pub has_gnu_assembler: bool,
-    stamps: Vec<(PathBuf, Option<Stamp>)>,
+    /// Each file that the identity speaks of, with its digest and its stamp from before that was taken.
+    files: Vec<(PathBuf, Option<u128>, Option<Stamp>)>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -121,7 +122,7 @@ impl Toolchain {
             data.clone(),
         ]
         .concat();
-        let stamps = files.iter().map(|file| (file.clone(), Stamp::of(file))).collect();
+        let stamps = Vec::from_iter(files.iter().map(|file| Stamp::of(file)));
         files.iter().chain(&options_files(compiler)).for_each(|file| env.watch(file));
         let digests = pool.map(&files, |file| Ok::<_, Error>(programs::digest(cache, file)))?;
         let digest_of = |path: &PathBuf| digests[files.iter().position(|file| file == path)?];
@@ -168,7 +169,11 @@ impl Toolchain {
                 .iter()
                 .any(|part| part.ends_with("cc1plus") || part.ends_with("cc1")),
             programs: found,
-            stamps,
+            files: files
+                .iter()
+                .zip(stamps)
+                .map(|(file, stamp)| (file.clone(), digest_of(file), stamp))
+                .collect(),
         })
     }
 
@@ -176,9 +181,15 @@ impl Toolchain {
         self.programs.iter().find(|program| program.name == name)
     }
 
-    /// Whether the programs are still those that the identity speaks of.
-    pub fn is_unchanged(&self) -> bool {
-        self.stamps.iter().all(|(file, stamp)| Stamp::of(file) == *stamp)
+    /// Whether the programs are still those that the identity speaks of. conda and uv make hard links to
+    /// them for each new environment, which must not cost a long build its results.
+    pub fn is_unchanged(&self, cache: &Cache) -> bool {
+        self.files.iter().all(|(file, digest, before)| match (Stamp::of(file), before) {
+            (Some(now), Some(before)) if now != *before => {
+                now.is_same_but_for_status(before) && programs::digest(cache, file) == *digest
+            }
+            (now, before) => now == *before,
+        })
     }
 }
 
