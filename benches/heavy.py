@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times the two ways of not compiling a heavy library, on four sources of candle-flash-attn 0.11.1.
 
-The library is compiled twice, which takes about 16 CPU minutes for each arch each time. Needs Linux,
+The library is compiled twice, which takes about 15 CPU minutes for each arch each time. Needs Linux,
 nvcc, cargo, pip and curl. docs/performance.md has the method and the results.
 """
 
