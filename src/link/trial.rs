@@ -10,11 +10,12 @@ use std::process::Command;
 
 use object::Object;
 
-use super::libraries::cxx_library;
+use super::libraries::{cxx_library, runtime_files};
 use crate::arch::Platform;
 use crate::coverage::demangle;
 use crate::error::{Code, Error, Result, some_of};
 use crate::read::host_objects;
+use crate::record::Cudart;
 use crate::sys::{Env, command_line, files};
 use crate::toolkit::{Compiler, DryRun, msvc, quiet_cc};
 
@@ -31,10 +32,12 @@ pub(crate) enum HostNeeds {
     Toolset(semver::Version),
 }
 
-/// A library to link, with the files of its CUDA runtime. What the link makes goes in `dir`.
+/// A library to link with the CUDA runtime that is in `runtime_dir`. What the link makes goes in `dir`.
 pub(crate) struct Trial<'a> {
     pub archive: &'a [u8],
-    pub cuda_runtime: Vec<PathBuf>,
+    pub cudart: Cudart,
+    pub rdc: bool,
+    pub runtime_dir: PathBuf,
     pub platform: &'a Platform,
     pub dir: PathBuf,
 }
@@ -85,12 +88,7 @@ impl Trial<'_> {
         }
         let mut missing = &unresolved? - expected;
         // With `cudart = "none"`, the rest of the program brings the CUDA runtime.
-        if !self
-            .cuda_runtime
-            .iter()
-            .flat_map(|path| path.file_name())
-            .any(|name| name != "libcudadevrt.a")
-        {
+        if self.cudart == Cudart::None {
             missing.retain(|symbol| !symbol.trim_start_matches('_').starts_with("cuda"));
         }
         if missing.is_empty() {
@@ -114,7 +112,8 @@ impl Trial<'_> {
         let (kind, name) = cxx.split_once('=').unwrap_or(("", cxx));
         linker.args(["-shared", "-Wl,-z,muldefs", "-o"]).arg(&output);
         linker.arg("-Wl,--whole-archive").arg(&input).arg("-Wl,--no-whole-archive");
-        linker.args(&self.cuda_runtime);
+        let runtime = runtime_files(self.cudart, self.rdc, self.platform);
+        linker.args(runtime.iter().map(|name| self.runtime_dir.join(name)));
         // Any symbol will do, since the result is never run.
         linker.args(
             hidden_imports(self.archive)

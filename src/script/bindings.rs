@@ -193,8 +193,7 @@ pub(super) fn make(
 /// The symbols of the generated Rust come from the signatures, so a build cannot do without them.
 fn refuse_unread(unit: &UnitFiles) -> Result<()> {
     let mut sources = unit.files.iter().flat_map(|file| &file.sources);
-    let Some(source) = sources.find(|it| it.is_cuda && it.facts.signatures.archs().is_none())
-    else {
+    let Some(source) = sources.find(|it| it.lacks_signatures()) else {
         return Ok(());
     };
     Err(Error::new(

@@ -92,6 +92,13 @@ pub(super) struct ReadFile<'a> {
     source_names: Vec<String>,
 }
 
+impl Source {
+    /// Whether it is CUDA, and its signatures were not read.
+    pub fn lacks_signatures(&self) -> bool {
+        self.is_cuda && self.facts.signatures.archs().is_none()
+    }
+}
+
 impl UnitFiles {
     pub fn new(plan: UnitPlan, files: Vec<UnitFile>) -> Self {
         UnitFiles {
@@ -106,7 +113,7 @@ impl UnitFiles {
     }
 
     pub fn is_library(&self) -> bool {
-        self.files.iter().flat_map(|file| &file.sources).any(|source| source.member.is_some())
+        self.files.iter().any(UnitFile::is_archive)
     }
 }
 
@@ -119,6 +126,10 @@ impl UnitFile {
         };
         let binary = Binary::in_memory(name.into(), vec![(None, bytes)]);
         UnitFile { path: path.to_owned(), binary, sources, provenance }
+    }
+
+    pub fn is_archive(&self) -> bool {
+        self.sources.iter().any(|source| source.member.is_some())
     }
 
     /// The name of a module's file without its folder and its extension.

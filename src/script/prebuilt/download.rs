@@ -36,11 +36,10 @@ pub(crate) fn download_dir(env: &Env) -> Option<PathBuf> {
 impl Remote {
     /// The mirror if there is one, and otherwise the manifest's `url`.
     pub fn choose(context: &Context, url: &str) -> Result<Self> {
+        let at = |url: &str| Ok(Remote::Url(url.replace("{version}", &context.cargo.version)));
         match context.env.text(MIRROR)? {
-            None => Ok(Remote::Url(url.replace("{version}", &context.cargo.version))),
-            Some(Sourced { value, .. }) if is_web_url(value) => {
-                Ok(Remote::Url(value.replace("{version}", &context.cargo.version)))
-            }
+            None => at(url),
+            Some(Sourced { value, .. }) if is_web_url(value) => at(value),
             Some(Sourced { value, .. }) if Path::new(value).is_absolute() => {
                 Ok(Remote::Folder(value.into()))
             }

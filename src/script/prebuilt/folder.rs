@@ -122,10 +122,7 @@ impl<'a> Folder<'a> {
         for (output, source) in unit.outputs.iter().zip(&unit.sources) {
             let file = self.entry(output)?;
             let has_signatures = match unit.config.kind {
-                UnitKind::Lib => file
-                    .objects
-                    .iter()
-                    .all(|it| !it.is_cuda || it.facts.signatures.archs().is_some()),
+                UnitKind::Lib => !file.objects.iter().any(Source::lacks_signatures),
                 UnitKind::Module => {
                     is_device_code(source) || file.facts.signatures.archs().is_some()
                 }
@@ -158,6 +155,12 @@ impl<'a> Folder<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Fails unless a user with no toolkit could use the folder as the package has it.
+    pub fn check(&self) -> Result<()> {
+        self.compare()?;
+        self.compare_packaged_files()
     }
 
     /// The file that is to become `output` in `OUT_DIR`.

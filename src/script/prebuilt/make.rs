@@ -149,8 +149,7 @@ fn make_for(
             output.answer.push((dir.join(&file.name), bytes));
             index.files.push(file);
         }
-        let check = |folder: Folder<'_>| folder.compare().and(folder.compare_packaged_files());
-        let staleness = Folder::read(context, unit, prebuilt).and_then(check).err();
+        let staleness = Folder::read(context, unit, prebuilt).and_then(|it| it.check()).err();
         let staleness = staleness.map(|error| error.what().to_owned()).unwrap_or_default();
         for (name, text) in [(INDEX, index.to_string()), (Request::STALENESS, staleness)] {
             output.answer.push((dir.join(name), text.into_bytes()));

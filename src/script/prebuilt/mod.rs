@@ -167,21 +167,19 @@ fn refuse_other_toolkits(
         Some(result.as_ref()?.as_ref().ok()?.runtimes.as_ref()?.made_by.clone())
     };
     let Some(first) = results.iter().find_map(made_by) else { return };
-    let mut refuse = |is_refused: &dyn Fn(&semver::Version) -> bool, why: &str| {
-        for (unit, result) in units.iter().zip(results.iter_mut()) {
+    let refuse = |results: &mut [_], is_refused: &dyn Fn(&semver::Version) -> bool, why: &str| {
+        for (unit, result) in units.iter().zip(results) {
             if let Some(version) = made_by(result).filter(is_refused) {
                 let what = format!("{} was prebuilt with nvcc {version}, and {why}", unit.config);
                 let help = format!("use nvcc {version} for all of the package");
                 *result = Some(Err(Error::new(Code::PrebuiltUnavailable, what).help(help)));
             }
         }
-        Vec::from_iter(results.iter().map(|result| !matches!(result, Some(Ok(_)))))
     };
-    let from_source =
-        refuse(&|version| *version != first, &format!("another library with {first}"));
+    refuse(results, &|version| *version != first, &format!("another library with {first}"));
     let Ok((planner, local)) = context.local() else { return };
-    let compiles_a_library = units.iter().zip(from_source).any(|(unit, from_source)| {
-        from_source
+    let compiles_a_library = units.iter().zip(&*results).any(|(unit, result)| {
+        !matches!(result, Some(Ok(_)))
             && unit.config.kind == UnitKind::Lib
             && !matches!(unit.choose(planner), Ok(None))
     });
@@ -190,7 +188,7 @@ fn refuse_other_toolkits(
             "the rest of the package is linked with the libraries of nvcc {}",
             local.version
         );
-        refuse(&|version| runtime::local_tools(context, version).is_none(), &why);
+        refuse(results, &|version| runtime::local_tools(context, version).is_none(), &why);
     }
 }
 

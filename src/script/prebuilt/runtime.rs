@@ -1,6 +1,6 @@
 //! What a prebuilt library is linked with: a CUDA runtime, and this machine's C and C++ runtimes.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use semver::Version;
 
@@ -47,10 +47,7 @@ pub(super) fn provide(
     archive: &[u8],
 ) -> Result<Runtimes> {
     let (Context { env, cargo, config, .. }, index) = (context, &folder.index);
-    let (dir, shipped) = (
-        cargo.runtime_dir(),
-        Runtime { release: release_of(&index.toolkit), cudart: config.cudart },
-    );
+    let shipped = Runtime { release: release_of(&index.toolkit), cudart: config.cudart };
     // A program has one runtime, and the crates that are compiled here bring the local toolkit's.
     let local = local_tools(context, &index.toolkit)
         .and_then(|tools| tools.place_runtime(context, unit.rdc).ok());
@@ -60,18 +57,22 @@ pub(super) fn provide(
     };
     let needs =
         index.host.as_ref().ok_or_else(|| stale(format!("{unit} was prebuilt as a module")))?;
-    let cxx = trial(context, unit, archive, &dir).check(env, needs).map_err(|error| {
-        error.prefixed(&format!("{unit} cannot be linked here as it was prebuilt"))
-    })?;
+    let cxx =
+        trial(context, unit, archive, cargo.runtime_dir()).check(env, needs).map_err(|error| {
+            error.prefixed(&format!("{unit} cannot be linked here as it was prebuilt"))
+        })?;
     Ok(Runtimes { made_by: index.toolkit.clone(), cuda, cxx })
 }
 
-/// A link of the unit with the CUDA runtime that is in `dir`.
-fn trial<'a>(context: &'a Context, unit: &UnitConfig, archive: &'a [u8], dir: &Path) -> Trial<'a> {
+fn trial<'a>(
+    context: &'a Context,
+    unit: &UnitConfig,
+    archive: &'a [u8],
+    runtime_dir: PathBuf,
+) -> Trial<'a> {
     let Context { cargo, config, .. } = context;
-    let names = link::runtime_files(config.cudart, unit.rdc, &cargo.platform);
-    let cuda_runtime = names.iter().map(|name| dir.join(name)).collect();
-    Trial { archive, cuda_runtime, platform: &cargo.platform, dir: cargo.work_dir(unit.name()) }
+    let (platform, dir) = (&cargo.platform, cargo.work_dir(unit.name()));
+    Trial { archive, cudart: config.cudart, rdc: unit.rdc, runtime_dir, platform, dir }
 }
 
 /// What an archive that was just compiled asks of its users. [`to_ship`] must have run.
@@ -83,7 +84,7 @@ pub(super) fn needs(
 ) -> Result<HostNeeds> {
     let flags = context.config.options_of(unit).flags;
     let flags = Vec::from_iter(flags.iter().map(|flag| flag.value.as_str()));
-    trial(context, unit, archive, &shipping_dir(context, unit)).needs(&tools.compiler, &flags)
+    trial(context, unit, archive, shipping_dir(context, unit)).needs(&tools.compiler, &flags)
 }
 
 fn shipping_dir(context: &Context, unit: &UnitConfig) -> PathBuf {

@@ -44,8 +44,7 @@ fn check_unit(
     let targets = folder::targets_in(&shipped.config.package_dir.join(&prebuilt.dir));
     let own = for_cargos_target(shipped)?;
     if unit.config.kind == UnitKind::Module || targets.is_empty() {
-        let folder = Folder::read(&own, unit, prebuilt)?;
-        return folder.compare().and(folder.compare_packaged_files());
+        return Folder::read(&own, unit, prebuilt)?.check();
     }
     for name in targets {
         let mut context = own.clone();

@@ -179,9 +179,7 @@ fn share_no_host_code(
 ) -> Result<()> {
     let (mut libraries, mut source_names) = (Vec::new(), BTreeMap::new());
     for ReadUnit { unit, record, .. } in units {
-        for file in
-            unit.files.iter().filter(|file| file.sources.iter().any(|it| it.member.is_some()))
-        {
+        for file in unit.files.iter().filter(|file| file.is_archive()) {
             libraries.push(Library {
                 name: format!("`{}`", record.name),
                 record,
