@@ -7,7 +7,7 @@
 use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 
 /// Descriptors are handed out lowest first, and a build script has a few dozen at most.
 const DESCRIPTORS: libc::c_int = 1024;
@@ -37,27 +37,35 @@ impl Guard {
         Ok(Guard { group, lifeline })
     }
 
-    /// Fails if the guard has already killed its group, since nothing would end a new process.
-    pub fn adopt(&self, command: &mut Command) -> io::Result<()> {
+    /// Starts a command in the group. Fails if the guard has given up its watch, since nothing would
+    /// end the new process.
+    ///
+    /// The guard closes its end of the lifeline before it kills. So a child that joins the group too
+    /// late for that kill is always noticed here, provided that the check comes after the start.
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        let mut child = command.process_group(self.group).spawn()?;
         let mut lifeline = hang_up_of(self.lifeline.as_raw_fd());
         // SAFETY: the pointer is to one `pollfd`, as the count says.
         if unsafe { libc::poll(&mut lifeline, 1, 0) } > 0 {
+            self.kill_group();
+            child.wait()?;
             return Err(io::Error::other("the build was interrupted"));
         }
-        command.process_group(self.group);
-        Ok(())
+        Ok(child)
+    }
+
+    fn kill_group(&self) {
+        // SAFETY: the guard has not been reaped, so its id cannot belong to another process.
+        unsafe { libc::kill(-self.group, libc::SIGKILL) };
     }
 }
 
 impl Drop for Guard {
     #[allow(unsafe_code)]
     fn drop(&mut self) {
-        // SAFETY: the guard has not been reaped, so its id cannot belong to another process. A null
-        // pointer asks for no status.
-        unsafe {
-            libc::kill(-self.group, libc::SIGKILL);
-            libc::waitpid(self.group, std::ptr::null_mut(), 0);
-        }
+        self.kill_group();
+        // SAFETY: a null pointer asks for no status.
+        unsafe { libc::waitpid(self.group, std::ptr::null_mut(), 0) };
     }
 }
 
@@ -92,6 +100,7 @@ fn wait_and_kill(watched: libc::c_int, lifeline: libc::c_int, follows_cargo: boo
             while libc::poll(ends.as_mut_ptr(), if follows_cargo { 2 } else { 1 }, -1) < 0
                 && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
             {}
+            libc::close(libc::STDIN_FILENO);
             libc::kill(0, libc::SIGKILL);
         }
         libc::_exit(0)

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 use std::path::is_separator;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -42,8 +42,8 @@ impl Env {
     /// Like [`Env::run`], but on Unix the command and all that it starts end when this process
     /// does, even by SIGKILL. It cannot use the terminal.
     pub fn run_guarded(&self, command: &mut Command) -> io::Result<Finished> {
-        self.guard(command)?;
-        self.run(command)
+        let output = self.spawn_guarded(command)?.wait_with_output()?;
+        Ok(Finished::new(output.status, &output.stdout, &output.stderr))
     }
 
     /// Like [`Env::run_guarded`], but `read` takes the standard output as it comes.
@@ -52,21 +52,19 @@ impl Env {
         command: &mut Command,
         read: impl FnOnce(&mut dyn Read) -> io::Result<()>,
     ) -> io::Result<Finished> {
-        self.guard(command)?;
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut child = self.spawn_guarded(command)?;
         let result = child.stdout.take().map_or(Ok(()), |mut stdout| read(&mut stdout));
         let output = child.wait_with_output()?;
         result.map(|()| Finished::new(output.status, &[], &output.stderr))
     }
 
-    #[cfg_attr(not(unix), expect(unused_variables))]
-    fn guard(&self, command: &mut Command) -> io::Result<()> {
+    fn spawn_guarded(&self, command: &mut Command) -> io::Result<Child> {
+        let command = piped(command);
         #[cfg(unix)]
         if let Some(guard) = self.guard.get_or_init(|| super::Guard::start(true).ok()) {
-            guard.adopt(command)?;
+            return guard.spawn(command).map_err(explain_limit);
         }
-        Ok(())
+        command.spawn().map_err(explain_limit)
     }
 
     /// Runs a command with all that it prints going to standard error, as progress.
@@ -84,9 +82,9 @@ impl Env {
         #[cfg(unix)]
         let guard = super::Guard::start(false)?;
         #[cfg(unix)]
-        guard.adopt(command)?;
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let mut child = guard.spawn(piped(command))?;
+        #[cfg(not(unix))]
+        let mut child = piped(command).spawn()?;
         let (stdout, stderr) =
             (Stream::drain(child.stdout.take())?, Stream::drain(child.stderr.take())?);
 
@@ -107,6 +105,10 @@ impl Env {
             format!("no answer within {:.0} s", limit.as_secs_f32()),
         ))
     }
+}
+
+fn piped(command: &mut Command) -> &mut Command {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped())
 }
 
 /// "Resource temporarily unavailable" is how Linux refuses one more process or thread.

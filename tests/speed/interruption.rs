@@ -7,8 +7,10 @@ use std::time::Duration;
 use crate::lab::{Lab, assert_same_files, kernel};
 use crate::support::{Outcome, command};
 
-/// ptxas writes half of its output, starts a child of its own, and waits.
+/// ptxas writes half of its output, starts a child of its own, and waits. It also slows down the guard,
+/// which leads its process group, so that the script may start another compiler before the guard has gone.
 const STALL: &str = r#"if [ $tool = ptxas ]; then
+    chrt --idle --pid 0 "$(cut -d ' ' -f 5 /proc/$$/stat)"
     for output; do :; done
     echo half >"$output"
     sleep 120 &
