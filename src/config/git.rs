@@ -12,8 +12,8 @@ use super::headers::Fetch;
 use crate::error::{Code, Error, Result, Sourced};
 use crate::sys::{Env, command_line, files};
 
-/// Git sets these for its hooks, and a hook may run Cargo. They would lead us to that repository.
-const REPOSITORY_VARIABLES: [&str; 7] = [
+/// These describe another repository. Git sets them for its hooks, and a hook may run Cargo.
+const REPOSITORY_VARIABLES: [&str; 11] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
     "GIT_INDEX_FILE",
@@ -21,7 +21,27 @@ const REPOSITORY_VARIABLES: [&str; 7] = [
     "GIT_OBJECT_DIRECTORY",
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_NAMESPACE",
+    "GIT_QUARANTINE_PATH",
+    "GIT_SHALLOW_FILE",
+    "GIT_GRAFT_FILE",
+    "GIT_ATTR_SOURCE",
 ];
+
+/// The user's configuration says how to reach a server. What it says of working copies is overruled.
+const SETTINGS: [&str; 8] = [
+    "core.autocrlf=false",
+    "core.eol=lf",
+    "core.fsmonitor=",
+    "core.hooksPath=/dev/null",
+    "core.longpaths=true",
+    "gc.auto=0",
+    "maintenance.auto=false",
+    "submodule.recurse=false",
+];
+
+const PROMPT_HELP: &str = "a build cannot answer prompts, so `git ls-remote` on that URL must work \
+    without one: run it once to accept a new host key, unlock an ssh key with `ssh-add`, or keep a \
+    password in a git credential helper";
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -115,15 +135,10 @@ impl Commit {
                 command.env_remove(name);
             }
             command.current_dir(package_dir).env("GIT_TERMINAL_PROMPT", "0");
+            // `--object-format` would do the same, but git before 2.28 refuses it.
+            command.env("GIT_DEFAULT_HASH", if self.id.len() == 64 { "sha256" } else { "sha1" });
             command.arg("--git-dir").arg(repository).arg("--work-tree").arg(tree);
-            command.args([
-                "-c",
-                "core.autocrlf=false",
-                "-c",
-                "core.longpaths=true",
-                "-c",
-                "gc.auto=0",
-            ]);
+            command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
             let finished = env.run_guarded(command.args(args)).map_err(|cause| {
                 self.refuse(&format!("git does not run ({cause})"))
                     .help("install git, and put it on PATH")
@@ -143,8 +158,9 @@ impl Commit {
                 .command(&command_line(&shown))
                 .help("check the network, and that the repository has that commit"))
         };
-        let format: &[&str] = if self.id.len() == 64 { &["--object-format=sha256"] } else { &[] };
-        git(&[&["init", "--quiet", "--template="], format].concat())?;
+        git(&["init", "--quiet", "--template="])?;
+        // A filter, such as that of Git LFS, may need a remote, a key or a program that is not here.
+        files::write(&repository.join("info/attributes"), b"* -filter\n")?;
         let fetch = ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"];
         git(&[&fetch[..], &["--depth=1", "--", &self.url, &self.id]].concat()).or_else(
             |error| {
@@ -155,7 +171,7 @@ impl Commit {
                     "+refs/heads/*:refs/remotes/all/*",
                     "+refs/tags/*:refs/tags/*",
                 ];
-                git(&[&fetch[..], &refs].concat()).map_err(|_| error)
+                git(&[&fetch[..], &refs].concat()).map_err(|_| error.help(PROMPT_HELP))
             },
         )?;
         git(&["read-tree", "--reset", "-u", &format!("{}^{{commit}}", self.id)])

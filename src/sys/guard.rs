@@ -4,6 +4,7 @@
 //! only direct children, not the cc1plus under a gcc. So children run in the process group of a
 //! small forked guard, which kills that group when this process ends in any way.
 
+use std::fs::File;
 use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
@@ -37,12 +38,13 @@ impl Guard {
         Ok(Guard { group, lifeline })
     }
 
-    /// Starts a command in the group. Fails if the guard has given up its watch, since nothing would
-    /// end the new process.
+    /// Starts a command in the group, with no controlling terminal. Fails if the guard has given up its
+    /// watch, since nothing would end the new process.
     ///
     /// The guard closes its end of the lifeline before it kills. So a child that joins the group too
     /// late for that kill is always noticed here, provided that the check comes after the start.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        leave_terminal(command);
         let mut child = command.process_group(self.group).spawn()?;
         let mut lifeline = hang_up_of(self.lifeline.as_raw_fd());
         // SAFETY: the pointer is to one `pollfd`, as the count says.
@@ -66,6 +68,22 @@ impl Drop for Guard {
         self.kill_group();
         // SAFETY: a null pointer asks for no status.
         unsafe { libc::waitpid(self.group, std::ptr::null_mut(), 0) };
+    }
+}
+
+/// The guard's group is in the terminal's background, so one prompt on /dev/tty, such as ssh's, would
+/// stop all of it, the guard included. Without a terminal the prompt fails at once. `setsid` would also
+/// drop the terminal, but would take the child out of the group.
+#[allow(unsafe_code)]
+fn leave_terminal(command: &mut Command) {
+    let Ok(terminal) = File::open("/dev/tty") else { return };
+    // SAFETY: the forked child makes one system call, on a descriptor that the closure owns. The child
+    // leads no session, so the call affects no other process.
+    unsafe {
+        command.pre_exec(move || {
+            libc::ioctl(terminal.as_raw_fd(), libc::TIOCNOTTY as _);
+            Ok(())
+        });
     }
 }
 

@@ -91,6 +91,96 @@ fn a_failed_or_killed_fetch_leaves_nothing_that_is_used() {
 }
 
 #[test]
+fn the_users_git_settings_and_a_hooks_variables_do_not_stop_a_fetch() {
+    let (project, rev) = with_repository();
+    let hooks = project.program("hooks/reference-transaction", "exit 1").with_file_name("");
+    let attributes = project.write("attributes", "*.h filter=lfs").dir.join("attributes");
+    let repository = project.dir.join("a $(b); c");
+    let git = |args: &str| {
+        Outcome::of(command("git").args(args.split(' ')).current_dir(&repository)).succeeds().stdout
+    };
+    project.write("a $(b); c/include/tile.h", "#define TILE 16");
+    project.write("a $(b); c/.gitmodules", "[submodule \"sub\"]\npath = sub\nurl = ../sub");
+    git("add .");
+    git(&format!("update-index --add --cacheinfo 160000,{rev},sub"));
+    git("-c user.name=a -c user.email=a@example.com -c commit.gpgsign=false commit -qm sub");
+    project.edit("Cargo.toml", &rev, git("rev-parse HEAD").trim());
+
+    let filter = "'filter.lfs.smudge=false' 'filter.lfs.required=true'";
+    for (variable, value) in [
+        ("GIT_DEFAULT_HASH", "sha256"),
+        ("GIT_QUARANTINE_PATH", "/no/such/folder"),
+        ("GIT_CONFIG_PARAMETERS", "'init.defaultObjectFormat=sha256'"),
+        ("GIT_CONFIG_PARAMETERS", "'submodule.recurse=true' 'submodule.active=.'"),
+        (
+            "GIT_CONFIG_PARAMETERS",
+            &format!("'core.attributesFile={}' {filter}", attributes.display()),
+        ),
+        (
+            "GIT_CONFIG_PARAMETERS",
+            &format!("'core.hooksPath={}' 'protocol.version=0'", hooks.display()),
+        ),
+    ] {
+        Outcome::of(project.script_command().env(variable, value)).succeeds();
+        fs::remove_dir_all(project.dir.join("cache/fatbin/git")).unwrap();
+    }
+}
+
+/// Runs a program in the foreground of a new terminal, on which nobody types. Fails if the program's
+/// descendant `ssh` has stopped, which would hang the build.
+const AT_A_TERMINAL: &str = r#"
+import os, pathlib, pty, sys, time
+output = os.dup(1)
+child, terminal = pty.fork()
+if child == 0:
+    os.dup2(output, 1)
+    os.execv(sys.argv[1], sys.argv[1:])
+while os.waitpid(child, os.WNOHANG)[0] == 0:
+    try:
+        ssh = int(pathlib.Path("ssh.id").read_text())
+        if ") T" in pathlib.Path(f"/proc/{ssh}/stat").read_text():
+            os.killpg(os.getpgid(ssh), 9)
+            sys.exit("ssh has stopped")
+    except (OSError, ValueError):
+        pass
+    time.sleep(0.02)
+"#;
+
+/// Builds a package whose headers are behind an ssh that runs `script`.
+fn fetch_at_a_terminal(script: &str) -> (Project, Outcome) {
+    let (project, _) = with_repository();
+    project.edit("Cargo.toml", "file://", "ssh://host.invalid");
+    let ssh = project.program("ssh", &format!("echo $$ >ssh.id\n{script}"));
+    let build = project.script_command();
+    let mut python = command("python3");
+    python.args(["-c", AT_A_TERMINAL]).arg(build.get_program()).current_dir(&project.dir);
+    python.envs(build.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let outcome = Outcome::of(python.env("GIT_SSH_COMMAND", ssh)).exits(0);
+    (project, outcome)
+}
+
+#[test]
+fn a_prompt_from_ssh_fails_at_once_and_the_error_says_how_to_avoid_it() {
+    let prompt = "read answer </dev/tty || echo Host key verification failed. >&2; exit 255";
+    let (_, outcome) = fetch_at_a_terminal(prompt);
+    outcome.fails("io-failed").says("Host key verification failed").says("`ssh-add`");
+}
+
+#[test]
+fn at_a_terminal_ssh_still_ends_with_the_script() {
+    // The parent of the guard, which leads the process group, is the script. ssh holds a lock for as
+    // long as it lives, and leaves a mark if it outlives the script.
+    let (project, _) = fetch_at_a_terminal(
+        "exec 9>lock; flock 9
+        guard=$(cut -d ' ' -f 5 /proc/$$/stat)
+        kill -9 $(cut -d ' ' -f 4 /proc/$guard/stat) && : >killed
+        sleep 60; : >survived",
+    );
+    Outcome::of(command("flock").args(["lock", "true"]).current_dir(&project.dir)).succeeds();
+    assert!(project.dir.join("killed").exists() && !project.dir.join("survived").exists());
+}
+
+#[test]
 fn a_variable_replaces_the_download_and_keeps_its_place_among_the_folders() {
     let (project, _) = with_repository();
     project.write("mine/include/tile.h", "#define TILE 16").write("later/tile.h", "#define TILE 8");
