@@ -15,14 +15,17 @@ pub(crate) fn available(env: &Env) -> Option<u64> {
     let machine = field(&read(&root.join("proc/meminfo"))?, "MemAvailable:").map(|kib| kib << 10);
     let mut left = Vec::from_iter(machine);
     for line in read(&root.join("proc/self/cgroup")).unwrap_or_default().lines() {
-        let (mount, [limit, usage, cache], group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
+        let (mount, limits, usage, prefix, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..]
         {
+            // Above `memory.high` nothing is killed, but every process is slowed to a crawl.
             ["0", "", group] => {
-                ("sys/fs/cgroup", ["memory.max", "memory.current", "inactive_file "], group)
+                ("sys/fs/cgroup", &["memory.max", "memory.high"][..], "memory.current", "", group)
             }
             [_, "memory", group] => (
                 "sys/fs/cgroup/memory",
-                ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file "],
+                &["memory.limit_in_bytes"][..],
+                "memory.usage_in_bytes",
+                "total_",
                 group,
             ),
             _ => continue,
@@ -31,11 +34,14 @@ pub(crate) fn available(env: &Env) -> Option<u64> {
         for group in Path::new(group.trim_start_matches('/')).ancestors() {
             let folder = root.join(mount).join(group);
             let number = |file: &str, name: &str| field(&read(&folder.join(file))?, name);
-            if let (Some(limit), Some(usage)) = (number(limit, ""), number(usage, "")) {
-                left.push(limit.saturating_sub(
-                    usage.saturating_sub(number("memory.stat", cache).unwrap_or(0)),
-                ));
-            }
+            let Some(usage) = number(usage, "") else { continue };
+            // The kernel gives up cached files when it must. One that was read twice counts as active.
+            let cached =
+                |list| number("memory.stat", &format!("{prefix}{list}_file ")).unwrap_or(0);
+            let used = usage.saturating_sub(cached("active")).saturating_sub(cached("inactive"));
+            left.extend(
+                limits.iter().filter_map(|limit| Some(number(limit, "")?.saturating_sub(used))),
+            );
         }
     }
     left.into_iter().min()
@@ -80,14 +86,22 @@ mod tests {
         sandbox.file("proc/self/cgroup", "4:memory:/elsewhere\n0::/outer/inner\n");
         sandbox.file("sys/fs/cgroup/outer/inner/memory.max", "max\n");
         assert_eq!(available(&sandbox.env()), Some(32 << 10));
-        for (name, text) in
-            [("max", "9000\n"), ("current", "5000\n"), ("stat", "anon 1\ninactive_file 2000\n")]
-        {
+        for (name, text) in [
+            ("max", "9000\n"),
+            ("current", "5000\n"),
+            ("stat", "anon 1\ninactive_file 500\nactive_file 1500\n"),
+        ] {
             sandbox.file(&format!("sys/fs/cgroup/outer/memory.{name}"), text);
         }
         assert_eq!(available(&sandbox.env()), Some(6000));
+        sandbox.file("sys/fs/cgroup/outer/inner/memory.high", "4000\n");
+        sandbox.file("sys/fs/cgroup/outer/inner/memory.current", "1000\n");
+        assert_eq!(available(&sandbox.env()), Some(3000));
         sandbox.file("sys/fs/cgroup/memory/memory.limit_in_bytes", "700\n");
         sandbox.file("sys/fs/cgroup/memory/memory.usage_in_bytes", "200\n");
         assert_eq!(available(&sandbox.env()), Some(500));
+        let stat = "active_file 1\ntotal_inactive_file 20\ntotal_active_file 30\n";
+        sandbox.file("sys/fs/cgroup/memory/memory.stat", stat);
+        assert_eq!(available(&sandbox.env()), Some(550));
     }
 }
