@@ -25,7 +25,11 @@ pub(super) fn file_in(folder: &Path) -> PathBuf {
 
 /// The configuration of a `.cargo` folder and the files that it includes, the strongest first.
 pub(super) fn files_in(folder: &Path) -> Vec<(PathBuf, Node)> {
-    let (mut files, mut seen, mut pending) = (Vec::new(), BTreeSet::new(), vec![file_in(folder)]);
+    with_includes(file_in(folder))
+}
+
+fn with_includes(file: PathBuf) -> Vec<(PathBuf, Node)> {
+    let (mut files, mut seen, mut pending) = (Vec::new(), BTreeSet::new(), vec![file]);
     while let Some(path) = pending.pop() {
         let text = fs::read_to_string(&path).ok().filter(|_| seen.insert(real_path(&path)));
         let Some(root) = text.and_then(|text| Node::parse(&text, &path).ok()) else { continue };
@@ -51,19 +55,28 @@ pub(super) fn value_of(entry: &Node) -> Option<&str> {
 
 /// Whether the Cargo that runs this build script was told to use no network.
 pub(crate) fn is_offline(env: &Env) -> bool {
-    let says_offline = |arg: &String| {
-        let setting = arg.trim_start_matches("--config=").replace(' ', "");
-        ["--offline", "--frozen", "net.offline=true"].contains(&setting.as_str())
+    let folder = parent::folder().or_else(|| env.unwatched_var("PWD").map(PathBuf::from));
+    says_offline(env, &parent::arguments(), &folder.unwrap_or_default())
+}
+
+/// Cargo's order is its flags, each `--config` from the last to the first, the variable, and its files.
+fn says_offline(env: &Env, args: &[String], folder: &Path) -> bool {
+    let setting = |root: &Node| root.get("net.offline")?.flag().ok();
+    let first = |files: Vec<(PathBuf, Node)>| files.iter().find_map(|(_, root)| setting(root));
+    let given = |(before, arg): (&String, &String)| {
+        let value = if before == "--config" { arg } else { arg.strip_prefix("--config=")? };
+        match Node::parse(value, folder) {
+            Ok(root) => setting(&root),
+            Err(_) => first(with_includes(folder.join(value))),
+        }
     };
-    if parent::arguments().iter().any(says_offline) {
+    if args.iter().any(|arg| arg == "--offline" || arg == "--frozen") {
         return true;
     }
-    if let Some(value) = env.unwatched_var("CARGO_NET_OFFLINE") {
-        return value == "true";
-    }
-    let folder = parent::folder().or_else(|| env.unwatched_var("PWD").map(PathBuf::from));
-    let files = files(env, &folder.unwrap_or_default());
-    files.iter().find_map(|(_, root)| root.get("net.offline")?.flag().ok()).unwrap_or(false)
+    (args.iter().zip(args.iter().skip(1)).rev().find_map(given))
+        .or_else(|| env.unwatched_var("CARGO_NET_OFFLINE").map(|value| value == "true"))
+        .or_else(|| first(files(env, folder)))
+        .unwrap_or(false)
 }
 
 /// `env` as a build script would see it: with the `[env]` of a Cargo that runs in `folder`.
@@ -81,4 +94,37 @@ pub(crate) fn with_cargo_variables(mut env: Env, folder: &Path) -> Env {
         }
     }
     env
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+    use crate::sys::sandbox::Sandbox;
+
+    #[test]
+    fn the_default_home_and_included_files_count() {
+        let sandbox = Sandbox::new();
+        sandbox.file("home/.cargo/config.toml", "include = ['a.toml', 'b.toml']\nenv.A = 'own'");
+        sandbox.file("home/.cargo/a.toml", "env = { A = 'a', B = 'a' }\nnet.offline = true");
+        sandbox.file("home/.cargo/b.toml", "env.B = 'b'");
+        let env = with_cargo_variables(sandbox.env(), &sandbox.path("app"));
+        assert_eq!(["A", "B"].map(|name| env.var(name).unwrap()), ["own", "b"]);
+        assert!(says_offline(&env, &[], &sandbox.path("app")));
+    }
+
+    #[test]
+    fn the_last_config_argument_overrules_the_variable() {
+        let sandbox = Sandbox::new();
+        sandbox.file("app/offline.toml", "net.offline = true");
+        for (args, variable, expected) in [
+            ("cargo build --config offline.toml", "false", true),
+            ("cargo --config=net.offline=true build --config build.jobs=1", "false", true),
+            ("cargo --config offline.toml --config net.offline=false build", "true", false),
+            ("cargo build --frozen --config net.offline=false", "false", true),
+        ] {
+            let env = sandbox.env().with_var("CARGO_NET_OFFLINE", variable);
+            let words = Vec::from_iter(args.split(' ').map(str::to_owned));
+            assert_eq!(says_offline(&env, &words, &sandbox.path("app")), expected, "{args}");
+        }
+    }
 }
