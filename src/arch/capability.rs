@@ -68,15 +68,19 @@ impl Capability {
         (self.min(other), self.max(other)) == (Self::THOR_BEFORE_13, Self::THOR)
     }
 
-    /// No older driver can operate this GPU at all: the release that first named it, or one before.
+    /// The first driver that operates this GPU. nvcc 12.9 compiles for 10.3 and 12.1, but the drivers
+    /// of that release list no such GPU.
     pub fn first_driver(self) -> CudaVersion {
         match self.0 {
-            121.. | 103 => CudaVersion::new(12, 9),
-            104..120 => CudaVersion::new(13, 0),
+            107 => CudaVersion::new(13, 4),
+            103..120 | 121.. => CudaVersion::new(13, 0),
             100.. => CudaVersion::new(12, 8),
             89.. => CudaVersion::new(11, 8),
+            87.. => CudaVersion::new(11, 4),
             86.. => CudaVersion::new(11, 1),
             80.. => CudaVersion::new(11, 0),
+            72.. => CudaVersion::new(10, 0),
+            70.. => CudaVersion::new(9, 0),
             _ => CudaVersion::new(1, 0),
         }
     }
@@ -85,6 +89,8 @@ impl Capability {
     pub fn last_driver(self) -> Option<CudaVersion> {
         match self.0 {
             32 | 53 | 62 => Some(CudaVersion::new(10, 2)),
+            // Xavier ends with JetPack 5, whose CUDA 11.4 has upgrade packages as far as 12.2.
+            72 => Some(CudaVersion::new(12, 2)),
             30..50 => Some(CudaVersion::new(11, 4)),
             50..75 => Some(CudaVersion::new(13, 0)),
             _ => None,
@@ -113,5 +119,39 @@ impl fmt::Display for Capability {
 impl Capability {
     pub fn of(number: u32) -> Self {
         Self::from_number(number).unwrap()
+    }
+}
+
+#[cfg(all(test, feature = "build"))]
+mod tests {
+    use super::*;
+    use crate::arch::{Arch, Image, Storage};
+    use crate::coverage::{Deployment, Load, load};
+
+    fn oldest_driver(image: Image, gpu: u32) -> Option<String> {
+        match load(&[image], Deployment::new(Capability::of(gpu), None)) {
+            Load::Runs { needs, .. } => Some(needs.to_string()),
+            _ => None,
+        }
+    }
+
+    #[test]
+    fn xavier_runs_nothing_that_needs_a_driver_after_12_2() {
+        let ptx = |minor| Image::ptx(Arch::of("70"), CudaVersion::new(12, minor));
+        assert_eq!(oldest_driver(ptx(2), 72).unwrap(), "12.2");
+        assert_eq!(oldest_driver(ptx(3), 72), None);
+        let sass = Image::sass(Arch::of("72"), CudaVersion::new(12, 9));
+        assert_eq!(oldest_driver(sass.clone(), 72).unwrap(), "12.0");
+        assert_eq!(oldest_driver(Image { storage: Storage::Zstd, ..sass }, 72), None);
+    }
+
+    #[test]
+    fn the_oldest_driver_for_old_ptx_is_one_that_operates_the_gpu() {
+        let ptx = Image::ptx(Arch::of("80"), CudaVersion::new(11, 0));
+        for (gpu, driver) in
+            [(87, "11.4"), (103, "13.0"), (107, "13.4"), (120, "12.8"), (121, "13.0")]
+        {
+            assert_eq!(oldest_driver(ptx.clone(), gpu).unwrap(), driver, "{gpu}");
+        }
     }
 }

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use super::Capability;
 use super::spelling;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Error, Result, listed};
 
 /// Names by capability. Those before a `|` are the familiar ones that reports show.
-const CARDS: [(u32, &str); 21] = [
+const CARDS: [(u32, &str); 22] = [
     (
         35,
         "K40 | K40m, K40c, K40s, K40t, K40st, K20, K20m, K20c, K20s, K20X, K20Xm, GTX 780, GTX Titan, GTX Titan Black",
@@ -19,7 +19,7 @@ const CARDS: [(u32, &str); 21] = [
     ),
     (
         52,
-        "M60, GTX 980 | M4, M40, GTX 950, GTX 960, GTX 970, GTX Titan X, Quadro M4000, Quadro M5000, Quadro M6000",
+        "M60, GTX 980 | M4, M6, M40, GTX 950, GTX 960, GTX 970, GTX Titan X, Quadro M4000, Quadro M5000, Quadro M6000",
     ),
     (53, "Jetson Nano | Jetson TX1"),
     (60, "P100 | Quadro GP100"),
@@ -34,38 +34,41 @@ const CARDS: [(u32, &str); 21] = [
     (
         75,
         "T4, RTX 2080 | T4G, T10, T40, T400, T400E, Quadro T1000, Quadro T2000, CMP 30HX, CMP 40HX, CMP 50HX, T500, T550, T600, T1000, T1200, T2000, MX450, MX550, GTX 1630, GTX 1650, GTX 1660, RTX 2060, \
-         RTX 2070, Titan RTX, Quadro RTX 3000, Quadro RTX 4000, Quadro RTX 5000, Quadro RTX 6000, Quadro RTX 8000",
+         RTX 2070, Titan RTX, Quadro RTX 3000, Quadro RTX 4000, Quadro RTX 5000, Quadro RTX 6000, Quadro RTX 8000, \
+         RTX 8000, DGX Display, EIZO Quadro MED-XN92, Matrox D-Series D2450, Matrox D-Series D2480",
     ),
     (80, "A100, A30 | A800, A100X, A30X, AX800, PG506, PG509, CMP 170HX"),
     (
         86,
-        "A10, RTX 3090, RTX A6000 | A2, A10G, A10M, CMP 70HX, CMP 90HX, A16, A40, MX570, RTX 2050, RTX 3050, RTX 3060, RTX 3070, RTX 3080, \
-         RTX A400, RTX A500, RTX A1000, RTX A2000, RTX A3000, RTX A4000, RTX A4500, RTX A5000, RTX A5500",
+        "A10, RTX 3090, RTX A6000 | A2, A10G, A10M, CMP 70HX, CMP 90HX, A16, A40, MX570, MX570 A, RTX 2050, RTX 3050, RTX 3060, RTX 3070, RTX 3080, \
+         RTX A400, RTX A500, RTX A1000, RTX A2000, RTX A3000, RTX A4000, RTX A4000H, RTX A4500, RTX A5000, RTX A5500",
     ),
     (87, "Jetson Orin | Jetson AGX Orin, Jetson Orin NX, Jetson Orin Nano"),
     (
         89,
-        "L4, L40S, RTX 4090 | L2, L20, L40, RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 500 Ada, RTX 1000 Ada, \
+        "L4, L40S, RTX 4090 | L2, L20, L40, L40G, RTX 3050 A, RTX 4050, RTX 4060, RTX 4070, RTX 4080, RTX 500 Ada, RTX 1000 Ada, \
          RTX 2000 Ada, RTX 2000E Ada, RTX 3000 Ada, RTX 3500 Ada, RTX 4000 Ada, RTX 4500 Ada, RTX 5000 Ada, RTX 5880 Ada, RTX 6000 Ada",
     ),
     (90, "H100, H200 | H20, H800, GH200"),
-    (100, "B200 | B100, GB200"),
+    (100, "B200 | B100, GB200, DRIVE P2021"),
     (103, "B300 | GB300"),
+    (107, "VR NVL72 |"),
     (110, "Jetson Thor | Jetson AGX Thor, Jetson T4000, Jetson T5000"),
     (
         120,
         "RTX 5090, RTX PRO 6000 | RTX 5050, RTX 5060, RTX 5070, RTX 5080, RTX PRO 500, RTX PRO 1000, RTX PRO 2000, RTX PRO 3000, \
-         RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX 6000D",
+         RTX PRO 4000, RTX PRO 4500, RTX PRO 5000, RTX PRO 5500, RTX 6000D",
     ),
-    (121, "DGX Spark | GB10"),
+    (121, "DGX Spark | GB10, RTX Spark, RTX Spark N1X"),
 ];
 
 /// Words of a name that may be left out.
 const BRANDS: [&str; 6] = ["grid", "drive", "nvidia", "geforce", "tesla", "jetson"];
 
 /// Words that name a version of a card with the same capability.
-const EDITIONS: &str = "ti super d laptop mobile gpu max q design with sff pcie nvl oem generation blackwell server \
-                        workstation edition nvgpu 3e ls embedded active ac pc dgxs fhhl cnx developer kit v2 ceo lhr";
+const EDITIONS: &str = "ti super d laptop mobile gpu max q design with sff pcie oem generation blackwell server \
+                        workstation edition nvgpu 3e ls embedded active ac pc dgxs fhhl cnx developer kit v2 ceo lhr \
+                        lc h bfx dc shared collectors jhh special";
 
 fn names() -> impl Iterator<Item = (&'static str, u32)> {
     CARDS.into_iter().flat_map(|(number, names)| {
@@ -79,34 +82,41 @@ fn names() -> impl Iterator<Item = (&'static str, u32)> {
 
 /// A name reduced to the part that decides the capability: "NVIDIA A100-SXM4-80GB" is "a100".
 fn model(name: &str) -> String {
+    reduce(name).0
+}
+
+/// A name's model, and whether a vGPU profile (`T4-16Q`, `A100-1-5CME`) or a board's number
+/// (`PG506-232`) followed it.
+fn reduce(name: &str) -> (String, bool) {
     let is_edition = |word: &str| {
         let is_memory = word
             .trim_end_matches('b')
             .strip_suffix('g')
             .is_some_and(|size| size.parse::<u32>().is_ok());
         is_memory
-            || word.starts_with("sxm")
-            || word.starts_with("hbm")
+            || ["sxm", "hbm", "nvl"].iter().any(|start| word.starts_with(start))
             || EDITIONS.split(' ').any(|e| e == word)
     };
-    // After a model's number: a vGPU profile (`T4-16Q`, `A100-2-10C`), a board (`PG506-232`), or the
-    // `A` of `MX570 A`.
-    let is_variant = |word: &str| {
-        word.trim_end_matches(['a', 'b', 'c', 'q']).chars().all(|c| c.is_ascii_digit())
+    let is_profile = |word: &str| {
+        let series = word.trim_start_matches(|c: char| c.is_ascii_digit());
+        (1..=3).contains(&(word.len() - series.len()))
+            && ["", "a", "b", "b4", "c", "cme", "q"].contains(&series)
     };
     let lower = name.to_ascii_lowercase();
-    let (mut model, mut has_number) = (String::new(), false);
-    for word in lower.split([' ', '-', '_', '(', ')']).take_while(|word| *word != "mig") {
-        let is_dropped = has_number
-            && word.len() <= 3
-            && is_variant(word)
-            && (name.contains('-') || word == "a");
-        if !BRANDS.contains(&word) && !is_edition(word) && !is_dropped {
+    // A count of cores starts a description: "RTX Spark N1X (6144-core Blackwell RTX GPU)".
+    let described = lower.split_once("-core").and_then(|(start, _)| start.rsplit_once('('));
+    let parts = described.map_or(&*lower, |(start, _)| start).split([' ', '(', ')']);
+    let words = parts.flat_map(|part| part.split(['-', '_']).enumerate());
+    let (mut model, mut has_profile) = (String::new(), false);
+    for (hyphens_before, word) in words.take_while(|(_, word)| *word != "mig") {
+        let has_number = model.contains(|c: char| c.is_ascii_digit());
+        if has_number && hyphens_before > 0 && (is_profile(word) || word.starts_with("pg5")) {
+            has_profile = true;
+        } else if !BRANDS.contains(&word) && !is_edition(word) {
             model += word;
-            has_number |= word.contains(|c: char| c.is_ascii_digit());
         }
     }
-    model.strip_suffix("ti").unwrap_or(&model).to_owned()
+    (model.strip_suffix("ti").unwrap_or(&model).to_owned(), has_profile)
 }
 
 /// The card that a mistyped name stands for. A name that is close to another's is no evidence, since a
@@ -128,23 +138,47 @@ fn likely_card(text: &str) -> Option<&'static str> {
 pub(super) fn lookup(name: &str) -> Option<Capability> {
     static BY_MODEL: LazyLock<BTreeMap<String, u32>> =
         LazyLock::new(|| names().map(|(name, number)| (model(name), number)).collect());
-    let typed = model(name);
+    let (typed, has_profile) = reduce(name);
+    let lower = name.to_ascii_lowercase();
     // "A6000" and "4090" are clear without their series. "980" could be a capability, and
     // "RTX 6000" and "Titan X" have each been the name of several cards.
     let is_ambiguous = typed.len() < 4 || typed.starts_with("rtx") || typed.starts_with("titan");
     let series: &[&str] = if is_ambiguous { &[""] } else { &["", "rtx", "gtx", "quadro"] };
-    let number = series.iter().find_map(|series| BY_MODEL.get(&format!("{series}{typed}")));
-    // A final `D` marks a version for China, or the 80 GB A100 in a vGPU's name.
-    let number = number.or_else(|| {
-        let base = typed.strip_suffix('d').filter(|base| base.ends_with('0'))?;
-        BY_MODEL.get(base).or_else(|| BY_MODEL.get(&format!("rtx{base}")))
-    })?;
-    Capability::from_number(*number)
+    let mut spellings = Vec::from_iter(series.iter().map(|series| format!("{series}{typed}")));
+    // A final `D` marks a version for China.
+    if let Some(base) = typed.strip_suffix('d').filter(|base| base.ends_with('0')) {
+        spellings.extend([base.to_owned(), format!("rtx{base}")]);
+    }
+    // A vGPU's name has letters for the board after the number, as in `H100XM-80C`, and may have a
+    // series before it, as in `GRID RTX T4-8`. Under the name GRID, an RTX 6000 is the Quadro.
+    if has_profile {
+        let base = typed.trim_end_matches(['c', 'd', 'l', 'm', 'p', 's', 'x']);
+        let bare = ["rtxt", "gtxv"].iter().any(|start| base.starts_with(start));
+        spellings.push(base[if bare { 3 } else { 0 }..].to_owned());
+        if lower.contains("grid") {
+            spellings.push(format!("quadro{base}"));
+        }
+    }
+    let gpu = Capability::from_number(*spellings.iter().find_map(|it| BY_MODEL.get(it))?)?;
+    // Jetson modules reuse the names of other cards.
+    (gpu.is_jetson() || !lower.contains("jetson")).then_some(gpu)
+}
+
+/// The cards that a name could be short for, such as "Quadro RTX 6000" and "RTX 6000 Ada".
+fn namesakes(text: &str) -> Vec<String> {
+    let typed = model(text);
+    let is_namesake = |name: &str| {
+        let extras = ["quadro", "gtx", "pro", "ada", "pascal"];
+        extras.iter().fold(model(name), |model, extra| model.replace(extra, "")) == typed
+    };
+    names().filter(|(name, _)| is_namesake(name)).map(|(name, _)| format!("`{name}`")).collect()
 }
 
 /// The card that `name` stands for, if only Arm machines have it, unlike others of its capability.
 pub(crate) fn arm_card(name: &str) -> Option<&'static str> {
-    ["T4G", "GH200", "GB200", "GB300"].into_iter().find(|card| model(card) == model(name))
+    ["T4G", "GH200", "GB200", "GB300", "VR NVL72"]
+        .into_iter()
+        .find(|card| model(card) == model(name))
 }
 
 /// The best-known cards of a capability, as "H100, H200".
@@ -185,6 +219,11 @@ pub(crate) fn parse_gpu(text: &str) -> Result<Capability> {
     };
     let general = "give its compute capability, such as `8.9`; \
                    `nvidia-smi --query-gpu=name,compute_cap --format=csv` prints it";
+    if let several @ [_, _, ..] = &namesakes(text)[..] {
+        return Err(refuse()
+            .note("cards of different capabilities have gone by that name")
+            .help(format!("write {}, or {general}", listed(several, "or"))));
+    }
     Err(match meant.or_else(|| likely_card(text).map(str::to_owned)) {
         Some(meant) => refuse().help(format!("did you mean `{meant}`? If not, {general}")),
         None => refuse().help(general),
@@ -249,10 +288,33 @@ mod tests {
             ("NVIDIA A10-24Q", 86),
             ("GRID A100D-2-20C", 80),
             ("NVIDIA Jetson AGX Orin Developer Kit", 87),
+            ("NVIDIA GeForce RTX 3050 Laptop GPU", 86),
+            ("NVIDIA GeForce RTX 3050 A Laptop GPU", 89),
+            ("NVIDIA-GeForce-RTX-3050-A-Laptop-GPU", 89),
+            ("NVIDIA A100-PG509-200", 80),
+            ("NVIDIA A800 80GB PCIe LC", 80),
+            ("NVIDIA H20 NVL16", 90),
+            ("NVIDIA RTX Spark N1X (6144-core Blackwell RTX GPU)", 121),
+            ("NVIDIA L40S-48Q", 89),
+            ("NVIDIA H100XM-80C", 90),
+            ("NVIDIA H100L-1-12CME", 90),
+            ("NVIDIA_H200X-141C", 90),
+            ("GRID V100DX-32C", 70),
+            ("GRID RTX T4-8", 75),
+            ("GRID RTX6000P-24Q", 75),
+            ("NVIDIA RTXA6000-48Q", 86),
+            ("NVIDIA RTX6000-Ada-48Q", 89),
+            ("NVIDIA RTX Pro 6000 Blackwell DC-4-96Q", 120),
         ];
         for (text, number) in cases {
             assert_eq!(parse_gpu(text).unwrap().number(), number, "{text}");
         }
+    }
+
+    #[test]
+    fn a_capability_after_a_name_is_not_taken_for_a_profile() {
+        let expected = [("A100-SXM4", Capability::of(80)), ("86", Capability::of(86))];
+        assert_eq!(parse_gpu_list("A100-SXM4 86").unwrap(), expected);
     }
 
     #[test]
@@ -273,8 +335,26 @@ mod tests {
 
     #[test]
     fn unclear_gpus_are_refused() {
-        for text in ["", "RTX 6000", "Titan X", "H1000", "90a", "800", "980", "8", "NVIDIA"] {
+        for text in [
+            "",
+            "RTX 6000",
+            "Titan X",
+            "H1000",
+            "90a",
+            "800",
+            "980",
+            "8",
+            "NVIDIA",
+            "RTX6000-48Q",
+            "Jetson T2000",
+            "GRID X100D-8C",
+        ] {
             assert!(parse_gpu(text).is_err(), "{text}");
         }
+        let refusal = parse_gpu("NVIDIA RTX 6000").unwrap_err().to_string();
+        assert!(
+            refusal.contains("`Quadro RTX 6000`, `RTX 6000 Ada` or `RTX PRO 6000`"),
+            "{refusal}"
+        );
     }
 }

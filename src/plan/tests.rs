@@ -332,7 +332,11 @@ fn a_plan_always_covers_what_was_asked() {
         let Ok(plan) = PackagePlan::resolve(&request, &toolkit, &[], below(2) == 0) else {
             continue;
         };
-        if plan.required.iter().all(|gpu| matches!(gpu.capability.number(), 53 | 62)) {
+        let xavier_gets_ptx =
+            list.contains(&"72-virtual".into()) && !plan.targets.sass.contains(&Arch::of("72"));
+        if xavier_gets_ptx
+            || plan.required.iter().all(|gpu| matches!(gpu.capability.number(), 53 | 62))
+        {
             assert!(plan.check_required(&[plan.whole("k")]).is_err(), "no driver runs {list:?}");
             continue;
         }
@@ -346,6 +350,7 @@ fn a_plan_always_covers_what_was_asked() {
         let above = plan
             .known
             .iter()
+            .filter(|gpu| gpu.has_driver_for(toolkit.release))
             .filter(|gpu| lowest.is_some_and(|(arch, _)| **gpu >= arch.capability));
         assert!(above.into_iter().all(|&gpu| covers(&plan.targets, gpu)), "{list:?}");
 
