@@ -347,3 +347,31 @@ fn the_list_marks_the_toolkit_in_use_and_none_while_a_variable_is_wrong() {
     let list = wrong.ok().saying(&["CUDA_HOME", "does not exist", "Builds use none"]).stdout;
     assert_eq!(list, entry("  12.4.1", &on_path, "on PATH"));
 }
+
+#[test]
+fn what_a_library_loads_is_held_to_the_same_release() {
+    for (library, pinned) in [
+        ("cudnn", "nvidia-cudnn-cu13 cuda-toolkit[nvcc,cudart,cccl,cublas,nvrtc]==13.0.*"),
+        (
+            "cufftw",
+            "nvidia-nvjitlink==13.0.* cuda-toolkit[nvcc,cudart,cccl,cufft,nvjitlink]==13.0.*",
+        ),
+    ] {
+        let user = User::new();
+        user.package_manager("pip3", "13.0", "");
+        run(&mut user.toolkit(&["install", "13.0", "--with", library])).saying(&["progress"]);
+        assert!(user.calls().trim_end().ends_with(pinned), "{}", user.calls());
+    }
+}
+
+#[test]
+fn a_library_that_no_package_would_bring_is_refused_before_any_download() {
+    let user = User::new();
+    user.package_manager("pip3", "13.0", "");
+    for (library, fix) in
+        [("cublas_static", "`libcublas-static`"), ("cusparseLt", "the libraries are")]
+    {
+        run(&mut user.toolkit(&["install", "13.0", "--with", library])).refused().saying(&[fix]);
+    }
+    assert_eq!(user.calls(), "");
+}

@@ -4,40 +4,71 @@ use std::path::{Path, PathBuf};
 
 use super::libraries::make_alias;
 use crate::error::Result;
-use crate::sys::{Env, files};
+use crate::sys::files;
+use crate::toolkit::{Compiler, DRIVER, Product};
 
-/// Makes the DLLs of the library `name` appear in `folder`. One that is not in the toolkit, such as
-/// the driver's, is left for Windows to find.
-pub(super) fn provide(env: &Env, name: &str, import_library: &Path, folder: &Path) -> Result<()> {
-    // The import library is in `lib` or `lib\x64`. CUDA 12 keeps DLLs in `bin`, and 13 one level down.
-    let roots = import_library.ancestors().skip(2).take(2);
-    let bins = roots.map(|root| root.join("bin"));
-    let folders = bins.flat_map(|bin| [bin.join("x86_64"), bin.join("x64"), bin]);
-    let mut found = folders.map(|folder| dlls_in(&folder, name));
-    for dll in found.find(|dlls| !dlls.is_empty()).unwrap_or_default() {
+/// Makes the DLLs of the library `name`, and those that it loads, appear in `folder`. One that is
+/// neither beside the library nor in the toolkit, such as the driver's, is left for Windows to find.
+pub(super) fn provide(
+    compiler: &Compiler,
+    name: &str,
+    import_library: &Path,
+    folder: &Path,
+) -> Result<()> {
+    let own = import_library.parent().into_iter();
+    let homes = own.chain(compiler.layout.library_dirs.iter().map(PathBuf::as_path));
+    for dll in find(name, &Vec::from_iter(homes)) {
         make_alias(&folder.join(dll.file_name().unwrap_or_default()), &dll)?;
-        env.watch(&dll);
+        compiler.env.watch(&dll);
     }
     Ok(())
 }
 
-fn dlls_in(folder: &Path, name: &str) -> Vec<PathBuf> {
-    let mut dlls = files::list(folder);
-    dlls.retain(|path| is_needed(&path.file_name().unwrap_or_default().to_string_lossy(), name));
-    dlls
+/// `homes` are folders of import libraries, the best first. Each product's DLLs come from one folder.
+fn find(name: &str, homes: &[&Path]) -> Vec<PathBuf> {
+    let folders = Vec::from_iter(homes.iter().flat_map(|home| dll_folders(home)));
+    let first_found =
+        |start| folders.iter().map(|folder| dlls_in(folder, start)).find(|dlls| !dlls.is_empty());
+    needed(name).into_iter().filter_map(first_found).flatten().collect()
 }
 
-/// A library's own DLLs start with its name, as cublas64_13.dll and cublasLt64_13.dll do.
-fn is_needed(file: &str, name: &str) -> bool {
-    let (file, name) = (file.to_ascii_lowercase(), name.to_ascii_lowercase());
-    let loaded: &[&str] = match &*name {
-        "cuda" => return false,
-        "cusolver" => &["cublas", "cusparse", "nvjitlink"],
-        "cusparse" => &["nvjitlink"],
-        npp if npp.starts_with("npp") => &["nppc"],
-        _ => &[],
-    };
-    file.ends_with(".dll") && loaded.iter().chain([&&*name]).any(|start| file.starts_with(start))
+/// The library `name` and those that it loads. An import table would not do, since cuDNN and cuBLAS
+/// load theirs by hand.
+fn needed(name: &str) -> Vec<&str> {
+    match Product::of_library(name) {
+        _ if name == DRIVER => Vec::new(),
+        // NPP's ten libraries share only their core.
+        Some(product) if product.name == "npp" => vec![name, "nppc"],
+        Some(product) => product.with_needs().map(|it| it.name).collect(),
+        None if ["nvblas", "cutensor", "cudss"].contains(&name) => {
+            [vec![name], needed("cublas")].concat()
+        }
+        None if name == "cusparseLt" => [vec![name, "nvrtc"], needed("cusparse")].concat(),
+        None => vec![name],
+    }
+}
+
+/// `bin` mirrors `lib`, in whole or in part. CUDA 12 has `lib\x64` and `bin`, CUDA 13 has `bin\x64` or
+/// `bin\x86_64`, and cuDNN's installer has `lib\12.8\x64` and `bin\12.8`.
+fn dll_folders(home: &Path) -> Vec<PathBuf> {
+    let mut folders = vec![home.to_owned()];
+    for lib in home.ancestors().take(3) {
+        for below in home.strip_prefix(lib).into_iter().flat_map(Path::ancestors) {
+            let bin = lib.with_file_name("bin").join(below);
+            folders.extend([bin.join("x86_64"), bin.join("x64"), bin]);
+        }
+    }
+    folders
+}
+
+/// A library's DLLs start with its name, as cublas64_13.dll and cublasLt64_13.dll do.
+fn dlls_in(folder: &Path, library: &str) -> Vec<PathBuf> {
+    let mut dlls = files::list(folder);
+    dlls.retain(|path| {
+        let file = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        file.ends_with(".dll") && file.starts_with(&library.to_ascii_lowercase())
+    });
+    dlls
 }
 
 #[cfg(test)]
@@ -46,11 +77,28 @@ mod tests {
 
     #[test]
     fn a_library_comes_with_the_dlls_that_it_loads() {
-        let files =
-            ["cublas64_13.dll", "cublasLt64_13.dll", "cudart64_13.dll", "nvJitLink_130_0.dll"];
-        let needed = |name| Vec::from_iter(files.into_iter().filter(|file| is_needed(file, name)));
-        assert_eq!(needed("cublas"), files[..2]);
-        assert_eq!(needed("cusparse"), files[3..]);
-        assert!(needed("cuda").is_empty());
+        let root = tempfile::tempdir().unwrap();
+        let toolkit =
+            "cublas cublasLt cudart cufft cufftw cusolverMg nppc nppial npps nvJitLink_ nvrtc";
+        let toolkit = toolkit.split(' ').map(|name| format!("cuda/bin/x64/{name}64.dll"));
+        let cudnn =
+            ["cudnn/bin/11.8/cudnn_old64.dll", "cudnn/bin/12.8/cudnn64.dll"].map(String::from);
+        for file in toolkit.chain(cudnn) {
+            files::write(&root.path().join(file), b"").unwrap();
+        }
+        let homes = ["cudnn/lib/12.8/x64", "cuda/lib/x64"].map(|home| root.path().join(home));
+        for (name, expected) in [
+            ("cublas", "cublas cublasLt nvrtc"),
+            ("cufftw", "cufft cufftw nvJitLink_"),
+            ("cusolverMg", "cublas cublasLt cusolverMg nvJitLink_ nvrtc"),
+            ("cudnn", "cublas cublasLt cudnn nvrtc"),
+            ("nppial", "nppial nppc"),
+            ("cudart", "cudart"),
+            ("cuda", ""),
+        ] {
+            let found = find(name, &[&homes[0], &homes[1]]);
+            let names = found.iter().map(|dll| dll.file_name().unwrap().to_str().unwrap());
+            assert_eq!(Vec::from_iter(names).join(" ").replace("64.dll", ""), expected);
+        }
     }
 }

@@ -11,7 +11,7 @@ use crate::arch::{CudaVersion, Platform};
 use crate::error::{Code, Error, Result};
 use crate::record::Cudart;
 use crate::sys::{Env, files};
-use crate::toolkit::Compiler;
+use crate::toolkit::{Compiler, tool_variables, watch_tool_variables};
 
 /// Something for rustc's link.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub(crate) fn provide_runtime(
         if platform.is_windows()
             && let Some(name) = name.strip_prefix("dylib=")
         {
-            dlls::provide(env, name, &library, folder)?;
+            dlls::provide(compiler, name, &library, folder)?;
         }
     }
     Ok(())
@@ -58,7 +58,9 @@ pub(crate) fn runtime_lines(
     let mut names = library_names(cudart, rdc);
     let search = names.first().map(|_| LinkLine::Search(folder.to_owned()));
     if !platform.is_windows() {
-        names.push(cxx);
+        if !cxx.is_empty() {
+            names.push(cxx);
+        }
         if cudart == Cudart::Static {
             names.extend(["rt", "pthread", "dl"]);
         }
@@ -69,9 +71,13 @@ pub(crate) fn runtime_lines(
         .collect()
 }
 
-/// The C++ runtime, as the linker's `-l` takes it.
-pub(crate) fn cxx_library(env: &Env) -> String {
-    env.var("CXXSTDLIB").map_or("stdc++".into(), |name| name.to_string_lossy().into_owned())
+/// The C++ runtime, as rustc's `-l` takes it. As for cc, an empty value means none.
+pub(crate) fn cxx_library(env: &Env, platform: &Platform) -> String {
+    watch_tool_variables(env, "CXXSTDLIB", platform);
+    match tool_variables("CXXSTDLIB", platform).iter().find(|name| env.is_set(name)) {
+        Some(name) => env.var(name).unwrap_or_default().to_string_lossy().into_owned(),
+        None => "stdc++".to_owned(),
+    }
 }
 
 /// The files of the CUDA runtime that the linker looks for.
@@ -195,6 +201,25 @@ pub(super) fn make_alias(alias: &Path, library: &Path) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_cxx_runtime_is_named_as_for_cc_and_may_be_none() {
+        let platform = Platform::from_here(Some("riscv64gc-unknown-linux-gnu"));
+        let mut env = Env::default();
+        for (name, value, linked) in [
+            ("HOST_CXXSTDLIB", "a", Some("stdc++")),
+            ("CXXSTDLIB", "", None),
+            ("TARGET_CXXSTDLIB", "b", Some("b")),
+            ("CXXSTDLIB_riscv64gc_unknown_linux_gnu", "c++", Some("c++")),
+            ("CXXSTDLIB_riscv64gc-unknown-linux-gnu", "", None),
+        ] {
+            env = env.with_var(name, value);
+            let cxx = cxx_library(&env, &platform);
+            let lines = runtime_lines(&platform, Path::new(""), Cudart::None, false, &cxx);
+            assert_eq!(lines, Vec::from_iter(linked.map(|it| LinkLine::Library(it.into()))));
+        }
+        assert_eq!(env.watched_vars().len(), 4);
+    }
 
     #[test]
     fn windows_names_its_libraries_in_its_own_way() {

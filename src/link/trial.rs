@@ -51,14 +51,18 @@ impl Trial<'_> {
                 msvc::toolset_version(env, self.platform, compiler.host_compiler.path.as_deref());
             return version.map(HostNeeds::Toolset).ok_or_else(|| unknown_toolset(code));
         }
-        let unresolved =
-            self.link(env, host_compiler(compiler, flags)?, &cxx_library(env), code)?;
+        let unresolved = self.link(
+            env,
+            host_compiler(compiler, flags)?,
+            &cxx_library(env, self.platform),
+            code,
+        )?;
         Ok(HostNeeds::AllSymbolsBut(unresolved))
     }
 
     /// Fails unless rustc's linker meets the needs. Returns the C++ runtime as rustc's `-l` takes it.
     pub fn check(&self, env: &Env, needs: &HostNeeds) -> Result<String> {
-        let (code, mut cxx) = (Code::PrebuiltUnavailable, cxx_library(env));
+        let (code, mut cxx) = (Code::PrebuiltUnavailable, cxx_library(env, self.platform));
         let expected = match needs {
             HostNeeds::AllSymbolsBut(expected) => expected,
             HostNeeds::Toolset(needed) => {
@@ -120,7 +124,9 @@ impl Trial<'_> {
                 .iter()
                 .map(|name| format!("-Wl,--defsym={name}=__dso_handle")),
         );
-        linker.arg(format!("-l{}{name}", if kind.contains("+verbatim") { ":" } else { "" }));
+        if !name.is_empty() {
+            linker.arg(format!("-l{}{name}", if kind.contains("+verbatim") { ":" } else { "" }));
+        }
         let finished = env.run_guarded(linker.args(["-lm", "-lrt", "-lpthread", "-ldl"]));
         let failure = |why: &str| {
             Error::new(code, format!("a trial link fails ({why})"))

@@ -7,7 +7,7 @@ use super::libraries::{LinkLine, fits, make_alias};
 use crate::arch::Platform;
 use crate::error::{Code, Error, Result, Sourced, closest};
 use crate::sys::{Env, files};
-use crate::toolkit::{Compiler, DRIVER, PRODUCTS, Product};
+use crate::toolkit::{Compiler, DRIVER, NAMESAKES, PRODUCTS, Product};
 
 const CXX_RUNTIME: &str = "libstdc++.so.6";
 
@@ -42,7 +42,7 @@ pub(crate) fn vendor(
         }
         if platform.is_windows() {
             files::create_dir(folder)?;
-            dlls::provide(&compiler.env, name, &library, folder)?;
+            dlls::provide(compiler, name, &library, folder)?;
             lines.insert(0, LinkLine::Search(folder.to_owned()));
         }
         let kind = if is_static { "static:-bundle" } else { "dylib" };
@@ -70,7 +70,7 @@ pub(crate) fn vendor_headers(
 fn find(compiler: &Compiler, platform: &Platform, name: &str) -> Result<PathBuf> {
     let (folders, major) = (folders(compiler, platform, name), compiler.toolkit.version.major);
     let library = folders.iter().find_map(|folder| find_in(folder, name, major, platform));
-    library.ok_or_else(|| missing(compiler, name, &folders))
+    library.ok_or_else(|| missing(compiler, platform, name, &folders))
 }
 
 /// Where `name` may be, the best place first.
@@ -86,7 +86,10 @@ fn folders(compiler: &Compiler, platform: &Platform, name: &str) -> Vec<PathBuf>
         // A conda environment's own folder, and a wheel of its own beside the toolkit's.
         folders.push(root.join("lib"));
         if root.parent().is_some_and(|parent| parent.ends_with("nvidia")) {
-            folders.push(root.with_file_name(product.map_or(name, |it| it.name)).join("lib"));
+            let wheel =
+                root.with_file_name(product.map_or(name, |it| it.name).to_ascii_lowercase());
+            let by_major = wheel.join(root.file_name().unwrap_or_default());
+            folders.extend([wheel.join("lib"), by_major.join("lib")]);
         }
     }
     folders.extend(path_list(env.var(if platform.is_windows() { "LIB" } else { "LIBRARY_PATH" })));
@@ -150,7 +153,7 @@ fn companions(compiler: &Compiler, home: &Path, name: &str) -> Vec<PathBuf> {
             || (in_toolkit(name) && in_toolkit(library))
     };
     let mut found = versioned_libraries(home, is_kin);
-    if product.is_some() && !in_toolkit(name) {
+    if (product.is_some() || NAMESAKES.contains(&name)) && !in_toolkit(name) {
         let folders = compiler.layout.library_dirs.iter();
         found.extend(folders.flat_map(|folder| versioned_libraries(folder, in_toolkit)));
     }
@@ -177,23 +180,38 @@ fn versioned_libraries(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> Vec<P
     files
 }
 
-fn missing(compiler: &Compiler, name: &str, folders: &[PathBuf]) -> Error {
+fn missing(compiler: &Compiler, platform: &Platform, name: &str, folders: &[PathBuf]) -> Error {
     let toolkit = &compiler.toolkit;
     let searched = folders.iter().map(|folder| folder.display().to_string());
     let error = Error::new(Code::ToolkitNotFound, format!("the library `{name}` is not installed"))
         .note(format!("this is {}", toolkit.describe()))
         .note(format!("it is in none of {}", searched.collect::<Vec<_>>().join(", ")));
+    let known = PRODUCTS.iter().map(|it| it.name).chain(NAMESAKES).chain(["cublasLt"]);
     let error = match Product::of_library(name) {
         _ if name == DRIVER => error.help(
             "install NVIDIA's driver, or a toolkit with its stub. The wheels of CUDA 13 have none; \
              `cargo fatbin toolkit install --with cuda 12.9` gets one that does",
         ),
-        Some(product) => error.help(format!(
-            "add it to this toolkit, or run `cargo fatbin toolkit install --with {} {}`",
-            product.name,
-            toolkit.release()
+        Some(product) if name.contains("_static") => error
+            .help(format!("get the static library from {}", product.static_source()))
+            .help(format!("or link the shared `{}`", product.name)),
+        Some(product) => match product.windows_advice() {
+            Some(advice) if platform.is_windows() => error.help(advice),
+            _ => error.help(format!(
+                "add it to this toolkit, or run `cargo fatbin toolkit install --with {} {}`",
+                product.name,
+                toolkit.release()
+            )),
+        },
+        None if NAMESAKES.contains(&name) && platform.is_windows() => {
+            error.help("it is no part of a toolkit; install NVIDIA's own package of it")
+        }
+        None if NAMESAKES.contains(&name) => error.help(format!(
+            "it is no part of a toolkit; install NVIDIA's package of it, such as the wheel `nvidia-{}-cu{}`",
+            name.to_ascii_lowercase(),
+            toolkit.version.major
         )),
-        None => match closest(name.trim_start_matches("lib"), PRODUCTS.iter().map(|it| it.name)) {
+        None => match closest(name.trim_start_matches("lib"), known) {
             Some(meant) => error.help(format!("did you mean `{meant}`?")),
             None => error.help("install it, and name it as the linker's `-l` would"),
         },

@@ -72,7 +72,8 @@ impl Tools {
         findings: &mut Findings,
     ) -> Result<(Vec<LinkLine>, Runtime)> {
         let runtime = self.place_runtime(context, rdc)?;
-        Ok((runtime_lines(context, rdc, &link::cxx_library(&context.env), findings), runtime))
+        let cxx = link::cxx_library(&context.env, &context.cargo.platform);
+        Ok((runtime_lines(context, rdc, &cxx, findings), runtime))
     }
 
     /// Puts this toolkit's runtime where the linker looks, and returns the runtime that is there then.

@@ -38,15 +38,19 @@ pub(crate) fn quiet_cc(platform: &Platform) -> cc::Build {
 
 /// Watches the variables through which `cc` takes a tool such as `CXX`, and says if one is set.
 pub(crate) fn watch_tool_variables(env: &Env, tool: &str, platform: &Platform) -> bool {
+    tool_variables(tool, platform).iter().filter(|name| env.var(name).is_some()).count() > 0
+}
+
+/// The names under which cc looks for a variable, the strongest first.
+pub(crate) fn tool_variables(tool: &str, platform: &Platform) -> [String; 4] {
     let target = &platform.target;
     let side = if platform.host == *target { "HOST" } else { "TARGET" };
-    let names = [
+    [
         format!("{tool}_{target}"),
         format!("{tool}_{}", target.replace(['-', '.'], "_")),
         format!("{side}_{tool}"),
         tool.to_owned(),
-    ];
-    names.iter().filter(|name| env.var(name).is_some()).count() > 0
+    ]
 }
 
 /// The compiler that a variable names. nvcc takes one program there, and gives it gcc's arguments.

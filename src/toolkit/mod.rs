@@ -25,9 +25,9 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use compiler::{COMPILER_VARIABLES, Compiler};
 pub(crate) use dry_run::DryRun;
-pub(crate) use host_compiler::{HostCompiler, quiet_cc, watch_tool_variables};
+pub(crate) use host_compiler::{HostCompiler, quiet_cc, tool_variables, watch_tool_variables};
 pub(crate) use layout::Layout;
-pub(crate) use products::{DRIVER, PRODUCTS, Product, Wheel};
+pub(crate) use products::{DRIVER, NAMESAKES, PRODUCTS, Product, Wheel};
 pub(crate) use requirement::Requirement;
 pub(crate) use search::nvcc_under;
 pub(crate) use store::{DEFAULT_RELEASE, INSTALLABLE, Store};

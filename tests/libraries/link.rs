@@ -109,6 +109,26 @@ fn a_missing_library_fails_before_compiling_and_says_how_to_get_it() {
     project.cli("toolkit install 13.0 --with cuda").fails("install-failed").says("12.9");
 }
 
+#[test]
+fn a_library_that_only_starts_like_one_of_the_toolkits_is_a_separate_product() {
+    let project = Project::new("").var("NVCC", Cuda::install("13.0").nvcc).var("LIBRARY_PATH", "");
+    let root = project.dir.clone();
+    let project = project.var("FATBIN_SEARCH_ROOT", root);
+    let link = |name| project.table(&format!("archs = '80'\nlink = ['{name}']")).script();
+    for name in ["cusparseLt", "nvjpeg2k", "cufftMp"] {
+        let wheel = format!("`nvidia-{}-cu13`", name.to_lowercase());
+        link(name).fails("toolkit-not-found").says(&wheel).never_says("--with");
+        let file = format!("lib{name}.so.0");
+        shared_library(&project, &format!("usr/lib/{file}"), &file, "int f;", &[]);
+        link(name).succeeds().says(&format!("rustc-link-lib=dylib={name}"));
+    }
+    link("cublasLt_static")
+        .fails("toolkit-not-found")
+        .says("`libcublas-static`")
+        .never_says("--with");
+    link("cublaslt").fails("toolkit-not-found").says("did you mean `cublasLt`?");
+}
+
 /// Calls each library for its version, which needs no GPU. NVRTC also compiles, for which it loads its builtins.
 const VERSIONS: &str = r#"
 #include <cstdio>

@@ -2,7 +2,7 @@
 
 import unittest
 
-from support import KERNEL, ROOT, Package, module
+from support import KERNEL, ROOT, Package, module, windows
 
 IMAGES = ROOT / "tests/data/driver-truth/images"
 
@@ -37,3 +37,12 @@ class Builds(unittest.TestCase):
         )
         package.cargo("run").exits(0).says("nvJitLink 13.0").lacks("warning")
         self.assertNotEqual(package.run(package.folder / "target/debug/app.exe").status, 0)
+
+    def test_a_library_without_an_import_library_in_the_wheels_is_sent_to_nvidias_installer(self) -> None:
+        package = module("no import library", keys="link = ['cublas']")
+        package.script().exits(1).says("cuda-downloads").lacks("--with")
+        package.write("pip.bat", "@echo %* >>calls.txt\r\n")
+        for library, advice in [("cublas", "cuda-downloads"), ("cudnn", "cudnn-downloads"), ("nccl", "no NCCL")]:
+            install = package.cli("toolkit", "install", "13.0", "--with", library, WINEPATH=windows(package.folder))
+            install.exits(2).says(advice)
+        self.assertNotIn("install", (package.folder / "calls.txt").read_text())

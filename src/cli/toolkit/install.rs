@@ -167,12 +167,16 @@ fn say_if_builds_pick_another(env: &Env, installed: &Toolkit) {
 fn parse_libraries(names: &[String]) -> Result<Vec<&'static Product>> {
     let product = |name: &String| {
         let known = || PRODUCTS.iter().find(|product| product.name.eq_ignore_ascii_case(name));
-        Product::of_library(name).or_else(known).ok_or_else(|| {
-            let all = listed(PRODUCTS.iter().map(|product| product.name), "and");
-            Error::new(Code::ConfigInvalid, format!("there is no library `{name}` to install"))
-                .at(&Origin::Option("--with"))
-                .help(format!("the libraries are {all}"))
-        })
+        let help = match Product::of_library(name).or_else(known) {
+            Some(product) if !name.contains("_static") => return Ok(product),
+            Some(product) => format!("get the static library from {}", product.static_source()),
+            None => {
+                format!("the libraries are {}", listed(PRODUCTS.iter().map(|it| it.name), "and"))
+            }
+        };
+        Err(Error::new(Code::ConfigInvalid, format!("there is no library `{name}` to install"))
+            .at(&Origin::Option("--with"))
+            .help(help))
     };
     names.iter().map(product).collect()
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::arch::CudaVersion;
 use crate::error::{Code, Error, Result};
 use crate::sys::Env;
-use crate::toolkit::{Product, Wheel};
+use crate::toolkit::{DRIVER, Product, Wheel};
 
 /// Earlier wheels have ptxas but no nvcc.
 const FIRST_WHEELS: CudaVersion = CudaVersion::new(13, 0);
@@ -74,30 +74,43 @@ impl Installer {
         })
     }
 
-    /// Fails if one of them is not on offer from this source.
+    /// Fails if one of them cannot be linked from this source.
     pub fn add(&mut self, libraries: &[&'static Product]) -> Result<()> {
-        if let Some(lacking) = libraries.iter().find(|product| !self.offers(product)) {
-            let what =
-                format!("NVIDIA's wheels of CUDA {} have no `{}`", self.release, lacking.name);
-            return Err(Error::new(Code::InstallFailed, what).help(
-                "install the NVIDIA driver, which has it, or ask for CUDA 12.9, which has its stub",
-            ));
+        for product in libraries {
+            if let Some(advice) = self.advice_for(product) {
+                let (source, release, name) = (self.source(), self.release, product.name);
+                let what = format!("CUDA {release} from {source} has no `{name}` to link");
+                return Err(Error::new(Code::InstallFailed, what).help(advice));
+            }
         }
         self.keep(libraries);
         Ok(())
     }
 
-    /// Adds those that are on offer.
+    /// Adds those that are on offer, and what they need.
     pub fn keep(&mut self, libraries: &[&'static Product]) {
-        for &product in libraries {
-            if self.offers(product) && !self.libraries.contains(&product) {
+        for product in libraries.iter().flat_map(|product| product.with_needs()) {
+            // On Windows, the driver's import library comes with the runtime.
+            let is_included = cfg!(windows) && product.name == DRIVER;
+            if self.advice_for(product).is_none()
+                && !is_included
+                && !self.libraries.contains(&product)
+            {
                 self.libraries.push(product);
             }
         }
     }
 
-    fn offers(&self, product: &Product) -> bool {
-        self.manager == Manager::Conda || product.wheel != Wheel::None
+    /// Where else to get a product, if it is not on offer.
+    fn advice_for(&self, product: &Product) -> Option<&'static str> {
+        match (self.manager, product.name) {
+            (Manager::Conda, name) if name != "nccl" => None,
+            _ if cfg!(windows) => product.windows_advice(),
+            (_, DRIVER) => Some(
+                "install the NVIDIA driver, which has it, or ask for CUDA 12.9, which has its stub",
+            ),
+            _ => None,
+        }
     }
 
     /// Debian's Python comes without pip, and a version manager's shim may lead nowhere.
@@ -156,13 +169,19 @@ impl Installer {
         command
     }
 
-    /// The meta-package pins every part. Asked for singly, cicc can come out newer than ptxas.
+    /// The meta-package pins the parts whose extras are named. Any other part comes in its newest
+    /// release: a cicc newer than ptxas, or an NVRTC whose PTX this release's driver cannot read.
     fn add_wheels(&self, command: &mut Command, target: &Path) {
         let cuobjdump = if self.release >= FIRST_CUOBJDUMP_WHEEL { ",cuobjdump" } else { "" };
         command.args(["--only-binary", ":all:", "--target"]).arg(target);
         let mut extras = format!("nvcc,cudart,cccl{cuobjdump}");
         for Product { name, wheel, .. } in &self.libraries {
             match wheel {
+                // The extra allows any later nvJitLink, which also writes PTX.
+                _ if *name == "nvJitLink" => {
+                    command.arg(format!("nvidia-nvjitlink=={}.*", self.release));
+                    extras += ",nvjitlink";
+                }
                 Wheel::Extra => extras += &format!(",{}", name.to_ascii_lowercase()),
                 _ => _ = command.arg(format!("nvidia-{name}-cu{}", self.release.major)),
             }
