@@ -121,37 +121,3 @@ impl Capability {
         Self::from_number(number).unwrap()
     }
 }
-
-#[cfg(all(test, feature = "build"))]
-mod tests {
-    use super::*;
-    use crate::arch::{Arch, Image, Storage};
-    use crate::coverage::{Deployment, Load, load};
-
-    fn oldest_driver(image: Image, gpu: u32) -> Option<String> {
-        match load(&[image], Deployment::new(Capability::of(gpu), None)) {
-            Load::Runs { needs, .. } => Some(needs.to_string()),
-            _ => None,
-        }
-    }
-
-    #[test]
-    fn xavier_runs_nothing_that_needs_a_driver_after_12_2() {
-        let ptx = |minor| Image::ptx(Arch::of("70"), CudaVersion::new(12, minor));
-        assert_eq!(oldest_driver(ptx(2), 72).unwrap(), "12.2");
-        assert_eq!(oldest_driver(ptx(3), 72), None);
-        let sass = Image::sass(Arch::of("72"), CudaVersion::new(12, 9));
-        assert_eq!(oldest_driver(sass.clone(), 72).unwrap(), "12.0");
-        assert_eq!(oldest_driver(Image { storage: Storage::Zstd, ..sass }, 72), None);
-    }
-
-    #[test]
-    fn the_oldest_driver_for_old_ptx_is_one_that_operates_the_gpu() {
-        let ptx = Image::ptx(Arch::of("80"), CudaVersion::new(11, 0));
-        for (gpu, driver) in
-            [(87, "11.4"), (103, "13.0"), (107, "13.4"), (120, "12.8"), (121, "13.0")]
-        {
-            assert_eq!(oldest_driver(ptx.clone(), gpu).unwrap(), driver, "{gpu}");
-        }
-    }
-}

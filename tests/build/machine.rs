@@ -114,3 +114,19 @@ fn ptx_for_a_listed_gpu_draws_a_warning_only_where_that_gpu_is() {
     login_node.script().succeeds().never_says("gets only PTX");
     login_node.var("FATBIN_GPUS", "H100").script().succeeds().says("compiles in under 1 s");
 }
+
+#[test]
+fn only_a_driver_that_operates_the_gpu_counts() {
+    let project = Project::new("");
+    let verify = |isa, gpu| {
+        let ptx = format!(
+            ".version {isa}\n.target sm_70\n.address_size 64\n.visible .entry k() {{ ret; }}"
+        );
+        project.write("k.ptx", &ptx).cli(&format!("verify k.ptx --gpu {gpu}"))
+    };
+    verify("8.2", "Jetson-AGX-Xavier").succeeds().says("CUDA 12.2");
+    verify("8.3", "Jetson-AGX-Xavier").exits(1).says("last driver is for CUDA 12.2");
+    for (gpu, first) in [("8.7", "11.4"), ("B300", "13.0"), ("10.7", "13.4"), ("GB10", "13.0")] {
+        verify("7.0", gpu).succeeds().says(&format!("CUDA {first}"));
+    }
+}

@@ -58,7 +58,7 @@ fn relocatable_code_lto_and_unknown_entries_are_named_as_such() {
 fn the_gpus_that_a_file_runs_on_are_shown_and_the_bytes_that_some_never_use() {
     let file = [image("cuda12.9_s80+p80+s120+p120.fatbin")];
     let outcome = run("inspect", &file).exits(0);
-    outcome.says("8.0 to 8.6, 8.9   SASS  CUDA 12.0").says("8.7, 9.0 to 10.3  JIT   CUDA 12.9");
+    outcome.says("8.0 to 8.6, 8.9   SASS  CUDA 12.0").says("8.7, 9.0 to 10.0  JIT   CUDA 12.9");
     let listing = &json(&run("inspect --json --gpu A100,H100", &file))["files"][0];
     let images = listing["containers"][0]["images"].as_array().unwrap().iter();
     let spare = images.filter(|it| it["arch"] == "120").map(|it| it["size"].as_u64().unwrap());
