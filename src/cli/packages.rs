@@ -28,8 +28,10 @@ impl Packages {
         };
         let finished =
             env.run(&mut command).map_err(|cause| failed(&command, &cause.to_string()))?;
-        let parsed = MetadataCommand::parse(&finished.stdout);
-        parsed.map(Packages).map_err(|_| failed(&command, &finished.stderr))
+        match MetadataCommand::parse(&finished.stdout) {
+            Ok(metadata) if finished.status.success() => Ok(Packages(metadata)),
+            _ => Err(failed(&command, &finished.stderr)),
+        }
     }
 
     pub fn at(&self, manifest: &Path) -> Option<&Package> {

@@ -151,3 +151,25 @@ fn a_build_that_is_refused_for_a_gpu_ends_as_not_covered() {
     let project = Project::with_lib("archs = ['80-real']\ngpus = ['H100']");
     project.cli("verify").exits(1).fails("gpu-uncovered").says("add `90`");
 }
+
+#[test]
+fn a_cargo_call_that_fails_is_an_error_and_never_a_pass() {
+    let mut project = Project::with_lib("archs = ['80']");
+    let unused = add_library(&project, "unused", "archs = ['80']");
+    let more = format!("[lib]\ncrate-type = ['cdylib']\n[dependencies]\n{unused}\n[workspace]");
+    project.edit("Cargo.toml", "[workspace]", &more).write("src/lib.rs", "");
+    let arguments = "verify --allow-unused kernels --allow-unused unused";
+    project.cli(arguments).exits(0);
+    for (call, action, message) in [
+        ("tree", "echo broken >&2; exit 101", "broken"),
+        ("tree", "exit 0", "`cargo tree` did not list"),
+        ("metadata", "echo broken >&2; exit 101", "broken"),
+        ("build", r#"echo '{"reason":"compiler-artifact"}'"#, "cannot read Cargo's list"),
+    ] {
+        let script =
+            format!("if [ $1 = {call} ]; then {action}; fi\nexec '{}' \"$@\"", env!("CARGO"));
+        let cargo = project.program("failing-cargo", &script);
+        project = project.var("CARGO", cargo);
+        project.cli(arguments).exits(2).says(message);
+    }
+}

@@ -1,6 +1,5 @@
 //! Running Cargo, and learning what it linked.
 
-use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet};
 use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::PathBuf;
@@ -17,7 +16,7 @@ use crate::cli::NOT_COVERED;
 use crate::cli::output::tell;
 use crate::cli::packages::{Packages, cargo};
 use crate::error::{Code, Error, Result};
-use crate::sys::{Env, Finished};
+use crate::sys::{Env, Finished, command_line};
 
 /// What `cargo build` made.
 #[derive(Default)]
@@ -49,9 +48,9 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
             .args(options.for_build());
         command.envs(unguarded.iter().map(|variable| (variable, "1")));
         let (finished, code) = run_build(env, command, |_| true)?;
-        let products = products(env, options, &finished);
+        let (products, artifacts) = messages(&finished)?;
         if finished.status.success() {
-            return Ok(Products { gaps, ..products });
+            return Ok(Products { linked: linked(env, options, artifacts)?, gaps, ..products });
         }
         // The records may be from a newer fatbin. The linker's own words have been shown in any case.
         let mut refusal = crates::refusal(&products, &finished.stderr).unwrap_or_default();
@@ -69,34 +68,55 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     }
 }
 
-fn products(env: &Env, options: &CargoOptions, finished: &Finished) -> Products {
-    let mut products = Products::default();
-    let selected = LazyCell::new(|| selected_packages(env, options));
+/// The build records, and all that was compiled.
+fn messages(finished: &Finished) -> Result<(Products, Vec<Artifact>)> {
+    let (mut products, mut artifacts) = (Products::default(), Vec::new());
+    let is_needed = |line: &str| {
+        let reason = line.strip_prefix(r#"{"reason":""#).and_then(|rest| rest.split('"').next());
+        matches!(reason, Some("compiler-artifact" | "build-script-executed"))
+    };
     for message in Message::parse_stream(finished.stdout.as_bytes()).flatten() {
         match message {
             Message::BuildScriptExecuted(script) => {
                 let records = script.env.into_iter().filter(|(name, _)| name == "FATBIN_RECORD");
                 products.records.extend(records.map(|it| (script.package_id.clone(), it.1.into())));
             }
-            // A dependency's own library is not what was asked for, and no program loads it.
-            Message::CompilerArtifact(artifact)
-                if artifact.executable.is_some()
-                    || (is_final_library(&artifact) && is_among(&artifact, &selected)) =>
-            {
-                let Artifact { target, profile, package_id, manifest_path, .. } = &artifact;
-                let is_test = profile.test || target.is_test() || target.is_bench();
-                for path in final_files(&artifact) {
-                    let (package, manifest) = (package_id.clone(), manifest_path.into());
-                    products.linked.push(Linked { path, package, manifest, is_test });
-                }
+            Message::CompilerArtifact(artifact) => artifacts.push(artifact),
+            Message::TextLine(line) if is_needed(&line) => {
+                return Err(Error::new(
+                    Code::CompileFailed,
+                    "cannot read Cargo's list of what it built",
+                )
+                .output(&line)
+                .help("update this command, or give the files to check as arguments"));
             }
             _ => {}
         }
     }
-    products.linked.sort_by(|a, b| a.path.cmp(&b.path));
     products.records.sort();
     products.records.dedup();
-    products
+    Ok((products, artifacts))
+}
+
+fn linked(env: &Env, options: &CargoOptions, artifacts: Vec<Artifact>) -> Result<Vec<Linked>> {
+    let has_library = artifacts.iter().any(is_final_library);
+    let selected = if has_library { selected_packages(env, options)? } else { String::new() };
+    let mut linked = Vec::new();
+    for artifact in &artifacts {
+        // A dependency's own library is not what was asked for, and no program loads it.
+        if artifact.executable.is_some()
+            || (is_final_library(artifact) && is_among(artifact, &selected))
+        {
+            let Artifact { target, profile, package_id, manifest_path, .. } = artifact;
+            let is_test = profile.test || target.is_test() || target.is_bench();
+            for path in final_files(artifact) {
+                let (package, manifest) = (package_id.clone(), manifest_path.into());
+                linked.push(Linked { path, package, manifest, is_test });
+            }
+        }
+    }
+    linked.sort_by(|a, b| a.path.cmp(&b.path));
+    Ok(linked)
 }
 
 /// Runs a Cargo command that builds. Also returns the code of a build script that refused for lack of coverage.
@@ -166,29 +186,46 @@ fn is_final_library(artifact: &Artifact) -> bool {
 }
 
 /// The packages that the options select, one a line: `name v0.1.0 (its folder, if it is local)`.
-fn selected_packages(env: &Env, options: &CargoOptions) -> String {
+fn selected_packages(env: &Env, options: &CargoOptions) -> Result<String> {
     let mut command = cargo(env);
+    // Cargo would download the dev-dependencies, which fails offline after a build that needed none.
     command
-        .args(["tree", "--depth=0", "--prefix=none", "--color=never"])
-        .args(options.for_selection());
-    env.run(&mut command).map(|finished| finished.stdout).unwrap_or_default()
+        .args(["tree", "--depth=0", "--prefix=none", "--color=never", "--edges=no-dev"])
+        .args(options.for_selection())
+        .args(options.target().map(|triple| format!("--target={triple}")));
+    let output = match env.run(&mut command) {
+        Ok(finished) if finished.status.success() && !finished.stdout.trim().is_empty() => {
+            return Ok(finished.stdout);
+        }
+        Ok(finished) => finished.stderr,
+        Err(cause) => cause.to_string(),
+    };
+    Err(Error::new(
+        Code::ConfigInvalid,
+        "`cargo tree` did not list the packages that were built, so nothing was checked",
+    )
+    .output(&output)
+    .command(&command_line(&command))
+    .help("correct what it reports, or give the files to check as arguments"))
 }
 
 fn is_among(artifact: &Artifact, selected: &str) -> bool {
     let folder =
         format!(" ({})", artifact.manifest_path.parent().map_or("", |folder| folder.as_str()));
-    selected.lines().any(|line| {
-        line.ends_with(&folder)
-            || artifact.package_id.repr.ends_with(&format!("#{}", line.replacen(" v", "@", 1)))
-    })
+    // An id ends in `#name@version`, or in `#version` if the URL ends in the name.
+    let (url, own) = artifact.package_id.repr.rsplit_once('#').unwrap_or_default();
+    let in_url = url.split('?').next().and_then(|url| url.rsplit('/').next()).unwrap_or_default();
+    let (name, version) = own.split_once('@').unwrap_or((in_url, own));
+    let package = [name, &format!("v{version}")];
+    selected.lines().any(|line| line.ends_with(&folder) || line.split(' ').take(2).eq(package))
 }
 
-/// `roots` and all that can be linked into them. `None` if Cargo cannot say.
+/// `roots` and all that can be linked into them.
 pub(super) fn linked_into(
     env: &Env,
     options: &CargoOptions,
     roots: Vec<PackageId>,
-) -> Option<HashSet<PackageId>> {
+) -> Result<HashSet<PackageId>> {
     let args = [options.for_metadata(), vec!["--all-features".into()]].concat();
-    Some(Packages::ask(env, &args).ok()?.linked_into(roots))
+    Ok(Packages::ask(env, &args)?.linked_into(roots))
 }

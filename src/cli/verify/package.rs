@@ -106,7 +106,8 @@ pub(super) fn verify(
         let package = &products.records[at.expect("the code is from one of the records")].0;
         let should_arrive = !programs.is_empty()
             && !dropped.is_shared_library()
-            && (programs.contains(package) || graph.as_ref().is_none_or(|it| it.contains(package)));
+            && (programs.contains(package)
+                || graph.as_ref().map_err(Error::clone)?.contains(package));
         if !should_arrive || args.allow_unused.contains(&dropped.unit.name) {
             let own = dropped.file.gpus();
             for file in dropped.files() {
