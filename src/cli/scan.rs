@@ -2,14 +2,14 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
 use super::unpack::{self, Format, ImageSetup};
 use crate::error::{Error, Printable, Result};
-use crate::read::{Binary, SNIFF_LEN};
+use crate::read::Binary;
 
 pub(super) enum ScannedFile {
     Binary(Input),
@@ -72,7 +72,13 @@ pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(ScannedFile)) {
         let action = format!("reading {}/{total}", index + 1);
         progress.show(&action, &file);
         let path = file.display().to_string();
-        let mut visit_member = |member: ScannedFile| {
+        let mut visit_member = |mut member: ScannedFile| {
+            // A program with a zip after it is still a file of this machine, but its code may all be in the zip.
+            if let ScannedFile::Binary(input @ Input { binary: Ok(_), .. }) = &mut member
+                && input.path == path
+            {
+                input.source = Source::Folder;
+            }
             progress.show(&action, Path::new(member.path()));
             visit(member);
         };
@@ -144,13 +150,8 @@ fn format(path: &Path) -> Result<Format> {
     if !path.is_file() {
         return Ok(Format::Other);
     }
-    let mut start = Vec::with_capacity(SNIFF_LEN);
-    // The kernel's own files claim to be empty, and reading some of them never ends.
-    let read = |file: File| {
-        (&file).take(file.metadata()?.len().min(SNIFF_LEN as u64)).read_to_end(&mut start)
-    };
-    File::open(path).and_then(read).map_err(|cause| Error::io("read", path, &cause))?;
-    Ok(Format::of(&path.to_string_lossy(), &start))
+    let format = File::open(path).and_then(|file| Format::of_file(&path.to_string_lossy(), &file));
+    format.map_err(|cause| Error::io("read", path, &cause))
 }
 
 /// A line on a terminal that is rewritten, and erased at the end.

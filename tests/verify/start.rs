@@ -109,6 +109,54 @@ fn an_image_is_searched_as_its_loader_would_search_it() {
 }
 
 #[test]
+fn an_images_ld_so_conf_is_read_as_ldconfig_reads_it() {
+    const USUAL: &str = "include /etc/ld.so.conf.d/*.conf";
+    let scratch = program("");
+    scratch.sh("install -D kit/libcudart.so.13 root/cuda/libcudart.so.13");
+    for (configuration, script, is_found) in [
+        (USUAL, "echo ' /cuda/ # the toolkit' > ld.so.conf.d/a.conf", true),
+        (USUAL, "echo /cuda=libc6 > ld.so.conf.d/a.conf", true),
+        (USUAL, "echo '# /cuda' > ld.so.conf.d/a.conf", false),
+        (
+            USUAL,
+            "cd ld.so.conf.d; echo /cuda | tee a.conf.disabled .a.conf more/a.conf ../ld.so.conf~",
+            false,
+        ),
+        (USUAL, "echo /cuda > b.conf; ln -s ../b.conf ld.so.conf.d/a.conf", true),
+        (
+            USUAL,
+            "echo 'include more/*' > ld.so.conf.d/a.conf; echo /cuda > ld.so.conf.d/more/b",
+            true,
+        ),
+        ("/usr/lib", "echo /cuda > ld.so.conf.d/a.conf", false),
+        (
+            "include /none /etc/link/*.conf",
+            "mkdir own; ln -s own link; echo /cuda > own/a.conf",
+            true,
+        ),
+    ] {
+        scratch.sh("rm -rf root/etc").write("root/etc/ld.so.conf", format!("{configuration}\n"));
+        scratch.sh(&format!("cd root/etc; mkdir -p ld.so.conf.d/more; {script}"));
+        let outcome = in_image(&scratch, "", "");
+        assert_eq!(crate::follow::ldconfig(&scratch, "libcudart").is_some(), is_found, "{script}");
+        outcome.exits(if is_found { 0 } else { 1 });
+    }
+}
+
+#[test]
+fn the_order_of_an_images_ld_so_conf_decides_between_two_copies() {
+    let scratch = program("");
+    scratch.stand_in("kit/libnccl.so.2", "", "").stand_in("root/z/libcudart.so.13", "", "");
+    scratch.stand_in("root/a/libcudart.so.13", "", "kit/libnccl.so.2");
+    for (folders, choice, status) in [("/z\n/a", "z", 0), ("/a\n/z", "a", 1)] {
+        scratch.write("root/etc/ld.so.conf", folders);
+        let cached = crate::follow::ldconfig(&scratch, "libcudart").unwrap();
+        assert_eq!(cached, format!("{choice}/libcudart.so.13"));
+        in_image(&scratch, "", "").exits(status);
+    }
+}
+
+#[test]
 fn a_program_without_device_code_fails_an_image_only_as_its_command() {
     let scratch = program("");
     scratch.stand_in("kit/libnccl.so.2", "", "");

@@ -154,7 +154,7 @@ impl ImageFiles<'_> {
 
     fn loader(self) -> Loader<Self> {
         let image = self.image;
-        let mut loader = Loader::new(self, Path::new("/"), image.library_folders.iter().cloned());
+        let mut loader = Loader::new(self, Path::new("/"), image.library_folders());
         loader.library_path = image.library_path().map(PathBuf::from).collect();
         loader
     }

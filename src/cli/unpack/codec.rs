@@ -6,7 +6,7 @@ use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 /// The most memory that a stream may ask for. `zstd --ultra -22` takes half of it.
-const LARGEST_WINDOW: u32 = 256 << 20;
+pub(super) const LARGEST_WINDOW: u32 = 256 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cli) enum Codec {

@@ -1,70 +1,133 @@
 //! What kind of file something is, from its first bytes.
 
+use std::fs::File;
+use std::io::{self, Read};
+
 use super::codec::Codec;
-use crate::read::looks_like_binary;
+use super::spool::Window;
+use super::zips::ends_in_zip;
+use crate::read::{SNIFF_LEN, looks_like_binary};
+
+/// How much is read of a file that starts with a script or a comment, to find what follows.
+const LONGEST_PREAMBLE: u64 = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cli) enum Format {
     Binary,
-    Zip,
+    /// `start` is the length of the script before the zip, as in a pex or a zipapp.
+    Zip {
+        start: u64,
+    },
     Tar,
     Compressed(Codec),
+    /// A script of `start` bytes with another kind of archive after it, as from makeself.
+    Installer {
+        start: u64,
+    },
     /// An archive that could hold device code, in words.
     Unsupported(&'static str),
     Other,
 }
 
-const MAGICS: [(&[u8], Format); 13] = [
-    (b"PK\x03\x04", Format::Zip),
-    (b"PK\x05\x06", Format::Zip),
-    (b"\x1f\x8b\x08", Format::Compressed(Codec::Gzip)),
-    (b"\x28\xb5\x2f\xfd", Format::Compressed(Codec::Zstd)),
-    // pzstd starts with a skippable frame.
-    (b"\x50\x2a\x4d\x18", Format::Compressed(Codec::Zstd)),
-    (b"\xfd7zXZ\0", Format::Compressed(Codec::Xz)),
-    (b"7z\xbc\xaf\x27\x1c", Format::Unsupported("a 7z archive")),
-    (b"Rar!\x1a\x07", Format::Unsupported("a RAR archive")),
-    (b"\xed\xab\xee\xdb", Format::Unsupported("an RPM package")),
-    (b"!<arch>\ndebian-binary", Format::Unsupported("a Debian package")),
-    (b"hsqs", Format::Unsupported("a SquashFS image")),
-    (b"#!/usr/bin/env run-singularity\n", Format::Unsupported("a SIF image")),
-    (b"MSCF\0\0\0\0", Format::Unsupported("a cabinet file")),
+const ZIP: Format = Format::Zip { start: 0 };
+
+/// Each with its offset.
+const MAGICS: [(usize, &[u8], Format); 15] = [
+    // AppleDouble: macOS keeps the attributes of `x.zip` in `._x.zip`, whose name must not count.
+    (0, b"\0\x05\x16\x07", Format::Other),
+    (0, b"PK\x03\x04", ZIP),
+    (0, b"PK\x05\x06", ZIP),
+    (0, b"\x1f\x8b\x08", Format::Compressed(Codec::Gzip)),
+    (0, b"\x28\xb5\x2f\xfd", Format::Compressed(Codec::Zstd)),
+    (0, b"\xfd7zXZ\0", Format::Compressed(Codec::Xz)),
+    (0, b"7z\xbc\xaf\x27\x1c", Format::Unsupported("a 7z archive")),
+    (0, b"Rar!\x1a\x07", Format::Unsupported("a RAR archive")),
+    (0, b"\xed\xab\xee\xdb", Format::Unsupported("an RPM package")),
+    (0, b"!<arch>\ndebian-binary", Format::Unsupported("a Debian package")),
+    (0, b"hsqs", Format::Unsupported("a SquashFS image")),
+    (0, b"#!/usr/bin/env run-singularity\n", Format::Unsupported("a SIF image")),
+    (0, b"MSCF\0\0\0\0", Format::Unsupported("a cabinet file")),
+    (0, b"xar!\0", Format::Unsupported("a xar archive")),
+    (7, b"\0AI\x02\0\0\0\0\0", Format::Unsupported("an AppImage")),
 ];
 
-/// A file with such a name is an archive, even if it does not start like one.
-const ZIP_NAMES: [&str; 3] = [".whl", ".conda", ".zip"];
-const TAR_NAMES: [&str; 10] = [
-    ".tgz",
-    ".tar.gz",
-    ".tar.zst",
-    ".tar.bz2",
-    ".tar.xz",
-    ".tar.lz4",
-    ".tar.lz",
-    ".tar.lzma",
-    ".tar.br",
-    ".tar.Z",
-];
+/// A file with such a name is read as one of that kind, even if it does not start like one.
+const ZIP_NAMES: &str = "whl conda zip";
+const BINARY_NAMES: &str = "so cubin fatbin ptx";
+const TAR_NAMES: &str = "tgz tbz tbz2 txz tzst";
+const COMPRESSED_NAMES: &str = "gz zst bz2 xz lz4 lz lzma lzo br z";
 
 impl Format {
-    pub fn of(path: &str, start: &[u8]) -> Format {
-        let is_named = |endings: &[&str]| endings.iter().any(|ending| path.ends_with(ending));
+    /// Also finds a zip that follows something else.
+    pub fn of_file(path: &str, file: &File) -> io::Result<Format> {
+        // The kernel's own files claim to be empty, and reading some of them never ends.
+        let window = Window::whole(file)?;
+        let format = Format::of(path, &read_start(&mut { window })?);
+        Ok(if !format.is_archive() && ends_in_zip(window)? { ZIP } else { format })
+    }
+
+    /// `start` is from [`read_start`].
+    pub(super) fn of(path: &str, start: &[u8]) -> Format {
+        let by_contents = Format::of_contents(start).or_else(|| Format::after_script(start));
+        by_contents.unwrap_or_else(|| Format::of_name(path, start))
+    }
+
+    fn of_contents(start: &[u8]) -> Option<Format> {
+        let has = |at: usize, magic| start.get(at..).is_some_and(|rest| rest.starts_with(magic));
         // A tar starts with the name of a member, which can look like any magic number.
-        if has_tar_checksum(start) {
+        Some(if has_tar_checksum(start) {
             Format::Tar
-        } else if let Some((_, format)) = MAGICS.iter().find(|(magic, _)| start.starts_with(magic))
-        {
+        } else if let Some((.., format)) = MAGICS.iter().find(|(at, magic, _)| has(*at, magic)) {
             *format
-        } else if start.starts_with(b"BZh") && start.get(4..10) == Some(b"1AY&SY") {
+        } else if has(0, b"BZh") && has(4, b"1AY&SY") {
             Format::Compressed(Codec::Bzip2)
+        } else if matches!(start, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..]) {
+            // pzstd starts with a skippable frame.
+            Format::Compressed(Codec::Zstd)
+        } else if is_cpio(start) {
+            Format::Unsupported("a cpio archive")
         } else if looks_like_binary(start) {
             Format::Binary
-        } else if matches!(start.get(257..263), Some(b"ustar\0" | b"ustar ")) {
+        } else if has(257, b"ustar\0") || has(257, b"ustar ") {
             Format::Tar
-        } else if is_named(&ZIP_NAMES) {
-            Format::Zip
-        } else if is_named(&TAR_NAMES) {
+        } else {
+            return None;
+        })
+    }
+
+    /// What is appended to a script starts on a line of its own, which is not text.
+    fn after_script(start: &[u8]) -> Option<Format> {
+        let first_nul = memchr::memchr(0, start).filter(|_| start.starts_with(b"#!"))?;
+        memchr::memchr_iter(b'\n', &start[..first_nul]).find_map(|end| {
+            let (start, rest) = (end as u64 + 1, &start[end + 1..]);
+            match Format::of_contents(&rest[..rest.len().min(size_of::<tar::Header>())])? {
+                Format::Zip { .. } => Some(Format::Zip { start }),
+                // In conda's installers, the packages follow that program.
+                Format::Binary if rest.starts_with(b"\x7fELF") => {
+                    Some(Format::Unsupported("a script with a program after it"))
+                }
+                // The script's own lines can quote PTX, or stand where a tar's first name would.
+                Format::Binary => None,
+                Format::Tar if !has_tar_checksum(rest) => None,
+                _ => Some(Format::Installer { start }),
+            }
+        })
+    }
+
+    fn of_name(path: &str, start: &[u8]) -> Format {
+        let stem = path.rsplit_once('.').map_or("", |(stem, _)| stem);
+        let hides_code = [BINARY_NAMES, ZIP_NAMES, "a dll exe"].iter().any(|it| is_named(stem, it));
+        if is_named(path, ZIP_NAMES) {
+            ZIP
+        } else if is_named(path, BINARY_NAMES) {
+            Format::Binary
+        } else if is_named(path, "tar") && start.starts_with(&[0; size_of::<tar::Header>()]) {
+            // Any other start may be sound, since PyTorch's checkpoints are often named `.pth.tar`.
+            Format::Tar
+        } else if promises_tar(path) {
             Format::Unsupported("a tar whose compression is unknown or damaged")
+        } else if hides_code && is_named(path, COMPRESSED_NAMES) {
+            Format::Unsupported("a file whose compression is unknown or damaged")
         } else {
             Format::Other
         }
@@ -75,9 +138,37 @@ impl Format {
     }
 }
 
+/// As much of a file as [`Format::of`] needs.
+pub(super) fn read_start(data: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut start = Vec::with_capacity(SNIFF_LEN);
+    data.take(SNIFF_LEN as u64).read_to_end(&mut start)?;
+    if matches!(start.trim_ascii_start(), [b'#', b'!', ..] | [b'/', b'/' | b'*', ..]) {
+        data.take(LONGEST_PREAMBLE - SNIFF_LEN as u64).read_to_end(&mut start)?;
+    }
+    Ok(start)
+}
+
+/// Whether a path has one of these extensions, before any version such as that of `a.so.1.2`.
+fn is_named(path: &str, extensions: &str) -> bool {
+    let unversioned = path.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
+    let path = if unversioned.ends_with(".so") { unversioned } else { path };
+    let Some((_, own)) = path.rsplit_once('.') else { return false };
+    extensions.split(' ').any(|extension| own.eq_ignore_ascii_case(extension))
+}
+
+/// The header is hexadecimal digits or octal digits, and a name that ends in a NUL follows it.
+fn is_cpio(start: &[u8]) -> bool {
+    start.starts_with(b"07070")
+        && start.get(..76).is_some_and(|header| header.iter().all(u8::is_ascii_hexdigit))
+        && start.contains(&0)
+}
+
 /// Whether a compressed file should hold a tar.
 pub(super) fn promises_tar(path: &str) -> bool {
-    TAR_NAMES.iter().chain(&[".conda"]).any(|ending| path.ends_with(ending))
+    let stem = path.rsplit_once('.').map_or("", |(stem, _)| stem);
+    is_named(path, TAR_NAMES)
+        || is_named(path, "conda")
+        || (is_named(stem, "tar") && is_named(path, COMPRESSED_NAMES))
 }
 
 fn has_tar_checksum(start: &[u8]) -> bool {

@@ -18,6 +18,15 @@ use crate::error::Result;
 /// Docker allows 127 layers in an image.
 const MOST_LAYERS: usize = 4096;
 
+const MANIFEST_TYPES: [&str; 4] = [
+    "application/vnd.oci.image.index.v1+json",
+    "application/vnd.oci.image.manifest.v1+json",
+    "application/vnd.docker.distribution.manifest.list.v2+json",
+    "application/vnd.docker.distribution.manifest.v2+json",
+];
+const CONFIG_TYPES: [&str; 2] =
+    ["application/vnd.oci.image.config.v1+json", "application/vnd.docker.container.image.v1+json"];
+
 pub(super) struct ContainerImage<L> {
     pub name: String,
     /// The lowest first.
@@ -37,11 +46,10 @@ struct DockerManifest {
 }
 
 /// An index has `manifests`, and an image has `layers`.
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 struct OciManifest {
-    manifests: Vec<Descriptor>,
-    layers: Vec<Descriptor>,
+    manifests: Option<Vec<Descriptor>>,
+    layers: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
 }
 
@@ -56,11 +64,23 @@ struct Descriptor {
     digest: String,
     #[serde(default)]
     media_type: String,
+    #[serde(default)]
+    size: u64,
 }
 
 impl Descriptor {
     fn blob(&self) -> String {
         format!("blobs/{}", self.digest.replace(':', "/"))
+    }
+
+    /// Whether its media type is one of these, or is not given.
+    fn is(&self, media_types: &[&str]) -> bool {
+        self.media_type.is_empty() || media_types.contains(&self.media_type.as_str())
+    }
+
+    fn is_tar(&self) -> bool {
+        self.media_type.is_empty()
+            || self.media_type.split(['.', '+', '-', '/']).any(|it| it == "tar")
     }
 }
 
@@ -95,33 +115,44 @@ pub(in crate::cli) fn image_files(folder: &Path) -> Vec<(String, PathBuf)> {
 }
 
 /// The images in a tar, if it is a saved image. Their layers are taken out of `parts`. `links` has
-/// the name and the target of each link: Docker saves a repeated layer as one.
+/// the target of each link: Docker saves a repeated layer as one.
 pub(super) fn images<'a>(
     path: &str,
     parts: &mut Parts<'a>,
-    links: &[(String, String)],
+    links: &BTreeMap<String, String>,
 ) -> Result<Vec<ContainerImage<Window<'a>>>> {
-    let named = match json::<Vec<DockerManifest>>(path, parts, "manifest.json") {
-        Some(Ok(manifests)) if !manifests.is_empty() => {
-            manifests.into_iter().enumerate().map(|it| docker(path, parts, it)).collect()
-        }
-        _ if parts.contains_key("oci-layout") => oci(path, parts)?,
-        Some(Err(error)) if parts.contains_key("repositories") => return Err(error),
+    let is_oci = parts.contains_key("oci-layout");
+    let mut named = match json::<Vec<DockerManifest>>(path, parts, "manifest.json") {
+        Some(Ok(all)) => all.into_iter().enumerate().map(|it| docker(path, parts, it)).collect(),
+        Some(Err(error)) if !is_oci && parts.contains_key("repositories") => return Err(error),
         _ => Vec::new(),
     };
-    if named.iter().map(|image| image.layers.len()).sum::<usize>() > MOST_LAYERS {
-        return Err(unreadable(path, &format_args!("it has more than {MOST_LAYERS} layers")));
-    }
-    let (mut images, mut used) = (Vec::new(), Vec::new());
-    for ContainerImage { name, layers: names, config } in named {
-        let mut layers = Vec::new();
-        for layer in names {
-            let layer = links.iter().find(|link| link.0 == layer).map_or(layer, |it| it.1.clone());
-            let missing = || unreadable(path, &format_args!("the layer `{layer}` is missing"));
-            layers.push(*parts.get(&layer).ok_or_else(missing)?);
-            used.push(layer);
+    if is_oci {
+        // containerd lists one platform of an image in manifest.json, and all of them in the index.
+        match oci(path, parts) {
+            Ok(all) => named.extend(all),
+            Err(error) if named.is_empty() => return Err(error),
+            // Docker loads such an archive. The layers that manifest.json leaves out are read alone.
+            Err(_) => {}
         }
-        images.push(ContainerImage { name, layers, config });
+    }
+    let (mut images, mut used, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    for ContainerImage { name, layers: mut names, config } in named {
+        let mut layers = Vec::new();
+        for layer in &mut names {
+            if let Some(target) = links.get(layer) {
+                layer.clone_from(target);
+            }
+            let missing = || unreadable(path, &format_args!("the layer `{layer}` is missing"));
+            layers.push(*parts.get(layer).ok_or_else(missing)?);
+        }
+        if seen.insert((names.clone(), config.clone())) {
+            used.extend(names);
+            images.push(ContainerImage { name, layers, config });
+        }
+        if used.len() > MOST_LAYERS {
+            return Err(unreadable(path, &format_args!("it has more than {MOST_LAYERS} layers")));
+        }
     }
     for layer in used {
         parts.remove(&layer);
@@ -146,27 +177,50 @@ fn run_config(path: &str, parts: &Parts<'_>, name: Option<String>) -> RunConfig 
     read.map(|image| image.config).unwrap_or_default()
 }
 
-/// An index lists every platform, but an archive need hold only some.
+/// The images that the index leads to. What else it lists, such as a signature, an SBOM or a blob of
+/// an unknown media type, stays in `parts` and is read by its contents.
 fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<ContainerImage<String>>> {
-    let (mut images, mut seen) = (Vec::new(), BTreeSet::new());
-    let mut pending = vec!["index.json".to_owned()];
+    let (mut images, mut absent, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let (mut pending, mut has_artifact) = (vec!["index.json".to_owned()], false);
+    let is_held = |blob: &Descriptor| parts.contains_key(&blob.blob());
     while let Some(name) = pending.pop() {
         let Some(manifest) = json::<OciManifest>(path, parts, &name).transpose()? else { continue };
-        let listed = manifest.manifests.iter().rev().map(Descriptor::blob);
-        pending.extend(listed.filter(|blob| seen.insert(blob.clone())));
-        // Signatures and attestations are stored as layers too.
-        let files = manifest.layers.iter().filter(|layer| !layer.media_type.ends_with("json"));
-        let layers: Vec<String> = files.map(Descriptor::blob).collect();
-        if !layers.is_empty() {
-            let name = super::base_name(&name).chars().take(12).collect();
-            let config = run_config(path, parts, manifest.config.as_ref().map(Descriptor::blob));
-            images.push(ContainerImage { name, layers, config });
+        for entry in manifest.manifests.iter().flatten().rev() {
+            if !entry.is(&MANIFEST_TYPES) {
+                has_artifact |= is_held(entry);
+            } else if seen.insert(entry.blob()) {
+                pending.push(entry.blob());
+            }
         }
+        let is_image = manifest.config.as_ref().is_none_or(|config| config.is(&CONFIG_TYPES));
+        let mut layers = Vec::new();
+        for layer in manifest.layers.iter().flatten() {
+            let blob = layer.blob();
+            // A layer needs no end marker, so only its size shows that it was cut between two files.
+            if parts.get(&blob).is_some_and(|part| part.len() < layer.size) {
+                return Err(unreadable(path, &format_args!("the layer `{blob}` is truncated")));
+            } else if is_image && layer.is_tar() {
+                layers.push(blob);
+            } else {
+                has_artifact |= is_held(layer);
+            }
+        }
+        if layers.is_empty() {
+            continue;
+        }
+        // An archive need hold only some platforms. containerd saves the bare manifests of the others.
+        let is_absent = manifest.config.as_ref().is_some_and(|config| !is_held(config))
+            && !layers.iter().all(|layer| parts.contains_key(layer));
+        let name = super::base_name(&name).chars().take(12).collect();
+        let config = run_config(path, parts, manifest.config.as_ref().map(Descriptor::blob));
+        let list = if is_absent { &mut absent } else { &mut images };
+        list.push(ContainerImage { name, layers, config });
     }
-    if images.is_empty() {
+    if images.is_empty() && absent.is_empty() && !has_artifact {
         return Err(unreadable(path, &"its index leads to no image"));
     }
-    Ok(images)
+    // If the archive holds no platform, the caller names a layer that is missing.
+    Ok(if images.is_empty() { absent } else { images })
 }
 
 fn json<T: DeserializeOwned>(path: &str, parts: &Parts<'_>, name: &str) -> Option<Result<T>> {

@@ -1,11 +1,13 @@
 //! The files that a container sees. Layers are read from the top down, so that a file which a later
 //! layer replaces or removes is never judged.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io::{BufReader, Read};
 
+use super::budget::Budget;
+use super::hard_links::{HardLinks, LinkNames, Position};
 use super::image::ContainerImage;
-use super::spool::Window;
+use super::spool::{self, Window};
 use super::tars::{TarEntry, TarKind, each_entry};
 use super::{Format, ImageSetup, Unpacker, read_up_to, unreadable};
 use crate::cli::scan::ScannedFile;
@@ -21,7 +23,7 @@ struct Mask {
     folders: HashSet<u128>,
 }
 
-fn key(name: &str) -> u128 {
+pub(super) fn key(name: &str) -> u128 {
     fingerprint(name.as_bytes())
 }
 
@@ -59,63 +61,91 @@ impl Unpacker<'_> {
     ) -> Result<()> {
         let mut above = Mask::default();
         let mut setup = ImageSetup::new(path, image.config.clone());
-        for &layer in image.layers.iter().rev() {
+        let mut links = HardLinks::default();
+        for (index, &layer) in image.layers.iter().enumerate().rev() {
             let mut own = Mask::default();
-            // Hidden files that a hard link keeps alive, with the link's name.
-            let mut linked = HashMap::new();
-            self.layer(&mut setup, layer, depth, &mut |entry| {
-                own.add(entry);
-                if above.hides(&entry.name) {
-                    return None;
-                }
-                if let TarKind::HardLink(target) = &entry.kind
-                    && above.hides(target)
-                {
-                    linked.entry(key(target)).or_insert_with(|| entry.name.clone());
-                }
-                Some(entry.name.clone())
+            each_in_layer(self.budget, path, (index, layer), &mut |position, entry| {
+                own.add(&entry);
+                let is_visible = !above.hides(&entry.name);
+                links.add(position, &entry, is_visible);
+                if is_visible { self.visible(&mut setup, entry, depth) } else { Ok(()) }
             })?;
-            if !linked.is_empty() {
-                self.layer(&mut setup, layer, depth, &mut |entry| {
-                    linked.remove(&key(&entry.name))
-                })?;
-            }
             above.files.extend(own.files);
             above.folders.extend(own.folders);
+        }
+        let (names, dangling) = links.resolve();
+        self.linked_files(&mut setup, image, names, depth)?;
+        for (name, target) in dangling {
+            let link = format!("{path}!{name}");
+            let what = format!("no layer has `{target}`, to which this is a hard link");
+            self.found(&link, Err(unreadable(&link, &what)));
         }
         (self.visit)(ScannedFile::Image(Box::new(setup)));
         Ok(())
     }
 
-    /// Reads each file for which `visible_name` gives a name.
-    fn layer(
+    /// Reads the file at each of these positions under each of the names that hard links give it.
+    fn linked_files(
         &mut self,
         setup: &mut ImageSetup,
-        layer: Window<'_>,
+        image: &ContainerImage<Window<'_>>,
+        mut names: LinkNames,
         depth: u32,
-        visible_name: &mut dyn FnMut(&TarEntry<'_>) -> Option<String>,
     ) -> Result<()> {
-        let path = &setup.path.clone();
-        let start = read_up_to(path, &mut { layer }, SNIFF_LEN as u64)?;
-        let mut stored = BufReader::new(layer);
-        let plain: Box<dyn Read> = match Format::of("", &start) {
-            Format::Compressed(codec) => codec.decoder(&mut stored),
-            // An empty layer is an end marker alone.
-            Format::Other if start.iter().all(|&byte| byte == 0) => Box::new(stored),
-            Format::Tar => Box::new(stored),
-            _ => return Err(unreadable(path, &"a layer is not a tar")),
-        };
-        let budget = self.budget;
-        // Some tools write layers with no end marker. The tar around a layer shows if it was cut.
-        let mut visit = |mut entry: TarEntry<'_>| {
-            let Some(name) = visible_name(&entry) else { return Ok(()) };
-            match (setup.note(&name, &mut entry)?, entry.kind) {
-                (false, TarKind::File(data, _)) => {
-                    self.member(&format!("{path}!{name}"), data, None, depth)
+        let (path, budget) = (&setup.path.clone(), self.budget);
+        while let Some((&(index, _), _)) = names.last_key_value() {
+            let mut wanted = names.split_off(&(index, 0));
+            each_in_layer(budget, path, (index, image.layers[index]), &mut |position, entry| {
+                let (Some(names), TarKind::File(data, _)) = (wanted.remove(&position), entry.kind)
+                else {
+                    return Ok(());
+                };
+                let file = spool::copy(path, data)?;
+                for name in names {
+                    let data = &mut budget.metered(BufReader::new(spool::whole(path, &file)?));
+                    self.visible(setup, TarEntry { name, kind: TarKind::File(data, None) }, depth)?;
                 }
-                _ => Ok(()),
-            }
-        };
-        each_entry(budget, path, &mut budget.metered(plain), &mut visit).map(drop)
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
+
+    /// Reads an entry that the container sees.
+    fn visible(
+        &mut self,
+        setup: &mut ImageSetup,
+        mut entry: TarEntry<'_>,
+        depth: u32,
+    ) -> Result<()> {
+        let start = setup.note(&mut entry)?;
+        let TarKind::File(data, _) = entry.kind else { return Ok(()) };
+        let path = format!("{}!{}", setup.path, entry.name);
+        self.member(&path, &mut start.as_slice().chain(data), None, depth)
+    }
+}
+
+/// Visits the entries of the layer with that index.
+fn each_in_layer(
+    budget: &Budget,
+    path: &str,
+    (index, layer): (usize, Window<'_>),
+    visit: &mut dyn FnMut(Position, TarEntry<'_>) -> Result<()>,
+) -> Result<()> {
+    let start = read_up_to(path, &mut { layer }, SNIFF_LEN as u64)?;
+    let mut stored = BufReader::new(layer);
+    let plain: Box<dyn Read> = match Format::of("", &start) {
+        Format::Compressed(codec) => codec.decoder(&mut stored),
+        // An empty layer is an end marker alone.
+        Format::Other if start.iter().all(|&byte| byte == 0) => Box::new(stored),
+        Format::Tar => Box::new(stored),
+        _ => return Err(unreadable(path, &"a layer is not a tar")),
+    };
+    let mut count = 0;
+    // Some tools write layers with no end marker. The tar around a layer shows if it was cut.
+    each_entry(budget, path, &mut budget.metered(plain), &mut |entry| {
+        count += 1;
+        visit((index, count), entry)
+    })
+    .map(drop)
 }

@@ -6,12 +6,16 @@
 mod budget;
 mod codec;
 mod format;
+mod hard_links;
 mod image;
 mod layers;
+mod ldconfig;
 mod setup;
 mod spool;
 mod tars;
+mod zips;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
@@ -33,7 +37,7 @@ const LARGEST_LIST: u64 = 64 << 20;
 /// Visits the members of an archive, each with a path such as `x.whl!lib/a.so`.
 pub(super) fn each_member(path: &str, file: &File, visit: &mut dyn FnMut(ScannedFile)) {
     unpack(path, visit, |unpacker| {
-        let window = Window::whole(file).map_err(|cause| unreadable(path, &cause))?;
+        let window = spool::whole(path, file)?;
         unpacker.open(path, &mut BufReader::new(window), Some(window), 0)
     });
 }
@@ -46,9 +50,9 @@ pub(super) fn each_in_image(path: &str, folder: &Path, visit: &mut dyn FnMut(Sca
             files.push((name, File::open(&file).map_err(|it| Error::io("read", &file, &it))?));
         }
         for (name, file) in &files {
-            parts.insert(name.clone(), Window::whole(file).map_err(|it| unreadable(path, &it))?);
+            parts.insert(name.clone(), spool::whole(path, file)?);
         }
-        unpacker.parts(path, parts, &[], 1)
+        unpacker.parts(path, parts, &BTreeMap::new(), 1)
     });
 }
 
@@ -80,8 +84,20 @@ impl Unpacker<'_> {
         window: Option<Window<'_>>,
         depth: u32,
     ) -> Result<()> {
-        let result = self.open(path, data, window, depth).and_then(|()| drain(path, data));
+        let result = self.whole(path, data, window, depth);
         self.report(path, result)
+    }
+
+    /// Like [`Unpacker::member`], but a fault is returned.
+    fn whole(
+        &mut self,
+        path: &str,
+        data: &mut dyn Read,
+        window: Option<Window<'_>>,
+        depth: u32,
+    ) -> Result<()> {
+        self.open(path, data, window, depth)?;
+        drain(path, data)
     }
 
     /// Passes on a binary, or why a member or an archive could not be read.
@@ -108,30 +124,38 @@ impl Unpacker<'_> {
         window: Option<Window<'_>>,
         depth: u32,
     ) -> Result<()> {
-        let start = read_up_to(path, data, SNIFF_LEN as u64)?;
+        let start = format::read_start(data).map_err(|cause| unreadable(path, &cause))?;
         let data = &mut start.as_slice().chain(data);
         match Format::of(path, &start) {
             Format::Other if is_file_list(path) => {
                 let list = read_up_to(path, data, LARGEST_LIST)?;
                 (self.visit)(ScannedFile::FileList(path.to_owned(), list));
             }
-            Format::Other => {}
+            Format::Other => match window {
+                Some(window) => self.appended_zip(path, window, depth)?,
+                None => self.appended_zip_in_stream(path, data, depth)?,
+            },
             Format::Binary => {
                 let file = spool::copy(path, &mut self.budget.one_binary(data))?;
                 self.found(path, Binary::of_file(path.into(), &file));
+                self.appended_zip(path, spool::whole(path, &file)?, depth)?;
             }
             Format::Tar => self.tar(path, data, window, self.budget.deeper(depth)?)?,
-            Format::Zip => match window {
-                Some(window) => self.zip(path, window, self.budget.deeper(depth)?)?,
+            Format::Zip { start } => match window {
+                Some(window) => self.zip(path, window, start, self.budget.deeper(depth)?)?,
                 None => {
                     let file = spool::copy(path, data)?;
-                    let window = Window::whole(&file).map_err(|cause| unreadable(path, &cause))?;
-                    self.zip(path, window, self.budget.deeper(depth)?)?;
+                    self.zip(path, spool::whole(path, &file)?, start, self.budget.deeper(depth)?)?;
                 }
             },
+            Format::Installer { start } => {
+                drain(path, &mut data.take(start))?;
+                let payload = window.map(|window| window.part(start, u64::MAX));
+                self.open(path, data, payload, self.budget.deeper(depth)?)?;
+            }
             Format::Compressed(codec) => {
                 let mut plain = self.budget.metered(codec.decoder(data));
-                let start = read_up_to(path, &mut plain, SNIFF_LEN as u64)?;
+                let start = format::read_start(&mut plain).map_err(|it| unreadable(path, &it))?;
                 let plain = &mut start.as_slice().chain(plain);
                 let depth = self.budget.deeper(depth)?;
                 let stem = Path::new(base_name(path)).file_stem().unwrap_or_default();
@@ -141,6 +165,7 @@ impl Unpacker<'_> {
                     // Only the checksum can show that damage has hidden a tar.
                     _ if format::promises_tar(path) => self.member(&inner, plain, None, depth)?,
                     // A compressed data set is not worth unpacking to its end.
+                    Format::Other if !start.starts_with(b"#!") => {}
                     _ => self.open(&inner, plain, None, depth)?,
                 }
             }
@@ -149,28 +174,6 @@ impl Unpacker<'_> {
                 return Err(
                     at(error, path).help("unpack it with its own tool, and give the folder")
                 );
-            }
-        }
-        Ok(())
-    }
-
-    fn zip(&mut self, path: &str, window: Window<'_>, depth: u32) -> Result<()> {
-        let fault = |cause: zip::result::ZipError| unreadable(path, &cause);
-        let mut zip = zip::ZipArchive::new(BufReader::new(window)).map_err(fault)?;
-        self.budget.add_members(zip.len())?;
-        let mut members = Vec::new();
-        for index in 0..zip.len() {
-            let member = zip.by_index_raw(index).map_err(fault)?;
-            members.push((String::from_utf8_lossy(member.name_raw()).into_owned(), member.size()));
-        }
-        self.budget.expect(members.iter().map(|it| it.1).fold(0, u64::saturating_add))?;
-        for (index, (name, _)) in members.iter().enumerate() {
-            // The files of a conda package are one level down, which its users never see.
-            let is_payload = path.ends_with(".conda") && name.starts_with("pkg-");
-            let inner = if is_payload { path.to_owned() } else { format!("{path}!{name}") };
-            match zip.by_index(index) {
-                Ok(data) => self.member(&inner, &mut self.budget.metered(data), None, depth)?,
-                Err(cause) => self.report(&inner, Err(unreadable(&inner, &cause)))?,
             }
         }
         Ok(())

@@ -5,14 +5,13 @@ use std::collections::{BTreeSet, HashMap};
 use serde::Deserialize;
 
 use super::base_name;
+use super::ldconfig::LoaderFiles;
 use super::tars::{TarEntry, TarKind, normal};
 use crate::error::Result;
-use crate::verify::configured_folders;
 
 /// Linux follows no more links in one path, and takes no longer path.
-const MOST_LINKS: usize = 40;
-const LONGEST_PATH: usize = 4096;
-const LARGEST_LOADER_FILE: u64 = 4 << 20;
+pub(super) const MOST_LINKS: usize = 40;
+pub(super) const LONGEST_PATH: usize = 4096;
 /// Bounds the work on a command and on PATH.
 const MOST_WORDS: usize = 256;
 /// Docker's PATH, for an image that sets none.
@@ -34,15 +33,14 @@ pub(in crate::cli) struct Started {
 pub(in crate::cli) struct ImageSetup {
     /// How the paths of its members start, before the `!`.
     pub path: String,
-    /// From ld.so.cache, and from ld.so.conf because NVIDIA's container runtime runs `ldconfig`.
-    pub library_folders: BTreeSet<String>,
+    loader_files: LoaderFiles,
     /// The target of each symlink and hard link.
     links: HashMap<String, String>,
     config: RunConfig,
 }
 
 /// The `config` object of an image's configuration.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct RunConfig {
     env: Option<Vec<String>>,
@@ -56,22 +54,22 @@ impl ImageSetup {
         ImageSetup { path: path.to_owned(), config, ..ImageSetup::default() }
     }
 
-    /// Notes an entry that the container sees. Says whether it has read the entry's data.
-    pub(super) fn note(&mut self, name: &str, entry: &mut TarEntry<'_>) -> Result<bool> {
-        match &mut entry.kind {
-            TarKind::Symlink(target) | TarKind::HardLink(target)
-                if name.len().max(target.len()) < LONGEST_PATH =>
-            {
-                self.links.insert(name.to_owned(), target.clone());
+    /// Notes an entry that the container sees. Returns what it has read of the entry's data.
+    pub(super) fn note(&mut self, TarEntry { name, kind }: &mut TarEntry<'_>) -> Result<Vec<u8>> {
+        match kind {
+            _ if name.len() >= LONGEST_PATH => {}
+            TarKind::Symlink(target) | TarKind::HardLink(target) if target.len() < LONGEST_PATH => {
+                self.links.insert(name.clone(), target.clone());
             }
-            TarKind::File(data, _) if name.starts_with("etc/ld.so.c") => {
-                let bytes = super::read_up_to(&self.path, data, LARGEST_LOADER_FILE)?;
-                self.library_folders.extend(configured_folders(name, &bytes));
-                return Ok(true);
-            }
+            TarKind::File(data, _) => return self.loader_files.note(&self.path, name, data),
             _ => {}
         }
-        Ok(false)
+        Ok(Vec::new())
+    }
+
+    /// The folders that the loader searches after LD_LIBRARY_PATH, in order and without the first `/`.
+    pub fn library_folders(&self) -> Vec<String> {
+        self.loader_files.folders(self.links.keys(), &|path, is_file| self.follow(path, is_file))
     }
 
     /// The name in the image of a member's path, unless it is in an archive within the image.
@@ -81,6 +79,11 @@ impl ImageSetup {
 
     /// The name of the file that a path leads to.
     pub fn resolve(&self, path: &str, is_file: impl Fn(&str) -> bool) -> Option<String> {
+        self.follow(path, &is_file).filter(|name| is_file(name))
+    }
+
+    /// The name that a path leads to, whether or not the image has it.
+    fn follow(&self, path: &str, is_file: &dyn Fn(&str) -> bool) -> Option<String> {
         let mut rest = Vec::from_iter(path.rsplit(['/', '\\']));
         let (mut walked, mut links) = (Vec::new(), 0..MOST_LINKS);
         while let Some(part) = rest.pop() {
@@ -100,13 +103,15 @@ impl ImageSetup {
                 rest.extend(target.rsplit('/'));
             }
         }
-        Some(walked.join("/")).filter(|name| is_file(name))
+        Some(walked.join("/"))
     }
 
     /// The folders of its LD_LIBRARY_PATH.
     pub fn library_path(&self) -> impl Iterator<Item = String> {
-        let folders = self.variable("LD_LIBRARY_PATH").into_iter().flat_map(|list| list.split(':'));
-        folders.map(|folder| self.absolute(folder))
+        let folders =
+            self.variable("LD_LIBRARY_PATH").into_iter().flat_map(|list| list.split([':', ';']));
+        // The loader expands a token such as `$ORIGIN`.
+        folders.map(|it| if it.starts_with('$') { it.to_owned() } else { self.absolute(it) })
     }
 
     pub fn started(&self, is_file: impl Fn(&str) -> bool) -> Started {

@@ -11,6 +11,17 @@ pub(super) fn new() -> Result<File> {
     tempfile::tempfile().map_err(|cause| cannot_write(&cause))
 }
 
+/// Like [`new`], but it starts with `len` zeros, which take no room on most file systems.
+pub(super) fn with_hole(len: u64) -> Result<File> {
+    let file = new()?;
+    file.set_len(len).map_err(|cause| cannot_write(&cause))?;
+    Ok(file)
+}
+
+pub(super) fn whole<'a>(path: &str, file: &'a File) -> Result<Window<'a>> {
+    Window::whole(file).map_err(|cause| unreadable(path, &cause))
+}
+
 pub(super) fn copy(path: &str, data: &mut dyn Read) -> Result<File> {
     let file = new()?;
     append(&file, path, data)?;
@@ -51,6 +62,17 @@ pub(super) struct Window<'a> {
 impl<'a> Window<'a> {
     pub fn whole(file: &'a File) -> io::Result<Self> {
         Ok(Window { file, start: 0, len: file.metadata()?.len(), position: 0 })
+    }
+
+    pub fn len(self) -> u64 {
+        self.len
+    }
+
+    /// The first bytes, with zeros for those past the end.
+    pub fn bytes_at_start<const N: usize>(self) -> io::Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.part(0, u64::MAX).chain(io::repeat(0)).read_exact(&mut bytes)?;
+        Ok(bytes)
     }
 
     /// As much of that range as there is.

@@ -38,7 +38,7 @@ impl Unpacker<'_> {
         depth: u32,
     ) -> Result<()> {
         let spooled = OnceCell::new();
-        let (mut parts, mut links) = (BTreeMap::new(), Vec::new());
+        let (mut parts, mut links) = (BTreeMap::new(), BTreeMap::new());
         let has_end = each_entry(self.budget, path, data, &mut |TarEntry { name, kind }| {
             let inner = format!("{path}!{name}");
             match kind {
@@ -60,7 +60,7 @@ impl Unpacker<'_> {
                 TarKind::HardLink(target) | TarKind::Symlink(target)
                     if image::may_be_part(&name) =>
                 {
-                    links.push((name, target));
+                    links.insert(name, target);
                 }
                 _ => {}
             }
@@ -78,7 +78,7 @@ impl Unpacker<'_> {
         &mut self,
         path: &str,
         mut parts: image::Parts<'_>,
-        links: &[(String, String)],
+        links: &BTreeMap<String, String>,
         depth: u32,
     ) -> Result<()> {
         let images = image::images(path, &mut parts, links)?;
