@@ -73,7 +73,8 @@ pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(ScannedFile)) {
         progress.show(&action, &file);
         let path = file.display().to_string();
         let mut visit_member = |mut member: ScannedFile| {
-            // A program with a zip after it is still a file of this machine, but its code may all be in the zip.
+            // A program that ends in a zip is not a member of it. It is judged as a folder's file
+            // would be, since all the device code may be in the zip.
             if let ScannedFile::Binary(input @ Input { binary: Ok(_), .. }) = &mut member
                 && input.path == path
             {

@@ -125,7 +125,7 @@ fn an_images_ld_so_conf_is_read_as_ldconfig_reads_it() {
         (USUAL, "echo /cuda > b.conf; ln -s ../b.conf ld.so.conf.d/a.conf", true),
         (
             USUAL,
-            "echo 'include more/*' > ld.so.conf.d/a.conf; echo /cuda > ld.so.conf.d/more/b",
+            "echo 'include /etc/*/more/*' > ld.so.conf.d/a.conf; echo /cuda > ld.so.conf.d/more/b",
             true,
         ),
         ("/usr/lib", "echo /cuda > ld.so.conf.d/a.conf", false),

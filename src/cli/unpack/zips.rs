@@ -166,8 +166,9 @@ impl Unpacker<'_> {
         self.whole(path, &mut start.as_slice().chain(data), None, depth)
     }
 
-    /// The zip crate lists only the last member of each name, so the others are read here. Any other
-    /// member that is not listed shows damage, or that the list is that of another zip in the file.
+    /// The zip crate lists only the last member of each name, so the others are read here if they can
+    /// be streamed. Any other member that is not listed shows damage, or that the list is that of
+    /// another zip in the file.
     fn between_members(
         &mut self,
         path: &str,
@@ -176,7 +177,12 @@ impl Unpacker<'_> {
         depth: u32,
     ) -> Result<()> {
         let fault = |cause: io::Error| unreadable(path, &cause);
-        let unlisted = || unreadable(path, &"the zip has a member that its directory leaves out");
+        let unlisted = || {
+            unreadable(
+                path,
+                &"a member is missing from the zip's directory, or has the name of another",
+            )
+        };
         while let Some(at) =
             find_member(&gap.bytes_at_start::<{ DESCRIPTOR + HEADER_START }>().map_err(fault)?)
         {

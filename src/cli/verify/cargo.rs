@@ -103,11 +103,12 @@ fn linked(env: &Env, options: &CargoOptions, artifacts: Vec<Artifact>) -> Result
     let selected = if has_library { selected_packages(env, options)? } else { String::new() };
     let mut linked = Vec::new();
     for artifact in &artifacts {
+        let Artifact { target, profile, package_id, manifest_path, .. } = artifact;
+        let folder = manifest_path.parent().map_or("", |folder| folder.as_str());
         // A dependency's own library is not what was asked for, and no program loads it.
         if artifact.executable.is_some()
-            || (is_final_library(artifact) && is_among(artifact, &selected))
+            || (is_final_library(artifact) && is_among(&package_id.repr, folder, &selected))
         {
-            let Artifact { target, profile, package_id, manifest_path, .. } = artifact;
             let is_test = profile.test || target.is_test() || target.is_bench();
             for path in final_files(artifact) {
                 let (package, manifest) = (package_id.clone(), manifest_path.into());
@@ -209,11 +210,11 @@ fn selected_packages(env: &Env, options: &CargoOptions) -> Result<String> {
     .help("correct what it reports, or give the files to check as arguments"))
 }
 
-fn is_among(artifact: &Artifact, selected: &str) -> bool {
-    let folder =
-        format!(" ({})", artifact.manifest_path.parent().map_or("", |folder| folder.as_str()));
+/// Whether the package with this id and folder is one of [`selected_packages`].
+fn is_among(id: &str, folder: &str, selected: &str) -> bool {
+    let folder = format!(" ({folder})");
     // An id ends in `#name@version`, or in `#version` if the URL ends in the name.
-    let (url, own) = artifact.package_id.repr.rsplit_once('#').unwrap_or_default();
+    let (url, own) = id.rsplit_once('#').unwrap_or_default();
     let in_url = url.split('?').next().and_then(|url| url.rsplit('/').next()).unwrap_or_default();
     let (name, version) = own.split_once('@').unwrap_or((in_url, own));
     let package = [name, &format!("v{version}")];
@@ -228,4 +229,25 @@ pub(super) fn linked_into(
 ) -> Result<HashSet<PackageId>> {
     let args = [options.for_metadata(), vec!["--all-features".into()]].concat();
     Ok(Packages::ask(env, &args)?.linked_into(roots))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selected_package_is_known_from_any_source() {
+        for (id, line) in [
+            ("path+file:///w/ops#0.1.0", "ops v0.1.0 (/w/ops)"),
+            ("registry+https://example.org/index#ops@0.1.0", "ops v0.1.0"),
+            (
+                "git+https://example.org/ops?branch=a/b#0.1.0",
+                "ops v0.1.0 (https://example.org/ops)",
+            ),
+            ("git+https://example.org/all#ops@0.1.0", "ops v0.1.0 (https://example.org/all)"),
+        ] {
+            assert!(is_among(id, "/w/ops", line), "{id}");
+            assert!(!is_among(id, "/w/ops", "ops v0.1.01\nother v0.1.0 (/w)"), "{id}");
+        }
+    }
 }
