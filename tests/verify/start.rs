@@ -123,11 +123,7 @@ fn an_images_ld_so_conf_is_read_as_ldconfig_reads_it() {
             false,
         ),
         (USUAL, "echo /cuda > b.conf; ln -s ../b.conf ld.so.conf.d/a.conf", true),
-        (
-            USUAL,
-            "echo 'include /etc/*/more/*' > ld.so.conf.d/a.conf; echo /cuda > ld.so.conf.d/more/b",
-            true,
-        ),
+        ("include /etc/ld.so.conf.d/more/*", "echo /cuda > ld.so.conf.d/more/b", true),
         ("/usr/lib", "echo /cuda > ld.so.conf.d/a.conf", false),
         (
             "include /none /etc/link/*.conf",
@@ -141,6 +137,9 @@ fn an_images_ld_so_conf_is_read_as_ldconfig_reads_it() {
         assert_eq!(crate::follow::ldconfig(&scratch, "libcudart").is_some(), is_found, "{script}");
         outcome.exits(if is_found { 0 } else { 1 });
     }
+    // `ldconfig -r` follows a nested or relative include only for root, so this is not compared with it.
+    scratch.sh("cd root/etc; rm ld.so.cache; echo 'include own/b*' > ld.so.conf; echo 'include a*' > own/b.conf");
+    in_image(&scratch, "", "").exits(0);
 }
 
 #[test]
