@@ -64,6 +64,14 @@ impl Image {
         }
     }
 
+    /// The release that wrote it, where known. The minor version is a lower bound.
+    pub fn written_by(&self) -> Option<CudaVersion> {
+        match self.kind {
+            ImageKind::Ptx(_, isa) => Some(isa.first_driver()),
+            _ => self.toolkit,
+        }
+    }
+
     /// There are none until the image has been opened.
     pub fn kernels(&self) -> &[Kernel] {
         self.kernels.as_deref().unwrap_or_default()

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
+use super::unpack::base_name;
 use crate::sys::files;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,6 +63,16 @@ impl InstalledPackages {
                 self.owners.insert(file, Rc::clone(&package));
             }
         }
+    }
+
+    /// The package that installed a file, or else the package's archive that holds it.
+    pub fn holder(&mut self, path: &str) -> Option<Package> {
+        const PACKAGES: [&str; 4] = [".whl", ".conda", ".tar.bz2", ".tgz"];
+        self.owner(path).or_else(|| {
+            let mut archives = path.rmatch_indices('!').map(|(at, _)| &path[..at]);
+            let archive = archives.find(|it| PACKAGES.iter().any(|ending| it.ends_with(ending)))?;
+            Some(Package { name: base_name(archive).to_owned(), version: String::new() })
+        })
     }
 
     /// Looks for lists in every folder above the file, so that a part of an environment works too.

@@ -1,14 +1,16 @@
 //! `--policy`: a fleet of GPUs, and the files that need not run on all of it.
 
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
 use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::unpack::base_name;
 use crate::arch::{Capability, CudaVersion, parse_gpu};
 use crate::coverage::Deployment;
 use crate::error::{Code, Error, Origin, Result};
+use crate::sys::real_path;
 
 #[derive(Default)]
 pub(super) struct Policy {
@@ -18,6 +20,16 @@ pub(super) struct Policy {
     pub exceptions: Vec<Exception>,
     /// On each GPU, one of the files that each of these matches must run.
     pub any_of: Vec<Files>,
+    /// The paths that it is applied to.
+    roots: Vec<PathBuf>,
+}
+
+/// Where a file lies in the archive or the folder that was given.
+pub(super) struct Place {
+    /// What the globs are matched against. Nothing above the given path is in it.
+    name: String,
+    /// The path of the innermost archive that holds the file, if one does.
+    pub archive: Option<String>,
 }
 
 pub(super) struct Exception {
@@ -65,18 +77,38 @@ const SHAPE: &str = "a policy has `[[fleet]]` with `gpu` and `driver`, `[[except
                      `reason` and `gpus`, and `[[any-of]]` with `files`; values are in quotes";
 
 impl Policy {
-    pub fn load(path: &Path) -> Result<Self> {
+    /// With no file, the policy is empty.
+    pub fn load(path: Option<&Path>, roots: &[PathBuf]) -> Result<Self> {
+        let Some(path) = path else { return Ok(Policy::default()) };
         let text = String::from_utf8(crate::sys::files::read(path)?).map_err(|_| {
             let error = Error::new(Code::ConfigInvalid, "the policy is not UTF-8");
             error.at(&Origin::File(path.to_owned())).help("save it as UTF-8")
         })?;
-        Policy::parse(path, &text)
+        Ok(Policy { roots: roots.to_vec(), ..Policy::parse(path, &text)? })
     }
 
     /// Whether a file need not start: it is excepted on every GPU, or is one of several variants.
     pub fn excuses(&self, path: &str) -> bool {
         let everywhere = self.exceptions.iter().filter(|it| it.gpus.is_none()).map(|it| &it.files);
-        everywhere.chain(&self.any_of).any(|files| files.matches(path))
+        let root =
+            self.roots.iter().filter(|root| path.starts_with(&*root.to_string_lossy())).max();
+        root.map(|root| Place::of(root, path))
+            .is_some_and(|place| everywhere.chain(&self.any_of).any(|files| files.matches(&place)))
+    }
+
+    /// Whether an exception frees the file from this GPU.
+    pub fn excepts(&self, place: &Place, gpu: Capability) -> bool {
+        let is_for_gpu = |it: &&Exception| it.gpus.as_ref().is_none_or(|gpus| gpus.contains(&gpu));
+        self.exceptions.iter().filter(is_for_gpu).any(|it| it.files.matches(place))
+    }
+
+    /// Whether any of its globs matches the file.
+    pub fn names(&self, place: &Place) -> bool {
+        self.exceptions
+            .iter()
+            .map(|it| &it.files)
+            .chain(&self.any_of)
+            .any(|files| files.matches(place))
     }
 
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
@@ -124,13 +156,48 @@ impl Policy {
 }
 
 impl Files {
-    /// The glob may match from the start of any folder or archive in the path.
-    pub fn matches(&self, path: &str) -> bool {
+    /// The glob may match from the start of any folder or archive below the given path.
+    pub fn matches(&self, place: &Place) -> bool {
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        let path = path.replace(std::path::MAIN_SEPARATOR, "/");
-        [path.replace('!', "/"), path].iter().any(|path| {
-            let mut starts = path.match_indices('/').map(|(at, _)| at + 1).chain([0]);
-            starts.any(|start| self.glob.matches_with(&path[start..], options))
+        [&place.name.replace('!', "/"), &place.name].iter().any(|name| {
+            let mut starts = name.match_indices('/').map(|(at, _)| at + 1).chain([0]);
+            starts.any(|start| self.glob.matches_with(&name[start..], options))
         })
     }
+}
+
+impl Place {
+    /// `path` is that of a report, and `root` is the given path in which the file was found.
+    pub fn of(root: &Path, path: &str) -> Self {
+        let marks = || path.rmatch_indices('!').map(|(at, _)| at);
+        let on_disk =
+            [path.len()].into_iter().chain(marks()).find(|&end| Path::new(&path[..end]).exists());
+        let (file, member) = path.split_at(on_disk.unwrap_or(path.len()));
+        // A compressed file has one member, which is named as it is without its last extension.
+        let is_compressed = |at: usize| {
+            Path::new(base_name(&path[..at])).file_stem()
+                == path[at + 1..].split('!').next().map(AsRef::as_ref)
+        };
+        let archive = marks().find(|&at| at >= file.len() && !is_compressed(at));
+        let name = match member.strip_prefix('!') {
+            Some(name) if Path::new(file) == root => name.to_owned(),
+            _ => {
+                real_name(root, file.as_ref()).to_string_lossy().replace(MAIN_SEPARATOR, "/")
+                    + member
+            }
+        };
+        Place { name, archive: archive.map(|at| path[..at].to_owned()) }
+    }
+}
+
+/// The path of the real file behind any links, from `root`. Of a file that lies elsewhere, as many of the
+/// last parts are kept as its link has, since package managers link to a copy of the same folders.
+fn real_name(root: &Path, file: &Path) -> PathBuf {
+    let real = real_path(file).unwrap_or(file.to_owned());
+    let real_root = real_path(root).filter(|root| root.is_dir());
+    if let Some(name) = real_root.and_then(|root| real.strip_prefix(root).ok()) {
+        return name.to_owned();
+    }
+    let depth = file.strip_prefix(root).map_or(0, |name| name.iter().count()).max(1);
+    real.iter().skip(real.iter().count().saturating_sub(depth)).collect()
 }

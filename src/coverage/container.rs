@@ -109,6 +109,8 @@ fn load_chosen(images: &[Image], index: usize, deployment: Deployment) -> Load {
     let is_operated_by = |driver| gpu.first_driver() <= driver && gpu.has_driver_for(driver);
     let cause = if is_ptx && deployment.jit.is_disabled {
         Cause::JitDisabled
+    } else if is_ptx && deployment.jit.lacks_compiler {
+        Cause::JitCompilerMissing
     } else if deployment.newest_driver().is_some_and(|driver| driver < needs) {
         match &image.large_parameters {
             Some(kernel) if needs == TAKES_LARGE_PARAMETERS => {

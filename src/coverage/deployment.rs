@@ -13,23 +13,30 @@ pub(crate) struct Deployment {
     pub jit: JitSettings,
 }
 
-/// The variables that change what the driver does with PTX.
+/// The variables and the files of a machine that change what the driver does with PTX.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct JitSettings {
     /// No PTX is compiled.
     pub is_disabled: bool,
     /// The SASS in containers is passed over.
     pub is_forced: bool,
+    /// The driver cannot load [`JitSettings::COMPILER`].
+    pub lacks_compiler: bool,
 }
 
 impl JitSettings {
     pub const DISABLE: &str = "CUDA_DISABLE_PTX_JIT";
     pub const FORCE: &str = "CUDA_FORCE_PTX_JIT";
+    pub const COMPILER: &str = "libnvidia-ptxjitcompiler.so.1";
+    /// The fix where the compiler is missing.
+    pub const INSTALL_COMPILER: &str =
+        "install the whole NVIDIA driver, or give the container all of the driver's libraries";
 
     pub fn read(variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let number = |name| variable(name)?.to_str()?.trim().parse::<u32>().ok();
         let is_set = |name| number(name).is_some_and(|number| number != 0);
-        JitSettings { is_disabled: is_set(Self::DISABLE), is_forced: is_set(Self::FORCE) }
+        let (is_disabled, is_forced) = (is_set(Self::DISABLE), is_set(Self::FORCE));
+        JitSettings { is_disabled, is_forced, lacks_compiler: false }
     }
 }
 

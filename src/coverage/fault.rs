@@ -47,6 +47,8 @@ pub(crate) enum Cause {
     GpuUnsupported,
     /// The GPU would get PTX, and CUDA_DISABLE_PTX_JIT is set.
     JitDisabled,
+    /// The GPU would get PTX, and the driver lacks the library that compiles it.
+    JitCompilerMissing,
     /// The GPU has only SASS, and CUDA_FORCE_PTX_JIT is set.
     JitForced,
     /// With the kernel's name. It loads, but an `#if` has left its body empty, or only a trap.
@@ -73,6 +75,7 @@ impl Cause {
         Some(match self {
             Cause::RuntimeTooNew { .. } => 35,
             Cause::GpuUnsupported => 100,
+            Cause::JitCompilerMissing => 221,
             Cause::JitDisabled => 223,
             Cause::NoImage | Cause::JitForced | Cause::DriverTooOld { grouped: true, .. } => 209,
             Cause::DriverTooOld { image: ImageKind::Ptx(..), .. } => 222,

@@ -13,7 +13,10 @@ mod foreign;
 mod kernels;
 #[cfg(feature = "build")]
 mod launch;
+mod libraries;
 mod misfit;
+mod nvidia;
+mod nvrtc;
 mod program;
 #[cfg(feature = "build")]
 mod symbol;
@@ -23,8 +26,10 @@ mod tests;
 pub(crate) use container::{BLIND_TO_GROUPS, Load, TAKES_LARGE_PARAMETERS, is_unproven_ptx, load};
 pub(crate) use deployment::{Deployment, JitSettings, Scope};
 pub(crate) use fault::{Cause, Fault};
-pub(crate) use foreign::{is_cuda_library, is_driver_library, is_nvidia_library, library_of};
+pub(crate) use libraries::{is_cuda_library, is_driver_library, is_nvidia_library, library_of};
 pub(crate) use misfit::{Doubt, Misfit};
+pub(crate) use nvidia::NvidiaCode;
+pub(crate) use nvrtc::NvrtcOutput;
 pub(crate) use program::{Choice, ContainerInfo, Judgement, Owner, Program, Verdict, Way};
 #[cfg(feature = "build")]
 pub(crate) use {

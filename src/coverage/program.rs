@@ -1,7 +1,7 @@
 //! The verdict on all the containers of a file or a unit.
 //!
 //! Containers are judged one by one, never as a union. Every container that fatbin built must serve
-//! the GPU, and so must those with the file's own arch list. Other foreign code may be `partial`.
+//! the GPU. How much the others count is for `foreign` and `nvidia` to say.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,8 +9,7 @@ use std::collections::BTreeMap;
 use super::container::load;
 use super::device_link::Loadable;
 use super::fault::{Cause, Fault};
-use super::foreign::Role;
-use super::{Deployment, Scope};
+use super::{Deployment, NvidiaCode, Scope};
 use crate::arch::{CudaVersion, DeviceLink, DriverFunction, Image, ImageKind, Linkage};
 
 /// What a verdict needs to know of a container.
@@ -28,6 +27,8 @@ pub(crate) struct ContainerInfo {
     pub runtime: Option<(CudaVersion, ImageKind)>,
     /// `None` for foreign code.
     pub owner: Option<Owner>,
+    /// It is a part of one of NVIDIA's libraries.
+    pub is_nvidia: bool,
 }
 
 /// The package that built a container with fatbin.
@@ -44,8 +45,8 @@ pub(crate) struct Owner {
 pub(crate) struct Program {
     pub containers: Vec<ContainerInfo>,
     pub(super) loadables: Vec<Loadable>,
-    /// It is one of NVIDIA's libraries, which choose among their containers by GPU.
-    pub is_nvidia: bool,
+    /// The library that the containers which are marked as NVIDIA's belong to.
+    pub nvidia: Option<NvidiaCode>,
     /// What its host code calls. These hold for every GPU, also one that exempts the caller's unit.
     pub driver_functions: Vec<DriverFunction>,
     /// It is meant to have no device code, so it runs with any GPU.
@@ -99,10 +100,35 @@ pub(crate) struct Judgement {
     /// The failure to report. Where containers fail in different ways, it is the commonest of the
     /// most severe.
     pub fault: Option<Fault>,
+    /// A failure of code that the program may never load, which decides nothing.
+    pub optional_fault: Option<Fault>,
     /// How many containers serve the GPU, of the `total` that should. Stubs do not count, and a device
     /// link counts as one with its inputs.
     pub served: usize,
     pub total: usize,
+}
+
+/// What becomes of one loadable on a deployment.
+pub(super) struct Outcome {
+    /// An index into the program's loadables, and one into its containers for the first member.
+    pub loadable: usize,
+    pub container: usize,
+    /// fatbin built it, or a part of it.
+    pub is_ours: bool,
+    pub result: Result<Run, Fault>,
+    pub weight: Weight,
+}
+
+/// How much an outcome counts toward the verdict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Weight {
+    Required,
+    /// It may be meant for other GPUs, so its failure makes the verdict `partial`.
+    Narrow,
+    /// The program may never load it, so its failure is a warning.
+    Optional,
+    /// The library has other code for this GPU.
+    Unused,
 }
 
 /// Orders faults by which should decide the verdict.
@@ -126,6 +152,7 @@ impl ContainerInfo {
             has_kernels: true,
             runtime: None,
             owner: None,
+            is_nvidia: false,
         }
     }
 }
@@ -174,23 +201,22 @@ impl Program {
         Program {
             loadables: Loadable::all(&containers, device_links),
             containers,
-            is_nvidia: false,
+            nvidia: None,
             driver_functions: Vec::new(),
             is_host_only: false,
         }
     }
 
-    /// NVIDIA's libraries hold bare images as patches and probes for single GPUs, and containers of
-    /// tables. Neither shows which GPUs a library supports.
-    pub fn made_by_nvidia(mut self) -> Self {
-        for container in self.containers.iter_mut().filter(|it| it.linkage == Linkage::Whole) {
-            container.is_stub |= container.is_bare() || !container.has_kernels;
-        }
-        Program { is_nvidia: true, ..self }
-    }
-
     pub fn has_code(&self) -> bool {
         self.containers.iter().any(|container| !container.is_stub)
+    }
+
+    /// The newest toolkit that is known to have written the containers which the CUDA runtime loads, or
+    /// else any of the code. The minor version is a lower bound.
+    pub fn toolkit(&self) -> Option<CudaVersion> {
+        let registered = self.containers.iter().filter_map(|it| Some(it.runtime?.0)).max();
+        let images = self.containers.iter().flat_map(|container| &container.images);
+        registered.or_else(|| images.filter_map(Image::written_by).max())
     }
 
     pub fn image(&self, choice: Choice) -> &Image {
@@ -231,42 +257,43 @@ impl Program {
         Judgement { verdict: Verdict::Nothing, run: None, fault, served: 0, ..judgement }
     }
 
+    fn outcomes(&self, deployment: Deployment) -> Vec<Outcome> {
+        let outcome = |(at, loadable): (usize, &Loadable)| {
+            let due = self.without_exempt(loadable, deployment);
+            Some(Outcome {
+                loadable: at,
+                container: due.members().next()?,
+                is_ours: due.members().any(|at| self.containers[at].owner.is_some()),
+                result: due.run(&self.containers, deployment)?,
+                weight: Weight::Required,
+            })
+        };
+        self.loadables.iter().enumerate().filter_map(outcome).collect()
+    }
+
     fn judge_device_code(&self, deployment: Deployment) -> Judgement {
-        let (mut runs, mut failures, mut skipped) = (Vec::new(), Vec::new(), Vec::new());
-        for (loadable, role) in self.loadables.iter().zip(self.roles()) {
-            let loadable = self.without_exempt(loadable, deployment);
-            let is_ours = loadable.members().any(|at| self.containers[at].owner.is_some());
-            match loadable.run(&self.containers, deployment).filter(|_| role != Role::Ignored) {
-                Some(Ok(run)) => match self.refusal(&run, deployment.gpu) {
-                    Some(fault) => failures.push((role, is_ours, fault)),
-                    None => runs.push((role, run)),
-                },
-                Some(Err(fault))
-                    if role == Role::ArchList && self.skips(&loadable, deployment.gpu) =>
-                {
-                    skipped.push((is_ours, fault))
+        let (mut runs, mut spare_choices) = (Vec::new(), Vec::new());
+        let (mut faults, mut optional_faults) = (Vec::new(), Vec::new());
+        let (mut served, mut total) = (0, 0);
+        for Outcome { result, weight, .. } in self.weigh(self.outcomes(deployment), deployment.gpu)
+        {
+            (served, total) = (served + usize::from(result.is_ok()), total + 1);
+            match (result, weight) {
+                (Ok(run), Weight::Required | Weight::Narrow) => runs.push(run),
+                (Ok(run), Weight::Optional | Weight::Unused) => spare_choices.extend(run.choices),
+                (Err(fault), Weight::Required | Weight::Narrow) => {
+                    faults.push((Severity::of(&fault.cause, weight == Weight::Required), fault))
                 }
-                Some(Err(fault)) => failures.push((role, is_ours, fault)),
-                None => {}
+                (Err(fault), Weight::Optional) => {
+                    optional_faults.push((Severity::of(&fault.cause, false), fault))
+                }
+                (Err(_), Weight::Unused) => {}
             }
         }
-        let has_sass = runs.iter().any(|(_, run)| run.way == Way::Sass);
-        let role = if has_sass { Role::Narrow } else { Role::ArchList };
-        failures.extend(skipped.into_iter().map(|(is_ours, fault)| (role, is_ours, fault)));
-        let running = runs.iter().flat_map(|(_, run)| &run.choices).map(|it| it.container);
-        let has_stand_in = self.stand_ins(&running.collect::<Vec<_>>());
-        failures.retain(|(.., fault)| !fault.container.is_some_and(&has_stand_in));
-        let (mut served, total) = (runs.len(), runs.len() + failures.len());
-        let mut faults = Vec::new();
-        for (role, is_ours, fault) in failures {
-            // Where nothing runs, no container says more than another.
-            let is_left_out = role == Role::ArchList && served > 0;
-            let severity = Severity::of(&fault.cause, is_ours || is_left_out);
-            if severity.is_fatal || served == 0 || !self.is_nvidia {
-                faults.push((severity, fault));
-            }
+        let (mut run, mut worst) = (runs.into_iter().reduce(Run::and), commonest(faults));
+        if let Some(run) = &mut run {
+            run.choices.extend(spare_choices);
         }
-        let (mut run, mut worst) = (self.together(runs), commonest(faults));
         if total > 0
             && let Some(Runtime { needs, container, image }) = self.runtime()
         {
@@ -287,23 +314,14 @@ impl Program {
             (None, None) if self.has_code() => Verdict::Exempt,
             _ => Verdict::Nothing,
         };
-        Judgement { deployment, verdict, run, fault: worst.map(|(_, fault)| fault), served, total }
+        let [fault, optional_fault] = [worst, commonest(optional_faults)].map(|it| Some(it?.1));
+        Judgement { deployment, verdict, run, fault, optional_fault, served, total }
     }
 
     /// The device links whose inputs may have been pruned, with those inputs. Their kernel lists must
     /// be read to tell whether the links are complete.
     pub fn links_in_doubt(&self) -> Vec<usize> {
         self.loadables.iter().flat_map(|it| it.members_in_doubt(&self.containers)).collect()
-    }
-
-    /// One of NVIDIA's libraries runs as its arch list does, or else as its best containers do.
-    fn together(&self, mut runs: Vec<(Role, Run)>) -> Option<Run> {
-        let rank = |(role, run): &(Role, Run)| (*role != Role::ArchList).then_some(run.way);
-        let best = runs.iter().map(rank).min()?;
-        let others: Vec<_> = runs.extract_if(.., |it| self.is_nvidia && rank(it) != best).collect();
-        let mut whole = runs.into_iter().map(|(_, run)| run).reduce(Run::and)?;
-        whole.choices.extend(others.into_iter().flat_map(|(_, run)| run.choices));
-        Some(whole)
     }
 
     /// Leaves out the containers of units that are not meant for the GPU.
@@ -335,14 +353,17 @@ struct Runtime {
 }
 
 /// The fault to report: among the most severe, the first that has the commonest error. In a tie,
-/// a container that has code for the GPU comes first, since its fix is more specific.
+/// a container that has code for the GPU comes first, since its fix is more specific, and of those the
+/// one that needs the newest driver.
 fn commonest(faults: Vec<(Severity, Fault)>) -> Option<(Severity, Fault)> {
     let mut counts = BTreeMap::<_, usize>::new();
     for (severity, fault) in &faults {
         *counts.entry((*severity, fault.cause.error())).or_default() += 1;
     }
     faults.into_iter().min_by_key(|(severity, Fault { cause, .. })| {
-        Reverse((*severity, counts[&(*severity, cause.error())], *cause != Cause::NoImage))
+        let (count, needs) =
+            (counts[&(*severity, cause.error())], cause.newer_driver().map(|it| it.1));
+        Reverse((*severity, count, *cause != Cause::NoImage, needs))
     })
 }
 
@@ -354,6 +375,7 @@ impl Severity {
                     cause,
                     Cause::PtxInvalid(_)
                         | Cause::GpuUnsupported
+                        | Cause::JitCompilerMissing
                         | Cause::JitDisabled
                         | Cause::JitForced
                 ),

@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::library::{self, Driver, DriverError};
+use super::library::{Driver, DriverError};
 use super::smi::{REPAIR, SKIP};
 use super::{Gpu, Machine};
 use crate::arch::{Capability, CudaVersion};
@@ -116,7 +116,7 @@ fn write_report(names: &[OsString], out: &mut dyn Write) -> io::Result<()> {
     }
     let gpus = version.and_then(|_| driver.gpus());
     match &gpus {
-        Ok(_) if library::lacks_jit_compiler() => writeln!(out, "no-jit")?,
+        Ok(_) if driver.lacks_jit_compiler() => writeln!(out, "no-jit")?,
         Err(error) if *error != DriverError::NO_DEVICE => writeln!(out, "no-start {}", error.0)?,
         _ => {}
     }
@@ -133,7 +133,7 @@ fn read_line(mut machine: Machine, line: &str) -> Machine {
     let mut words = line.splitn(3, ' ');
     match (words.next(), words.next().unwrap_or_default()) {
         (Some("driver"), version) => machine.driver = CudaVersion::parse(version).ok(),
-        (Some("no-jit"), _) => machine.lacks_jit_compiler = true,
+        (Some("no-jit"), _) => machine.jit.lacks_compiler = true,
         (Some("no-start"), number) => {
             machine.start_failure = number.parse().ok().map(|it| DriverError(it).to_string())
         }

@@ -4,11 +4,13 @@
 use std::ffi::{CStr, OsStr, c_char, c_int, c_uint};
 use std::fmt;
 use std::mem::ManuallyDrop;
+use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
 use super::Gpu;
 use crate::arch::{Capability, CudaVersion};
+use crate::coverage::JitSettings;
 
 /// The names to try, in order. The unversioned `libcuda.so` is left out: it is often the toolkit's
 /// stub, and no program loads it at run time.
@@ -134,18 +136,31 @@ impl Driver {
         let name = CStr::from_bytes_until_nul(&buffer).ok()?.to_string_lossy();
         Some(name.replace(char::is_control, " ").trim().to_owned()).filter(|name| !name.is_empty())
     }
-}
 
-/// Whether the driver's PTX compiler is known to be missing, as in a container that was given only
-/// libcuda. Windows and WSL keep it where only the driver can find it.
-pub(super) fn lacks_jit_compiler() -> bool {
-    // SAFETY: as for the driver library, which loads this one itself.
-    cfg!(target_os = "linux")
-        && !std::path::Path::new("/usr/lib/wsl").exists()
-        && unsafe { Library::new(JIT_COMPILER) }.is_err()
-}
+    /// Whether the driver's PTX compiler is known to be missing, as in a container that was given only
+    /// libcuda. Windows and WSL keep it where only the driver can find it.
+    pub fn lacks_jit_compiler(&self) -> bool {
+        // SAFETY: as for the driver library, which loads this one itself.
+        let loads = |path: &Path| unsafe { Library::new(path) }.is_ok();
+        let Some(driver) = self.path().filter(|_| !Path::new("/usr/lib/wsl").exists()) else {
+            return false;
+        };
+        // On NixOS, only the driver library's own RUNPATH leads to its folder.
+        !loads(JitSettings::COMPILER.as_ref())
+            && !loads(&driver.with_file_name(JitSettings::COMPILER))
+    }
 
-pub(crate) const JIT_COMPILER: &str = "libnvidia-ptxjitcompiler.so.1";
+    /// The driver library's real file. Only Linux is asked.
+    fn path(&self) -> Option<PathBuf> {
+        let address = self.init as usize;
+        let maps = std::fs::read_to_string("/proc/self/maps").ok()?;
+        maps.lines().find_map(|line| {
+            let (start, end) = line.split(' ').next()?.split_once('-')?;
+            let [start, end] = [start, end].map(|it| usize::from_str_radix(it, 16).ok());
+            (start?..end?).contains(&address).then_some(line[line.find('/')?..].into())
+        })
+    }
+}
 
 /// Calls a function that answers through a pointer.
 fn ask(function: impl FnOnce(*mut c_int) -> c_int) -> Result<c_int, DriverError> {

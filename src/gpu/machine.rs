@@ -23,7 +23,6 @@ pub(crate) struct Machine {
     /// Why the driver library cannot start, with the fix. nvidia-smi may list GPUs all the same, but no
     /// program can use them.
     pub start_failure: Option<String>,
-    pub lacks_jit_compiler: bool,
     pub jit: JitSettings,
     /// Set when FATBIN_GPUS replaced detection.
     pub gpus_origin: Option<Origin>,
@@ -43,7 +42,7 @@ impl Machine {
         Machine::detect_with(env, Probe { patience: Duration::from_secs(100), ..Probe::default() })
     }
 
-    /// Each of its GPUs once, with its driver and its JIT variables.
+    /// Each of its GPUs once, with its driver and its JIT settings.
     pub fn deployments(&self) -> Vec<Deployment> {
         let mut all = Vec::new();
         for gpu in &self.gpus {
@@ -66,6 +65,7 @@ impl Machine {
         let found = probe.run(env, needs_gpus, needs_driver);
         let driver = if needs_driver { found.driver } else { given.driver };
         Ok(if needs_gpus {
+            let jit = JitSettings { lacks_compiler: found.jit.lacks_compiler, ..jit };
             Machine { driver, driver_origin: given.driver_origin, jit, ..found }
         } else {
             Machine { driver, problems: found.problems, ..given }

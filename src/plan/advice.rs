@@ -3,7 +3,7 @@
 use super::unsupported::install_hint;
 use super::{PackagePlan, PtxPolicy, UnitPlan, WantedGpu, named_archs};
 use crate::arch::{Arch, Capability, CudaVersion, ImageKind, Variant};
-use crate::coverage::{Deployment, JitSettings, Scope, load};
+use crate::coverage::{Cause, Deployment, JitSettings, Scope, load};
 use crate::error::{Code, Error, Origin};
 use crate::toolkit::INSTALLABLE;
 
@@ -90,16 +90,26 @@ impl PackagePlan {
         error.help(older)
     }
 
-    /// A JIT variable keeps the driver from `image`, which would run.
-    pub(super) fn jit_setting(&self, unit: &UnitPlan, gpu: &WantedGpu, image: ImageKind) -> Error {
+    /// A JIT variable, or the lack of the PTX compiler, keeps the driver from `image`, which would run.
+    pub(super) fn jit_setting(
+        &self,
+        unit: &UnitPlan,
+        gpu: &WantedGpu,
+        image: ImageKind,
+        cause: &Cause,
+    ) -> Error {
         let is_sass = matches!(image, ImageKind::Sass(_));
-        let variable = if is_sass { JitSettings::FORCE } else { JitSettings::DISABLE };
-        let error = Error::new(
-            Code::GpuUncovered,
-            format!("{gpu} gets only {image}, which {variable} rules out"),
-        )
-        .at(&Origin::Variable(variable.to_owned()))
-        .help(format!("unset {variable}"));
+        let refuse =
+            |why| Error::new(Code::GpuUncovered, format!("{gpu} gets only {image}, {why}"));
+        let error = if *cause == Cause::JitCompilerMissing {
+            refuse(format!("and {} is missing", JitSettings::COMPILER))
+                .help(JitSettings::INSTALL_COMPILER)
+        } else {
+            let variable = if is_sass { JitSettings::FORCE } else { JitSettings::DISABLE };
+            refuse(format!("which {variable} rules out"))
+                .at(&Origin::Variable(variable.to_owned()))
+                .help(format!("unset {variable}"))
+        };
         match self.sass_for(gpu.capability) {
             Some(arch) if !is_sass => {
                 error.help(format!("or add `{arch}` to {}", self.lists_of(unit)))

@@ -167,9 +167,13 @@ impl PackagePlan {
                 (Load::Fails(Cause::GpuUnsupported, _), Some(driver)) => {
                     (unsupported_by(gpu, driver), None)
                 }
-                (Load::Fails(Cause::JitDisabled | Cause::JitForced, Some(image)), _) => {
-                    (self.jit_setting(unit, gpu, images[image].kind), None)
-                }
+                (
+                    Load::Fails(
+                        cause @ (Cause::JitDisabled | Cause::JitForced | Cause::JitCompilerMissing),
+                        Some(image),
+                    ),
+                    _,
+                ) => (self.jit_setting(unit, gpu, images[image].kind, &cause), None),
                 (other, _) => (self.uncovered(unit, gpu, matches!(other, Load::Unknown(..))), None),
             };
             return Err((gpu.origin.iter().fold(error, Error::at), needs));

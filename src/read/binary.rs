@@ -72,6 +72,28 @@ impl Binary {
         self.contents().any(|bytes| has_dynamic_name(bytes, text))
     }
 
+    /// Whether the bytes outside `containers`, which are its own, hold this text.
+    pub fn has_text(&self, text: &str, containers: &[Container<'_>]) -> bool {
+        const STEP: usize = 4 << 20;
+        let finder = memchr::memmem::Finder::new(text);
+        self.files.iter().any(|(_, bytes)| {
+            let own =
+                containers.iter().filter(|it| bytes.as_ptr_range().contains(&it.bytes.as_ptr()));
+            let skipped = own.map(|it| it.offset..it.offset + it.bytes.len());
+            let mut from = 0;
+            skipped.chain([bytes.len()..bytes.len()]).any(|skipped| {
+                let mut starts =
+                    (std::mem::replace(&mut from, skipped.end)..skipped.start).step_by(STEP);
+                starts.any(|start| {
+                    let range = start..skipped.start.min(start + STEP + text.len());
+                    let is_found = finder.find(&bytes[range.clone()]).is_some();
+                    release(bytes, range);
+                    is_found
+                })
+            })
+        })
+    }
+
     /// The SONAME or the export name. A static library has only the name of its file.
     pub fn library_name(&self) -> String {
         let path = self.path().to_string_lossy();

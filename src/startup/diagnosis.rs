@@ -119,6 +119,11 @@ fn explain(
     let unset = |variable| format!("because {variable} is set. Unset it");
     let obstacle = match here.fault.map(|fault| fault.cause) {
         Some(Cause::JitDisabled) => Some(unset(JitSettings::DISABLE)),
+        Some(Cause::JitCompilerMissing) => Some(format!(
+            "because {} is missing. To get it, {}",
+            JitSettings::COMPILER,
+            JitSettings::INSTALL_COMPILER
+        )),
         Some(Cause::JitForced) => Some(unset(JitSettings::FORCE)),
         _ if jit.is_forced
             && judge(record, Deployment::new(capability, Some(driver))).runs().is_some() =>

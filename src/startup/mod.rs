@@ -92,7 +92,12 @@ pub fn check_gpus(record: &str, device: Option<usize>) -> Result<(), GpuError> {
     let gpus = driver.gpus().map_err(diagnosis::broken_driver)?;
     #[allow(clippy::disallowed_methods, reason = "this is the application, and no build to rerun")]
     let jit = JitSettings::read(|name| std::env::var_os(name));
-    diagnosis::machine(&records, version, jit, &gpus, device)
+    let check = |jit| diagnosis::machine(&records, version, jit, &gpus, device);
+    // Looking for the PTX compiler loads it, so that is done only where the answer depends on it.
+    match check(JitSettings { lacks_compiler: true, ..jit }) {
+        Err(_) if !driver.lacks_jit_compiler() => check(jit),
+        result => result,
+    }
 }
 
 fn parse(record: &str) -> Result<Record, GpuError> {

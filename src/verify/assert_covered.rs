@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::explain::explain;
+use super::explain::{explain, optional_warning};
 use super::records::{PackageGpus, RecordFile, Tracker};
 use super::{
     Findings, Loader, Verifier, check_links, is_static_cuda_program, static_program_error,
@@ -138,7 +138,19 @@ fn check_file(
     let mut was_judged = false;
     for expected in tracker.expectations(&found, root) {
         let verified = verifier.verify(binary, &found, &expected)?;
+        if let Some(code) = &verified.program.nvidia {
+            eprintln!("note: {}", Printable(&code.note(&binary.path().to_string_lossy())));
+        }
         for (judgement, _) in &verified.results {
+            if let Some(fault) = &judgement.optional_fault {
+                let warning = optional_warning(
+                    &verified.program,
+                    fault,
+                    binary,
+                    &[judgement.deployment.gpu].into(),
+                );
+                eprintln!("warning: {}", Printable(&warning));
+            }
             was_judged |= judgement.verdict.is_covered();
             let Some(fault) = &judgement.fault else { continue };
             let (why, fix) = explain(&verified.program, fault, judgement.deployment);
@@ -149,7 +161,8 @@ fn check_file(
             );
             let is_call = matches!(fault.cause, Cause::FunctionTooNew(_));
             let code = if is_call { Code::DriverTooOld } else { Code::CoverageGap };
-            let mut error = Error::new(code, what).note(why).help(fix);
+            let mut error =
+                Error::new(code, what).note(why).help(fix.for_gpus([judgement.deployment.gpu]));
             if judgement.verdict == Verdict::Partial {
                 let (served, total) = (judgement.served, judgement.total);
                 error = error.note(format!("{served} of {total} containers serve it")).help(

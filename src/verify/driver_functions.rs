@@ -4,9 +4,9 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::records::embedded_records;
-use super::{Expectation, UnitFile};
+use super::{Expectation, UnitFile, nvidia};
 use crate::arch::DriverFunction;
-use crate::coverage::{is_driver_library, is_nvidia_library};
+use crate::coverage::is_driver_library;
 use crate::error::Result;
 use crate::read::{Binary, Binding, HostObject, host_objects};
 use crate::toolkit::DriverTypedefs;
@@ -121,7 +121,7 @@ pub(super) fn of_file(
 
 fn in_embedded_records(binary: &Binary) -> Vec<DriverFunction> {
     // NVIDIA's libraries have no records, and are too large to search for nothing.
-    if is_nvidia_library(&binary.library_name()) {
+    if nvidia::whole_library(binary).is_some() {
         return Vec::new();
     }
     embedded_records(binary).iter().flat_map(|record| record.named_driver_functions()).collect()

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::arch::ImageKind;
-use crate::coverage::{Judgement, Program};
+use crate::coverage::{Judgement, Program, Way};
 use crate::read::Container;
 
 /// The driver holds a copy of ptxas, which took 0.9 to 3.3 s for each megabyte of PTX in candle's modules
@@ -24,7 +24,7 @@ impl JitTime {
         program: &Program,
         judgement: &Judgement,
     ) -> Option<Self> {
-        let choices = judgement.runs()?.choices.iter();
+        let choices = judgement.runs().filter(|run| run.way != Way::Sass)?.choices.iter();
         let ptx = choices.filter(|&&it| matches!(program.image(it).kind, ImageKind::Ptx(..)));
         let sizes = ptx.map(|it| containers[it.container].sizes()[it.image].uncompressed);
         let bytes = sizes.reduce(u64::saturating_add)?;

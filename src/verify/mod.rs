@@ -10,6 +10,7 @@ mod findings;
 mod host_code;
 mod jit_time;
 mod loader;
+mod nvidia;
 mod ptxas;
 mod records;
 mod required_kernels;
@@ -18,7 +19,9 @@ mod unit;
 mod unlinked;
 
 pub use assert_covered::assert_covered;
-pub(crate) use explain::explain;
+pub(crate) use explain::{
+    Fix, GPUS, explain, fix_of_other_code, name_gpus, optional_warning, other_toolkit, reason,
+};
 pub(crate) use findings::Findings;
 pub(crate) use host_code::{Library, shared_launcher};
 pub(crate) use jit_time::JitTime;
@@ -115,7 +118,8 @@ impl Verifier<'_> {
                 program.require_kernel(&mut judgement, name);
                 program.require_launch(&mut judgement, name, &expected.launch);
             }
-            if let Some(at) = judgement.fault.as_ref().and_then(|fault| fault.container)
+            let fault = judgement.fault.as_ref().or(judgement.optional_fault.as_ref());
+            if let Some(at) = fault.and_then(|fault| fault.container)
                 && let Some(container) =
                     containers.get(at).filter(|_| !expected.skips_container_names)
             {

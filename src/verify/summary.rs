@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{Expectation, Verifier};
+use super::{Expectation, Verifier, nvidia};
 use crate::arch::{CudaVersion, Image, ImageKind, LinkInputs, Linkage};
 use crate::coverage::{
-    BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, TAKES_LARGE_PARAMETERS, is_nvidia_library,
-    load, source_name,
+    BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, TAKES_LARGE_PARAMETERS, load, source_name,
 };
 use crate::error::Result;
 use crate::read::{Binary, Container, Definition, device_links};
@@ -18,12 +17,8 @@ pub(super) fn program(
     containers: &[Container<'_>],
     expected: &Expectation,
 ) -> Result<Program> {
-    let is_nvidia = !expected.has_own_inputs && is_nvidia_library(&binary.library_name());
     let mut summaries = verifier.pool.map(containers, |container| {
-        let mut summary = summarise(container, &expected.deployments, verifier.opens_every_image);
-        if is_nvidia {
-            summary = summary.and_then(|summary| with_detector(container, summary));
-        }
+        let summary = summarise(container, &expected.deployments, verifier.opens_every_image);
         binary.release(container);
         summary.map_err(|error| binary.locate(error))
     })?;
@@ -59,23 +54,10 @@ pub(super) fn program(
             *image = containers[at].open(index).map_err(|error| binary.locate(error))?.image;
         }
     }
-    if is_nvidia {
-        return Ok(program.made_by_nvidia());
+    if !expected.has_own_inputs {
+        nvidia::mark(binary, containers, &mut program).map_err(|error| binary.locate(error))?;
     }
     Ok(program)
-}
-
-/// Opens the PTX that may hold only the empty kernel with which NVIDIA's libraries detect the GPU.
-fn with_detector(container: &Container<'_>, mut summary: ContainerInfo) -> Result<ContainerInfo> {
-    for (index, sizes) in container.sizes().into_iter().enumerate() {
-        if sizes.uncompressed <= 1024
-            && !summary.is_stub
-            && summary.is_older_ptx(&summary.images[index])
-        {
-            summary.images[index] = container.open(index)?.image;
-        }
-    }
-    Ok(summary)
 }
 
 /// Names a container that only an offset identifies after its kernels, if it has any.
@@ -165,10 +147,7 @@ fn toolkit(
     container: &Container<'_>,
     images: &[Image],
 ) -> Result<Option<(CudaVersion, ImageKind)>> {
-    let known = |image: &Image| match image.kind {
-        ImageKind::Ptx(_, isa) => Some((isa.first_driver(), image.kind)),
-        _ => Some((image.toolkit?, image.kind)),
-    };
+    let known = |image: &Image| Some((image.written_by()?, image.kind));
     let first_sass = images.iter().position(|image| matches!(image.kind, ImageKind::Sass(_)));
     Ok(match (images.iter().filter_map(known).max(), first_sass) {
         (None, Some(index)) => container.toolkit(index)?.map(|it| (it, images[index].kind)),

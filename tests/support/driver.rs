@@ -41,5 +41,6 @@ pub fn fake_driver(project: &Project) -> PathBuf {
     let mut cc = command("cc");
     cc.args(["-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1"]).current_dir(&dir);
     Outcome::of(&mut cc).succeeds();
+    std::fs::copy(dir.join("libcuda.so.1"), dir.join("libnvidia-ptxjitcompiler.so.1")).unwrap();
     dir
 }

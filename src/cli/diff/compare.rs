@@ -1,44 +1,13 @@
-//! Pairing the files of two builds, and listing what changed. The fields of `Difference` are the JSON.
+//! Listing what changed between two builds. The fields of `Difference` are the JSON.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+use super::build::{Build, File, Support, best_of};
+use super::pair::Pairing;
 use crate::arch::{Capability, CudaVersion};
-use crate::coverage::{Way, demangle};
-
-/// What is compared of one build.
-#[derive(Default)]
-pub(super) struct Summary {
-    pub path: String,
-    /// Those with device code.
-    pub files: Vec<File>,
-    pub kernels: BTreeSet<String>,
-    /// Of the device code, as it is stored.
-    pub size: u64,
-}
-
-pub(super) struct File {
-    /// Within the folder or the archive. Empty for a file that was named.
-    pub name: String,
-    pub runs: BTreeMap<Capability, Support>,
-    /// By each kernel's symbol, or by its name where the symbol changes with every build.
-    pub kernels: BTreeMap<String, BTreeMap<Capability, Needs>>,
-}
-
-/// What a kernel takes on one GPU. Each is `None` if it is unknown.
-#[derive(Clone, Copy)]
-pub(super) struct Needs {
-    pub max_threads: Option<u32>,
-    pub stack: Option<u32>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Support {
-    /// `None` if only a part of the file runs.
-    pub way: Option<Way>,
-    pub needs: CudaVersion,
-}
+use crate::coverage::{Deployment, Way, demangle};
 
 #[derive(Serialize)]
 pub(super) struct Difference {
@@ -59,7 +28,7 @@ pub(super) struct Side {
     pub size: u64,
 }
 
-#[derive(Serialize)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub(super) struct Change {
     pub file: String,
     pub gpu: Capability,
@@ -74,113 +43,89 @@ pub(super) struct Change {
 #[serde(tag = "change", rename_all = "kebab-case")]
 pub(super) enum ChangeKind {
     Lost,
-    NewerDriver { from: CudaVersion, to: CudaVersion },
     NowPartial,
+    NewerDriver { from: CudaVersion, to: CudaVersion },
     NowJit,
     FewerThreads { from: u32, to: u32 },
     MoreStack { from: u32, to: u32 },
+    NowSass,
     Gained,
 }
 
 impl Difference {
-    pub fn of(old: &Summary, new: &Summary) -> Self {
+    /// The drivers of `fleet`, where it has any, say which newer drivers matter.
+    pub fn of(old: &Build, new: &Build, fleet: &[Deployment]) -> Self {
+        let pairing = Pairing::of(&old.files, &new.files);
         let mut changes = Vec::new();
-        let (mut removed, mut added) = (Vec::from_iter(&old.files), Vec::from_iter(&new.files));
-        // Names hold versions, as in `libfoo.so.1.2` and `foo-1.2/`.
-        let without_versions =
-            |name: &str| name.replace(|c: char| c.is_ascii_digit() || c == '.', "");
-        let folderless = |name: &str| without_versions(crate::cli::unpack::base_name(name));
-        for key in [&str::to_owned as &dyn Fn(&str) -> String, &without_versions, &folderless] {
-            for (old, new) in take_pairs(&mut removed, &mut added, key) {
-                changes.extend(compare(&new.name, &old.runs, &new.runs));
-                changes.extend(compare_kernels(old, new));
-            }
+        for (old, new) in &pairing.pairs {
+            let found =
+                compare(&new.name, old, &[new]).into_iter().chain(compare_kernels(old, new));
+            changes.extend(found.filter(|change| !new.excepted.contains(&change.gpu)));
         }
-        // The code of a file that is gone may be in a new one, or else in any other.
-        let heirs = best_of(if added.is_empty() { Vec::from_iter(&new.files) } else { added });
-        for file in removed {
-            let mut found = compare(&file.name, &file.runs, &heirs);
-            found.retain(|change| change.kind != ChangeKind::Gained);
-            changes.extend(found);
+        for file in &pairing.removed {
+            let found =
+                pairing.heirs(file).into_iter().flat_map(|heirs| compare(&file.name, file, &heirs));
+            let is_loss = |change: &Change| {
+                change.kind < ChangeKind::NowSass && !file.excepted.contains(&change.gpu)
+            };
+            changes.extend(BTreeSet::from_iter(found.filter(is_loss)));
         }
-        let gpus = |changes: &[Change], kind| -> BTreeSet<Capability> {
-            changes.iter().filter(|change| change.kind == kind).map(|change| change.gpu).collect()
+        changes.retain(|change| change.affects(fleet));
+        let gpus = |changes: &[Change], kinds: &[ChangeKind]| -> BTreeSet<Capability> {
+            changes
+                .iter()
+                .filter(|change| kinds.contains(&change.kind))
+                .map(|change| change.gpu)
+                .collect()
         };
-        let known = [
-            gpus(&changes, ChangeKind::Gained),
-            best_of(Vec::from_iter(&old.files)).into_keys().collect(),
-        ];
+        let mut known = gpus(&changes, &[ChangeKind::Gained]);
+        known.extend(old.files.iter().flat_map(|file| file.runs.keys()));
         for file in &new.files {
-            let first = file.runs.keys().filter(|gpu| !known.iter().any(|it| it.contains(gpu)));
-            changes.extend(first.map(|&gpu| Change {
-                file: file.name.clone(),
-                gpu,
-                kernel: None,
-                kind: ChangeKind::Gained,
-            }));
+            let first = file.runs.keys().filter(|gpu| !known.contains(gpu));
+            changes.extend(first.map(|&gpu| Change::of(&file.name, gpu, ChangeKind::Gained)));
         }
-        let (lost, gained) = (gpus(&changes, ChangeKind::Lost), gpus(&changes, ChangeKind::Gained));
-        let side = |build: &Summary| Side { path: build.path.clone(), size: build.size };
+        let lost = gpus(&changes, &[ChangeKind::Lost, ChangeKind::NowPartial]);
+        let side = |build: &Build| Side { path: build.path.clone(), size: build.size };
         Difference {
             schema: 1,
-            passed: !changes
-                .iter()
-                .any(|it| matches!(it.kind, ChangeKind::Lost | ChangeKind::NewerDriver { .. })),
+            passed: changes.iter().all(|change| change.kind >= ChangeKind::NowJit),
             old: side(old),
             new: side(new),
-            gained: &gained - &lost,
+            gained: &gpus(&changes, &[ChangeKind::Gained]) - &lost,
             lost,
             changes,
-            lost_kernels: old.kernels.difference(&new.kernels).cloned().collect(),
+            lost_kernels: old.kernels().difference(&new.kernels()).copied().cloned().collect(),
         }
     }
 }
 
-/// Removes and returns the files whose key is that of just one file on each side.
-fn take_pairs<'a>(
-    old: &mut Vec<&'a File>,
-    new: &mut Vec<&'a File>,
-    key: &dyn Fn(&str) -> String,
-) -> Vec<(&'a File, &'a File)> {
-    let mut by_key = BTreeMap::<String, [Vec<&File>; 2]>::new();
-    for (side, files) in [&mut *old, &mut *new].into_iter().enumerate() {
-        for file in files.drain(..) {
-            by_key.entry(key(&file.name)).or_default()[side].push(file);
-        }
+impl Change {
+    fn of(file: &str, gpu: Capability, kind: ChangeKind) -> Self {
+        Change { file: file.to_owned(), gpu, kernel: None, kind }
     }
-    let mut pairs = Vec::new();
-    for [before, after] in by_key.into_values() {
-        if let ([before], [after]) = (&before[..], &after[..]) {
-            pairs.push((*before, *after));
-        } else {
-            old.extend(before);
-            new.extend(after);
-        }
+
+    /// A newer driver is no change for machines that have it.
+    fn affects(&self, fleet: &[Deployment]) -> bool {
+        let ChangeKind::NewerDriver { to, .. } = self.kind else { return true };
+        let mut machines = fleet.iter().filter(|it| it.gpu == self.gpu);
+        fleet.is_empty() || machines.any(|it| it.driver.is_none_or(|driver| driver < to))
     }
-    pairs
 }
 
-/// For each GPU, the best way and the oldest driver that any of the files has.
-fn best_of(files: Vec<&File>) -> BTreeMap<Capability, Support> {
-    let mut best = BTreeMap::new();
-    for (&gpu, &support) in files.iter().flat_map(|file| &file.runs) {
-        let so_far = best.entry(gpu).or_insert(support);
-        so_far.way = so_far.way.into_iter().chain(support.way).min();
-        so_far.needs = so_far.needs.min(support.needs);
-    }
-    best
-}
-
-fn compare(
-    file: &str,
-    old: &BTreeMap<Capability, Support>,
-    new: &BTreeMap<Capability, Support>,
-) -> Vec<Change> {
+/// Compares a file with the best of those that take its place. The changes are given `name`.
+fn compare(name: &str, old: &File, new: &[&File]) -> Vec<Change> {
+    let runs: BTreeMap<Capability, Support> = best_of(new);
+    // Of a file that ran in part before, a smaller part may run now.
+    let loses_kernel = |gpu: &Capability| {
+        old.kernels.iter().filter(|(_, gpus)| gpus.contains(gpu)).any(|(kernel, _)| {
+            let mut holders = new.iter().filter_map(|file| file.kernels.get(kernel)).peekable();
+            holders.peek().is_some() && !holders.any(|gpus| gpus.contains(gpu))
+        })
+    };
     let mut changes = Vec::new();
-    let mut add =
-        |gpu, kind| changes.push(Change { file: file.to_owned(), gpu, kernel: None, kind });
-    for (&gpu, before) in old {
-        let Some(after) = new.get(&gpu) else {
+    let mut add = |gpu, kind| changes.push(Change::of(name, gpu, kind));
+    for (&gpu, before) in &old.runs {
+        let Some(after) = runs.get(&gpu) else {
             add(gpu, ChangeKind::Lost);
             continue;
         };
@@ -189,11 +134,13 @@ fn compare(
         }
         match (before.way, after.way) {
             (Some(_), None) => add(gpu, ChangeKind::NowPartial),
+            (None, None) if loses_kernel(&gpu) => add(gpu, ChangeKind::NowPartial),
             (Some(Way::Sass), Some(Way::Jit | Way::JitLink)) => add(gpu, ChangeKind::NowJit),
+            (Some(Way::Jit | Way::JitLink), Some(Way::Sass)) => add(gpu, ChangeKind::NowSass),
             _ => {}
         }
     }
-    for &gpu in new.keys().filter(|gpu| !old.contains_key(gpu)) {
+    for &gpu in runs.keys().filter(|gpu| !old.runs.contains_key(gpu)) {
         add(gpu, ChangeKind::Gained);
     }
     changes
@@ -201,9 +148,9 @@ fn compare(
 
 fn compare_kernels(old: &File, new: &File) -> Vec<Change> {
     let mut changes = Vec::new();
-    for (symbol, gpus) in &old.kernels {
-        for (&gpu, before) in gpus {
-            let Some(after) = new.kernels.get(symbol).and_then(|gpus| gpus.get(&gpu)) else {
+    for (symbol, gpus) in &old.needs {
+        for (&gpu, before) in gpus.iter().filter(|(gpu, _)| old.runs.contains_key(gpu)) {
+            let Some(after) = new.needs.get(symbol).and_then(|gpus| gpus.get(&gpu)) else {
                 continue;
             };
             let threads = before.max_threads.zip(after.max_threads).filter(|(from, to)| to < from);

@@ -49,12 +49,13 @@ impl Difference {
                 ChangeKind::NewerDriver { from, to } => {
                     format!("needs a CUDA {to} driver, was {from}")
                 }
-                ChangeKind::NowPartial => "now runs only in part".to_owned(),
+                ChangeKind::NowPartial => "lost in part".to_owned(),
                 ChangeKind::NowJit => "SASS became JIT".to_owned(),
                 ChangeKind::FewerThreads { from, to } => {
                     format!("fewer threads: at most {to} a block, was {from}")
                 }
                 ChangeKind::MoreStack { from, to } => format!("more stack: {to} bytes, was {from}"),
+                ChangeKind::NowSass => "JIT became SASS".to_owned(),
                 ChangeKind::Gained => "gained".to_owned(),
             };
             places.retain(|place| !place.is_empty());

@@ -10,11 +10,12 @@ use crate::cli::report::{FileReport, Row};
 use crate::cli::unpack::base_name;
 use crate::coverage::{Cause, Verdict};
 use crate::error::listed;
+use crate::verify::{Fix, GPUS, other_toolkit};
 
 const HARMLESS: &str = "this may be harmless, since the package may never load this file on this GPU; \
                         to accept it, add an exception with --policy";
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub(super) struct Advice {
     pub reason: String,
     /// As the program prints it.
@@ -23,13 +24,33 @@ pub(super) struct Advice {
     pub fix: String,
 }
 
-/// `is_optional` says that the package may never load this file.
+/// What [`advise`] writes in place of the GPUs, so that its advice is equal for those that fail alike.
+const NUMBERS: &str = "{numbers}";
+const THESE_ARE: &str = "{these are}";
+
+impl Advice {
+    pub fn for_gpus(self, gpus: &[Capability]) -> Self {
+        let these_are = if gpus.len() == 1 { "this GPU is" } else { "these GPUs are" };
+        let fill = |text: String| {
+            let text = Fix(text).for_gpus(gpus.iter().copied());
+            text.replace(NUMBERS, &listed(gpus, "and")).replace(THESE_ARE, these_are)
+        };
+        Advice { reason: fill(self.reason), fix: fill(self.fix), ..self }
+    }
+}
+
+/// `is_optional` says that the package may never load this file. [`Advice::for_gpus`] completes the result.
 pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optional: bool) -> Advice {
     let (gpu, name) = (row.gpu, &package.name);
     let subject = match is_optional {
         true => format!("{} of {package}", base_name(&file.path)),
         false => package.to_string(),
     };
+    // A row about NVRTC names no images, and neither do the fixes below apply to it.
+    let is_own_code =
+        !row.built_for.is_empty() || matches!(row.cause, Some(Cause::FunctionTooNew(_)));
+    let is_linked_library =
+        file.nvidia.as_ref().is_some_and(|code| !code.is_whole_file) && row.is_nvidias;
     let lacks_image = match &row.cause {
         Some(Cause::PtxInvalid(ImageKind::Ptx(arch, _))) => !arch.ptx_fits(gpu),
         cause => {
@@ -39,7 +60,7 @@ pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optiona
     let (reason, mut fix);
     if row.verdict == Verdict::Partial {
         let (served, all) = (row.served, row.containers);
-        reason = format!("{subject} has code for GPU {gpu} in only {served} of {all} containers");
+        reason = format!("{subject} has code for {GPUS} in only {served} of {all} containers");
         fix = "it may keep the rest for other GPUs; if it works, pass --allow-partial".to_owned();
     } else if let Some(
         Cause::DriverTooOld { grouped: false, .. }
@@ -47,23 +68,24 @@ pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optiona
         | Cause::LargeParameters(_)
         | Cause::FunctionTooNew(_),
     ) = row.cause
+        && is_own_code
         && let Some((needs, driver)) = row.oldest_driver.zip(row.driver)
         && gpu.has_driver_for(needs)
     {
         reason = format!(
-            "{subject} needs a driver for CUDA {needs} on GPU {gpu}; this one is for {driver}"
+            "{subject} needs a driver for CUDA {needs} on {GPUS}; this one is for {driver}"
         );
         fix = "update the NVIDIA driver".to_owned();
         if driver >= gpu.first_driver() {
             fix += &format!(", or install a build of {name} for CUDA {driver} or older");
         }
-    } else if lacks_image {
+    } else if lacks_image && is_own_code && !is_linked_library {
         let gpus = built_for(&row.built_for, gpu);
-        reason = format!("{subject} was built for {gpus}; this GPU is {gpu}");
-        fix = other_build(name, row);
+        reason = format!("{subject} was built for {gpus}; {THESE_ARE} {NUMBERS}");
+        fix = other_build(name, file, row);
     } else {
-        reason = format!("{subject} on GPU {gpu}: {}", row.reason.as_deref().unwrap_or_default());
-        fix = row.fix.clone().unwrap_or_default();
+        reason = format!("{subject} on {GPUS}: {}", row.reason.as_deref().unwrap_or_default());
+        fix = row.shared_fix.clone().map(|fix| fix.0).unwrap_or_default();
     }
     if is_optional {
         fix = HARMLESS.to_owned();
@@ -92,20 +114,27 @@ fn built_for(images: &BTreeSet<ImageKind>, gpu: Capability) -> String {
     }
 }
 
-/// Names only toolkits that can compile for the GPU.
-fn other_build(name: &str, row: &Row) -> String {
-    let (gpu, arch) = (row.gpu, Arch::plain(row.gpu));
-    let is_newer = row.built_for.iter().filter_map(|it| it.arch()).all(|it| it.capability < gpu);
-    let build = match (arch.first_toolkit(), arch.last_toolkit()) {
-        (Some(first), _) if is_newer => {
-            format!("a release of {name} that is built with CUDA {first} or later")
-        }
-        (_, Some(last)) => {
-            format!("a build of {name} that lists {gpu}, which takes CUDA {last} or older")
-        }
-        _ => format!("a build of {name} that lists {gpu}"),
-    };
-    let is_driver_old = row.driver.is_some_and(|driver| driver < gpu.first_driver());
+/// Names a toolkit only where the one that made the file cannot compile for the GPU.
+fn other_build(name: &str, file: &FileReport, row: &Row) -> String {
+    let archs = || row.built_for.iter().filter_map(|image| image.arch());
+    let is_newer = archs().all(|arch| arch.capability < row.gpu);
+    let last = Capability::known().filter(|&gpu| archs().any(|arch| arch.sass_fits(gpu))).last();
+    let is_driver_old = row.driver.is_some_and(|driver| driver < row.gpu.first_driver());
     let driver = if is_driver_old { "update the NVIDIA driver, and " } else { "" };
-    format!("{driver}install {build}, or build it from source for {gpu}")
+    let build = format!("{driver}install a build of {name} that lists {NUMBERS}");
+    let (install, toolkit) = match (other_toolkit(row.gpu, file.profile.toolkit), last) {
+        (Some(other), _) if is_newer && Arch::plain(row.gpu).last_toolkit().is_none() => (
+            format!("{driver}install a release of {name} that is built with {other}"),
+            String::new(),
+        ),
+        (Some(other), _) => (build, format!(", which takes {other}")),
+        (None, Some(last)) if is_newer => {
+            (format!("its arch list ends at {last}, so {build}"), String::new())
+        }
+        (None, _) => (build, String::new()),
+    };
+    match file.profile.is_nvidia {
+        true => install + &toolkit,
+        false => format!("{install}{toolkit}, or build it from source for {NUMBERS}"),
+    }
 }

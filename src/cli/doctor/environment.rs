@@ -9,7 +9,7 @@ use super::advice::{Advice, advise};
 use super::libraries::LinkedFiles;
 use super::ptxas::BundledPtxas;
 use crate::cli::installed::{InstalledPackages, Package};
-use crate::cli::output::{count, lines};
+use crate::cli::output::{count, grouped, lines};
 use crate::cli::policy::Policy;
 use crate::cli::report::{FileReport, Report, Row};
 use crate::cli::scan::ScannedFile;
@@ -25,7 +25,7 @@ const NAMED: usize = 8;
 /// What is seen in an environment beside device code.
 #[derive(Default)]
 pub(super) struct Environment {
-    packages: InstalledPackages,
+    pub packages: InstalledPackages,
     assemblers: Vec<BundledPtxas>,
     linked: LinkedFiles,
 }
@@ -56,7 +56,7 @@ impl Environment {
     pub fn observe(&mut self, found: &ScannedFile) -> bool {
         let known = self.assemblers.len();
         match found {
-            ScannedFile::FileList(path, bytes) => self.packages.add_list(path, bytes),
+            ScannedFile::FileList(..) => {}
             ScannedFile::Binary(input) => {
                 self.assemblers.extend(BundledPtxas::of(input));
                 self.linked.add(input);
@@ -66,13 +66,10 @@ impl Environment {
         self.assemblers.len() > known
     }
 
-    /// A file in an archive that no list names belongs to the archive.
+    /// A file that no package holds stands for itself.
     fn owner(&mut self, path: &str) -> Package {
-        self.packages.owner(path).unwrap_or_else(|| {
-            let archive = path.rsplit_once('!').map(|(archive, _)| archive);
-            let package = archive.filter(|it| it.ends_with(".conda") || it.ends_with(".tgz"));
-            Package { name: base_name(package.unwrap_or(path)).to_owned(), version: String::new() }
-        })
+        let itself = || Package { name: base_name(path).to_owned(), version: String::new() };
+        self.packages.holder(path).unwrap_or_else(itself)
     }
 
     /// Adds to the report the CUDA libraries that files need and that the loader would not find.
@@ -104,7 +101,7 @@ impl Environment {
         culprits
     }
 
-    /// One for each package, GPU and rank, and the number of packages with device code.
+    /// One for each package, rank and way of failing, and the number of packages with device code.
     pub fn culprits(
         &mut self,
         report: &Report,
@@ -112,25 +109,27 @@ impl Environment {
     ) -> (Vec<Culprit>, usize) {
         let mut by_package = BTreeMap::<Package, Vec<&FileReport>>::new();
         let has_fault = |file: &FileReport| file.gpus.iter().any(|row| row.cause.is_some());
-        for file in report.files.iter().filter(|file| file.has_code || has_fault(file)) {
+        for file in report.files.iter().filter(|file| file.has_kernels() || has_fault(file)) {
             by_package.entry(self.owner(&file.path)).or_default().push(file);
         }
         let mut found = Vec::new();
         for (package, files) in &by_package {
+            let mut failures = Vec::new();
             for at in 0..files[0].gpus.len() {
                 let failing = files.iter().filter(|file| !report.accepts(&file.gpus[at]));
                 let mut failing: Vec<_> = failing.map(|&it| (rank(it, at, files), it)).collect();
                 failing.sort_by_key(|(rank, file)| (*rank, Reverse(file.profile.size)));
                 for alike in failing.chunk_by(|one, other| one.0 == other.0) {
-                    let (rank, main) = alike[0];
-                    let culprit = Culprit {
-                        rank,
-                        package: package.to_string(),
-                        files: alike.iter().map(|(_, file)| file.path.clone()).collect(),
-                        advice: advise(package, main, &main.gpus[at], rank == Rank::Optional),
-                    };
-                    found.push((Reverse(main.profile.size), culprit));
+                    let ((rank, main), row) = (alike[0], &alike[0].1.gpus[at]);
+                    let paths: Vec<String> =
+                        alike.iter().map(|(_, file)| file.path.clone()).collect();
+                    let advice = advise(package, main, row, rank == Rank::Optional);
+                    failures.push(((rank, paths, main.profile.size, advice), row.gpu));
                 }
+            }
+            for ((rank, files, size, advice), gpus) in grouped(failures) {
+                let (package, advice) = (package.to_string(), advice.for_gpus(&gpus));
+                found.push((Reverse(size), Culprit { rank, package, files, advice }));
             }
         }
         found.sort_by_key(|(size, _)| *size);
@@ -177,7 +176,7 @@ pub(super) fn text(report: &Report, culprits: &[Culprit], packages: usize) -> St
         Rank::Optional => format!("Some files fail in {}", some_of(&names, NAMED)),
     };
     let mut summary: Vec<String> = others.into_iter().map(line).collect();
-    let files = report.files.iter().filter(|file| file.has_code);
+    let files = report.files.iter().filter(|file| file.has_kernels());
     let passing = files.clone().filter(|file| report.passes(file)).count();
     let failing: BTreeSet<&str> = culprits.iter().map(|it| it.package.as_str()).collect();
     if packages > 0 {
@@ -186,6 +185,7 @@ pub(super) fn text(report: &Report, culprits: &[Culprit], packages: usize) -> St
         summary
             .push(format!("{passing} of {files} with device code passed, in {packages}{detail}"));
     }
+    summary.extend(report.nvidia_note());
     blocks.push(summary);
     Vec::from_iter(blocks.iter().map(|block| lines(block))).join("\n\n")
 }

@@ -11,13 +11,14 @@ use environment::{Culprit, Environment};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::installed::InstalledPackages;
 use super::output::{has_colour, print, print_json, table};
 use super::policy::Policy;
-use super::report::{Problem, Report, Reporter};
+use super::report::{Problem, Question, Report, Reporter};
 use super::{Outcome, scan, trial, verify};
 use crate::arch::{Arch, CudaVersion, describe_gpu, familiar_cards};
+use crate::coverage::JitSettings;
 use crate::error::{Code, Error, Printable, Result};
-use crate::gpu::library::JIT_COMPILER;
 use crate::gpu::{Gpu, Machine};
 use crate::sys::{Env, real_path};
 use crate::toolkit::{Toolkit, Toolkits};
@@ -62,7 +63,7 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     // The driver of another machine's GPU is not taken to be this machine's.
     let asked = verify::Asked::parse(&args.gpus, args.driver.as_deref())?;
     let machine = asked.machine(env, Machine::from_variables)?;
-    let policy = args.policy.as_deref().map(Policy::load).transpose()?.unwrap_or_default();
+    let policy = Policy::load(args.policy.as_deref(), &args.paths)?;
     let is_environment = args.paths.iter().any(|path| scan::is_collection(path));
     let (toolkits, host_compiler) = if args.json || !is_environment {
         build_tools(&args.paths, env)?
@@ -70,18 +71,28 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
         Default::default()
     };
     let mut findings = machine.problems.clone();
-    if machine.lacks_jit_compiler {
-        findings.push(format!("{JIT_COMPILER} is missing, so code that needs JIT fails with error 221; install the whole driver, or give the container all its libraries"));
+    if machine.jit.lacks_compiler {
+        let (compiler, fix) = (JitSettings::COMPILER, JitSettings::INSTALL_COMPILER);
+        findings.push(format!(
+            "{compiler} is missing, so code that needs JIT fails with error 221; {fix}"
+        ));
     }
     findings.extend(host_compiler.as_ref().and_then(|it| it.problem.clone()));
     findings.extend(mismatches(&machine, &toolkits));
 
     let deployments = machine.deployments();
-    let mut environment = Environment::default();
-    let reporter = Reporter::new(env, Vec::new(), None, args.allow_partial).for_cards(&args.gpus);
+    let (mut environment, mut packages) = (Environment::default(), InstalledPackages::default());
+    let question = Question {
+        paths: &args.paths,
+        deployments: &deployments,
+        cards: &args.gpus,
+        policy: &policy,
+        follows: false,
+    };
+    let reporter = Reporter::new(env, Vec::new(), None, args.allow_partial);
     let mut report =
-        reporter.paths(&args.paths, &deployments, false, &mut |found| environment.observe(found));
-    report.apply(&policy);
+        reporter.paths(&question, &mut packages, &mut |found| environment.observe(found));
+    environment.packages = packages;
     environment.check_libraries(env, args.gpus.is_empty(), &policy, &mut report);
     let assemblers = environment.check_assemblers(&mut report, &deployments);
     let (culprits, packages) = environment.culprits(&report, assemblers);

@@ -55,12 +55,13 @@ impl Row {
         self.verdict == Verdict::Partial && self.excepted.is_none()
     }
 
-    /// "lacks …", if there are units or kernels that other GPUs get.
-    pub(super) fn lack(&self) -> Option<String> {
+    /// "lacks …", or "lack …" of several GPUs, if there are units or kernels that other GPUs get.
+    pub(super) fn lack(&self, is_plural: bool) -> Option<String> {
+        let verb = if is_plural { "lack" } else { "lacks" };
         let mut lacks = Vec::new();
         if !self.exempt_units.is_empty() {
             let units = listed(self.exempt_units.iter().map(|unit| format!("`{unit}`")), "and");
-            lacks.push(format!("lacks all of {units}, by `min-arch` or `only`"));
+            lacks.push(format!("{verb} all of {units}, by `min-arch` or `only`"));
         }
         let short = |name: &String| match name.char_indices().nth(NAME_SHOWN) {
             Some((end, _)) => format!("`{}...`", &name[..end]),
@@ -68,7 +69,7 @@ impl Row {
         };
         if let Some(missing @ [_, ..]) = self.missing_kernels.as_deref() {
             let names = some_of(missing.iter().map(short), KERNELS_SHOWN);
-            lacks.push(format!("lacks {names}, which other archs have"));
+            lacks.push(format!("{verb} {names}, which other archs have"));
         }
         (!lacks.is_empty()).then(|| lacks.join("; and "))
     }
@@ -82,6 +83,7 @@ impl Row {
             1 => "invalid argument",
             35 => "CUDA driver version is insufficient for CUDA runtime version",
             100 => "no CUDA-capable device is detected",
+            221 => "PTX JIT compiler library not found",
             223 => "PTX JIT compilation was disabled",
             200 | 300 => "device kernel image is invalid",
             209 => "no kernel image is available for execution on the device",
@@ -96,9 +98,22 @@ impl Row {
 }
 
 impl FileReport {
+    /// Whether it has code for a GPU to run: its own, or what it compiles.
+    pub fn has_kernels(&self) -> bool {
+        self.has_code || self.compiles_at_run_time
+    }
+
+    /// Says that NVIDIA's rule was used, if it was.
+    pub(super) fn nvidia_note(&self) -> Option<String> {
+        Some(self.nvidia.as_ref()?.note("it"))
+    }
+
     pub(super) fn contents(&self) -> String {
         match (&self.problem, self.has_code) {
             (Some(_), _) => "not read".to_owned(),
+            (None, false) if self.compiles_at_run_time => {
+                "kernels that NVRTC compiles at run time".to_owned()
+            }
             (None, false) => "no device code".to_owned(),
             (None, true) if self.images.is_empty() => "containers with no images".to_owned(),
             (None, true) => image_names(&self.images).join(" "),

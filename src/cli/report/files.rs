@@ -1,20 +1,20 @@
 //! Verifying files, and making a row of the report for each GPU.
 
-use std::collections::{BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::{Assembler, FileProfile, FileReport, Problem, Report, Row};
-use crate::arch::{arm_card, describe_gpu};
-use crate::cli::scan::{self, Input, ScannedFile, Source};
+use crate::cli::output::grouped;
 use crate::coverage::{
-    Deployment, Judgement, KernelPattern, Launch, Program, Verdict, demangle, is_cuda_library,
+    Cause, Deployment, Judgement, KernelPattern, Launch, Program, Verdict, demangle,
+    is_cuda_library,
 };
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, Container};
-use crate::sys::{Env, Pool, real_path};
+use crate::sys::{Env, Pool};
 use crate::verify::{
-    Assemble, Expectation, Findings, JitTime, Loader, Verifier, check_links, embedded_records,
-    explain, is_static_cuda_program,
+    Assemble, Expectation, Findings, Fix, JitTime, Loader, Verified, Verifier, check_links,
+    embedded_records, explain, is_static_cuda_program, optional_warning,
 };
 
 /// Up to this many bytes of images, all are opened: that finds damage, and kernels that some archs
@@ -27,12 +27,9 @@ pub(in crate::cli) struct Reporter<'a> {
     /// The patterns that no file has been checked for yet.
     unchecked: Vec<KernelPattern>,
     assembler: Option<Assembler<'a>>,
-    allow_partial: bool,
-    /// The first file with device code whose host code is for x86-64.
-    for_x86_64: Option<String>,
-    arm_cards: BTreeSet<&'static str>,
+    pub(super) allow_partial: bool,
     pub loader: Loader,
-    /// What is wrong with the files' links.
+    /// What is wrong with the files' links, and with code that decides no verdict.
     findings: Findings,
 }
 
@@ -49,8 +46,6 @@ impl<'a> Reporter<'a> {
             launch: Launch::default(),
             assembler,
             allow_partial,
-            for_x86_64: None,
-            arm_cards: BTreeSet::new(),
             loader: Loader::of_this_machine(env),
             findings: Findings::default(),
         }
@@ -59,99 +54,6 @@ impl<'a> Reporter<'a> {
     /// Holds the kernels to a launch.
     pub fn for_launch(self, launch: Launch) -> Self {
         Reporter { launch, ..self }
-    }
-
-    /// Takes the GPUs as the user wrote them: a card's name can say more than its capability.
-    pub fn for_cards(self, names: &[String]) -> Self {
-        Reporter { arm_cards: names.iter().filter_map(|name| arm_card(name)).collect(), ..self }
-    }
-
-    /// Holds files, archives and folders to the foreign rule. `observe` sees all that is found,
-    /// and says whether it has a check of its own for it.
-    pub fn paths(
-        mut self,
-        paths: &[PathBuf],
-        deployments: &[Deployment],
-        follows: bool,
-        observe: &mut dyn FnMut(&ScannedFile) -> bool,
-    ) -> Report {
-        let (mut files, mut problems, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        let (mut warnings, mut missing) = (Vec::new(), BTreeSet::new());
-        for path in paths {
-            let (mut found, mut loaded, mut is_observed) = (Vec::new(), Vec::new(), false);
-            scan::each_file(path, &mut |item| {
-                is_observed |= observe(&item);
-                let ScannedFile::Binary(mut input) = item else { return };
-                if let (Err(error), true) = (&input.binary, input.is_test_data(path)) {
-                    let (path, what) = (&input.path, error.what());
-                    return warnings.push(format!("test data in `{path}` was not checked: {what}"));
-                }
-                if let (true, Ok(binary)) = (follows, &input.binary)
-                    && input.source != Source::Archive
-                {
-                    seen.extend(real_path(binary.path()));
-                    match binary.host() {
-                        Ok(host) => {
-                            let libraries = self.loader.libraries(binary.path(), host);
-                            loaded.extend(libraries.found.into_iter().map(|(path, _)| path));
-                            missing
-                                .extend(libraries.missing.into_iter().map(|it| (it.name, it.user)));
-                        }
-                        Err(error) => input.binary = Err(error),
-                    }
-                    // The program and its libraries are judged as a folder of them would be.
-                    input.source = Source::Folder;
-                }
-                found.extend(self.input(input, deployments));
-            });
-            for library in loaded.iter().filter(|&it| seen.insert(it.clone())) {
-                let (path, binary) = (library.display().to_string(), Binary::open(library));
-                found.extend(
-                    self.input(Input { path, source: Source::Folder, binary }, deployments),
-                );
-            }
-            let is_loaded = |file: &FileReport| loaded.iter().any(|it| Path::new(&file.path) == it);
-            if found.is_empty() && !is_observed && !files.iter().any(is_loaded) {
-                let what = format!("no file in `{}` holds device code", path.display());
-                let help =
-                    "check the path; a library that is opened with `dlopen` must be named too";
-                problems.push(Problem(Error::new(Code::CoverageGap, what).help(help)));
-            }
-            files.extend(found);
-        }
-        if let Some(file) = &self.for_x86_64 {
-            let on_arm = deployments.iter().map(|it| it.gpu).filter(|it| it.comes_with_arm());
-            let cards = self.arm_cards.iter().map(|&card| card.to_owned());
-            let gpus: BTreeSet<_> = on_arm.map(describe_gpu).chain(cards).collect();
-            let warn =
-                |gpu| format!("`{file}` is for x86-64, and GPU {gpu} is only in Arm machines");
-            warnings.extend(gpus.into_iter().map(warn));
-        }
-        for (library, user) in missing {
-            let user = user.display();
-            warnings.push(format!("`{library}`, which `{user}` loads, was not found or checked"));
-        }
-        let mut report = self.report(files);
-        report.problems.extend(problems);
-        report.warnings.extend(warnings);
-        report
-    }
-
-    fn input(&mut self, input: Input, deployments: &[Deployment]) -> Option<FileReport> {
-        let expected = Expectation { deployments: deployments.to_vec(), ..Expectation::default() };
-        let report = input.binary.and_then(|binary| {
-            let report =
-                self.binary(&binary, input.source == Source::Named, |_| vec![expected])?.pop();
-            if report.is_some() && binary.host().is_ok_and(|host| host.is_x86_64()) {
-                self.for_x86_64.get_or_insert_with(|| input.path.clone());
-            }
-            Ok(report)
-        });
-        report.unwrap_or_else(|error| {
-            let gpus = deployments.iter().map(|&it| Row::blank(it, Verdict::Unknown)).collect();
-            let (path, problem) = (input.path, Some(Problem(error)));
-            Some(FileReport { path, problem, gpus, ..FileReport::default() })
-        })
     }
 
     pub fn report(self, files: Vec<FileReport>) -> Report {
@@ -179,7 +81,7 @@ impl<'a> Reporter<'a> {
         self.binary(&Binary::open(path)?, is_named, expectations)
     }
 
-    fn binary(
+    pub(super) fn binary(
         &mut self,
         binary: &Binary,
         is_named: bool,
@@ -213,6 +115,7 @@ impl<'a> Reporter<'a> {
                 break;
             }
             self.unchecked.retain(|name| !is_named && !program.has_kernel(name));
+            self.findings.warnings.extend(optional_warnings(binary, &verified));
             let mut gpus = Vec::new();
             for (judgement, complaint) in &verified.results {
                 let mut row = row(program, judgement);
@@ -229,7 +132,9 @@ impl<'a> Reporter<'a> {
             let images = with_code.flat_map(|it| &it.images).map(|image| image.kind).collect();
             let profile = FileProfile {
                 size: found.iter().map(|container| container.bytes.len()).sum(),
-                is_nvidia: program.is_nvidia,
+                is_nvidia: program.nvidia.as_ref().is_some_and(|code| code.is_whole_file),
+                toolkit: program.toolkit(),
+                has_required_kernel: self.kernels.iter().any(|name| program.has_kernel(name)),
                 uses_runtime: found.iter().any(|container| container.registered),
                 is_bare: found.iter().all(|it| it.is_bare() && it.offset == 0),
             };
@@ -238,23 +143,35 @@ impl<'a> Reporter<'a> {
             libraries.retain(|name| is_cuda_library(name));
             reports.push(FileReport {
                 libraries,
-                missing_libraries: Vec::new(),
                 path,
                 package,
-                problem: None,
+                nvidia: program.nvidia.clone(),
                 images,
                 gpus,
                 has_code,
                 is_static,
                 profile,
+                ..FileReport::default()
             });
         }
         Ok(reports)
     }
 }
 
+/// A warning for each fault that decides no verdict, with the GPUs that have it.
+fn optional_warnings(binary: &Binary, verified: &Verified) -> Vec<String> {
+    let judgements = verified.results.iter().map(|(judgement, _)| judgement);
+    let faults = judgements
+        .filter(|it| it.run.is_some())
+        .filter_map(|it| Some((it.optional_fault.as_ref()?, it.deployment.gpu)));
+    let warn = |(fault, gpus): (_, Vec<_>)| {
+        optional_warning(&verified.program, fault, binary, &gpus.into_iter().collect())
+    };
+    grouped(faults).into_iter().map(warn).collect()
+}
+
 fn row(program: &Program, judgement: &Judgement) -> Row {
-    let Judgement { deployment, verdict, run, fault, served, total } = judgement;
+    let Judgement { deployment, verdict, run, fault, served, total, .. } = judgement;
     let run = run.as_ref().filter(|_| matches!(verdict, Verdict::Runs(_) | Verdict::Partial));
     let cause = fault.as_ref().map(|fault| &fault.cause);
     let oldest_driver = match run {
@@ -264,24 +181,18 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
         }
         _ => run.map(|run| run.needs),
     };
-    let (reason, fix) = match fault {
-        Some(fault) => Some(explain(program, fault, *deployment)).unzip(),
-        None if program.has_code() => (None, None),
-        None => (
-            Some("the file holds no device code".to_owned()),
-            Some("give the library that has the kernels or its folder, or add --follow".into()),
-        ),
-    };
     let owners = program.containers.iter().filter_map(|container| container.owner.as_ref());
     let failing = program.containers.iter().enumerate().filter(|(at, container)| {
         !container.is_stub
             && fault.as_ref().is_some_and(|it| *served == 0 || it.container == Some(*at))
     });
-    Row {
-        cause: cause.cloned(),
+    let row = Row {
         built_for: failing.flat_map(|(_, it)| &it.images).map(|image| image.kind).collect(),
+        is_nvidias: fault
+            .as_ref()
+            .and_then(|it| program.container_of(it))
+            .is_some_and(|it| it.is_nvidia),
         image: run.and_then(|run| run.image),
-        error: cause.and_then(|cause| cause.error()),
         oldest_driver,
         served: *served,
         exempt_units: owners
@@ -289,14 +200,32 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
             .map(|owner| owner.unit.clone())
             .collect(),
         containers: *total,
-        reason,
-        fix,
         ..Row::blank(*deployment, *verdict)
-    }
+    };
+    let (reason, fix) = match fault {
+        Some(fault) => explain(program, fault, *deployment),
+        None if program.has_code() => return row,
+        None => (
+            "the file holds no device code".to_owned(),
+            Fix("give the library that has the kernels, or its folder; `verify --follow` finds those that the file links".into()),
+        ),
+    };
+    row.failing(cause.cloned(), reason, fix)
 }
 
 impl Row {
-    fn blank(Deployment { gpu, driver, .. }: Deployment, verdict: Verdict) -> Self {
+    pub(super) fn failing(self, cause: Option<Cause>, reason: String, fix: Fix) -> Self {
+        Row {
+            error: cause.as_ref().and_then(Cause::error),
+            cause,
+            reason: Some(reason),
+            fix: Some(fix.for_gpus([self.gpu])),
+            shared_fix: Some(fix),
+            ..self
+        }
+    }
+
+    pub(super) fn blank(Deployment { gpu, driver, .. }: Deployment, verdict: Verdict) -> Self {
         Row {
             gpu,
             driver,
@@ -309,11 +238,13 @@ impl Row {
             containers: 0,
             reason: None,
             fix: None,
+            shared_fix: None,
             missing_kernels: None,
             exempt_units: BTreeSet::new(),
             excepted: None,
             cause: None,
             built_for: BTreeSet::new(),
+            is_nvidias: false,
         }
     }
 }

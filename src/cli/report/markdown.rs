@@ -2,7 +2,9 @@
 
 use super::Report;
 use super::cells::{HEADINGS, PARTIAL};
+use crate::cli::output::grouped;
 use crate::error::Printable;
+use crate::verify::name_gpus;
 
 impl Report {
     pub fn markdown(&self) -> String {
@@ -14,17 +16,31 @@ impl Report {
             if !file.libraries.is_empty() {
                 text += &format!("Needs: {}.\n\n", escape(&file.libraries.join(" ")));
             }
+            if let Some(note) = file.nvidia_note() {
+                text += &format!("Note: {}.\n\n", escape(&note));
+            }
             text += &line(HEADINGS.map(str::to_owned));
             text += &line(HEADINGS.map(|_| "---".to_owned()));
-            let mut notes = String::new();
+            let mut by_note = Vec::new();
             for row in &file.gpus {
                 text += &line(row.cells(file));
-                let fault = row.reason.as_ref().zip(row.fix.as_ref());
-                let fault = fault.map(|(reason, fix)| format!("{reason}; {fix}"));
-                let exception = row.excepted.as_ref().map(|reason| format!("excepted: {reason}"));
-                for note in exception.or(fault).into_iter().chain(row.lack()) {
-                    notes += &format!("- GPU {}: {}\n", row.gpu, escape(&note));
-                }
+                let fault = row.reason.clone().map(|reason| (reason, row.shared_fix.as_ref()));
+                let exception =
+                    row.excepted.as_ref().map(|reason| (format!("excepted: {reason}"), None));
+                let lack = row.lack(false).map(|lack| (lack, None));
+                by_note.extend(
+                    exception.or(fault).into_iter().chain(lack).map(|note| (note, row.gpu)),
+                );
+            }
+            let mut notes = String::new();
+            for ((note, fix), gpus) in grouped(by_note) {
+                let fix =
+                    fix.map_or(String::new(), |fix| format!("; {}", fix.for_gpus(gpus.clone())));
+                notes += &format!(
+                    "- {}: {}\n",
+                    name_gpus(&gpus.into_iter().collect()),
+                    escape(&(note + &fix))
+                );
             }
             text += &format!("\n{notes}{}", if notes.is_empty() { "" } else { "\n" });
         }

@@ -4,7 +4,10 @@ mod assemble;
 mod cells;
 mod exceptions;
 mod files;
+mod findings;
 mod markdown;
+mod nvrtc;
+mod paths;
 mod text;
 
 use std::collections::BTreeSet;
@@ -15,13 +18,14 @@ pub(super) use assemble::Assembler;
 pub(super) use cells::how_it_runs;
 pub(super) use files::{OPENED_UNASKED, Reporter};
 pub(super) use markdown::escape;
+pub(super) use paths::Question;
 
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, ImageKind};
-use crate::coverage::{Cause, Verdict};
+use crate::coverage::{Cause, NvidiaCode, Verdict};
 use crate::error::Error;
 use crate::record::Record;
-use crate::verify::{JitTime, static_program_error};
+use crate::verify::{Fix, JitTime, static_program_error};
 
 #[derive(Default, Serialize)]
 pub(super) struct Report {
@@ -52,6 +56,14 @@ pub(super) struct FileReport {
     /// Those that it loads, directly or not, and for want of which `doctor` fails it.
     pub missing_libraries: Vec<String>,
     pub gpus: Vec<Row>,
+    /// The library for which NVIDIA's rule was used.
+    #[serde(rename = "nvidia_library", serialize_with = "as_library")]
+    pub nvidia: Option<NvidiaCode>,
+    /// The verdicts include what it compiles with NVRTC.
+    pub compiles_at_run_time: bool,
+    /// Until the NVRTC beside it is known.
+    #[serde(skip)]
+    nvrtc_use: Option<nvrtc::NvrtcUse>,
     #[serde(skip)]
     pub has_code: bool,
     /// It is a static program that uses CUDA, which fails whatever its images are.
@@ -70,6 +82,9 @@ pub(super) struct FileProfile {
     pub uses_runtime: bool,
     /// It is a cubin or a PTX file, which has one arch and is loaded only where its package chooses.
     pub is_bare: bool,
+    pub toolkit: Option<CudaVersion>,
+    /// It has a kernel that `--kernel` names.
+    pub has_required_kernel: bool,
 }
 
 #[derive(Serialize)]
@@ -86,17 +101,23 @@ pub(super) struct Row {
     pub containers: usize,
     pub reason: Option<String>,
     pub fix: Option<String>,
+    /// The same fix, for a paragraph about several GPUs.
+    #[serde(skip)]
+    pub shared_fix: Option<Fix>,
     /// `None` where the file is too large to compare its images unasked.
     missing_kernels: Option<Vec<String>>,
     /// The units in the file whose `min-arch` or `only` leaves this GPU out.
     exempt_units: BTreeSet<String>,
-    /// Why the policy does not hold the file to this GPU.
+    /// Why the file is not held to this GPU.
     excepted: Option<String>,
     #[serde(skip)]
     pub cause: Option<Cause>,
     /// The images of the code that fails.
     #[serde(skip)]
     pub built_for: BTreeSet<ImageKind>,
+    /// That code is NVIDIA's.
+    #[serde(skip)]
+    pub is_nvidias: bool,
 }
 
 /// A unit of any package in the build.
@@ -207,6 +228,10 @@ fn image_names(images: &BTreeSet<ImageKind>) -> Vec<String> {
 
 fn each_as_text<S: Serializer>(images: &BTreeSet<ImageKind>, to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(image_names(images))
+}
+
+fn as_library<S: Serializer>(code: &Option<NvidiaCode>, to: S) -> Result<S::Ok, S::Error> {
+    code.as_ref().map(|code| &code.library).serialize(to)
 }
 
 fn as_seconds<S: Serializer>(time: &Option<JitTime>, to: S) -> Result<S::Ok, S::Error> {

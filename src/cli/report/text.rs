@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::MAIN_SEPARATOR;
 
 use super::cells::{HEADINGS, PARTIAL};
+use super::findings::{Finding, failures, lacks};
 use super::{FileReport, Report, Row};
-use crate::cli::output::{self, count, table};
+use crate::cli::output::{count, table};
 use crate::cli::unpack::base_name;
-use crate::coverage::{Cause, Verdict};
+use crate::coverage::{NvidiaCode, Verdict};
 use crate::error::{Printable, some_of};
 
 /// With more files than this, as from a folder, they share one table.
 const SHOWN_IN_FULL: usize = 3;
-/// How many findings with one fix are spelled out.
-const REASONS_SHOWN: usize = 5;
+const NVIDIA_FILES_SHOWN: usize = 4;
 
 impl Report {
     pub fn text(&self, colour: bool) -> String {
@@ -28,6 +28,7 @@ impl Report {
         if self.files.len() > SHOWN_IN_FULL {
             blocks.extend(self.overview(colour));
             blocks.extend(self.needed_libraries());
+            blocks.extend(self.nvidia_note().map(|note| Printable(&note).to_string()));
         } else {
             blocks.extend(self.files.iter().flat_map(|file| in_full(file, colour)));
         }
@@ -63,6 +64,13 @@ impl Report {
             blocks.push(table(&cells));
             return blocks;
         }
+        let names: Vec<String> = self.files.iter().map(name).collect();
+        let mut findings = Vec::new();
+        for (file, name) in self.files.iter().zip(&names) {
+            findings.extend(file.gpus.iter().map(|row| Finding { name: Some(name), file, row }));
+        }
+        // The table's counts say enough of a `partial` that is accepted.
+        let failing = Vec::from_iter(findings.iter().copied().filter(|it| !self.accepts(it.row)));
         let labels = |file: &FileReport| file.gpus.iter().map(|it| file.label(it)).collect();
         let heading: Vec<String> = labels(&self.files[0]);
         if heading.len() > 1 && self.files.iter().all(|file| labels(file) == heading) {
@@ -71,20 +79,18 @@ impl Report {
                 grid.push(file.gpus.iter().map(Row::brief).chain([name(file)]).collect());
             }
             blocks.push(table(&grid));
-            blocks.extend(self.errors_in_grid(name));
+            blocks.extend(failures(&failing));
             return blocks;
         }
         // Names go last, where a long one pushes nothing else off the screen.
         let lay_out =
             |[gpu, _, runs, driver, error]: [String; 5], name| vec![gpu, runs, driver, error, name];
         let mut cells = vec![lay_out(HEADINGS.map(str::to_owned), "file".to_owned())];
-        let mut labelled = Vec::new();
         for (file, row) in rows(&self.files) {
             cells.push(lay_out(row.cells(file), name(file)));
-            labelled.push((format!("{} on {}", name(file), row.gpu), row));
         }
         blocks.push(painted(&cells, rows(&self.files).map(|(_, row)| row), colour));
-        blocks.extend(findings(labelled, false));
+        blocks.extend(failures(&failing).into_iter().chain(lacks(&findings)));
         blocks
     }
 
@@ -103,15 +109,13 @@ impl Report {
         (!users.is_empty()).then(|| table(&rows))
     }
 
-    /// The grid shows where each error is, so each is explained once, for the largest file.
-    fn errors_in_grid(&self, name: impl Fn(&FileReport) -> String) -> Vec<String> {
-        let mut seen = HashSet::new();
-        let mut failing: Vec<_> = rows(&self.files).filter(|(_, row)| !self.accepts(row)).collect();
-        failing.sort_by_key(|(file, _)| std::cmp::Reverse(file.profile.size));
-        let examples =
-            failing.into_iter().filter(|(_, it)| seen.insert((it.error, it.is_partial())));
-        let label = |(file, row)| (format!("{} on {}", name(file), file.label(row)), row);
-        findings(examples.map(label).collect(), true)
+    /// Names the files for which NVIDIA's rule was used.
+    pub fn nvidia_note(&self) -> Option<String> {
+        let files = self.files.iter().filter(|file| file.nvidia.is_some());
+        let names: BTreeSet<&str> = files.map(|file| base_name(&file.path)).collect();
+        let (rule, files) = (NvidiaCode::RULE, some_of(&names, NVIDIA_FILES_SHOWN));
+        (!names.is_empty())
+            .then(|| format!("The rule for NVIDIA's libraries, {rule}, was used for {files}."))
     }
 }
 
@@ -133,12 +137,16 @@ fn in_full(file: &FileReport, colour: bool) -> Vec<String> {
     if !file.libraries.is_empty() {
         blocks[0] += &format!("\n  needs {}", Printable(&file.libraries.join(" ")));
     }
-    if file.has_code && !file.gpus.is_empty() {
+    if let Some(note) = file.nvidia_note() {
+        blocks[0] += &format!("\n  {}", Printable(&note));
+    }
+    if file.has_kernels() && !file.gpus.is_empty() {
         let mut cells = vec![HEADINGS.map(str::to_owned).to_vec()];
         cells.extend(file.gpus.iter().map(|row| row.cells(file).to_vec()));
         blocks.push(painted(&cells, file.gpus.iter(), colour));
     }
-    blocks.extend(findings(file.gpus.iter().map(|it| (file.label(it), it)).collect(), true));
+    let findings = Vec::from_iter(file.gpus.iter().map(|row| Finding { name: None, file, row }));
+    blocks.extend(failures(&findings).into_iter().chain(lacks(&findings)));
     blocks
 }
 
@@ -160,40 +168,4 @@ fn painted<'a>(cells: &[Vec<String>], rows: impl Iterator<Item = &'a Row>, colou
         .map(paint)
         .collect::<Vec<_>>()
         .join("\n")
-}
-
-/// A block for each error and fix, with the rows that it applies to, and one for missing kernels.
-fn findings(rows: Vec<(String, &Row)>, with_split: bool) -> Vec<String> {
-    let mut groups: Vec<(&Row, Vec<String>)> = Vec::new();
-    // Where a file is split by arch, the table's counts say more than one example would.
-    let is_split = |row: &Row| row.verdict == Verdict::Partial && row.error == Some(209);
-    for (label, row) in rows.iter().filter(|(_, row)| with_split || !is_split(row)) {
-        let (Some(reason), None) = (&row.reason, &row.excepted) else { continue };
-        let is_host_code = matches!(row.cause, Some(Cause::FunctionTooNew(_)));
-        let others = if is_host_code { 0 } else { row.containers.saturating_sub(row.served + 1) };
-        let more = if others == 0 { String::new() } else { format!(" (and {others} more)") };
-        let line = format!("{label}: {reason}{more}");
-        let is_alike = |other: &Row| (other.symptom(), &other.fix) == (row.symptom(), &row.fix);
-        match groups.iter_mut().find(|(first, _)| is_alike(first)) {
-            Some((_, lines)) => lines.push(line),
-            None => groups.push((row, vec![line])),
-        }
-    }
-    let block = |mut lines: Vec<String>, tail: Vec<String>| {
-        if lines.len() > REASONS_SHOWN + 1 {
-            let hidden = lines.split_off(REASONS_SHOWN).len();
-            lines.push(format!("and {hidden} more like these"));
-        }
-        output::lines(&[lines, tail].concat())
-    };
-    let mut blocks = Vec::new();
-    for (first, lines) in groups {
-        let error = first.symptom().map(|symptom| format!("  error: {symptom}"));
-        let fix = first.fix.as_ref().map(|fix| format!("  fix: {fix}"));
-        blocks.push(block(lines, error.into_iter().chain(fix).collect()));
-    }
-    let lacks = rows.iter().filter_map(|(label, row)| Some(format!("{label} {}", row.lack()?)));
-    blocks.push(block(lacks.collect(), Vec::new()));
-    blocks.retain(|block| !block.is_empty());
-    blocks
 }

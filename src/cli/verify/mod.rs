@@ -10,8 +10,9 @@ use std::path::PathBuf;
 use clap::value_parser;
 use options::CargoOptions;
 
+use super::installed::InstalledPackages;
 use super::policy::Policy;
-use super::report::{Assembler, Problem, Report, Reporter};
+use super::report::{Assembler, Problem, Question, Report, Reporter};
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, parse_gpu};
 use crate::config;
@@ -144,13 +145,17 @@ impl Asked {
 }
 
 fn paths(env: &Env, args: &Args, asked: Asked, reporter: Reporter<'_>) -> Result<Report> {
-    let policy = args.policy.as_deref().map(Policy::load).transpose()?.unwrap_or_default();
-    let reporter =
-        reporter.for_cards(if args.gpus.is_empty() { &policy.cards } else { &args.gpus });
+    let policy = Policy::load(args.policy.as_deref(), &args.paths)?;
     let check = |deployments: &[Deployment]| {
-        let mut report = reporter.paths(&args.paths, deployments, args.follow, &mut |_| false);
-        report.apply(&policy);
-        report
+        let cards = if args.gpus.is_empty() { &policy.cards } else { &args.gpus };
+        let question = Question {
+            paths: &args.paths,
+            deployments,
+            cards,
+            policy: &policy,
+            follows: args.follow,
+        };
+        reporter.paths(&question, &mut InstalledPackages::default(), &mut |_| false)
     };
     if asked.gpus.is_empty() && !policy.fleet.is_empty() {
         let with_driver =

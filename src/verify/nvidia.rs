@@ -1,0 +1,145 @@
+//! Finding NVIDIA's code in a file: the whole of one of its libraries, or a library that was linked in.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use crate::arch::ImageKind;
+use crate::coverage::{ContainerInfo, NvidiaCode, Program, is_nvidia_library, library_of};
+use crate::error::Result;
+use crate::read::{Binary, Container, host_objects};
+
+/// A library that is split by arch, and that people link statically.
+struct StaticLibrary {
+    name: &'static str,
+    /// Its host code has this text, which is the name of a variable that it reads.
+    marker: &'static str,
+    /// Parts of the symbols of its kernels, separated by spaces.
+    kernels: &'static str,
+}
+
+const STATIC_LIBRARIES: [StaticLibrary; 2] = [
+    StaticLibrary {
+        name: "cuBLAS",
+        marker: "CUBLAS_LOGINFO_DBG",
+        kernels: "gemmSN_ gemmk1_kernel gemv2N_kernel gemv2T_kernel splitKreduce_kernel gemm_sm3 \
+                  batched_sm3 maxwell_ volta_ turing_ ampere_ _xmma_ nvjet_",
+    },
+    StaticLibrary {
+        name: "cuDNN",
+        marker: "CUDNN_LOGDEST_DBG",
+        kernels: "_ZN5cudnn maxwell_ volta_ turing_ ampere_ _xmma_",
+    },
+];
+
+/// Marks the containers that NVIDIA's rule applies to. `containers` are those of the program.
+pub(super) fn mark(
+    binary: &Binary,
+    containers: &[Container<'_>],
+    program: &mut Program,
+) -> Result<()> {
+    let infos = &program.containers;
+    let (code, members) = match whole_library(binary) {
+        Some(library) => (NvidiaCode { library, is_whole_file: true }, (0..infos.len()).collect()),
+        None => match linked_library(binary, containers, infos)? {
+            Some((library, members)) => (NvidiaCode { library, is_whole_file: false }, members),
+            None => return Ok(()),
+        },
+    };
+    for at in members {
+        let info = &mut program.containers[at];
+        if info.owner.is_none() {
+            open_detector(&containers[at], info)?;
+            info.mark_as_nvidias();
+            program.nvidia.get_or_insert_with(|| code.clone());
+        }
+    }
+    Ok(())
+}
+
+/// The name of the library, if the file is one of NVIDIA's. The name of a file is never enough.
+pub(super) fn whole_library(binary: &Binary) -> Option<String> {
+    let name = binary.library_name();
+    let is_proven = match name.strip_suffix(".a") {
+        Some(stem) => is_nvidia_library(&name) && defines_functions_of(binary, stem),
+        // A build system makes the SONAME from the name of the file. NVIDIA's always end in a version.
+        None => is_nvidia_library(&name) && has_version(&name),
+    };
+    is_proven.then_some(name)
+}
+
+fn has_version(name: &str) -> bool {
+    let version = match name.strip_suffix(".dll") {
+        Some(stem) => stem.rsplit_once('_'),
+        None => name.rsplit_once(".so."),
+    };
+    version.is_some_and(|(_, version)| version.starts_with(|c: char| c.is_ascii_digit()))
+}
+
+/// Whether a static library such as `libcublas_static` defines a function such as `cublasCreate_v2`.
+fn defines_functions_of(binary: &Binary, stem: &str) -> bool {
+    let is_its_own = |symbol: &[u8]| {
+        let library = str::from_utf8(symbol).ok().and_then(library_of);
+        library.is_some_and(|library| stem.trim_start_matches("lib").starts_with(library))
+    };
+    let mut objects = binary.contents().flat_map(host_objects).filter_map(|(_, object)| object);
+    objects
+        .any(|object| object.linked_symbols().any(|(it, is_defined)| is_defined && is_its_own(it)))
+}
+
+/// The names and the containers of the libraries that were linked into someone else's file.
+fn linked_library(
+    binary: &Binary,
+    containers: &[Container<'_>],
+    infos: &[ContainerInfo],
+) -> Result<Option<(String, Vec<usize>)>> {
+    let images = |at: usize| BTreeSet::from_iter(infos[at].images.iter().map(|image| image.kind));
+    let with_code =
+        || (0..infos.len()).filter(|&at| containers[at].registered && !infos[at].is_stub);
+    // Searching a large file takes time, and one that has a single arch list holds no such library.
+    if with_code().map(images).collect::<BTreeSet<_>>().len() < 2 {
+        return Ok(None);
+    }
+    let libraries =
+        Vec::from_iter(STATIC_LIBRARIES.iter().filter(|it| binary.has_text(it.marker, containers)));
+    let Some(range) = kernels_range(containers, &with_code().collect::<Vec<_>>(), &libraries)?
+    else {
+        return Ok(None);
+    };
+    // The library's first and last containers may have kernels of any name, but they have its arch list.
+    let lists = with_code().filter(|at| range.contains(at)).map(images);
+    let list: Option<BTreeSet<ImageKind>> = lists.max_by_key(BTreeSet::len);
+    let members = (0..infos.len()).filter(|&at| range.contains(&at) || Some(images(at)) == list);
+    let names = Vec::from_iter(libraries.iter().map(|library| library.name));
+    Ok(Some((names.join(" and "), members.collect())))
+}
+
+/// From the first of the `candidates` that has a kernel of one of the libraries, to the last. A linker
+/// keeps the members of a static library together.
+fn kernels_range(
+    containers: &[Container<'_>],
+    candidates: &[usize],
+    libraries: &[&StaticLibrary],
+) -> Result<Option<RangeInclusive<usize>>> {
+    let parts = Vec::from_iter(libraries.iter().flat_map(|library| library.kernels.split(' ')));
+    let first_of = |order: &mut dyn Iterator<Item = &usize>| {
+        for &at in order.filter(|_| !parts.is_empty()) {
+            let image = containers[at].open(0)?.image;
+            if image.symbols().any(|symbol| parts.iter().any(|part| symbol.contains(part))) {
+                return Ok(Some(at));
+            }
+        }
+        Ok::<_, crate::Error>(None)
+    };
+    let Some(first) = first_of(&mut candidates.iter())? else { return Ok(None) };
+    Ok(first_of(&mut candidates.iter().rev())?.map(|last| first..=last))
+}
+
+/// Opens the PTX that may hold only the empty kernel with which NVIDIA's libraries detect the GPU.
+fn open_detector(container: &Container<'_>, info: &mut ContainerInfo) -> Result<()> {
+    for (index, sizes) in container.sizes().into_iter().enumerate() {
+        if sizes.uncompressed <= 1024 && !info.is_stub && info.is_older_ptx(&info.images[index]) {
+            info.images[index] = container.open(index)?.image;
+        }
+    }
+    Ok(())
+}
