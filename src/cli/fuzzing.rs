@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use super::installed::InstalledPackages;
-use super::policy::Policy;
+use super::policy::{Place, Policy};
 use super::scan::ScannedFile;
 use super::unpack::each_member;
 use crate::fuzzing::accepted;
@@ -46,7 +46,7 @@ fn lists(bytes: &[u8]) {
     if let Some(policy) = accepted(Policy::parse(Path::new("policy.toml"), &text)) {
         assert!(policy.exceptions.iter().all(|exception| !exception.reason.is_empty()));
         for files in policy.exceptions.iter().map(|it| &it.files).chain(&policy.any_of) {
-            files.matches("dist/x.whl!lib/a.so");
+            files.matches(&Place::of("dist".as_ref(), "dist/x.whl!lib/a.so"));
         }
     }
     let mut packages = InstalledPackages::default();

@@ -1,11 +1,10 @@
 //! Finding NVIDIA's code in a file: the whole of one of its libraries, or a library that was linked in.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 
 use crate::arch::ImageKind;
 use crate::coverage::{ContainerInfo, NvidiaCode, Program, is_nvidia_library, library_of};
-use crate::error::Result;
+use crate::error::{Result, listed};
 use crate::read::{Binary, Container, host_objects};
 
 /// A library that is split by arch, and that people link statically.
@@ -17,19 +16,29 @@ struct StaticLibrary {
     kernels: &'static str,
 }
 
-const STATIC_LIBRARIES: [StaticLibrary; 2] = [
+const STATIC_LIBRARIES: [StaticLibrary; 3] = [
     StaticLibrary {
         name: "cuBLAS",
         marker: "CUBLAS_LOGINFO_DBG",
         kernels: "gemmSN_ gemmk1_kernel gemv2N_kernel gemv2T_kernel splitKreduce_kernel gemm_sm3 \
-                  batched_sm3 maxwell_ volta_ turing_ ampere_ _xmma_ nvjet_",
+                  batched_sm3 maxwell_ volta_ turing_ ampere_ _xmma_ nvjet_ x_cublas \
+                  cutlass_70_ cutlass_75_ cutlass_80_",
     },
     StaticLibrary {
         name: "cuDNN",
         marker: "CUDNN_LOGDEST_DBG",
-        kernels: "_ZN5cudnn maxwell_ volta_ turing_ ampere_ _xmma_",
+        kernels: "_ZN5cudnn maxwell_ volta_ turing_ ampere_ _xmma_ x_cudnn",
+    },
+    StaticLibrary {
+        name: "cuFFT",
+        marker: "CUFFT_MULTI_DATABASE_OFF",
+        kernels: "regular_fft vector_fft",
     },
 ];
+
+/// The sections in which those libraries keep the containers that they load themselves. Other programs
+/// keep theirs as constants. Nobody else uses the first.
+const DATA_SECTIONS: [&str; 3] = [".cask_resource", ".data", ".ldata"];
 
 /// Marks the containers that NVIDIA's rule applies to. `containers` are those of the program.
 pub(super) fn mark(
@@ -94,44 +103,56 @@ fn linked_library(
 ) -> Result<Option<(String, Vec<usize>)>> {
     let images = |at: usize| BTreeSet::from_iter(infos[at].images.iter().map(|image| image.kind));
     let with_code =
-        || (0..infos.len()).filter(|&at| containers[at].registered && !infos[at].is_stub);
+        (0..infos.len()).filter(|&at| !infos[at].is_stub && !infos[at].images.is_empty());
     // Searching a large file takes time, and one that has a single arch list holds no such library.
-    if with_code().map(images).collect::<BTreeSet<_>>().len() < 2 {
+    if with_code.clone().map(images).collect::<BTreeSet<_>>().len() < 2 {
         return Ok(None);
     }
-    let libraries =
-        Vec::from_iter(STATIC_LIBRARIES.iter().filter(|it| binary.has_text(it.marker, containers)));
-    let Some(range) = kernels_range(containers, &with_code().collect::<Vec<_>>(), &libraries)?
-    else {
+    let is_linked = |library: &&StaticLibrary| binary.has_text(library.marker, containers);
+    let libraries = Vec::from_iter(STATIC_LIBRARIES.iter().filter(is_linked));
+    if libraries.is_empty() {
         return Ok(None);
-    };
-    // The library's first and last containers may have kernels of any name, but they have its arch list.
-    let lists = with_code().filter(|at| range.contains(at)).map(images);
-    let list: Option<BTreeSet<ImageKind>> = lists.max_by_key(BTreeSet::len);
-    let members = (0..infos.len()).filter(|&at| range.contains(&at) || Some(images(at)) == list);
-    let names = Vec::from_iter(libraries.iter().map(|library| library.name));
-    Ok(Some((names.join(" and "), members.collect())))
-}
-
-/// From the first of the `candidates` that has a kernel of one of the libraries, to the last. A linker
-/// keeps the members of a static library together.
-fn kernels_range(
-    containers: &[Container<'_>],
-    candidates: &[usize],
-    libraries: &[&StaticLibrary],
-) -> Result<Option<RangeInclusive<usize>>> {
+    }
     let parts = Vec::from_iter(libraries.iter().flat_map(|library| library.kernels.split(' ')));
-    let first_of = |order: &mut dyn Iterator<Item = &usize>| {
-        for &at in order.filter(|_| !parts.is_empty()) {
+    let first_of_library = |order: &mut dyn Iterator<Item = usize>| {
+        for at in order {
             let image = containers[at].open(0)?.image;
+            binary.release(&containers[at]);
             if image.symbols().any(|symbol| parts.iter().any(|part| symbol.contains(part))) {
                 return Ok(Some(at));
             }
         }
         Ok::<_, crate::Error>(None)
     };
-    let Some(first) = first_of(&mut candidates.iter())? else { return Ok(None) };
-    Ok(first_of(&mut candidates.iter().rev())?.map(|last| first..=last))
+
+    let mut members = BTreeSet::new();
+    for section in DATA_SECTIONS {
+        let is_inside = |at: &usize| containers[*at].section.as_deref() == Some(section);
+        if section == DATA_SECTIONS[0]
+            || first_of_library(&mut with_code.clone().filter(is_inside))?.is_some()
+        {
+            members.extend((0..infos.len()).filter(is_inside));
+        }
+    }
+    // A linker keeps the members of a static library together, after the program's own objects.
+    let registered = with_code.filter(|&at| containers[at].registered);
+    if let Some(first) = first_of_library(&mut registered.clone())?
+        && let Some(last) = first_of_library(&mut registered.clone().rev())?
+    {
+        members.extend((first..=last).filter(|&at| containers[at].registered));
+        // The library's first and last containers may have kernels of any name, but they have arch
+        // lists that recur within it. A list for one generation could be anyone's.
+        let is_wide = |list: &BTreeSet<ImageKind>| {
+            BTreeSet::from_iter(list.iter().filter_map(|it| Some(it.arch()?.capability.major())))
+                .len()
+                > 1
+        };
+        let lists: BTreeSet<_> = (first..=last).map(images).filter(is_wide).collect();
+        let has_its_list = |at: &usize| lists.contains(&images(*at));
+        members.extend(registered.filter(has_its_list));
+    }
+    let names = listed(libraries.iter().map(|library| library.name), "and");
+    Ok(Some((names, members.into_iter().collect())))
 }
 
 /// Opens the PTX that may hold only the empty kernel with which NVIDIA's libraries detect the GPU.

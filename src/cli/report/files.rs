@@ -207,7 +207,8 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
         None if program.has_code() => return row,
         None => (
             "the file holds no device code".to_owned(),
-            Fix("give the library that has the kernels, or its folder; `verify --follow` finds those that the file links".into()),
+            Fix("give the library that has the kernels or its folder, or add --follow to `verify`"
+                .into()),
         ),
     };
     row.failing(cause.cloned(), reason, fix)
