@@ -26,8 +26,9 @@ pub(super) struct Policy {
 
 /// Where a file lies in the archive or the folder that was given.
 pub(super) struct Place {
-    /// What the globs are matched against. Nothing above the given path is in it.
-    name: String,
+    /// What a glob must match: the file's name, and those of its hard links. Nothing above the given
+    /// path is in them.
+    names: Vec<String>,
     /// The path of the innermost archive that holds the file, if one does.
     pub archive: Option<String>,
 }
@@ -159,10 +160,11 @@ impl Files {
     /// The glob may match from the start of any folder or archive below the given path.
     pub fn matches(&self, place: &Place) -> bool {
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        [&place.name.replace('!', "/"), &place.name].iter().any(|name| {
+        let matches = |name: &str| {
             let mut starts = name.match_indices('/').map(|(at, _)| at + 1).chain([0]);
             starts.any(|start| self.glob.matches_with(&name[start..], options))
-        })
+        };
+        place.names.iter().all(|name| matches(name) || matches(&name.replace('!', "/")))
     }
 }
 
@@ -186,7 +188,12 @@ impl Place {
                     + member
             }
         };
-        Place { name, archive: archive.map(|at| path[..at].to_owned()) }
+        Place { names: vec![name], archive: archive.map(|at| path[..at].to_owned()) }
+    }
+
+    pub fn and_links(mut self, root: &Path, links: &[String]) -> Self {
+        self.names.extend(links.iter().flat_map(|link| Place::of(root, link).names));
+        self
     }
 }
 

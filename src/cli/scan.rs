@@ -15,6 +15,8 @@ pub(super) enum ScannedFile {
     Binary(Input),
     /// The path and the bytes of a package's list of files, from an archive.
     FileList(String, Vec<u8>),
+    /// A hard link in an archive: its path, and that of the member which has the data.
+    HardLink(String, String),
     /// A container image, after its files.
     Image(Box<ImageSetup>),
 }
@@ -36,7 +38,9 @@ pub(super) enum Source {
 impl ScannedFile {
     pub fn path(&self) -> &str {
         match self {
-            ScannedFile::Binary(Input { path, .. }) | ScannedFile::FileList(path, _) => path,
+            ScannedFile::Binary(Input { path, .. })
+            | ScannedFile::FileList(path, _)
+            | ScannedFile::HardLink(path, _) => path,
             ScannedFile::Image(image) => &image.path,
         }
     }

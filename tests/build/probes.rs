@@ -87,15 +87,21 @@ fn the_jit_variables_are_part_of_every_verdict_for_this_machine() {
 }
 
 #[test]
-fn doctor_notices_a_driver_without_its_ptx_compiler() {
-    let project = on_h100s("archs = ['80']").var("NVCC", "/no/toolkit");
-    let compiler = project
-        .write("driver/libnvidia-ptxjitcompiler.so.1", "")
-        .dir
-        .join("driver/libnvidia-ptxjitcompiler.so.1");
-    project.cli("doctor").says("libnvidia-ptxjitcompiler.so.1 is missing");
-    fs::copy(project.dir.join("driver/libcuda.so.1"), compiler).unwrap();
+fn ptx_does_not_run_with_a_driver_that_lacks_its_ptx_compiler() {
+    let project = on_h100s("archs = ['80']");
     project.cli("doctor").never_says("ptxjitcompiler");
+    project.cli(&format!("verify {}", image("p90"))).exits(0);
+
+    project.write("driver/libnvidia-ptxjitcompiler.so.1", "");
+    let missing = "libnvidia-ptxjitcompiler.so.1 is missing";
+    project.script().fails("gpu-uncovered").says(missing).says("or add `90`");
+    let project = project.var("NVCC", "/no/toolkit");
+    project.cli("doctor").exits(0).says(missing);
+    for command in ["verify", "doctor"] {
+        project.cli(&format!("{command} {}", image("p90"))).exits(1).says("error: 221");
+        project.cli(&format!("{command} {}", image("s90"))).exits(0);
+        project.cli(&format!("{command} --gpu 9.0 {}", image("p90"))).exits(0);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::json;
-use crate::scratch::{Scratch, bare};
+use crate::scratch::{Scratch, bare, container, renamed};
 
 #[test]
 fn ptx_that_becomes_arch_specific_loses_every_later_gpu() {
@@ -53,4 +53,108 @@ fn what_cannot_be_compared_never_passes() {
     scratch.cli("diff cut a").exits(2).fails("binary-invalid");
     scratch.cli("diff a absent").exits(2).fails("io-failed");
     scratch.cli("diff text text").exits(1).fails("coverage-gap");
+}
+
+/// A container as [`container`] takes it, whose kernel has another name of five letters.
+fn named(kernel: &str, images: &str) -> Vec<u8> {
+    renamed(container(images), kernel)
+}
+
+#[test]
+fn files_with_hashed_names_are_paired() {
+    let names = [
+        ["libA-3fa1c2de.so.1", "libA-c85d10bf.so.1"],
+        ["libA.02b6d7ca.so.12", "libA.8dd2b5e6.so.12"],
+        ["A-0123456789abcdef0123456789abcdef.dll", "A-fedcba9876543210ffffffffffffffff.dll"],
+        ["libA.so", "libA-c85d10bf.so"],
+    ];
+    for [old, new] in names {
+        let scratch = Scratch::new();
+        let name = |side, name: &str, stem| format!("{side}/p.libs/{}", name.replace('A', stem));
+        scratch
+            .fatbin(&name("old", old, "attn"), &["s75 s80"])
+            .fatbin(&name("old", old, "norm"), &["s75 s80"]);
+        scratch
+            .fatbin(&name("new", new, "attn"), &["s80"])
+            .fatbin(&name("new", new, "norm"), &["s75 s80"]);
+        scratch.cli("diff old new").exits(1).says(&format!("7.5 in {}", new.replace('A', "attn")));
+    }
+}
+
+#[test]
+fn a_file_that_is_gone_is_compared_with_the_files_that_have_its_kernels() {
+    let scratch = Scratch::new();
+    scratch.write("old/both", [named("first", "s75 s80"), named("other", "s75 s80")].concat());
+    scratch.write("new/one", named("first", "s75 s80")).write("new/two", named("other", "s75 s80"));
+    scratch.cli("diff old new").exits(0);
+    scratch
+        .write("new/two", named("other", "s80"))
+        .cli("diff old new")
+        .exits(1)
+        .says("7.5 in both");
+}
+
+#[test]
+fn a_gpu_that_runs_less_of_a_file_is_lost() {
+    let scratch = Scratch::new();
+    for (name, [other, third]) in
+        [("all", ["s75 s80"; 2]), ("most", ["s75 s80", "s80"]), ("less", ["s80"; 2])]
+    {
+        scratch.write(
+            name,
+            [named("first", "s75 s80"), named("other", other), named("third", third)].concat(),
+        );
+    }
+    for pair in ["all most", "most less"] {
+        assert_eq!(
+            json(&scratch.cli(&format!("diff {pair} --json")).exits(1))["lost"],
+            json!(["7.5"])
+        );
+        scratch.cli(&format!("diff {pair}")).says("lost in part  7.5").never_says("No GPU is lost");
+    }
+    scratch.cli("diff most most").exits(0);
+    scratch.cli("diff less most").exits(0);
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn gpus_that_come_with_arm_are_left_out_for_x86_64_and_new_sass_is_shown() {
+    let scratch = Scratch::new();
+    for (side, images) in [("old", "12.4_s80+p80 12.4_s90"), ("new", "s80+p80 s90 s100")] {
+        scratch.library(&format!("{side}/a.so"), ".nv_fatbin", &container(images), "");
+        scratch.fatbin(&format!("{side}/b.fatbin"), &[images]);
+    }
+    let gpus = "--gpu A100,Orin,B200";
+    scratch.cli(&format!("diff old/b.fatbin new/b.fatbin {gpus}")).exits(1).says("8.7");
+    let outcome =
+        scratch.cli(&format!("diff old new {gpus}")).says("only Arm machines have GPU 8.7");
+    assert!(!outcome.says("JIT became SASS").stdout.contains("8.7"));
+    scratch.cli("diff old new").never_says("8.7").never_says("11.0").never_says("12.1");
+    scratch.cli("diff old new --gpu Orin").exits(1).says("compare the builds for Arm");
+}
+
+#[test]
+fn only_the_gpus_that_are_asked_for_count_and_a_policy_applies() {
+    let scratch = Scratch::new();
+    scratch.fatbin("old/core", &["11.8_s75 11.8_s80"]).fatbin("new/core", &["s80"]);
+    scratch.cli("diff old new --gpu T4").exits(1).never_says("8.0");
+    scratch.cli("diff old new --gpu H100").exits(0);
+    scratch.cli("diff old new --gpu H1000").exits(2).fails("arch-invalid");
+    let diff = |policy: &str| {
+        scratch.write("policy.toml", policy).cli("diff old new --policy policy.toml")
+    };
+    let fleet = |driver| format!("[[fleet]]\ngpu = 'A100'\ndriver = '{driver}'\n");
+    diff(&fleet("12.2")).exits(0);
+    diff(&fleet("11.8")).exits(1).says("needs a CUDA 12.0 driver");
+    let except = |gpu| {
+        format!("[[fleet]]\ngpu = 'T4'\n[[except]]\nfiles = 'core'\nreason = 'r'\ngpus = ['{gpu}']")
+    };
+    diff(&except("T4")).exits(0);
+    diff(&except("V100")).exits(1);
+
+    scratch.sh("rm */core").fatbin("old/x_a", &["s75 s80"]).fatbin("old/x_b", &["s75 s80"]);
+    scratch.fatbin("new/x_a", &["s75"]).fatbin("new/x_b", &["s80"]).cli("diff old new").exits(1);
+    diff("[[any-of]]\nfiles = 'x_*'").exits(0);
+    scratch.fatbin("new/x_a", &["s80"]);
+    diff("[[any-of]]\nfiles = 'x_*'").exits(1).says("7.5 in x_*");
 }

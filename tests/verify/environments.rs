@@ -18,7 +18,11 @@ fn install(scratch: &Scratch, package: &str, files: &[(&str, &str)]) {
 
 fn environment() -> Scratch {
     let scratch = Scratch::new();
-    install(&scratch, "torch-2.6.0", &[("torch/lib/libtorch_cuda.so", "s50 s80 s90")]);
+    install(
+        &scratch,
+        "torch-2.6.0",
+        &[("torch/lib/libtorch_cuda.so", "12.4_s50 12.4_s80 12.4_s90")],
+    );
     install(&scratch, "nvidia_cublas_cu12-12.4", &[("nvidia/libcublas.so.12", "s50 s75 s80 s90")]);
     scratch
 }
@@ -38,6 +42,7 @@ torch 2.6.0 was built for 5.0 to 9.0 with no PTX; this GPU is 12.0
 
 NVIDIA's libraries fail too, in nvidia-cublas-cu12 12.4
 0 of 2 files with device code passed, in 2 packages; `verify` shows each
+The rule for NVIDIA's libraries, in which containers for other GPUs do not count as gaps, was used for libcublas.so.12.
 ";
     assert_eq!(scratch.cli("doctor env --gpu 12.0 --driver 12.8").exits(1).stdout, expected);
     scratch.sh("tar czf env.tgz env");
@@ -139,4 +144,13 @@ fn a_test_suites_damaged_archive_is_a_warning() {
     scratch.cli("doctor env --gpu H100").exits(0).says("warning: test data").says("cut.zip");
     scratch.cli("verify env --gpu H100 --deny-warnings").exits(1);
     scratch.cli("verify env/lib/python3.12/test --gpu H100").exits(2);
+}
+
+#[test]
+fn a_conda_package_in_either_format_is_one_package() {
+    let scratch = Scratch::new();
+    scratch.fatbin("lib/a.fatbin", &["s90"]).fatbin("lib/b.fatbin", &["s90"]);
+    scratch.sh("python3 -m tarfile -c x-1-0.tar.bz2 lib");
+    let outcome = scratch.cli("doctor x-1-0.tar.bz2 --gpu A100").exits(1);
+    outcome.says("x-1-0.tar.bz2 was built for 9.0").says("in 1 package");
 }

@@ -18,6 +18,8 @@ mod foreign;
 mod images;
 mod inspect;
 mod limits;
+mod nvidia;
+mod nvrtc;
 mod packages;
 mod policy;
 mod published;

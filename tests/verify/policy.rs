@@ -1,5 +1,7 @@
 //! `verify --policy`.
 
+use serde_json::Value;
+
 use crate::json;
 use crate::scratch::Scratch;
 use crate::support::documented;
@@ -70,4 +72,54 @@ fn a_bad_policy_is_refused_at_its_place() {
             .exits(2)
             .says(cause);
     }
+}
+
+#[test]
+fn each_archive_or_folder_needs_a_variant_of_its_own() {
+    let scratch = Scratch::new();
+    scratch.fatbin("a/libx_80.so", &["s80"]).fatbin("a/libx_90.so", &["s90"]);
+    scratch.fatbin("b/libx_80.so", &["s80"]).fatbin("c/other.so", &["s90"]);
+    scratch.sh("mkdir dist; for p in a b; do python3 -m zipfile -c dist/$p.whl $p; done");
+    scratch.sh("cp -r a packed; gzip packed/*; tar cf dist.tar dist");
+    scratch.write("policy.toml", "[[fleet]]\ngpu = 'H100'\n[[any-of]]\nfiles = '**/libx_*'");
+    let verify = |paths| scratch.cli(&format!("verify {paths} --policy policy.toml"));
+    for paths in ["a", "dist/a.whl", "packed", "a/libx_80.so a/libx_90.so"] {
+        verify(paths).exits(0);
+    }
+    for paths in ["a b", "dist/a.whl dist/b.whl", "dist", "dist.tar"] {
+        verify(paths).exits(1).says("has no code for this GPU");
+    }
+    verify("a c").exits(1).says("no file with device code in `c` matches");
+}
+
+#[test]
+fn a_glob_sees_the_real_file_and_nothing_above_the_given_path() {
+    let scratch = Scratch::new();
+    scratch.fatbin("hopper/p/core.so", &["s90"]).fatbin("hopper/p/hopper/fa3.so", &["s90"]);
+    scratch.fatbin("hopper/p/fine.so", &["s80"]).sh("cd hopper; python3 -m zipfile -c p.whl p");
+    scratch.write("policy.toml", "[[except]]\nfiles = '**/hopper/**'\nreason = 'for H100'");
+    let fails_for_core = |path: &str| {
+        for command in ["verify", "doctor"] {
+            let outcome =
+                scratch.cli(&format!("{command} {path} --gpu A100 --policy policy.toml --json"));
+            let files = json(&outcome.exits(1))["files"].take();
+            let is_failing = |row: &Value| row["verdict"] == "none" && row["excepted"].is_null();
+            let failing = files.as_array().unwrap().iter().filter(|it| is_failing(&it["gpus"][0]));
+            assert_eq!(failing.count(), 1, "{command} {path}: {files}");
+        }
+    };
+    for path in
+        ["hopper/p.whl", "hopper/p", "./hopper/p/", scratch.at("hopper/p.whl").to_str().unwrap()]
+    {
+        fails_for_core(path);
+    }
+
+    // The search comes to each of these links before it comes to the file.
+    scratch.sh("cd hopper/p; mv core.so main.so; ln -s ../main.so hopper/link.so");
+    fails_for_core("hopper/p");
+    scratch.sh("cp -rs $PWD/hopper/p farm");
+    fails_for_core("farm");
+    scratch
+        .sh("cd hopper/p; ln -f main.so hopper/link.so; tar cf ../../p.tar hopper main.so fine.so");
+    fails_for_core("p.tar");
 }

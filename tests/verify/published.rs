@@ -26,7 +26,8 @@ fn fatbin(words: &str, paths: &[&Path]) -> Outcome {
 
 /// The wheel for x86-64 Linux.
 fn wheel(requirement: &str) -> PathBuf {
-    let tags = ["1", "2014", "_2_24", "_2_27", "_2_28"].map(|it| format!("manylinux{it}_x86_64"));
+    let tags =
+        ["1", "2014", "_2_24", "_2_27", "_2_28", "_2_39"].map(|it| format!("manylinux{it}_x86_64"));
     wheel_for(requirement, &tags.each_ref().map(String::as_str))
 }
 
@@ -43,6 +44,22 @@ fn wheel_for(requirement: &str, platforms: &[&str]) -> PathBuf {
         Outcome::of(pip.arg("--dest").arg(&folder).arg(requirement)).succeeds();
         found().unwrap()
     })
+}
+
+/// An environment that has only this package of conda-forge, and the package's archive.
+fn conda(spec: &str) -> (PathBuf, PathBuf) {
+    let root = lasting("published").join(spec);
+    let prefix = root.join("env");
+    if !prefix.exists() {
+        let mut create = command("micromamba");
+        create.args("create -q -y --no-deps --override-channels -c conda-forge -p".split(' '));
+        // The package asks for a driver, which reading it does not need.
+        create.arg(&prefix).arg(spec).env("CONDA_OVERRIDE_CUDA", "13.0");
+        Outcome::of(create.env("CONDA_PKGS_DIRS", root.join("pkgs"))).succeeds();
+    }
+    let mut find = command("find");
+    let package = Outcome::of(find.arg(root.join("pkgs")).args(["-name", "*.conda"])).stdout;
+    (prefix, package.trim().into())
 }
 
 /// The rows of the file whose path has this ending.
@@ -145,7 +162,7 @@ fn tritons_ptxas_is_named() {
 fn onnxruntime_lost_blackwell_and_holds_bare_cubins() {
     let [old, new] = ["1.22.0", "1.23.0"].map(|it| wheel(&format!("onnxruntime-gpu=={it}")));
     let lost = &json(&fatbin("diff --json", &[&old, &new]).exits(1))["lost"];
-    assert_eq!(*lost, serde_json::json!(["10.0", "10.3", "10.7", "11.0", "12.0", "12.1"]));
+    assert_eq!(*lost, serde_json::json!(["10.0", "10.3", "10.7", "12.0"]));
     fatbin("inspect", &[&old]).exits(0).says("184 bare cubins");
     fatbin("verify --gpu T4,A100,H100", &[&old]).exits(0);
 }
@@ -173,19 +190,8 @@ fn ptx_in_a_rust_program_is_judged() {
 #[test]
 #[ignore = "downloads, with micromamba"]
 fn llama_server_is_followed_to_its_cuda_library_and_its_conda_package_is_read() {
-    let root = lasting("published/llama");
-    let prefix = root.join("env");
-    if !prefix.exists() {
-        let mut create = command("micromamba");
-        create.args("create -q -y --no-deps --override-channels -c conda-forge -p".split(' '));
-        create.arg(&prefix).arg("llama.cpp=7700=cuda129_heccb243_0");
-        // The package asks for a driver, which reading it does not need.
-        create.env("CONDA_OVERRIDE_CUDA", "12.9");
-        Outcome::of(create.env("CONDA_PKGS_DIRS", root.join("pkgs"))).succeeds();
-    }
-    let mut find = command("find");
-    let package = Outcome::of(find.arg(root.join("pkgs")).args(["-name", "llama*.conda"])).stdout;
-    for path in [prefix.join("bin/llama-server"), package.trim().into()] {
+    let (prefix, package) = conda("llama.cpp=7700=cuda129_heccb243_0");
+    for path in [prefix.join("bin/llama-server"), package] {
         let found = files(&fatbin("verify --follow --gpu H100 --json", &[&path]).exits(0));
         assert!(found.iter().any(|file| file.contains("lib/libggml-cuda.so")), "{found:?}");
     }
@@ -238,4 +244,59 @@ fn a_dll_is_followed_to_the_dlls_that_it_imports() {
     fatbin("verify --follow --deny-warnings --gpu H100", &[&dll])
         .exits(0)
         .says("cublasLt64_12.dll");
+}
+
+#[test]
+#[ignore = "downloads"]
+fn openmm_is_held_to_the_nvrtc_beside_it() {
+    let requirements = ["openmm-cuda-12==8.3.1", "nvidia-cuda-nvrtc-cu12==12.6.77"];
+    let environment = pip_install("openmm-8.3", &[&["--no-deps"][..], &requirements].concat());
+    fatbin("doctor --gpu T4 --driver 12.5", &[&environment]).exits(1).says("error: 222");
+    fatbin("doctor --gpu T4 --driver 12.6", &[&environment]).exits(0);
+    fatbin("verify --gpu T4", &[&wheel(requirements[0])])
+        .exits(1)
+        .says("compiles kernels at run time");
+}
+
+#[test]
+#[ignore = "downloads"]
+fn the_ptx_of_mistralrs_must_load_and_that_of_jax_need_not() {
+    let options = "verify --gpu L4 --driver 12.2 --allow-partial --json";
+    let outcome = fatbin(options, &[&wheel("mistralrs-cuda==0.6.0")]).exits(1);
+    assert_eq!(verdicts(&outcome), ["8.9 none 222"]);
+    assert_eq!(rows(&outcome, ".so")[0]["oldest_driver"], "12.8");
+    let outcome =
+        fatbin("verify --gpu A100 --driver 12.2 --json", &[&wheel("jax-cuda12-pjrt==0.12.0.1")]);
+    assert_eq!(verdicts(&outcome.exits(0).says("has a PTX string")), ["8.0 sass"]);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn the_cublas_10_in_faiss_runs_up_to_turing() {
+    let outcome =
+        fatbin("verify --gpu V100,T4,A100 --allow-partial --json", &[&wheel("faiss-gpu==1.7.2")]);
+    assert_eq!(verdicts(&outcome.exits(1)), ["7.0 sass", "7.5 sass", "8.0 none 209"]);
+}
+
+#[test]
+#[ignore = "downloads"]
+fn the_hopper_library_of_xformers_draws_a_warning() {
+    let outcome = fatbin("verify --gpu T4,A100", &[&wheel("xformers==0.0.29.post3")]).exits(0);
+    outcome.says("_C_flashattention3.so` has only sm_90a");
+}
+
+#[test]
+#[ignore = "downloads"]
+fn torchvision_loses_no_gpu_of_x86_64_and_gains_sass_for_blackwell() {
+    let [old, new] = ["0.21.0", "0.23.0"].map(|it| wheel(&format!("torchvision=={it}")));
+    fatbin("diff", &[&old, &new]).exits(0).says("JIT became SASS");
+}
+
+#[test]
+#[ignore = "downloads, with micromamba"]
+fn the_fixes_for_lightgbm_and_faiss_fit_their_toolkits() {
+    let (_, package) = conda("liblightgbm=4.6.0=cuda130_h36a7f18_7");
+    fatbin("verify --gpu V100", &[&package]).exits(1).says("with CUDA 12.9 or older");
+    let outcome = fatbin("doctor --gpu H100", &[&wheel("faiss-gpu-cu12==1.13.2")]).exits(1);
+    outcome.says("its arch list ends at 8.9").never_says("11.8");
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use crate::scratch::{Scratch, container, renamed};
 use crate::support::{Outcome, cli};
 use crate::{image, json, run, verdicts};
 
@@ -102,8 +103,7 @@ GPU  runs        oldest driver  error  file
 9.0  nothing                    209    old
 9.0  SASS sm_90  CUDA 12.0             b/k
 
-a/k on 9.0: the file has no code for this GPU
-old on 9.0: the file has no code for this GPU
+a/k and old on 9.0: the file has no code for this GPU
   error: 209, \"no kernel image is available for execution on the device\"
   fix: get a build for GPU 9.0, or rebuild with `-gencode arch=compute_90,code=sm_90`
 
@@ -111,4 +111,46 @@ old on 9.0: the file has no code for this GPU
 ";
     let outcome = Outcome::of(cli().args(["verify", "env", "--gpu=90"]).current_dir(root.path()));
     assert_eq!(outcome.exits(1).stdout, expected);
+}
+
+#[test]
+fn gpus_that_fail_alike_share_one_paragraph() {
+    let scratch = Scratch::new();
+    scratch.fatbin("env/a", &["s90"]);
+    let paragraph = "\
+7.5, 8.0: the file has no code for these GPUs
+  error: 209, \"no kernel image is available for execution on the device\"
+  fix: get a build for GPUs 7.5 and 8.0, or rebuild with `-gencode arch=compute_75,code=sm_75 -gencode arch=compute_80,code=sm_80`
+";
+    assert!(scratch.cli("verify env --gpu T4,A100,H100").stdout.ends_with(paragraph));
+    scratch
+        .cli("verify env --gpu T4,A100 --markdown")
+        .says("- GPUs 7.5 and 8.0: the file has no code");
+    let outcome = scratch.cli("doctor env --gpu T4,A100").says("these GPUs are 7.5 and 8.0");
+    assert_eq!(outcome.stdout.matches("fix:").count(), 1);
+    let report = json(&scratch.cli("verify env --gpu T4,A100 --json"));
+    assert!(
+        report["files"][0]["gpus"][1]["fix"]
+            .as_str()
+            .unwrap()
+            .starts_with("get a build for GPU 8.0,")
+    );
+}
+
+#[test]
+fn each_failing_file_of_a_grid_has_its_reason() {
+    let scratch = Scratch::new();
+    for number in 0..9 {
+        let narrow = renamed(container("s90"), &format!("kern{number}"));
+        scratch.write(&format!("env/{number}.so"), [container("s75 s80 s90"), narrow].concat());
+    }
+    for (gpus, label) in [("T4,A100", "7.5, 8.0"), ("T4", "7.5")] {
+        let mut outcome = scratch.cli(&format!("verify env --gpu {gpus}")).exits(1);
+        for number in 0..9 {
+            outcome = outcome.says(&format!(
+                "{number}.so on {label}: the container of `kern{number}` has no code"
+            ));
+        }
+        assert_eq!(outcome.stdout.matches("fix:").count(), 1);
+    }
 }

@@ -52,6 +52,10 @@ fn a_program_tells_its_user_why_it_cannot_run_and_what_to_do() {
     Outcome::of(program.env("CUDA_DISABLE_PTX_JIT", "1"))
         .says("because CUDA_DISABLE_PTX_JIT is set");
 
+    project.write("driver/libnvidia-ptxjitcompiler.so.1", "");
+    on("90", new, &[]).says("because libnvidia-ptxjitcompiler.so.1 is missing");
+    on("80", new, &[]).says("it runs");
+
     let needed = Outcome::of(command("readelf").arg("-d").arg(project.executable())).succeeds();
     needed.never_says("libcuda");
 

@@ -27,7 +27,11 @@ pub fn embedded_record(lines: &str) -> String {
 
 /// A bare file of the driver-truth set, whose kernel `probe` gets another name of five letters.
 pub fn bare(name: &str, kernel: &str) -> Vec<u8> {
-    let mut bytes = fs::read(image(name)).unwrap();
+    renamed(fs::read(image(name)).unwrap(), kernel)
+}
+
+/// Uncompressed images, whose kernel `probe` gets another name of five letters.
+pub fn renamed(mut bytes: Vec<u8>, kernel: &str) -> Vec<u8> {
     for at in 0..bytes.len() {
         if bytes[at..].starts_with(b"probe") {
             bytes[at..at + 5].copy_from_slice(kernel.as_bytes());

@@ -1,6 +1,7 @@
 //! `assert_covered!` in a user's test.
 
 use crate::packages::add_library;
+use crate::scratch::{Scratch, container};
 use crate::support::{CALLER, Project, ROOT};
 
 #[test]
@@ -12,13 +13,25 @@ fn one_line_holds_an_executable_and_its_dependencies_to_the_manifest() {
          [dev-dependencies]\nfatbin.path = '{ROOT}'"
     ));
     project.write("src/main.rs", &CALLER.replace("unsafe", "narrow::answer() + unsafe"));
-    let name = &project.name;
+    let scratch = Scratch::new();
+    let split = ["s80 s90", "s90a"].map(container).concat();
+    scratch.library("nvidias.so", ".nv_fatbin", &split, "-Wl,-soname,libcublas.so.12");
+    scratch.library("libcublas.so.12", ".nv_fatbin", &split, "");
+    let (name, [nvidias, renamed]) =
+        (&project.name, ["nvidias.so", "libcublas.so.12"].map(|it| scratch.at(it)));
     let tests = format!(
         "#[test] fn program() {{ fatbin::assert_covered!(env!(\"CARGO_BIN_EXE_{name}\")); }}\n\
+         #[test] fn nvidias() {{ fatbin::assert_covered!(env!(\"CARGO_BIN_EXE_{name}\"), {nvidias:?}); }}\n\
+         #[test] fn renamed() {{ fatbin::assert_covered!(env!(\"CARGO_BIN_EXE_{name}\"), {renamed:?}); }}\n\
          #[test] fn itself() {{ fatbin::assert_covered!(); }}"
     );
     project.write("tests/gpus.rs", &tests);
     project.cargo("test --test gpus program").succeeds().says("1 passed");
+    project
+        .cargo("test --test gpus nvidias -- --nocapture")
+        .succeeds()
+        .says("is NVIDIA's libcublas.so.12");
+    project.cargo("test --test gpus renamed").exits(101).says("1 of 2 containers serve it");
     // The test's own executable calls no kernel.
     project.cargo("test --test gpus itself").exits(101).says("is in no executable");
 

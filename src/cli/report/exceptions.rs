@@ -37,9 +37,15 @@ impl<'a> Exceptions<'a> {
     ) {
         let files = given.iter_mut().flat_map(|(root, files)| {
             let (root, collection) = (*root, is_collection(root).then_some(*root));
-            files
-                .iter_mut()
-                .map(move |file| (collection, Placed { place: Place::of(root, &file.path), file }))
+            files.iter_mut().map(move |file| {
+                (
+                    collection,
+                    Placed {
+                        place: Place::of(root, &file.path).and_links(root, &file.hard_links),
+                        file,
+                    },
+                )
+            })
         });
         let groups = grouped(files);
         let is_alone = groups.len() == 1;

@@ -61,6 +61,9 @@ pub(super) struct FileReport {
     pub nvidia: Option<NvidiaCode>,
     /// The verdicts include what it compiles with NVRTC.
     pub compiles_at_run_time: bool,
+    /// Its other paths in the same archive.
+    #[serde(skip)]
+    hard_links: Vec<String>,
     /// Until the NVRTC beside it is known.
     #[serde(skip)]
     nvrtc_use: Option<nvrtc::NvrtcUse>,

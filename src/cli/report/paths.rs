@@ -1,6 +1,6 @@
 //! The report on the files, archives and folders that a command was given.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::exceptions::Exceptions;
@@ -101,11 +101,15 @@ impl Survey<'_> {
         observe: &mut dyn FnMut(&ScannedFile),
     ) -> (Vec<FileReport>, Vec<PathBuf>) {
         let (mut files, mut loaded) = (Vec::new(), Vec::new());
+        let mut links = HashMap::<String, Vec<String>>::new();
         scan::each_file(path, &mut |item| {
             observe(&item);
             let mut input = match item {
                 ScannedFile::Binary(input) => input,
                 ScannedFile::FileList(path, bytes) => return self.packages.add_list(&path, &bytes),
+                ScannedFile::HardLink(link, target) => {
+                    return links.entry(target).or_default().push(link);
+                }
                 ScannedFile::Image(_) => return,
             };
             if let (Err(error), true) = (&input.binary, input.is_test_data(path)) {
@@ -119,6 +123,9 @@ impl Survey<'_> {
             }
             files.extend(self.input(input));
         });
+        for file in &mut files {
+            file.hard_links = links.remove(&file.path).unwrap_or_default();
+        }
         for library in &loaded {
             if self.seen.insert(library.clone()) {
                 let (path, binary) = (library.display().to_string(), Binary::open(library));

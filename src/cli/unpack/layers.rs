@@ -119,8 +119,11 @@ impl Unpacker<'_> {
         depth: u32,
     ) -> Result<()> {
         let start = setup.note(&mut entry)?;
-        let TarKind::File(data, _) = entry.kind else { return Ok(()) };
         let path = format!("{}!{}", setup.path, entry.name);
+        if let TarKind::HardLink(target) = &entry.kind {
+            (self.visit)(ScannedFile::HardLink(path.clone(), format!("{}!{target}", setup.path)));
+        }
+        let TarKind::File(data, _) = entry.kind else { return Ok(()) };
         self.member(&path, &mut start.as_slice().chain(data), None, depth)
     }
 }

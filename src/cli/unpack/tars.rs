@@ -7,6 +7,7 @@ use std::io::{BufRead, BufReader, Read};
 use super::budget::{Budget, Counted};
 use super::spool::{self, Window};
 use super::{Unpacker, drain, image, unreadable};
+use crate::cli::scan::ScannedFile;
 use crate::error::{Code, Error, Result};
 
 /// The tar crate holds an entry's long name and attributes in memory.
@@ -61,6 +62,9 @@ impl Unpacker<'_> {
                     if image::may_be_part(&name) =>
                 {
                     links.insert(name, target);
+                }
+                TarKind::HardLink(target) => {
+                    (self.visit)(ScannedFile::HardLink(inner, format!("{path}!{target}")))
                 }
                 _ => {}
             }
