@@ -81,7 +81,7 @@ impl Binary {
                 containers.iter().filter(|it| bytes.as_ptr_range().contains(&it.bytes.as_ptr()));
             let skipped = own.map(|it| it.offset..it.offset + it.bytes.len());
             let mut from = 0;
-            skipped.chain([bytes.len()..bytes.len()]).any(|skipped| {
+            skipped.chain(std::iter::once(bytes.len()..bytes.len())).any(|skipped| {
                 let mut starts =
                     (std::mem::replace(&mut from, skipped.end)..skipped.start).step_by(STEP);
                 starts.any(|start| {
