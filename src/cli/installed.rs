@@ -100,7 +100,7 @@ impl InstalledPackages {
 }
 
 /// A path with archives as folders, and without `..`.
-fn key(path: &str) -> PathBuf {
+pub(super) fn key(path: &str) -> PathBuf {
     let mut key = PathBuf::new();
     for part in Path::new(&path.replace('!', "/")).components() {
         match part {

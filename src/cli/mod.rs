@@ -10,6 +10,7 @@ mod init;
 mod inspect;
 mod installed;
 mod manifest;
+mod nvrtc;
 mod output;
 mod packages;
 mod plan;
@@ -102,7 +103,7 @@ pub fn main() -> ExitCode {
         Command::Prebuild(args) => prebuild::run(&args, &env),
         Command::Verify(args) => verify::run(&args, &env),
         Command::Inspect(args) => inspect::run(&args),
-        Command::Diff(args) => diff::run(&args),
+        Command::Diff(args) => diff::run(&args, &env),
         Command::Doctor(args) => doctor::run(&args, &env),
         Command::Toolkit(command) => toolkit::run(command, &env),
         Command::Cache(args) => cache::run(&args, env),

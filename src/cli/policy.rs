@@ -156,7 +156,21 @@ impl Policy {
     }
 }
 
+/// `within` is as for [`Files::unmatched`].
+pub(super) fn excepts_everything(within: &str) -> Error {
+    Error::new(Code::CoverageGap, format!("the policy excepts every file{within}"))
+        .help("narrow the globs in `[[except]]`")
+}
+
 impl Files {
+    /// The error for an `any-of` that matches nothing. `within` is empty, or as in " in `x.whl`".
+    pub fn unmatched(&self, within: &str) -> Error {
+        let what = format!("no file with device code{within} matches `{}`", self.glob);
+        Error::new(Code::CoverageGap, what)
+            .at(&self.origin)
+            .help("correct the glob, or remove this `any-of`")
+    }
+
     /// The glob may match from the start of any folder or archive below the given path.
     pub fn matches(&self, place: &Place) -> bool {
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
@@ -198,13 +212,16 @@ impl Place {
 }
 
 /// The path of the real file behind any links, from `root`. Of a file that lies elsewhere, as many of the
-/// last parts are kept as its link has, since package managers link to a copy of the same folders.
+/// last parts are kept as its link has, since package managers link to a copy of the same folders. The
+/// folders that are also above `root` are never kept.
 fn real_name(root: &Path, file: &Path) -> PathBuf {
     let real = real_path(file).unwrap_or(file.to_owned());
-    let real_root = real_path(root).filter(|root| root.is_dir());
-    if let Some(name) = real_root.and_then(|root| real.strip_prefix(root).ok()) {
+    let real_root = real_path(root).unwrap_or_default();
+    if let Some(name) = real.strip_prefix(&real_root).ok().filter(|_| real_root.is_dir()) {
         return name.to_owned();
     }
-    let depth = file.strip_prefix(root).map_or(0, |name| name.iter().count()).max(1);
-    real.iter().skip(real.iter().count().saturating_sub(depth)).collect()
+    let shared = real.iter().zip(&real_root).take_while(|(one, other)| one == other).count();
+    let (length, depth) =
+        (real.iter().count(), file.strip_prefix(root).map_or(0, |it| it.iter().count()));
+    real.iter().skip(length - depth.min(length - shared).max(1).min(length)).collect()
 }

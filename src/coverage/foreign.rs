@@ -145,12 +145,12 @@ impl Program {
         });
         let (string_count, container_count) = (strings.clone().count(), registered.count());
         let toolkit = self.toolkit();
-        let helpers = strings.filter(|(_, arch, isa)| {
+        let helpers = strings.filter(|(at, arch, isa)| {
             // PTX from an older toolkit was pasted into the source, and is not the build's own output.
             let is_pasted = toolkit.is_some_and(|toolkit| *isa < toolkit.ptx_isa());
             let are_few = container_count >= string_count * CONTAINERS_FOR_A_HELPER
                 || (is_pasted && container_count > string_count);
-            arch.capability <= oldest && are_few
+            arch.capability <= oldest && are_few && !self.containers[*at].is_asked_for
         });
         helpers.map(|(at, ..)| at).collect()
     }

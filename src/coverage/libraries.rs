@@ -9,6 +9,13 @@ const NVIDIA_LIBRARIES: &str = "\
     nccl nppc=npp nppi nppial= nppicc= nppidei= nppif= nppig= nppim= nppist= nppisu= nppitc= npps \
     nvblas= nvcomp nvcuda= nvcuvid=cuvid nvfatbin=nvFatbin nvidia-ml=nvml nvimgcodec nvinfer= \
     nvJitLink nvjpeg nvjpeg2k nvoptix= nvrtc nvshmem_host=nvshmem_ nvtiff nvToolsExt=nvtx nvvm";
+/// The members of the families below that hold device code.
+const NVIDIA_PARTS: &str = "\
+    cudnn_adv cudnn_adv_infer cudnn_adv_train cudnn_cnn cudnn_cnn_infer cudnn_cnn_train \
+    cudnn_engines_precompiled cudnn_engines_runtime_compiled cudnn_engines_tensor_ir cudnn_ext cudnn_graph \
+    cudnn_heuristic cudnn_ops cudnn_ops_infer cudnn_ops_train nvidia-encode nvidia-fbc nvidia-ngx \
+    nvidia-opencl nvidia-opticalflow nvidia-ptxjitcompiler nvinfer_builder_resource nvinfer_dispatch \
+    nvinfer_lean nvinfer_plugin nvinfer_vc_plugin nvshmem nvshmem_device";
 const NVIDIA_FAMILIES: [&str; 6] =
     ["cudnn_", "nvidia-", "nvinfer_", "nvperf_", "nvshmem_", "sanitizer-"];
 
@@ -38,15 +45,26 @@ pub(crate) fn library_of(symbol: &str) -> Option<&'static str> {
 
 /// Whether a library's name is one of NVIDIA's, such as `libcublasLt.so.12`, `cublasLt64_12.dll`,
 /// `libcufft_static.a`, or `libcublas-1a2b3c4d.so.11` from auditwheel.
-pub(crate) fn is_nvidia_library(name: &str) -> bool {
+fn is_nvidia_library(name: &str) -> bool {
+    let stem = name.strip_prefix("lib").unwrap_or(name);
+    is_listed_library(name) || NVIDIA_FAMILIES.iter().any(|family| stem.starts_with(family))
+}
+
+/// Like [`is_nvidia_library`], but a name that only starts like NVIDIA's, as a plugin's may, does not count.
+pub(crate) fn is_listed_library(name: &str) -> bool {
     let name = name.strip_prefix("lib").unwrap_or(name);
     let is_version = |rest: &str| match rest.as_bytes() {
         [b'-', hash @ ..] => hash.get(..8).is_some_and(|it| it.iter().all(u8::is_ascii_hexdigit)),
         [b'.', ..] | [b'_', b'0'..=b'9', ..] | [b'6', b'4', b'_' | b'.', ..] => true,
         _ => rest.starts_with("_static"),
     };
-    NVIDIA_FAMILIES.iter().any(|family| name.starts_with(family))
-        || nvidia_libraries().any(|(it, _)| name.strip_prefix(it).is_some_and(is_version))
+    // The driver's other libraries have its own number, such as 550.54, for a version.
+    let is_of_driver = |(stem, version): (&str, &str)| {
+        stem.starts_with("nvidia-") && version.split('.').next().is_some_and(|it| it.len() == 3)
+    };
+    let mut names = nvidia_libraries().map(|(name, _)| name).chain(NVIDIA_PARTS.split(' '));
+    names.any(|it| name.strip_prefix(it).is_some_and(is_version))
+        || name.split_once(".so.").is_some_and(is_of_driver)
 }
 
 /// Whether a shared library is the driver's, the CUDA runtime, or another of NVIDIA's.

@@ -26,7 +26,7 @@ mod tests;
 pub(crate) use container::{BLIND_TO_GROUPS, Load, TAKES_LARGE_PARAMETERS, is_unproven_ptx, load};
 pub(crate) use deployment::{Deployment, JitSettings, Scope};
 pub(crate) use fault::{Cause, Fault};
-pub(crate) use libraries::{is_cuda_library, is_driver_library, is_nvidia_library, library_of};
+pub(crate) use libraries::{is_cuda_library, is_driver_library, is_listed_library, library_of};
 pub(crate) use misfit::{Doubt, Misfit};
 pub(crate) use nvidia::NvidiaCode;
 pub(crate) use nvrtc::NvrtcOutput;

@@ -29,6 +29,8 @@ pub(crate) struct ContainerInfo {
     pub owner: Option<Owner>,
     /// It is a part of one of NVIDIA's libraries.
     pub is_nvidia: bool,
+    /// It has a kernel that the user asked about, so it cannot be optional.
+    pub is_asked_for: bool,
 }
 
 /// The package that built a container with fatbin.
@@ -153,6 +155,7 @@ impl ContainerInfo {
             runtime: None,
             owner: None,
             is_nvidia: false,
+            is_asked_for: false,
         }
     }
 }
@@ -277,7 +280,8 @@ impl Program {
         let (mut served, mut total) = (0, 0);
         for Outcome { result, weight, .. } in self.weigh(self.outcomes(deployment), deployment.gpu)
         {
-            (served, total) = (served + usize::from(result.is_ok()), total + 1);
+            served += usize::from(result.is_ok());
+            total += usize::from(result.is_ok() || weight != Weight::Unused);
             match (result, weight) {
                 (Ok(run), Weight::Required | Weight::Narrow) => runs.push(run),
                 (Ok(run), Weight::Optional | Weight::Unused) => spare_choices.extend(run.choices),

@@ -154,13 +154,12 @@ pub(crate) fn reason(cause: &Cause, container: &str) -> String {
     }
 }
 
-/// The fix for code that `toolkit` made, and that neither fatbin nor NVIDIA built.
-pub(crate) fn fix_of_other_code(
-    cause: &Cause,
-    deployment: Deployment,
-    toolkit: CudaVersion,
-) -> String {
-    fix(cause, deployment, Maker::Other, Some(toolkit))
+/// The fix for a cause that lies in the machine, and not in the code.
+pub(crate) fn fix_of_machine(cause: &Cause, deployment: Deployment) -> String {
+    match cause {
+        Cause::JitDisabled => format!("unset {}", JitSettings::DISABLE),
+        _ => fix(cause, deployment, Maker::Other, None),
+    }
 }
 
 /// `toolkit` is the one that made the code.
@@ -171,7 +170,12 @@ fn fix(
     toolkit: Option<CudaVersion>,
 ) -> String {
     let Deployment { gpu, driver, .. } = deployment;
-    let (first, other) = (gpu.first_driver(), other_toolkit(gpu, toolkit));
+    let first = gpu.first_driver();
+    // New SASS from the same toolkit would not load on a driver of an older major version.
+    let for_driver =
+        driver.filter(|it| *it >= first && toolkit.is_some_and(|made| made.major > it.major));
+    let other =
+        for_driver.map(|driver| format!("CUDA {driver} or older")).or(other_toolkit(gpu, toolkit));
     let rebuild = match (maker, &other) {
         (Maker::Package(package), _) => {
             let build = other.as_ref().map_or(String::new(), |it| format!("build with {it}, and "));

@@ -20,7 +20,7 @@ mod unlinked;
 
 pub use assert_covered::assert_covered;
 pub(crate) use explain::{
-    Fix, GPUS, explain, fix_of_other_code, name_gpus, optional_warning, other_toolkit, reason,
+    Fix, GPUS, explain, fix_of_machine, name_gpus, optional_warning, other_toolkit, reason,
 };
 pub(crate) use findings::Findings;
 pub(crate) use host_code::{Library, shared_launcher};
@@ -110,6 +110,11 @@ impl Verifier<'_> {
         }
         let is_due = |name: &&KernelPattern| expected.must_have_kernels || program.has_kernel(name);
         let kernels: Vec<&KernelPattern> = expected.kernels.iter().filter(is_due).collect();
+        for container in &mut program.containers {
+            let is_asked_for =
+                container.symbols().any(|it| kernels.iter().any(|name| name.matches(it)));
+            container.is_asked_for = is_asked_for;
+        }
         let mut results = Vec::new();
         for &deployment in &expected.deployments {
             let (mut judgement, complaint) =

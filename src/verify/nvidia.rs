@@ -2,17 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use crate::arch::ImageKind;
-use crate::coverage::{ContainerInfo, NvidiaCode, Program, is_nvidia_library, library_of};
+use glob::Pattern;
+
+use crate::coverage::{ContainerInfo, NvidiaCode, Program, is_listed_library, library_of};
 use crate::error::{Result, listed};
 use crate::read::{Binary, Container, host_objects};
+
+/// NVIDIA's tools have no version in their names. Each is here with text from the names of its functions.
+const TOOLS: [(&str, &str); 3] = [
+    ("checkpoint.", "cuptiCheckpoint"),
+    ("nvperf_", "NVPW_"),
+    ("sanitizer-public.", "sanitizerSubscribe"),
+];
 
 /// A library that is split by arch, and that people link statically.
 struct StaticLibrary {
     name: &'static str,
     /// Its host code has this text, which is the name of a variable that it reads.
     marker: &'static str,
-    /// Parts of the symbols of its kernels, separated by spaces.
+    /// Globs for the symbols of some of its kernels, separated by spaces.
     kernels: &'static str,
 }
 
@@ -20,19 +28,20 @@ const STATIC_LIBRARIES: [StaticLibrary; 3] = [
     StaticLibrary {
         name: "cuBLAS",
         marker: "CUBLAS_LOGINFO_DBG",
-        kernels: "gemmSN_ gemmk1_kernel gemv2N_kernel gemv2T_kernel splitKreduce_kernel gemm_sm3 \
-                  batched_sm3 maxwell_ volta_ turing_ ampere_ _xmma_ nvjet_ x_cublas \
-                  cutlass_70_ cutlass_75_ cutlass_80_",
+        kernels: "_Z*[0-9]gemmSN_[NT]N_kernel* _Z*[0-9]gemmk1_kernel* _Z*[0-9]gemv2[NT]_kernel* \
+                  [sdcz]gemm_*sm3[05]_ldg* maxwell_*gemm_*x* volta_*gemm_*x* turing_*gemm_*x* \
+                  ampere_*gemm_*x* _Z*x_cublas[0-9]* _Z*[0-9]cutlass_[78][05]_*gemm*",
     },
     StaticLibrary {
         name: "cuDNN",
         marker: "CUDNN_LOGDEST_DBG",
-        kernels: "_ZN5cudnn maxwell_ volta_ turing_ ampere_ _xmma_ x_cudnn",
+        kernels: "_ZN5cudnn[0-9]* _Z*x_cudnn[0-9]* maxwell_*cudnn_* volta_*cudnn_* turing_*cudnn_* \
+                  ampere_*cudnn_*",
     },
     StaticLibrary {
         name: "cuFFT",
         marker: "CUFFT_MULTI_DATABASE_OFF",
-        kernels: "regular_fft vector_fft",
+        kernels: "_Z11regular_fftI* _Z10vector_fftI*",
     },
 ];
 
@@ -68,10 +77,14 @@ pub(super) fn mark(
 /// The name of the library, if the file is one of NVIDIA's. The name of a file is never enough.
 pub(super) fn whole_library(binary: &Binary) -> Option<String> {
     let name = binary.library_name();
+    let is_tool = |(start, text): &(&str, &str)| {
+        name.trim_start_matches("lib").starts_with(start) && binary.has_text(text, &[])
+    };
     let is_proven = match name.strip_suffix(".a") {
-        Some(stem) => is_nvidia_library(&name) && defines_functions_of(binary, stem),
-        // A build system makes the SONAME from the name of the file. NVIDIA's always end in a version.
-        None => is_nvidia_library(&name) && has_version(&name),
+        _ if TOOLS.iter().any(is_tool) => true,
+        Some(stem) => is_listed_library(&name) && defines_functions_of(binary, stem),
+        // A build system makes the SONAME from the name of the file, and adds no version unless asked.
+        None => is_listed_library(&name) && has_version(&name),
     };
     is_proven.then_some(name)
 }
@@ -108,51 +121,47 @@ fn linked_library(
     if with_code.clone().map(images).collect::<BTreeSet<_>>().len() < 2 {
         return Ok(None);
     }
-    let is_linked = |library: &&StaticLibrary| binary.has_text(library.marker, containers);
-    let libraries = Vec::from_iter(STATIC_LIBRARIES.iter().filter(is_linked));
-    if libraries.is_empty() {
-        return Ok(None);
-    }
-    let parts = Vec::from_iter(libraries.iter().flat_map(|library| library.kernels.split(' ')));
-    let first_of_library = |order: &mut dyn Iterator<Item = usize>| {
-        for at in order {
-            let image = containers[at].open(0)?.image;
-            binary.release(&containers[at]);
-            if image.symbols().any(|symbol| parts.iter().any(|part| symbol.contains(part))) {
-                return Ok(Some(at));
+    let (mut names, mut members) = (Vec::new(), BTreeSet::new());
+    for library in STATIC_LIBRARIES.iter().filter(|it| binary.has_text(it.marker, containers)) {
+        let globs = Vec::from_iter(library.kernels.split(' ').flat_map(Pattern::new));
+        let first_of_library = |order: &mut dyn Iterator<Item = usize>| {
+            for at in order {
+                let image = containers[at].open(0)?.image;
+                binary.release(&containers[at]);
+                if image.symbols().any(|symbol| globs.iter().any(|glob| glob.matches(symbol))) {
+                    return Ok(Some(at));
+                }
+            }
+            Ok::<_, crate::Error>(None)
+        };
+        let mut own = Vec::new();
+        for section in DATA_SECTIONS {
+            let is_inside = |at: &usize| containers[*at].section.as_deref() == Some(section);
+            if section == DATA_SECTIONS[0]
+                || first_of_library(&mut with_code.clone().filter(is_inside))?.is_some()
+            {
+                own.extend((0..infos.len()).filter(is_inside));
             }
         }
-        Ok::<_, crate::Error>(None)
-    };
-
-    let mut members = BTreeSet::new();
-    for section in DATA_SECTIONS {
-        let is_inside = |at: &usize| containers[*at].section.as_deref() == Some(section);
-        if section == DATA_SECTIONS[0]
-            || first_of_library(&mut with_code.clone().filter(is_inside))?.is_some()
+        // A linker keeps the members of a static library together, after the program's own objects.
+        let registered = with_code.clone().filter(|&at| containers[at].registered);
+        if let Some(first) = first_of_library(&mut registered.clone())?
+            && let Some(last) = first_of_library(&mut registered.clone().rev())?
         {
-            members.extend((0..infos.len()).filter(is_inside));
+            // The library's first and last containers may have kernels of any name. Those with its
+            // longest arch list are taken too, which is safe, since they must run under either rule.
+            let longest = (first..=last).map(images).max_by_key(BTreeSet::len);
+            own.extend(
+                registered
+                    .filter(|&at| (first..=last).contains(&at) || Some(images(at)) == longest),
+            );
+        }
+        if !own.is_empty() {
+            names.push(library.name);
+            members.extend(own);
         }
     }
-    // A linker keeps the members of a static library together, after the program's own objects.
-    let registered = with_code.filter(|&at| containers[at].registered);
-    if let Some(first) = first_of_library(&mut registered.clone())?
-        && let Some(last) = first_of_library(&mut registered.clone().rev())?
-    {
-        members.extend((first..=last).filter(|&at| containers[at].registered));
-        // The library's first and last containers may have kernels of any name, but they have arch
-        // lists that recur within it. A list for one generation could be anyone's.
-        let is_wide = |list: &BTreeSet<ImageKind>| {
-            BTreeSet::from_iter(list.iter().filter_map(|it| Some(it.arch()?.capability.major())))
-                .len()
-                > 1
-        };
-        let lists: BTreeSet<_> = (first..=last).map(images).filter(is_wide).collect();
-        let has_its_list = |at: &usize| lists.contains(&images(*at));
-        members.extend(registered.filter(has_its_list));
-    }
-    let names = listed(libraries.iter().map(|library| library.name), "and");
-    Ok(Some((names, members.into_iter().collect())))
+    Ok((!names.is_empty()).then(|| (listed(names, "and"), members.into_iter().collect())))
 }
 
 /// Opens the PTX that may hold only the empty kernel with which NVIDIA's libraries detect the GPU.

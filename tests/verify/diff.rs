@@ -158,3 +158,37 @@ fn only_the_gpus_that_are_asked_for_count_and_a_policy_applies() {
     scratch.fatbin("new/x_a", &["s80"]);
     diff("[[any-of]]\nfiles = 'x_*'").exits(1).says("7.5 in x_*");
 }
+
+#[test]
+fn a_kernel_that_moves_out_of_a_file_must_run_in_its_new_one() {
+    let scratch = Scratch::new();
+    scratch.write("old/a", [named("first", "s75 s80"), named("other", "s75 s80")].concat());
+    scratch.write("new/a", named("first", "s75 s80")).write("new/b", named("other", "s75 s80"));
+    scratch.cli("diff old new").exits(0);
+    scratch.write("new/b", named("other", "s80")).cli("diff old new").exits(1).says("7.5 in a");
+}
+
+#[test]
+fn an_arch_in_a_name_is_no_version() {
+    let scratch = Scratch::new();
+    scratch.fatbin("old/k_sm75", &["s75"]).fatbin("new/k_sm90", &["s90"]).fatbin("new/k", &["s75"]);
+    scratch.cli("diff old new").exits(0);
+}
+
+#[test]
+fn a_policy_excuses_no_more_than_it_does_for_verify() {
+    let scratch = Scratch::new();
+    scratch.fatbin("old/extra/k", &["s75 s80"]).fatbin("new/extra/k", &["s80"]);
+    scratch.fatbin("old/other", &["s75"]).fatbin("new/other", &["s75"]);
+    let diff = |paths: &str, policy: &str| {
+        scratch.write("p.toml", policy).cli(&format!("diff {paths} --policy p.toml"))
+    };
+    let except = |glob| format!("[[except]]\nfiles = '{glob}'\nreason = 'r'");
+    diff("old new", &except("extra/*")).exits(0);
+    diff("old new", &except("*")).exits(1).says("excepts every file");
+    diff("old new", "[[any-of]]\nfiles = 'typo*'").exits(1).says("in `new` matches `typo*`");
+    scratch.sh(
+        "for s in old new; do ln $s/extra/k $s/main; tar cf $s.tar -C $s extra main other; done",
+    );
+    diff("old.tar new.tar", &except("extra/*")).exits(1).says("lost");
+}

@@ -103,7 +103,7 @@ fn a_few_ptx_strings_beside_a_whole_arch_list_draw_a_warning_and_decide_nothing(
         outcome
             .says("warning: `a.so` has a PTX string that does not load on GPUs 8.0 and 9.0")
             .says("`text0`");
-        scratch.cli(&format!("{verify} --kernel text0")).exits(1);
+        scratch.cli(&format!("{verify} --kernel text0")).exits(1).says("error: 222");
         scratch
             .cli("verify a.so --gpu A100 --deny-warnings")
             .exits(0)
@@ -179,6 +179,10 @@ fn a_fix_names_another_toolkit_only_where_the_files_own_cannot_compile_for_the_g
     scratch.cli("doctor 12.4 --gpu H100").says("its arch list ends at 8.9").never_says("11.8");
     scratch.cli("doctor 11.8 --gpu B200").says("built with CUDA 12.8 or later");
 
+    scratch
+        .fatbin("new", &["13.0_s80"])
+        .cli("verify new --gpu T4 --driver 12.4")
+        .says("takes CUDA 12.4 or older");
     // SASS from CUDA 13 would not load on this driver either.
     scratch.fatbin("ptx", &["13.0_p75"]);
     scratch

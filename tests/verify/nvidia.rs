@@ -54,10 +54,19 @@ fn a_name_alone_does_not_make_a_library_nvidias() {
         assert_eq!(verdict(name), "8.0 partial 209", "{name}");
     }
     let code = fs::read(scratch.at("code")).unwrap();
-    for name in ["libcheckpoint.so.1", "libcudnn_mine.so", "libcublas.so"] {
+    for name in [
+        "libcheckpoint.so",
+        "libcudnn_mine.so.1",
+        "libnvinfer_mine.so.1",
+        "libnvidia-mine.so.1",
+        "libcublas.so",
+    ] {
         scratch.library(name, ".nv_fatbin", &code, &format!("-Wl,-soname,{name}"));
         assert_eq!(verdict(name), "8.0 partial 209", "{name}");
     }
+    let tool = [&code[..], b"cuptiCheckpointSave"].concat();
+    scratch.library("tool.so", ".rodata", &tool, "-Wl,-soname,libcheckpoint.so");
+    assert_eq!(verdict("tool.so"), "8.0 sass");
     scratch.compile("api.o", "int cublasCreate_v2() { return 0; }", "-c");
     scratch.sh("ar r libcublas_static.a api.o; cp libcublas_static.a libmine.a");
     assert_eq!(["libcublas_static.a", "libmine.a"].map(verdict), ["8.0 sass", "8.0 partial 209"]);
@@ -76,6 +85,8 @@ fn every_form_of_a_report_says_when_the_rule_was_used() {
         scratch.cli(&format!("verify env --gpu A100{form}")).says("it is NVIDIA's libcublas.so.12");
     }
     scratch.cli("verify env/own --gpu A100").never_says("NVIDIA");
+    scratch.cli("inspect env").says("it is NVIDIA's libcublas.so.12");
+    scratch.cli("diff env env").says("rule for NVIDIA's libraries  blas.so");
     scratch.fatbin("env/b", &["s80"]).fatbin("env/c", &["s80"]);
     for command in ["verify", "doctor"] {
         scratch.cli(&format!("{command} env --gpu A100")).exits(0).says("was used for blas.so.");
@@ -89,11 +100,12 @@ fn every_form_of_a_report_says_when_the_rule_was_used() {
         .never_says("from source");
 }
 
-/// Containers as [`container`] takes them, whose kernel has a name like those of cuBLAS.
-fn of_cublas(project: &Project, lists: &[&str]) -> Vec<u8> {
+/// A container of SASS for each list of archs, with a kernel of this name.
+fn compiled(kernel: &str, lists: &[&str]) -> Vec<u8> {
+    let project = &Project::new("");
     project.write(
         "k.cu",
-        "extern \"C\" __attribute__((global)) void volta_sgemm(int *out) { *out = 1; }",
+        &format!("extern \"C\" __attribute__((global)) void {kernel}(int *out) {{ *out = 1; }}"),
     );
     let compile = |list: &&str| {
         let gencode =
@@ -106,25 +118,30 @@ fn of_cublas(project: &Project, lists: &[&str]) -> Vec<u8> {
 
 #[test]
 fn a_library_that_is_linked_in_gets_the_rule_and_the_files_own_code_does_not() {
+    const MARKER: &str = "CUBLAS_LOGINFO_DBG";
     let (scratch, cublas) =
-        (Scratch::new(), of_cublas(&Project::new(""), &["75 80 90", "75", "80", "90"]));
-    let verify = |own: &[&str], text: &str| {
-        let data =
-            [own.iter().flat_map(|names| container(names)).collect(), cublas.clone()].concat();
-        scratch.write("data", data).write("a.s", format!(
-            ".section .nv_fatbin,\"a\"\n.incbin \"data\"\n.section .rodata\n.string \"{text}\"\n"
-        ));
+        (Scratch::new(), compiled("volta_sgemm_128x64_nn", &["75 80 90", "75", "80 90", "90"]));
+    let verify = |own: Vec<u8>, text: &str| {
+        let sections = ".section .nv_fatbin,\"a\"\n.incbin \"data\"\n.section .rodata";
+        scratch
+            .write("data", [own, cublas.clone()].concat())
+            .write("a.s", format!("{sections}\n.string {text:?}\n"));
         scratch.sh("cc -shared -nostdlib a.s -o a.so").cli("verify a.so --gpu 7.5,8.0 --json")
     };
-    let outcome = verify(&["s75 s80"], "CUBLAS_LOGINFO_DBG");
+    let outcome = verify(container("s75 s80"), MARKER);
     assert_eq!(verdicts(&outcome), ["7.5 sass", "8.0 sass"]);
     assert_eq!(json(&outcome)["files"][0]["nvidia_library"], "cuBLAS");
-    assert_eq!(verdicts(&verify(&["s75 s80"], "cuBLAS")), ["7.5 partial 209", "8.0 partial 209"]);
-    assert_eq!(verdicts(&verify(&["s80"], "CUBLAS_LOGINFO_DBG")), ["7.5 none 209", "8.0 sass"]);
     assert_eq!(
-        verdicts(&verify(&["s75 s80", "s80"], "CUBLAS_LOGINFO_DBG")),
-        ["7.5 partial 209", "8.0 sass"]
+        verdicts(&verify(container("s75 s80"), "cuBLAS")),
+        ["7.5 partial 209", "8.0 partial 209"]
     );
+    let with_narrow = [container("s75 s80"), container("s80")].concat();
+    assert_eq!(verdicts(&verify(with_narrow, MARKER)), ["7.5 partial 209", "8.0 sass"]);
+    // Neither an arch list that the library has too, nor a word of its kernels' names, makes code NVIDIA's.
+    for own in [container("s80"), compiled("mine", &["80 90"]), compiled("texturing_pass", &["80"])]
+    {
+        assert_eq!(verdicts(&verify(own, MARKER)), ["7.5 none 209", "8.0 sass"]);
+    }
 }
 
 #[test]

@@ -70,9 +70,11 @@ fn the_copy_that_the_loader_finds_counts_and_otherwise_the_nearest() {
     let older = nvrtc(&scratch, "env/md/lib", "12.2");
     scratch.cli("verify env --gpu T4 --driver 12.4").exits(0);
     scratch.stand_in("env/md/libmd.so", PTX, &format!("{older} -Wl,-rpath,'$ORIGIN/../nvidia'"));
-    for path in ["env", "env/md/libmd.so"] {
+    scratch.sh("tar cf env.tar env");
+    for path in ["env", "env.tar", "env/md/libmd.so"] {
         scratch.cli(&format!("verify {path} --gpu T4 --driver 12.4")).exits(1).says("NVRTC 12.6");
     }
+    scratch.cli("verify env/md --gpu T4 --driver 12.4").exits(0).says("with which it fails");
 }
 
 #[test]
@@ -95,4 +97,32 @@ fn a_file_with_code_of_its_own_needs_both_to_run() {
     let outcome = scratch.cli("verify env --gpu H100,A100 --driver 12.4 --json");
     assert_eq!(verdicts(&outcome), ["9.0 none 222", "8.0 none 209"]);
     scratch.cli("verify env --gpu H100").exits(0).says("SASS sm_90  CUDA 12.6");
+}
+
+#[test]
+fn the_major_version_of_a_missing_nvrtc_can_be_enough_to_fail() {
+    let scratch = environment("13.0", CUBIN);
+    scratch.fatbin("env/md/other", &["s50 s75"]);
+    let outcome = scratch.cli("verify env/md/ --gpu T4 --driver 12.2 --json");
+    assert_eq!(verdicts(&outcome), ["7.5 none 200", "7.5 sass"]);
+    scratch.cli("verify env/md --gpu 5.0").exits(1).says("with NVRTC 13 has no code");
+    scratch.cli("verify env/md --gpu T4 --deny-warnings").exits(0);
+}
+
+#[test]
+fn a_kernel_that_is_asked_for_cannot_be_found_in_nvrtc() {
+    let scratch = environment("12.6", PTX);
+    let outcome =
+        scratch.cli("verify env/md/libmd.so env/nvidia/libnvrtc.so.12 --gpu T4 --kernel k");
+    outcome.exits(1).says("no file has a kernel `k`");
+}
+
+#[test]
+fn diff_sees_a_newer_nvrtc() {
+    let scratch = environment("12.4", PTX);
+    scratch.sh("cp -r env old");
+    nvrtc(&scratch, "env/nvidia", "12.9");
+    scratch.cli("diff old env --gpu T4").exits(1).says("needs a CUDA 12.9 driver, was 12.4");
+    scratch.cli("diff env old --gpu T4").exits(0);
+    scratch.cli("diff old/md env/md").exits(1).says("compile kernels at run time");
 }

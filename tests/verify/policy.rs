@@ -117,6 +117,10 @@ fn a_glob_sees_the_real_file_and_nothing_above_the_given_path() {
     // The search comes to each of these links before it comes to the file.
     scratch.sh("cd hopper/p; mv core.so main.so; ln -s ../main.so hopper/link.so");
     fails_for_core("hopper/p");
+    scratch
+        .sh("mkdir -p hopper/env/lib; cp hopper/p/main.so hopper; cp hopper/p/fine.so hopper/env");
+    scratch.sh("ln -s ../../main.so hopper/env/lib/link.so");
+    fails_for_core("hopper/env");
     scratch.sh("cp -rs $PWD/hopper/p farm");
     fails_for_core("farm");
     scratch

@@ -26,6 +26,8 @@ pub(super) struct Difference {
 pub(super) struct Side {
     pub path: String,
     pub size: u64,
+    /// The files for which NVIDIA's rule was used.
+    pub nvidia_files: Vec<String>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -58,8 +60,27 @@ impl Difference {
         let pairing = Pairing::of(&old.files, &new.files);
         let mut changes = Vec::new();
         for (old, new) in &pairing.pairs {
-            let found =
-                compare(&new.name, old, &[new]).into_iter().chain(compare_kernels(old, new));
+            let mut found = compare(&new.name, old, &[new]);
+            found.extend(compare_kernels(old, new));
+            // A kernel that has moved to another file is lost on the GPUs that do not get it there.
+            let moved = old.kernels.iter().filter(|(kernel, _)| !new.kernels.contains_key(*kernel));
+            for (kernel, gpus) in moved {
+                let homes = pairing.new_homes(kernel);
+                let is_served = |gpu| {
+                    homes
+                        .iter()
+                        .any(|it| it.kernels[kernel].contains(gpu) || it.excepted.contains(gpu))
+                };
+                for gpu in gpus.iter().filter(|gpu| {
+                    new.runs.contains_key(gpu) && !homes.is_empty() && !is_served(gpu)
+                }) {
+                    let change = Change::of(&new.name, *gpu, ChangeKind::NowPartial);
+                    if !found.contains(&change) {
+                        found.push(change);
+                    }
+                }
+            }
+            let found = found.into_iter();
             changes.extend(found.filter(|change| !new.excepted.contains(&change.gpu)));
         }
         for file in &pairing.removed {
@@ -85,7 +106,11 @@ impl Difference {
             changes.extend(first.map(|&gpu| Change::of(&file.name, gpu, ChangeKind::Gained)));
         }
         let lost = gpus(&changes, &[ChangeKind::Lost, ChangeKind::NowPartial]);
-        let side = |build: &Build| Side { path: build.path.clone(), size: build.size };
+        let side = |build: &Build| Side {
+            path: build.path.clone(),
+            size: build.size,
+            nvidia_files: build.nvidia_files.clone(),
+        };
         Difference {
             schema: 1,
             passed: changes.iter().all(|change| change.kind >= ChangeKind::NowJit),

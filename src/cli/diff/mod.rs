@@ -12,12 +12,13 @@ use build::Build;
 use compare::Difference;
 
 use super::output::{print, print_json, warn};
-use super::policy::Policy;
+use super::policy::{Policy, excepts_everything};
 use super::verify::Asked;
 use super::{Outcome, reach};
 use crate::arch::Capability;
 use crate::error::{Code, Error, Result};
-use crate::verify::name_gpus;
+use crate::sys::Env;
+use crate::verify::{Loader, name_gpus};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -39,7 +40,7 @@ pub(super) struct Args {
     markdown: bool,
 }
 
-pub(super) fn run(args: &Args) -> Result<Outcome> {
+pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let mut policy = Policy::load(args.policy.as_deref(), &[])?;
     let mut named = BTreeSet::from_iter(Asked::parse(&args.gpus, None)?.gpus);
     if named.is_empty() {
@@ -49,11 +50,23 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     }
     let gpus: BTreeSet<Capability> =
         if named.is_empty() { reach::gpus().collect() } else { named.clone() };
-    let (old, new) =
-        (Build::read(&args.old, &gpus, &policy)?, Build::read(&args.new, &gpus, &policy)?);
+    let loader = Loader::of_this_machine(env);
+    let read = |root| Build::read(root, &gpus, &policy, &loader);
+    let (old, new) = (read(&args.old)?, read(&args.new)?);
     if old.files.is_empty() && new.files.is_empty() {
         let what = format!("neither `{}` nor `{}` holds device code", old.path, new.path);
-        return Err(Error::new(Code::CoverageGap, what).help("check the paths"));
+        return Err(Error::new(Code::CoverageGap, what).help(
+            match old.lacks_nvrtc || new.lacks_nvrtc {
+                true => {
+                    "they compile kernels at run time: give environments that have their NVRTC too"
+                }
+                false => "check the paths",
+            },
+        ));
+    } else if let Some(at) = new.unmatched {
+        return Err(policy.any_of[at].unmatched(&format!(" in `{}`", new.path)));
+    } else if !old.files.is_empty() && old.files.iter().all(|file| file.excepted == gpus) {
+        return Err(excepts_everything(""));
     }
     named.retain(|gpu| gpu.comes_with_arm() && old.is_x86_64 && new.is_x86_64);
     if !named.is_empty() {

@@ -20,8 +20,6 @@ impl<'a> Pairing<'a> {
     /// Pairs by path, then by path without hashes, then without versions too, then by such a name alone.
     pub fn of(old: &'a [File], new: &'a [File]) -> Self {
         let (mut removed, mut added) = (Vec::from_iter(old), Vec::from_iter(new));
-        let without_versions =
-            |name: &str| without_hashes(name).replace(|c: char| c.is_ascii_digit() || c == '.', "");
         let keys: [&dyn Fn(&str) -> String; 5] = [
             &str::to_owned,
             &without_hashes,
@@ -32,6 +30,13 @@ impl<'a> Pairing<'a> {
         let pairs =
             keys.into_iter().flat_map(|key| take_pairs(&mut removed, &mut added, key)).collect();
         Pairing { pairs, removed, added, new }
+    }
+
+    /// The files of the new build that have a kernel which their predecessors, if any, did not have.
+    pub fn new_homes(&self, kernel: &str) -> Vec<&'a File> {
+        let lacked = self.pairs.iter().filter(|(old, _)| !old.kernels.contains_key(kernel));
+        let files = lacked.map(|(_, new)| *new).chain(self.added.iter().copied());
+        files.filter(|file| file.kernels.contains_key(kernel)).collect()
     }
 
     /// Where the code of a removed file went. Each set holds the files that have one of its kernels,
@@ -52,6 +57,19 @@ impl<'a> Pairing<'a> {
         }
         sets
     }
+}
+
+/// Also drops digits and dots, as in `libfoo.so.1.2` and `foo-1.2/`. An arch, as in `sm_90`, stays.
+fn without_versions(name: &str) -> String {
+    let mut kept = String::new();
+    for c in without_hashes(name).chars() {
+        let is_arch =
+            kept.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_').ends_with("sm");
+        if c != '.' && (is_arch || !c.is_ascii_digit()) {
+            kept.push(c);
+        }
+    }
+    kept
 }
 
 /// Drops the hashes that auditwheel, delvewheel and Cargo put into names, as in `libfoo-3fa1c2de.so`.

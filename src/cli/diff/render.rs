@@ -67,6 +67,14 @@ impl Difference {
             let change = format!("{} lost", count(self.lost_kernels.len(), "kernel"));
             rows.push([change, some_of(&self.lost_kernels, SHOWN)]);
         }
+        let nvidias = self.old.nvidia_files.iter().chain(&self.new.nvidia_files);
+        let nvidias = BTreeSet::from_iter(nvidias.map(|path| base_name(path)));
+        if !nvidias.is_empty() {
+            rows.push([
+                "judged by the rule for NVIDIA's libraries".to_owned(),
+                some_of(&nvidias, SHOWN),
+            ]);
+        }
         let sizes = format!("{}, was {}", bytes(self.new.size), bytes(self.old.size));
         rows.push(["device code".to_owned(), sizes]);
         rows

@@ -13,7 +13,7 @@ use super::report::{OPENED_UNASKED, Problem};
 use super::scan::{self, ScannedFile, Source};
 use super::{Outcome, reach, verify};
 use crate::arch::{Arch, Capability, CudaVersion, Image, ImageKind, Linkage, PtxIsa, Storage};
-use crate::coverage::{Deployment, Verdict, Way, load};
+use crate::coverage::{Deployment, NvidiaCode, Verdict, Way, load};
 use crate::error::{Printable, Result};
 use crate::read::{Binary, Container, Sizes};
 use crate::sys::Pool;
@@ -47,6 +47,8 @@ struct FileEntry {
     problem: Option<Problem>,
     containers: Vec<ContainerEntry>,
     runs_on: Vec<GpuEntry>,
+    /// The library for which NVIDIA's rule was used.
+    nvidia_library: Option<NvidiaCode>,
     #[serde(skip)]
     has_code: bool,
     /// Of the images that none of the GPUs of `--gpu` would load.
@@ -157,7 +159,15 @@ fn read(binary: &Binary, with_kernels: bool, gpus: &BTreeSet<Capability>) -> Res
         false => Some(unused(&found, &reach::verify(binary, &found, gpus, false)?)),
     };
     let (runs_on, has_code) = (runs_on.collect(), verified.program.has_code());
-    Ok(FileEntry { containers, has_code, runs_on, unused_bytes, ..FileEntry::default() })
+    let nvidia_library = verified.program.nvidia.clone();
+    Ok(FileEntry {
+        containers,
+        has_code,
+        runs_on,
+        nvidia_library,
+        unused_bytes,
+        ..FileEntry::default()
+    })
 }
 
 /// The driver reads the inputs of a device link only where it has to link them again.
@@ -251,6 +261,9 @@ impl FileEntry {
         for ((section, noun), number) in places {
             let place = section.map(|name| format!(" in {}", Printable(name))).unwrap_or_default();
             text += &format!("\n  {}{place}", count(number, &noun));
+        }
+        if let Some(code) = &self.nvidia_library {
+            text += &format!("\n  {}", Printable(&code.note("it")));
         }
         [text, self.sizes(), self.gpus(), self.kernels()].join("\n\n").trim_end().to_owned()
     }

@@ -6,11 +6,10 @@ use std::path::Path;
 use super::{FileReport, Row, image_names};
 use crate::cli::installed::InstalledPackages;
 use crate::cli::output::grouped;
-use crate::cli::policy::{Exception, Files, Place, Policy};
+use crate::cli::policy::{Exception, Files, Place, Policy, excepts_everything};
 use crate::cli::scan::is_collection;
 use crate::cli::unpack::base_name;
 use crate::coverage::Cause;
-use crate::error::{Code, Error};
 use crate::verify::{Findings, name_gpus};
 
 pub(super) struct Exceptions<'a> {
@@ -58,9 +57,7 @@ impl<'a> Exceptions<'a> {
                 self.any_of(glob, &mut files, &within);
             }
             if files.iter().all(|it| it.file.is_excepted()) {
-                let error =
-                    Error::new(Code::CoverageGap, format!("the policy excepts every file{within}"));
-                self.findings.errors.push(error.help("narrow the globs in `[[except]]`"));
+                self.findings.errors.push(excepts_everything(within.as_str()));
             }
             if files.iter().any(|it| it.file.is_for_single_archs()) {
                 let owned =
@@ -99,9 +96,7 @@ impl<'a> Exceptions<'a> {
         let matching = files.iter_mut().filter(|it| glob.matches(&it.place));
         let archives = grouped(matching.map(|Placed { place, file }| (&place.archive, file)));
         if archives.is_empty() {
-            let what = format!("no file with device code{within} matches `{}`", glob.glob);
-            let error = Error::new(Code::CoverageGap, what).at(&glob.origin);
-            self.findings.errors.push(error.help("correct the glob, or remove this `any-of`"));
+            self.findings.errors.push(glob.unmatched(within));
         }
         for (_, mut variants) in archives {
             for at in 0..variants[0].gpus.len() {

@@ -59,12 +59,16 @@ fn lines(findings: &[Finding<'_>], say: impl Fn(&Row, bool) -> Option<String>) -
     grouped(by_gpus).into_iter().map(line).collect()
 }
 
+/// A row's reason, said of one GPU or of several.
+pub(super) fn of_gpus(reason: &str, is_plural: bool) -> String {
+    if is_plural { reason.replace("for this GPU", "for these GPUs") } else { reason.to_owned() }
+}
+
 impl Row {
     /// With the number of other containers that fail.
     pub(super) fn reason_in_full(&self, is_plural: bool) -> Option<String> {
         let reason = self.reason.as_ref()?;
-        let reason =
-            if is_plural { &reason.replace("for this GPU", "for these GPUs") } else { reason };
+        let reason = &of_gpus(reason, is_plural);
         let is_host_code = matches!(self.cause, Some(Cause::FunctionTooNew(_)));
         Some(match self.containers.saturating_sub(self.served + 1) {
             others @ 1.. if !is_host_code => format!("{reason} (and {others} more)"),

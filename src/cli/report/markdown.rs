@@ -2,6 +2,7 @@
 
 use super::Report;
 use super::cells::{HEADINGS, PARTIAL};
+use super::findings::of_gpus;
 use crate::cli::output::grouped;
 use crate::error::Printable;
 use crate::verify::name_gpus;
@@ -34,6 +35,7 @@ impl Report {
             }
             let mut notes = String::new();
             for ((note, fix), gpus) in grouped(by_note) {
+                let note = of_gpus(&note, gpus.len() > 1);
                 let fix =
                     fix.map_or(String::new(), |fix| format!("; {}", fix.for_gpus(gpus.clone())));
                 notes += &format!(

@@ -2,11 +2,11 @@
 
 mod assemble;
 mod cells;
+mod compiled;
 mod exceptions;
 mod files;
 mod findings;
 mod markdown;
-mod nvrtc;
 mod paths;
 mod text;
 
@@ -20,6 +20,7 @@ pub(super) use files::{OPENED_UNASKED, Reporter};
 pub(super) use markdown::escape;
 pub(super) use paths::Question;
 
+use super::nvrtc::NvrtcUse;
 use super::{Outcome, output};
 use crate::arch::{Capability, CudaVersion, ImageKind};
 use crate::coverage::{Cause, NvidiaCode, Verdict};
@@ -57,7 +58,7 @@ pub(super) struct FileReport {
     pub missing_libraries: Vec<String>,
     pub gpus: Vec<Row>,
     /// The library for which NVIDIA's rule was used.
-    #[serde(rename = "nvidia_library", serialize_with = "as_library")]
+    #[serde(rename = "nvidia_library")]
     pub nvidia: Option<NvidiaCode>,
     /// The verdicts include what it compiles with NVRTC.
     pub compiles_at_run_time: bool,
@@ -66,7 +67,7 @@ pub(super) struct FileReport {
     hard_links: Vec<String>,
     /// Until the NVRTC beside it is known.
     #[serde(skip)]
-    nvrtc_use: Option<nvrtc::NvrtcUse>,
+    nvrtc_use: Option<NvrtcUse>,
     #[serde(skip)]
     pub has_code: bool,
     /// It is a static program that uses CUDA, which fails whatever its images are.
@@ -216,6 +217,12 @@ impl Row {
     }
 }
 
+impl Serialize for NvidiaCode {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&self.library)
+    }
+}
+
 impl Serialize for Problem {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         to.collect_map([("code", self.0.code()), ("message", self.0.what())])
@@ -231,10 +238,6 @@ fn image_names(images: &BTreeSet<ImageKind>) -> Vec<String> {
 
 fn each_as_text<S: Serializer>(images: &BTreeSet<ImageKind>, to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(image_names(images))
-}
-
-fn as_library<S: Serializer>(code: &Option<NvidiaCode>, to: S) -> Result<S::Ok, S::Error> {
-    code.as_ref().map(|code| &code.library).serialize(to)
 }
 
 fn as_seconds<S: Serializer>(time: &Option<JitTime>, to: S) -> Result<S::Ok, S::Error> {

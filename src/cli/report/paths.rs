@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::exceptions::Exceptions;
-use super::nvrtc::{self, Nvrtc, NvrtcUse};
-use super::{FileReport, Problem, Report, Reporter, Row};
+use super::{FileReport, Problem, Report, Reporter, Row, compiled};
 use crate::arch::{arm_card, describe_gpu};
 use crate::cli::installed::InstalledPackages;
+use crate::cli::nvrtc::{Nvrtc, NvrtcUse};
 use crate::cli::policy::Policy;
 use crate::cli::scan::{self, Input, ScannedFile, Source};
 use crate::coverage::{Deployment, Verdict};
@@ -75,7 +75,7 @@ impl Reporter<'_> {
             }
         }
         for (_, files) in &mut given {
-            survey.warnings.extend(nvrtc::judge(files, &survey.compilers, question.deployments));
+            survey.warnings.extend(compiled::judge(files, &survey.compilers, question.deployments));
         }
         let uses_nvrtc =
             given.iter().flat_map(|(_, files)| files).any(|file| file.compiles_at_run_time);
@@ -164,7 +164,10 @@ impl Survey<'_> {
         let nvrtc_use = NvrtcUse::of(&input, &self.reporter.loader);
         let report = input.binary.and_then(|binary| {
             let compiler = Nvrtc::of(&input.path, &binary);
-            let is_named = input.source == Source::Named && compiler.is_none();
+            // Such a file is not at fault for having no device code, and cannot answer for `--kernel`.
+            let only_compiles =
+                (compiler.is_some() || nvrtc_use.is_some()) && binary.containers()?.is_empty();
+            let is_named = input.source == Source::Named && !only_compiles;
             self.compilers.extend(compiler);
             let expected =
                 Expectation { deployments: deployments.to_vec(), ..Expectation::default() };

@@ -6,7 +6,7 @@ use std::path::MAIN_SEPARATOR;
 use super::cells::{HEADINGS, PARTIAL};
 use super::findings::{Finding, failures, lacks};
 use super::{FileReport, Report, Row};
-use crate::cli::output::{count, table};
+use crate::cli::output::{count, grouped, table};
 use crate::cli::unpack::base_name;
 use crate::coverage::{NvidiaCode, Verdict};
 use crate::error::{Printable, some_of};
@@ -94,7 +94,7 @@ impl Report {
         blocks
     }
 
-    /// A line for each CUDA library, with the files that need it.
+    /// The CUDA libraries, with the files that need them. Libraries with the same users share a line.
     fn needed_libraries(&self) -> Option<String> {
         let mut users = BTreeMap::<&str, BTreeSet<&str>>::new();
         for file in &self.files {
@@ -103,9 +103,9 @@ impl Report {
             }
         }
         let mut rows = vec![vec!["library".to_owned(), "needed by".to_owned()]];
-        rows.extend(
-            users.iter().map(|(library, files)| vec![library.to_string(), some_of(files, 2)]),
-        );
+        for (files, libraries) in grouped(users.iter().map(|(library, files)| (files, *library))) {
+            rows.push(vec![libraries.join(" "), some_of(files, 2)]);
+        }
         (!users.is_empty()).then(|| table(&rows))
     }
 
