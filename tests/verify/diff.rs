@@ -137,6 +137,7 @@ fn gpus_that_come_with_arm_are_left_out_for_x86_64_and_new_sass_is_shown() {
 fn only_the_gpus_that_are_asked_for_count_and_a_policy_applies() {
     let scratch = Scratch::new();
     scratch.fatbin("old/core", &["11.8_s75 11.8_s80"]).fatbin("new/core", &["s80"]);
+    scratch.fatbin("old/same", &["s75"]).fatbin("new/same", &["s75"]);
     scratch.cli("diff old new --gpu T4").exits(1).never_says("8.0");
     scratch.cli("diff old new --gpu H100").exits(0);
     scratch.cli("diff old new --gpu H1000").exits(2).fails("arch-invalid");
