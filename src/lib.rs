@@ -1,6 +1,7 @@
 //! Build CUDA for many GPUs from `build.rs`, and prove that each one is covered.
 //!
-//! List the architectures and the sources in Cargo.toml:
+//! The [tutorial](manual::tutorial) goes from `cargo new` to a running kernel. In short, you list the GPU
+//! architectures and the sources in Cargo.toml:
 //!
 //! ```toml
 //! [build-dependencies]
@@ -20,9 +21,10 @@
 //! fatbin::build();
 //! ```
 //!
-//! It compiles SASS for each arch and PTX for the GPUs between and after them, reads the result back,
-//! and links it. If a GPU that was asked for would have no code, the build fails with the cause and the
-//! fix.
+//! That compiles machine code for each architecture, and portable code for the GPUs between and after
+//! them. It reads the result back, and links it. If a GPU that was asked for would have no code, the
+//! build fails with the cause and the fix. [Concepts](manual::concepts) explains those kinds of code,
+//! and [Manifest keys](manual::keys) lists all that the table can say.
 //!
 //! | To | Use |
 //! |---|---|
@@ -36,8 +38,6 @@
 //! - `build` (default): all that runs in a build script.
 //! - `driver`: the check at start-up. It needs none of `build`'s dependencies.
 //! - `cli`: the `cargo fatbin` command.
-//!
-//! The manual, with every manifest key, variable and error code, is in the crate's `docs` folder.
 
 // A feature gates a module, a re-export or an optional dependency, and never a single item. So the
 // library alone leaves some items unused. Clippy with all features still finds what nothing uses.
@@ -63,6 +63,9 @@ mod guard;
 mod hash;
 #[cfg(feature = "build")]
 mod link;
+// tests/contract builds the examples of these pages, which are whole packages and no doctests.
+#[cfg(all(doc, not(doctest)))]
+pub mod manual;
 #[cfg(feature = "build")]
 mod plan;
 #[cfg(feature = "build")]

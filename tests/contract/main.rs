@@ -1,26 +1,17 @@
-//! What has been promised: the public API, the error codes, and what the README shows.
+//! What has been promised: the public API, the error codes, and what the manual shows.
 #![allow(clippy::disallowed_methods)]
 
 #[path = "../support/mod.rs"]
 mod support;
 
 mod errors;
+mod examples;
+mod reference;
 
 use std::fs;
 use std::path::Path;
 
-use support::{Cuda, Outcome, Project, ROOT, cli, command, cuobjdump_images, documented, lasting};
-
-#[test]
-fn the_readmes_first_screen_builds() {
-    let project = Project::new("").var("NVCC", Cuda::at_least((12, 8)).nvcc);
-    let manifest = documented("README.md", "[package.metadata.cuda]");
-    let manifest = manifest.replace("../fatbin", ROOT);
-    project.write("Cargo.toml", &manifest.replace("my-app", &project.name));
-    project.write("build.rs", &documented("README.md", "fatbin::build()"));
-    project.write("src/main.rs", support::CALLER).cargo("run").succeeds().says("answer 42");
-    assert!(cuobjdump_images(&project.executable()).contains(&"sm_120".to_owned()));
-}
+use support::{Cuda, Outcome, ROOT, cli, command, lasting};
 
 #[test]
 fn a_crate_that_uses_the_whole_api_still_builds_and_passes() {
@@ -32,41 +23,6 @@ fn a_crate_that_uses_the_whole_api_still_builds_and_passes() {
             .env("CARGO_TARGET_DIR", lasting("projects"));
         Outcome::of(&mut command).succeeds();
     }
-}
-
-#[test]
-fn every_link_between_pages_leads_somewhere() {
-    let docs =
-        fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let mut links = 0;
-    for page in docs.chain(["README.md", "CONTRIBUTING.md"].map(|page| Path::new(ROOT).join(page)))
-    {
-        let text = fs::read_to_string(&page).unwrap();
-        let targets = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
-        for link in targets.filter(|link| !link.contains("://")) {
-            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
-            let has_anchor = || {
-                let slug = |line: &str| {
-                    line.trim_start_matches(['#', ' '])
-                        .to_lowercase()
-                        .replace(' ', "-")
-                        .replace(['`', ',', ':'], "")
-                };
-                fs::read_to_string(&target)
-                    .unwrap()
-                    .lines()
-                    .any(|line| line.starts_with('#') && slug(line) == anchor)
-            };
-            assert!(
-                target.exists() && (anchor.is_empty() || has_anchor()),
-                "{link} in {}",
-                page.display()
-            );
-            links += 1;
-        }
-    }
-    assert!(links > 10);
 }
 
 /// The first name of every path after `crate::`, as in `crate::a::B` and `crate::{a, b::{C, D}}`.

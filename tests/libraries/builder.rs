@@ -10,7 +10,7 @@ fn without_table(script: &str) -> Project {
 
 #[test]
 fn the_manuals_builder_needs_no_table_and_obeys_its_own_variable() {
-    let project = without_table(&documented("docs/configuration.md", "MY_CRATE_SKIP_KERNELS"));
+    let project = without_table(&documented("docs/rust-api.md", "MY_CRATE_SKIP_KERNELS"));
     let project = project.var("FATBIN_GPUS", "T4");
     project.cargo("check").succeeds().says("these GPUs use the slow path");
     let project = project.var("MY_CRATE_SKIP_KERNELS", "1");

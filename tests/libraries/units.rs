@@ -4,7 +4,7 @@ use crate::support::{CALLER, Project, documented};
 
 #[test]
 fn stubs_link_in_place_of_a_skipped_unit_whose_cfg_is_then_unset() {
-    let unit = documented("docs/libraries.md", "libs.marlin").replace("marlin/", "cuda/");
+    let unit = documented("docs/publish-a-library.md", "libs.marlin").replace("marlin/", "cuda/");
     let project = Project::new(&format!("archs = '75'\n{unit}"));
     project.write("cuda/stubs.cu", "extern \"C\" int answer(int *) { return -1; }");
     let main = CALLER.replace(
@@ -19,7 +19,7 @@ fn stubs_link_in_place_of_a_skipped_unit_whose_cfg_is_then_unset() {
 
 #[test]
 fn without_its_feature_a_crate_needs_no_toolkit_and_declares_its_cfgs() {
-    let recipe = documented("docs/libraries.md", "cuda = []");
+    let recipe = documented("docs/publish-a-library.md", "cuda = []");
     let (features, table) = recipe.split_once("[package.metadata.cuda]").unwrap();
     let project =
         Project::new(&format!("link = 'cublas'{table}{features}")).var("NVCC", "/no/such/nvcc");

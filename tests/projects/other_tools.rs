@@ -1,5 +1,5 @@
 //! Builds that stay with the `cc` or `cmake` crate, and take the plan and the verification. The
-//! scripts are the ones that docs/migrating.md shows.
+//! scripts are the ones that docs/migrate.md shows.
 
 use crate::support::{CALLER, KERNEL, Project, cuobjdump_images, documented, pip_install};
 
@@ -7,9 +7,7 @@ fn project(dependency: &str, marker: &str) -> Project {
     let project = Project::new(&format!(
         "archs = ['compute_75', '80', '90']\n[build-dependencies.{dependency}"
     ));
-    project
-        .write("build.rs", &documented("docs/migrating.md", marker))
-        .write("src/main.rs", CALLER);
+    project.write("build.rs", &documented("docs/migrate.md", marker)).write("src/main.rs", CALLER);
     project
         .write("cuda/other.cu", &KERNEL.replace("fill", "other").replace("answer", "other_answer"));
     project

@@ -11,7 +11,7 @@ fn package() -> Scratch {
     scratch.fatbin("p/_C.so", &["s80 s90"]).fatbin("p/_flashmla_C.so", &["s90a"]);
     scratch.fatbin("p/libbitsandbytes_cuda129.so", &["s80 s90"]);
     scratch.fatbin("p/libbitsandbytes_cuda130.so", &["13.0_s80 13.0_s90"]);
-    scratch.write("policy.toml", documented("docs/cli.md", "[[fleet]]"));
+    scratch.write("policy.toml", documented("docs/gate-a-release.md", "[[fleet]]"));
     scratch
 }
 
