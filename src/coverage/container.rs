@@ -138,6 +138,13 @@ pub(crate) fn is_unproven_ptx(images: &[Image], index: usize) -> bool {
     images.iter().all(|image| image.kind != ImageKind::Sass(arch))
 }
 
+/// Whether an image must be opened to know its oldest driver. Only a kernel's own attributes show that
+/// it has more than 4 KiB of parameters. That matters for SASS from CUDA 12.1 or a later 12.x, unless
+/// its arch or its compression needs a newer driver anyway.
+pub(crate) fn may_hide_large_parameters(image: &Image) -> bool {
+    image.toolkit >= Some(TAKES_LARGE_PARAMETERS) && oldest_driver(image).0 < TAKES_LARGE_PARAMETERS
+}
+
 /// The oldest driver that loads an image, and whether that is more than a lower bound.
 fn oldest_driver(image: &Image) -> (CudaVersion, bool) {
     let oldest = CudaVersion::new(1, 0);

@@ -23,7 +23,9 @@ mod symbol;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use container::{BLIND_TO_GROUPS, Load, TAKES_LARGE_PARAMETERS, is_unproven_ptx, load};
+pub(crate) use container::{
+    BLIND_TO_GROUPS, Load, TAKES_LARGE_PARAMETERS, is_unproven_ptx, load, may_hide_large_parameters,
+};
 pub(crate) use deployment::{Deployment, JitSettings, Scope};
 pub(crate) use fault::{Cause, Fault};
 pub(crate) use libraries::{is_cuda_library, is_driver_library, is_listed_library, library_of};

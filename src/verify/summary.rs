@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use super::{Expectation, Verifier, nvidia};
 use crate::arch::{CudaVersion, Image, ImageKind, LinkInputs, Linkage};
 use crate::coverage::{
-    BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, TAKES_LARGE_PARAMETERS, load, source_name,
+    BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, load, may_hide_large_parameters,
+    source_name,
 };
 use crate::error::Result;
 use crate::read::{Binary, Container, Definition, device_links};
@@ -127,14 +128,7 @@ fn glance_at_chosen(
             let Some(index) = chosen.filter(|&index| !is_read[index]) else { continue };
             is_read[index] = true;
             images[index] = container.glance(index)?;
-            // Only the kernels' own attributes show large parameters, which the first CUDA 12 driver lacks.
-            let may_be_too_new = |it: &Deployment| {
-                let driver = it.newest_driver().filter(|&it| it < TAKES_LARGE_PARAMETERS);
-                driver
-                    .zip(images[index].toolkit)
-                    .is_some_and(|(it, made)| it.major == 12 && made > it)
-            };
-            if deployments.iter().any(may_be_too_new) {
+            if may_hide_large_parameters(&images[index]) {
                 images[index].large_parameters = container.open(index)?.image.large_parameters;
             }
         }

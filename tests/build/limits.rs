@@ -165,6 +165,18 @@ fn parameters_over_4_kib_raise_the_oldest_driver() {
 }
 
 #[test]
+fn parameters_over_4_kib_raise_the_oldest_driver_of_a_file_too_large_to_open_whole() {
+    let keys = "archs = ['80-real']\nmodules.ops.sources = ['cuda/k.cu']";
+    let project = Project::new(keys).var("NVCC", Cuda::install("12.4").nvcc);
+    let ballast = "__device__ char ballast[1 << 18] = {1};";
+    project.write("cuda/k.cu", &format!("{ballast}\n{}", source("parameter-size.cu")));
+    project.script().succeeds();
+    let container = fs::read(project.out_dir.join("ops/k.fatbin")).unwrap();
+    fs::write(project.dir.join("large.fatbin"), container.repeat(257)).unwrap();
+    project.cli("verify large.fatbin --gpu 8.0").succeeds().says("CUDA 12.1");
+}
+
+#[test]
 fn a_parameter_must_have_one_size_in_host_and_device_code() {
     let project = case("struct-layout", "archs = ['80']", "13.0");
     for is_plain in ["0", "1"] {
