@@ -39,6 +39,7 @@ fn commit(project: &Project, header: &str) -> String {
 #[test]
 fn a_file_that_the_compiler_would_now_find_makes_the_files_stale_and_no_other_does() {
     let head = r#"#include <stddef.h>
+        #include <cstddef>
         #include "name.h"
         #include "../common/up.h"
         #include <last.h>
@@ -71,6 +72,8 @@ fn a_file_that_the_compiler_would_now_find_makes_the_files_stale_and_no_other_do
         "ops/name.h",
         "first/name.h",
         "first/stddef.h",
+        // Only libstdc++'s own configuration header tests for this one.
+        "first/tbb/tbb.h",
         "flagged/last.h",
     ] {
         project.write(new, "");

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::index::{Index, Inputs, text_hash};
 use super::search::Reachable;
-use crate::compile::{CompiledJob, scan};
+use crate::compile::CompiledJob;
 use crate::config::{Fetch, Headers, Options};
 use crate::error::{Code, Error, Result};
 use crate::hash::fingerprint;
@@ -49,23 +49,28 @@ impl<'a> Recipe<'a> {
         let checkouts = self.context.env.user_cache_dir().map(|cache| cache.join("git"));
         let sources = Vec::from_iter(self.unit.sources.iter().map(|source| self.name(source)));
         let (mut headers, mut outside) = (BTreeSet::new(), BTreeSet::new());
-        for job in jobs {
-            outside.extend(job.system_headers.iter().map(|path| file_name(path).to_owned()));
+        // A build need not have the system's headers or those of a git include. So the index keeps
+        // their file names, and the names that they test with `__has_include`.
+        let mut tested_outside = BTreeSet::new();
+        for path in BTreeSet::from_iter(jobs.iter().flat_map(|job| &job.system_headers)) {
+            outside.insert(file_name(path).to_owned());
+            tested_outside.extend(tested_names(path)?);
         }
         for path in BTreeSet::from_iter(jobs.iter().flat_map(|job| &job.own_files)) {
-            let name = self.name(path.as_ref());
-            // The commit of a git include is among the options, and stands for its files. A build need
-            // not have those files, so the index keeps the names that they looked for.
+            let (name, tested) = (self.name(path.as_ref()), tested_names(path)?);
+            // A build repeats this file's tests itself, and then searches CPATH too.
+            tested_outside.retain(|name| !tested.contains(name));
+            // The commit of a git include is among the options, and stands for its files.
             if checkouts.as_ref().is_some_and(|folder| Path::new(path).starts_with(folder)) {
-                let names = scan(&files::read(path.as_ref())?).names;
-                let tested = names.iter().filter(|name| name.is_tested).map(|name| &name.text);
-                outside.extend(tested.chain([path]).map(|path| file_name(path).to_owned()));
+                outside.extend(tested);
+                outside.insert(file_name(path).to_owned());
                 if !name.starts_with('$') {
                     continue;
                 }
             }
             headers.insert(name);
         }
+        outside.append(&mut tested_outside);
         let read = BTreeSet::from_iter(sources.iter().chain(&headers).cloned());
         let Reachable { decisive, mut all, .. } = self.reachable(&read, &outside);
         headers.extend(decisive);
@@ -245,6 +250,20 @@ impl<'a> Recipe<'a> {
             None => Some(self.context.config.package_dir.join(name)),
         }
     }
+}
+
+/// The file names that a header tests with `__has_include`. Tests inside a `#define` count, as libstdc++
+/// has them, and so do those through a wrapper such as `_CCCL_HAS_INCLUDE`.
+fn tested_names(header: &str) -> Result<Vec<String>> {
+    let bytes = files::read(header.as_ref())?;
+    let text = String::from_utf8_lossy(&bytes);
+    let operand = |(at, word): (usize, &str)| {
+        let rest = text[at + word.len()..].trim_start_matches("_next").trim_start();
+        let rest = rest.strip_prefix('(')?.trim_start().strip_prefix(['<', '"'])?;
+        Some(file_name(rest.lines().next()?.split_once(['>', '"'])?.0).to_owned())
+    };
+    let tests = text.match_indices("has_include").chain(text.match_indices("HAS_INCLUDE"));
+    Ok(tests.filter_map(operand).collect())
 }
 
 pub(super) fn file_name(path: &str) -> &str {
