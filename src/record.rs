@@ -22,7 +22,8 @@ pub(crate) struct Record {
     pub package: String,
     /// From `archs`, `gpus` and `min-driver`.
     pub list: GpuList,
-    /// The GPUs that `prefer-native` built for in their place, if it did.
+    /// The GPUs that `prefer-native` built for in place of `list`. Empty if it did not narrow the
+    /// build.
     pub native: Vec<Capability>,
     /// Nothing was compiled: the files are placeholders.
     pub placeholders: bool,
@@ -33,7 +34,8 @@ pub(crate) struct Record {
     pub warnings: Vec<String>,
     /// The manifest's keys that a list from the shell has switched off: `gpus` and `min-driver`.
     pub dropped_keys: Vec<String>,
-    /// The toolkits that its libraries were compiled with. A script that makes one build has one at most.
+    /// The CUDA runtimes that its libraries were compiled for. A script that makes one build has at
+    /// most one.
     pub runtimes: Vec<Runtime>,
 }
 
@@ -62,20 +64,21 @@ impl Cudart {
 pub(crate) struct UnitRecord {
     pub name: String,
     pub scope: Scope,
-    /// The targets of its `only` that the list left out, although the program cannot do without the unit.
+    /// The targets of the unit's `only` that the package's list left out. Optional targets and
+    /// units do not count.
     pub unbuilt: Vec<Arch>,
-    /// Set where one script has made builds for different lists.
+    /// The list that this unit was built for, if its script made builds for different lists.
     pub own_list: Option<GpuList>,
     /// It is a library that is meant to have no device code, unlike the stubs of a skipped unit.
     pub is_host_only: bool,
-    /// Absolute, or relative to the record's folder.
+    /// The paths of its files: absolute, or relative to the record's folder.
     pub files: Vec<String>,
-    /// Without stubs, except for a device link.
+    /// Its containers. Stubs are left out, unless they are device links.
     pub containers: Vec<ContainerRecord>,
     /// For each object of a library, by its name in the archive: a fingerprint that two copies of the same
     /// code share, in whichever package they were compiled.
     pub objects: BTreeMap<String, u128>,
-    /// What its host code calls, each with the first source that does.
+    /// The driver functions that its host code calls, each with the first source that calls it.
     pub driver_functions: Vec<DriverFunction>,
 }
 
@@ -98,7 +101,7 @@ pub(crate) struct ContainerRecord {
 }
 
 impl GpuList {
-    /// Takes in another list's GPUs, and keeps the newer of the two drivers.
+    /// Adds another list's GPUs, and keeps the newer of the two drivers.
     pub fn add(&mut self, other: GpuList) {
         self.gpus.extend(other.gpus);
         self.gpus.sort_unstable();
@@ -122,7 +125,8 @@ impl Record {
         !self.units.is_empty() && self.units.iter().all(|unit| unit.is_host_only)
     }
 
-    /// The oldest driver on which a library of host code can call its runtime. Device code shows that itself.
+    /// For a package with a library of only host code, the oldest driver on which its CUDA runtime
+    /// starts. For other libraries, the device code already implies that driver.
     pub fn host_code_driver(&self) -> Option<CudaVersion> {
         let major = self.runtimes.iter().map(|runtime| runtime.release.major).max()?;
         self.units.iter().any(|unit| unit.is_host_only).then(|| CudaVersion::new(major, 0))
@@ -142,8 +146,8 @@ impl Record {
         })
     }
 
-    /// The copy that every program holds which links the package. It is without the warnings and the
-    /// folders, which can name the builder's machine, and has a NUL at each end.
+    /// The copy of the record that goes into every program which links the package. It has a NUL at
+    /// each end. Warnings and folders are left out, because they can reveal the builder's machine.
     pub fn embedded(&self) -> String {
         let mut copy = Record { warnings: Vec::new(), ..self.clone() };
         for unit in &mut copy.units {
@@ -170,7 +174,8 @@ impl Record {
                         unit.own_list.get_or_insert_with(|| list.clone());
                     }
                 }
-                // A reader that skips the units' own lists holds every unit to all of them.
+                // Older readers skip the units' own lists. With the union here, they check every
+                // unit against all the lists, which can only be too strict.
                 self.list.add(later.list);
             }
             if !self.is_narrowed() {
@@ -199,7 +204,8 @@ impl UnitRecord {
     }
 }
 
-/// Some units as one program: their containers, each with its unit's scope, and their calls of the driver.
+/// Several units as one program: their containers, each with its unit's scope, and their calls of
+/// driver functions.
 pub(crate) fn program<'a>(units: impl IntoIterator<Item = &'a UnitRecord>) -> Program {
     let units = Vec::from_iter(units);
     let mut program = program_of_containers(units.iter().map(|it| (&*it.containers, &it.scope)));
@@ -208,7 +214,8 @@ pub(crate) fn program<'a>(units: impl IntoIterator<Item = &'a UnitRecord>) -> Pr
     program
 }
 
-/// Device code alone, as groups of containers with the GPUs that each is meant for.
+/// A program of only device code. Each group is some containers and the GPUs that they are meant
+/// for.
 pub(crate) fn program_of_containers<'a>(
     groups: impl IntoIterator<Item = (&'a [ContainerRecord], &'a Scope)>,
 ) -> Program {
@@ -360,7 +367,8 @@ impl Record {
             ("file", Some(unit)) => unit.files.push(rest.to_owned()),
             ("container" | "device-link", Some(unit)) => {
                 let (id, source) = rest.split_once(' ')?;
-                // Without a device link in its unit, a relocatable container is judged as a whole one is.
+                // A container counts as relocatable unless a `+whole` line follows. In a unit with
+                // no device link, the two are judged alike.
                 let linkage =
                     if word == "container" { Linkage::Relocatable } else { Linkage::DeviceLink };
                 let (id, source) = (u128::from_str_radix(id, 16).ok()?, source.to_owned());

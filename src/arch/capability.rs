@@ -4,13 +4,13 @@ use std::fmt;
 
 use super::CudaVersion;
 
-/// What a GPU is, such as 8.6. The order is that of the numbers; whether code runs on a GPU is
-/// for [`super::Arch`] to say.
+/// A GPU's compute capability, such as 8.6. Capabilities are ordered by number, but that order does
+/// not say whether code runs on a GPU: ask [`super::Arch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Capability(u16);
 
-/// The capabilities of GPUs that exist. Newer ones work too; they are only missing from reports
-/// and from the search for holes.
+/// The capabilities of GPUs that exist. Newer capabilities work too, but reports do not list them,
+/// and the search for holes in an arch list skips them.
 const KNOWN: [u16; 23] = [
     35, 37, 50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90, 100, 101, 103, 107, 110, 120,
     121,

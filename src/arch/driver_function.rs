@@ -2,7 +2,8 @@
 
 use super::CudaVersion;
 
-/// The functions that came after CUDA 11.0, from the headers of CUDA 13.5. A line starts with their release.
+/// The driver functions that were added after CUDA 11.0, taken from the headers of CUDA 13.5. Each
+/// line starts with the release that added its functions.
 const KNOWN: &str = include_str!("driver-functions.txt");
 
 /// A function of the driver that some host code calls by name. The loader refuses such code on a
@@ -22,7 +23,8 @@ impl DriverFunction {
         matches!(symbol.as_bytes(), [b'c', b'u', b'A'..=b'Z', ..]) && !symbol.starts_with("cuFile")
     }
 
-    /// The oldest driver with this function, where no toolkit can be asked.
+    /// The oldest driver that has this function, from the built-in table. It is for cases where no
+    /// toolkit's headers can be read.
     pub fn first_known_driver(symbol: &str) -> Option<CudaVersion> {
         let symbol = Self::without_stream_suffix(symbol);
         let mut lines = KNOWN.lines().filter_map(|line| line.split_once(' '));
@@ -30,7 +32,8 @@ impl DriverFunction {
         CudaVersion::parse(release).ok()
     }
 
-    /// Since CUDA 7, the variant for the per-thread default stream has come with the function itself.
+    /// Removes the suffix of the variant for the per-thread default stream. Since CUDA 7, that
+    /// variant has come in the same release as the function itself.
     pub fn without_stream_suffix(symbol: &str) -> &str {
         symbol.strip_suffix("_ptsz").or(symbol.strip_suffix("_ptds")).unwrap_or(symbol)
     }

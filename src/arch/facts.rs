@@ -6,34 +6,35 @@ use std::str::FromStr;
 
 use super::{Arch, Body, Capability, Image, ImageKind, Kernel, Resources, Signatures};
 
-/// What the compilation of one source showed, and its output does not. The compile cache and the
-/// prebuilt index both store it as text, with one named fact a line.
+/// What the compilation of one source revealed, and cannot be read from its output file. The
+/// compile cache and the prebuilt index both store these facts as text, one to a line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct FileFacts {
     /// For each arch whose PTX was seen, the kernels that do no work, sorted by symbol.
     pub idle_kernels: BTreeMap<Arch, Vec<Kernel>>,
-    /// What ptxas made of PTX that has no SASS: by the PTX's arch, the kernel's symbol and the GPU.
+    /// The resources that ptxas gave the kernels of PTX that has no SASS. The keys are the PTX's
+    /// arch and the kernel's symbol, and then the GPU.
     pub assembled: BTreeMap<(Arch, String), BTreeMap<Capability, Resources>>,
     pub host: HostFacts,
-    /// They are read only for a unit that has `bindings`.
+    /// Empty unless the unit has `bindings`.
     pub signatures: Signatures,
 }
 
 /// What the host code of a library's source does with kernels.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct HostFacts {
-    /// The kernel templates of which it launches an instance that is never registered.
+    /// The kernel templates for which the host code launches an instance that is never registered.
     pub unregistered_launches: BTreeSet<String>,
     /// The launches with a constant block or shared size, apart from those that are sure to fit.
     pub launches: Vec<ConstantLaunch>,
-    /// The kernels that it opts in to more than the default limits, by their names without namespaces
-    /// or template arguments. [`HostFacts::ANY_KERNEL`] stands for one that it does not name.
+    /// The kernels that the host code opts in to higher limits, named without namespaces or
+    /// template arguments. [`HostFacts::ANY_KERNEL`] means that the kernel could not be told.
     pub opt_ins: BTreeSet<(OptIn, String)>,
     /// The parameters whose size in host code is not their size in the PTX.
     pub parameters: BTreeSet<HostParameter>,
 }
 
-/// One `<<<…>>>` that the host compiler keeps, with the values that it has proved.
+/// One `<<<…>>>` that is not dead code, with the sizes that the host compiler proved constant.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ConstantLaunch {
     /// The name of the source or the header, without its folders.
@@ -42,7 +43,8 @@ pub(crate) struct ConstantLaunch {
     pub callee: Callee,
     pub block: Option<[u32; 3]>,
     pub shared: Option<u32>,
-    /// The source opts the kernel in to large shared memory only where it makes another launch.
+    /// The source's only opt-ins of this kernel to large shared memory are in other functions,
+    /// which make a large launch of their own.
     pub borrows_opt_in: bool,
 }
 
@@ -68,7 +70,7 @@ pub(crate) enum OptIn {
 pub(crate) struct HostParameter {
     /// The kernel's symbol.
     pub kernel: String,
-    /// From 0.
+    /// The parameter's position, counted from 0.
     pub index: usize,
     pub size: u32,
     pub type_name: String,
@@ -93,7 +95,8 @@ impl FileFacts {
         }
     }
 
-    /// Fills in what an opened image does not show itself.
+    /// Adds to an opened image what only its compilation showed: which kernels are empty, and the
+    /// resources that ptxas gave the kernels of PTX.
     pub fn complete(&self, image: &mut Image) {
         let Some(arch) = image.kind.arch() else { return };
         let is_assembled = matches!(image.kind, ImageKind::Ptx(..)) && !self.assembled.is_empty();

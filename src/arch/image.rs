@@ -1,4 +1,4 @@
-//! One piece of device code, described by what the driver's choice depends on, and how containers are linked.
+//! An image, which is one piece of device code, and the ways in which containers are linked.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,10 +20,11 @@ pub(crate) struct Image {
     pub toolkit: Option<CudaVersion>,
     /// Sorted by symbol. `None` until the image has been opened.
     pub kernels: Option<Vec<Kernel>>,
-    /// For SASS, the name of a kernel with more than 4 KiB of parameters, which needs a newer driver.
-    /// PTX says the same through its version.
+    /// For SASS, the name of a kernel with more than 4 KiB of parameters, which needs a newer
+    /// driver. PTX needs no such field, because its version already asks for that driver.
     pub large_parameters: Option<String>,
-    /// For PTX whose `.target` is not the arch in its header. The driver chooses by the header.
+    /// The `.target` in the text of PTX, if it differs from the arch in the entry's header. The
+    /// driver chooses the image by the header.
     pub text_target: Option<Arch>,
     /// ptxas was run on this PTX and refused it.
     pub rejected_by_ptxas: bool,
@@ -50,7 +51,7 @@ pub(crate) enum Storage {
 }
 
 impl Image {
-    /// An uncompressed entry of a container, of which nothing else is known yet.
+    /// An uncompressed image in a container, with only its kind known.
     pub fn new(kind: ImageKind) -> Self {
         Image {
             kind,
@@ -72,7 +73,7 @@ impl Image {
         }
     }
 
-    /// There are none until the image has been opened.
+    /// The image's kernels. The list is empty until the image has been opened.
     pub fn kernels(&self) -> &[Kernel] {
         self.kernels.as_deref().unwrap_or_default()
     }
@@ -140,7 +141,7 @@ pub(crate) enum Linkage {
     DeviceLink,
 }
 
-/// Each number is an index into the containers of a file.
+/// A device link and its inputs, as indices into the containers of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct DeviceLink {
     pub container: usize,
@@ -149,10 +150,11 @@ pub(crate) struct DeviceLink {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum LinkInputs {
-    /// These and no others.
+    /// All the inputs are known, and are in this file.
     All(Vec<usize>),
-    /// These, and some that are in other files. What the driver could relink cannot be told.
+    /// Only these inputs are in this file, so it is unknown whether the driver could repeat the
+    /// link.
     Incomplete(Vec<usize>),
-    /// Any relocatable container may be one.
+    /// Any relocatable container may be an input.
     Unknown,
 }

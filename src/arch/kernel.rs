@@ -14,7 +14,7 @@ pub(crate) struct Kernel {
     pub block: Option<BlockBound>,
     /// The blocks in each of its clusters, from `__cluster_dims__`.
     pub cluster: Option<u32>,
-    /// For a kernel in SASS.
+    /// What ptxas gave the kernel, if it is in SASS.
     pub resources: Option<Resources>,
     /// For a kernel in PTX: what ptxas made of it, for each GPU that it was run for.
     pub assembled: BTreeMap<Capability, Resources>,
@@ -26,9 +26,9 @@ pub(crate) enum Body {
     #[default]
     Unknown,
     Works,
-    /// It writes no memory. That may be all that it is meant to do.
+    /// It writes no memory. That may be intended, as in a kernel that checks or prints its input.
     WritesNothing,
-    /// It always traps, or it does nothing with its parameters but give up.
+    /// It always traps, or it is a placeholder that does no work with its parameters.
     Empty,
 }
 
@@ -44,19 +44,20 @@ pub(crate) enum BlockBound {
 /// What ptxas has given a kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Resources {
-    /// For each thread.
+    /// The registers of each thread.
     pub registers: u32,
     /// The bytes of static shared memory in each block, as the driver reports them.
     pub shared: u32,
-    /// The driver's own shared memory, which SASS from sm_90 on lays out before the kernel's.
-    /// cuobjdump counts it in, and the GPU's limit does not.
+    /// The shared memory that the driver reserves, which SASS from sm_90 on places before the
+    /// kernel's own. cuobjdump includes it in a kernel's figure, and the GPU's limit excludes it.
     pub reserved_shared: u32,
     /// The bytes of stack for each thread. With recursion, it is a lower bound.
     pub stack: u32,
     pub is_recursive: bool,
     /// The bytes of machine code.
     pub size: u64,
-    /// It awaits a device link, which adds the needs of the functions that it calls.
+    /// The kernel still needs a device link, which will add the resources of the functions it
+    /// calls.
     pub is_relocatable: bool,
 }
 

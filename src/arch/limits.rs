@@ -5,12 +5,12 @@
 
 use super::Capability;
 
-/// These hold on every GPU.
+/// The limits on a block that are the same on every GPU.
 pub(crate) const MOST_THREADS: u32 = 1024;
 pub(crate) const DEEPEST_BLOCK: u32 = 64;
 /// A thread has 512 KiB of local memory, of which an H200's driver keeps a little for itself.
 pub(crate) const MOST_STACK: u32 = 523_712;
-/// More than these need an opt-in through `cudaFuncSetAttribute`.
+/// Larger shared memory and larger clusters need an opt-in through `cudaFuncSetAttribute`.
 pub(crate) const DEFAULT_SHARED: u32 = 48 << 10;
 pub(crate) const PORTABLE_CLUSTER: u32 = 8;
 
@@ -84,8 +84,8 @@ impl Capability {
 }
 
 impl Limits {
-    /// The largest block in which each thread can have this many registers. A warp gets its registers
-    /// in units of 256, and a block gets its warps in fours.
+    /// The largest block in which each thread can have this many registers. A warp's registers are
+    /// allocated in units of 256, and a block's warps in units of 4.
     pub fn threads_with(&self, registers: u32) -> u32 {
         let of_warp = (registers.clamp(1, 1 << 16) * WARP).next_multiple_of(256);
         (self.registers / of_warp / 4 * 4 * WARP).min(MOST_THREADS)

@@ -33,7 +33,8 @@ impl Platform {
         self.target.ends_with("-msvc")
     }
 
-    /// The result cannot run on this machine. Another C library, such as musl, is not that.
+    /// Whether the result cannot run on this machine. A target that differs only in its C library,
+    /// such as musl, is not a cross build.
     pub fn is_cross(&self) -> bool {
         self.processor() != processor(&self.host)
             || self.is_windows() != self.host.contains("-windows")

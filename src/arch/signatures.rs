@@ -4,20 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Arch;
 
-/// By each item's line, such as `kernel step(v: *mut f32, n: u32)`.
+/// The items of one source. Each key is an item's line, such as `kernel step(v: *mut f32, n: u32)`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Signatures(pub BTreeMap<String, Definition>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Definition {
-    /// It differs between platforms and packages, so it is not in the line. A type has `-`.
+    /// The item's symbol, or `-` for a type. Symbols differ between platforms and packages, so they
+    /// are kept out of the line.
     pub symbol: String,
-    /// The archs whose PTX has the item. Host code has none.
+    /// The archs whose PTX has the item. The set is empty for an item of host code.
     pub archs: BTreeSet<Arch>,
 }
 
 impl Signatures {
-    /// The line that every source has once it has been read, and whose archs are all that were read.
+    /// A marker line that says that the source's signatures were read. Its archs are all the archs
+    /// for which they were read.
     pub const READ: &str = "source";
 
     pub fn add(

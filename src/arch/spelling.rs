@@ -119,10 +119,10 @@ pub(super) fn strip_prefix(text: &str) -> (&str, bool) {
         .unwrap_or((text, false))
 }
 
-/// Reads `90a` or `9.0a`. The error is the advice.
+/// Reads `90a` or `9.0a`. The error is the text of a help line.
 pub(super) fn parse_arch(name: &str) -> Result<Arch, String> {
     let (number, variant) = Variant::split(name);
-    // 10 to 19 would be 1.x, which nobody means: they are major versions.
+    // The numbers 10 to 19 would mean capability 1.x. Whoever writes one means a major version.
     let capability = Capability::from_dotted(number)
         .or_else(|| Capability::from_number(digits(number)?))
         .filter(|capability| capability.major() > 1)
@@ -153,7 +153,7 @@ fn advice(name: &str) -> String {
     }
 }
 
-/// The known target behind a slip such as `8`, `9.0.a` or `1200`.
+/// The known target that a typo such as `8`, `9.0.a` or `1200` probably means.
 pub(super) fn likely_arch(name: &str) -> Option<Arch> {
     let (number, variant) = Variant::split(name);
     let number: u32 = number.replace(['.', '_', '-'], "").parse().ok()?;

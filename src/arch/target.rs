@@ -18,9 +18,9 @@ pub(crate) struct Arch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Variant {
     Plain,
-    /// `f`: may use what the later GPUs of one major version share.
+    /// `f`: the code may use the features that the later GPUs of its major version share.
     Family,
-    /// `a`: may use everything that one capability has.
+    /// `a`: the code may use every feature of one capability, and runs only there.
     Specific,
 }
 
@@ -60,7 +60,8 @@ impl Arch {
     /// Whether the toolchain lets SASS for this target run on `gpu`.
     pub fn sass_fits(self, gpu: Capability) -> bool {
         let own = self.capability;
-        // Thor left the 10.x family when it was renamed, so nothing says that its code runs there.
+        // Thor (10.1) left the 10.x family when it was renamed, so NVIDIA does not promise that its
+        // code runs on other 10.x GPUs, or that `100f` runs on Thor.
         let alone = self.variant == Variant::Specific || own == Capability::THOR_BEFORE_13;
         let outside_family = self.variant == Variant::Family && gpu == Capability::THOR_BEFORE_13;
         own == gpu || (!alone && !outside_family && own.major() == gpu.major() && own < gpu)

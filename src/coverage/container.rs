@@ -3,18 +3,18 @@
 use super::{Cause, Deployment};
 use crate::arch::{Capability, CudaVersion, Image, ImageKind, Storage};
 
-/// The last driver that overlooks grouped images, and the first that reads them.
+/// The last driver that ignores the images in a `--concat` group. The next release reads them.
 pub(crate) const BLIND_TO_GROUPS: CudaVersion = CudaVersion::new(13, 1);
 pub(super) const READS_GROUPS: CudaVersion = CudaVersion::new(13, 2);
 const READS_ZSTD: CudaVersion = CudaVersion::new(12, 4);
 pub(crate) const TAKES_LARGE_PARAMETERS: CudaVersion = CudaVersion::new(12, 1);
 
-/// What happens to one container. Each number is an index into its images.
+/// The result of loading one container. Each number is an index into the container's images.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Load {
     /// Runs, as SASS or through JIT by the image's kind, on drivers from `needs` on.
     Runs { image: usize, needs: CudaVersion },
-    /// With the image that the cause is about, unless no image fits.
+    /// Fails to load. The index is that of the image at fault, and is `None` if no image fits.
     Fails(Cause, Option<usize>),
     /// Never counts as covered.
     Unknown(Cause, usize),
@@ -50,7 +50,7 @@ pub(crate) fn load(images: &[Image], deployment: Deployment) -> Load {
     if result != NO_IMAGE || !(is_blind || deployment.jit.is_forced) {
         return result;
     }
-    // If a hidden image would fit, what hides it is the cause.
+    // No visible image fits. If a hidden image would fit, report what hides it as the cause.
     let Some(index) = load_among(images, deployment, |_| true).image() else { return result };
     let cause = if is_unseen(&images[index]) {
         Cause::DriverTooOld { image: images[index].kind, grouped: true, needs: READS_GROUPS }
@@ -62,8 +62,8 @@ pub(crate) fn load(images: &[Image], deployment: Deployment) -> Load {
 
 fn load_among(images: &[Image], deployment: Deployment, visible: impl Fn(&Image) -> bool) -> Load {
     let gpu = deployment.gpu;
-    // Of equal targets the newest PTX is taken: the driver's choice is unknown, and that one is
-    // the first to fail.
+    // Where two PTX images have the same target, the driver's choice is unknown. Take the one with
+    // the newer PTX version, because it is the first to fail.
     let best = |fits: &dyn Fn(&Image) -> bool| {
         let fitting = images.iter().enumerate().filter(|(_, image)| visible(image) && fits(image));
         fitting.max_by_key(|(_, image)| image.kind).map(|(index, _)| index)
@@ -71,7 +71,8 @@ fn load_among(images: &[Image], deployment: Deployment, visible: impl Fn(&Image)
     let sass_fits =
         |image: &Image| matches!(image.kind, ImageKind::Sass(arch) if arch.sass_fits(gpu));
     let sass = best(&|image| sass_fits(image) && !crosses_to_jetson(image, gpu));
-    // SASS that the driver prefers if it takes it at all.
+    // SASS that crosses between a Jetson and another GPU. The driver may refuse it, but would
+    // otherwise prefer it.
     let doubtful = best(&sass_fits).filter(|index| Some(*index) != sass);
     let chosen = sass.or_else(|| {
         best(&|image| matches!(image.kind, ImageKind::Ptx(arch, _) if arch.ptx_fits(gpu) || image.storage == Storage::Bare))
@@ -145,7 +146,7 @@ pub(crate) fn may_hide_large_parameters(image: &Image) -> bool {
     image.toolkit >= Some(TAKES_LARGE_PARAMETERS) && oldest_driver(image).0 < TAKES_LARGE_PARAMETERS
 }
 
-/// The oldest driver that loads an image, and whether that is more than a lower bound.
+/// The oldest driver that loads an image. The flag is false if that is only a lower bound.
 fn oldest_driver(image: &Image) -> (CudaVersion, bool) {
     let oldest = CudaVersion::new(1, 0);
     let (code, certain) = match image.kind {

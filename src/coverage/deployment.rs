@@ -8,7 +8,8 @@ use crate::arch::{Arch, Capability, CudaVersion};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Deployment {
     pub gpu: Capability,
-    /// Without one, a verdict assumes a driver that is new enough, and says which that is.
+    /// With `None`, a verdict assumes a driver that is new enough, and names the oldest such
+    /// driver.
     pub driver: Option<CudaVersion>,
     pub jit: JitSettings,
 }
@@ -18,7 +19,7 @@ pub(crate) struct Deployment {
 pub(crate) struct JitSettings {
     /// No PTX is compiled.
     pub is_disabled: bool,
-    /// The SASS in containers is passed over.
+    /// The driver ignores the SASS in containers.
     pub is_forced: bool,
     /// The driver cannot load [`JitSettings::COMPILER`].
     pub lacks_compiler: bool,
@@ -45,13 +46,14 @@ impl Deployment {
         Deployment { gpu, driver, jit: JitSettings::default() }
     }
 
-    /// The newest driver that it can have: its own, or else the GPU's last.
+    /// The newest driver that the deployment can have: the stated one, or else the GPU's last.
     pub fn newest_driver(self) -> Option<CudaVersion> {
         self.driver.or(self.gpu.last_driver())
     }
 
-    /// The GPU with the oldest driver that `min-driver` asks it to work on. Nobody has a driver that
-    /// does not operate their GPU, so a list with 120 in it can still promise 12.4 for the rest.
+    /// The GPU with the oldest driver on which `min-driver` requires it to work. That driver is
+    /// moved into the range that supports the GPU, so a list with 120 in it can still have
+    /// `min-driver = "12.4"` for its other GPUs.
     pub fn promised(gpu: Capability, min_driver: Option<CudaVersion>) -> Self {
         let usable = |driver: CudaVersion| {
             let driver = driver.max(gpu.first_driver());
@@ -67,7 +69,7 @@ pub(crate) enum Scope {
     #[default]
     Every,
     From(Capability),
-    /// Those that one of these targets runs on.
+    /// The GPUs that one of these targets runs on.
     Only(Vec<Arch>),
 }
 

@@ -6,7 +6,8 @@ use super::fault::{Cause, Fault};
 use super::program::{Choice, ContainerInfo, Run, Way};
 use crate::arch::{Arch, DeviceLink, Image, ImageKind, LinkInputs, Linkage};
 
-/// Each number is an index into the program's containers.
+/// Containers that the driver loads together. Each number is an index into the program's
+/// containers.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Loadable {
     pub links: Vec<usize>,
@@ -48,7 +49,8 @@ impl Loadable {
         self.links.iter().chain(&self.inputs).copied()
     }
 
-    /// The foreign inputs that cannot have given one of the linked images, with the links if there are any.
+    /// The foreign inputs that lack an image for one of the linked archs, and so may have been
+    /// pruned. If there are any, the links are in the list too.
     pub fn members_in_doubt(&self, all: &[ContainerInfo]) -> Vec<usize> {
         let linked = || self.links.iter().flat_map(|&at| &all[at].images);
         let is_in_doubt = |at: &usize| {
@@ -62,7 +64,7 @@ impl Loadable {
         members
     }
 
-    /// `None` if all its containers are stubs.
+    /// How the containers run on the deployment, or why they fail. `None` if they are all stubs.
     pub fn run(&self, all: &[ContainerInfo], deployment: Deployment) -> Option<Result<Run, Fault>> {
         if self.members().all(|member| all[member].is_stub) {
             return None;
@@ -102,7 +104,7 @@ impl Loadable {
     }
 }
 
-/// The first fault, or how they run together. `None` for no containers.
+/// How the containers `members` run together, or the first fault. `None` if `members` is empty.
 fn run_all(
     all: &[ContainerInfo],
     members: &[usize],
@@ -128,9 +130,9 @@ fn run_one(all: &[ContainerInfo], container: usize, deployment: Deployment) -> R
     }
 }
 
-/// If an input has no image for an arch, nvlink only warns, and leaves that input's kernels out. But
-/// foreign inputs may have been pruned after the link, as TensorFlow's are, and then the linked image
-/// has their kernels.
+/// Whether an input's kernels are in the linked images. If an input has no image for an arch,
+/// nvlink only warns, and leaves its kernels out. But a foreign input may have been pruned after
+/// the link, as TensorFlow's are, and the linked image then still has its kernels.
 fn is_in_link(all: &[ContainerInfo], input: usize, linked: &Run) -> bool {
     let input = &all[input];
     let images = || linked.choices.iter().map(|it| &all[it.container].images[it.image]);
@@ -142,7 +144,8 @@ fn is_in_link(all: &[ContainerInfo], input: usize, linked: &Run) -> bool {
     input.is_stub || images().all(|linked| can_give(input, linked)) || was_pruned()
 }
 
-/// nvlink compiles PTX and LTO IR where it has to (11.8 to 13.0).
+/// Whether `input` has an image from which nvlink could have made `linked`. nvlink compiles PTX and
+/// LTO IR where it has to (seen with 11.8 to 13.0).
 fn can_give(input: &ContainerInfo, linked: &Image) -> bool {
     let Some(Arch { capability, .. }) = linked.kind.arch() else { return false };
     input.images.iter().any(|image| match image.kind {

@@ -51,17 +51,17 @@ pub(crate) enum Cause {
     JitCompilerMissing,
     /// The GPU has only SASS, and CUDA_FORCE_PTX_JIT is set.
     JitForced,
-    /// With the kernel's name. It loads, but an `#if` has left its body empty, or only a trap.
+    /// The kernel of this name loads, but an `#if` has left its body empty, or with only a trap.
     KernelEmpty(String),
     /// With the kernel's name.
     KernelMissing(String),
     /// The chosen image has the kernel, but the driver might take this other image, which lacks it.
     KernelInDoubt(String, ImageKind),
-    /// With the kernel's name. It loads, and the launch that was asked about fails.
+    /// The kernel of this name loads, but the launch that was asked about fails.
     LaunchLimit(String, Misfit),
     /// With the kernel's name.
     LaunchInDoubt(String, Doubt),
-    /// Only this SASS, from across the line between Jetsons and other GPUs, could serve the GPU.
+    /// Only this SASS could serve the GPU, and one of the two is a Jetson's while the other is not.
     CrossesToJetson(ImageKind),
     /// The answer depends on this image, whose format is unknown or whose toolkit has not been read.
     Unread(ImageKind),
@@ -98,8 +98,8 @@ impl Cause {
             || matches!(self, Cause::FunctionTooNew(_) | Cause::LargeParameters(_))
     }
 
-    /// What needs a newer driver, and that driver, if this is the cause. The first is an image, a
-    /// call or a kernel, in words that can follow "the".
+    /// If the cause is an old driver: what needs a newer one, and the driver that it needs. The
+    /// text names an image, a call or a kernel, in words that can follow "the".
     pub fn newer_driver(&self) -> Option<(String, CudaVersion)> {
         match self {
             Cause::DriverTooOld { image, needs, .. } | Cause::RuntimeTooNew { image, needs } => {

@@ -9,10 +9,10 @@ use super::program::{Outcome, Weight};
 use super::{ContainerInfo, Program};
 use crate::arch::{Capability, Image, ImageKind, Kernel, Storage};
 
-/// What a loadable is to the file that holds it.
+/// The part that a loadable plays in its file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Role {
-    /// It has no kernel to launch, and the file has others.
+    /// It has no kernel to launch, while other loadables of the file have kernels.
     Ignored,
     /// It may be meant for some GPUs only.
     Narrow,
@@ -20,7 +20,8 @@ pub(super) enum Role {
     ArchList,
 }
 
-/// PTX strings are helpers, whichever toolkit wrote them, if there are this many containers for each.
+/// PTX strings count as optional helpers if the file has at least this many containers for each
+/// string, whichever toolkit wrote the strings.
 const CONTAINERS_FOR_A_HELPER: usize = 10;
 
 impl ContainerInfo {
@@ -41,7 +42,8 @@ impl ContainerInfo {
 }
 
 impl Program {
-    /// Weighs the outcomes of a file's own code, and those of any NVIDIA library in it, each by its rule.
+    /// Decides how much each outcome counts. The file's own code has one rule, and any NVIDIA
+    /// library in the file has another.
     pub(super) fn weigh(&self, outcomes: Vec<Outcome>, gpu: Capability) -> Vec<Outcome> {
         let is_nvidias = |outcome: &Outcome| self.containers[outcome.container].is_nvidia;
         let (nvidias, own): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(is_nvidias);
@@ -59,7 +61,8 @@ impl Program {
         outcomes.retain(|(_, outcome)| outcome.result.is_ok() || !has_stand_in(outcome.container));
         let helpers = self.helpers(&outcomes);
         let weigh = |(role, outcome): (Role, Outcome)| {
-            // A container that has code for the GPU was not left out on purpose.
+            // A container that only needs a newer driver has code for the GPU, so it is meant to
+            // run there.
             let is_too_new =
                 outcome.result.as_ref().is_err_and(|it| it.cause.newer_driver().is_some());
             let weight = if outcome.is_ours {
@@ -67,7 +70,8 @@ impl Program {
             } else if helpers.contains(&outcome.container) {
                 Weight::Optional
             } else if running.is_empty() {
-                // Where nothing in the file runs, no container says more than another.
+                // None of the file's own containers runs, so all count alike. Their failure is
+                // fatal even if a linked NVIDIA library runs.
                 if others_run { Weight::Required } else { Weight::Narrow }
             } else if role == Role::ArchList || is_too_new {
                 Weight::Required
@@ -79,15 +83,16 @@ impl Program {
         outcomes.into_iter().map(weigh).collect()
     }
 
-    /// Gives each outcome the role that its loadable has among NVIDIA's loadables, or among the others.
-    /// Those to be ignored are left out.
+    /// Gives each outcome its loadable's role, and drops the outcomes whose role is `Ignored`.
+    /// NVIDIA's loadables are compared only with each other, and so are the file's own.
     fn with_roles(&self, outcomes: Vec<Outcome>, is_nvidia: bool) -> Vec<(Role, Outcome)> {
         let matters = |loadable: &Loadable| {
             let mut peers = self.members(loadable).filter(|it| it.is_nvidia == is_nvidia);
             peers.any(|it| !it.is_stub && (it.has_kernels || it.owner.is_some()))
         };
         let is_registered = |it: &Loadable| self.members(it).any(|it| it.runtime.is_some());
-        // What the program loads itself may be a part that it uses on some GPUs only.
+        // Containers that the CUDA runtime loads show the arch list best. A container that the
+        // program loads itself may be meant for some GPUs only.
         let has_registered = self.loadables.iter().any(|it| matters(it) && is_registered(it));
         let span = |it: &Loadable| {
             if matters(it) && is_registered(it) == has_registered {
@@ -97,7 +102,7 @@ impl Program {
             }
         };
         let spans: Vec<usize> = self.loadables.iter().map(span).collect();
-        // Containers of one generation each show no list.
+        // If every container has just one generation, none of them shows an arch list.
         let widest = spans.iter().copied().max().filter(|&widest| widest > 1);
         let any_matters = self.loadables.iter().any(matters);
         let role = |at: usize| match () {
@@ -126,10 +131,12 @@ impl Program {
         generations.collect()
     }
 
-    /// The PTX strings that a program keeps for single features, as XLA does for conditions in graphs.
+    /// Finds the PTX strings that a program keeps for single features, as XLA does for conditions
+    /// in graphs.
     ///
-    /// They are few beside the containers that the CUDA runtime loads, and are written for the oldest
-    /// GPU of its list. A program whose main kernels are PTX strings, as candle's are, has none.
+    /// Such strings are few, compared with the containers that the CUDA runtime loads, and target
+    /// the oldest GPU of the arch list. A program whose main kernels are PTX strings, as candle's
+    /// are, has no helpers.
     fn helpers(&self, outcomes: &[(Role, Outcome)]) -> BTreeSet<usize> {
         let containers = || {
             outcomes.iter().map(|(role, it)| (*role, it.container, &self.containers[it.container]))
@@ -155,9 +162,10 @@ impl Program {
         helpers.map(|(at, ..)| at).collect()
     }
 
-    /// A bare image has one arch, so a program holds one for each and chooses among them itself. The
-    /// result says whether the bare images that are `running` stand in for a container: each of its
-    /// kernels is among theirs, or has a name that says which arch it is for.
+    /// Returns a test of whether a bare image need not run, because the bare images that are
+    /// `running` replace it. A bare image has one arch, so a program ships one for each arch and
+    /// chooses among them itself. An image is replaced if each of its kernels is in a running
+    /// image, or is named after an arch.
     fn stand_ins<'a>(&'a self, running: &[usize]) -> impl Fn(usize) -> bool + use<'a> {
         let kernels_of =
             |at: usize| self.containers[at].foreign_bare_image().map_or(&[][..], Image::kernels);
@@ -172,7 +180,7 @@ impl Program {
     }
 }
 
-/// As `fmha_fp16_sm80_kernel` does.
+/// Whether a kernel's name has an arch in it, as `fmha_fp16_sm80_kernel` has.
 fn names_an_arch(kernel: &str) -> bool {
     let number =
         |rest: &str| rest.trim_start_matches('_').bytes().take_while(u8::is_ascii_digit).count();

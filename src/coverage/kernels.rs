@@ -20,8 +20,9 @@ impl ContainerInfo {
         kernels.any(|kernel| kernel.body == Body::Works)
     }
 
-    /// The kernels whose bodies are empty or only trap for this deployment, each with the image that it
-    /// gets. A device link takes the same image of its input as the driver would.
+    /// The kernels whose bodies are empty or only trap on this deployment, each with the image that
+    /// the GPU gets. For an input of a device link, nvlink takes the image that the driver would
+    /// take.
     fn empty_kernels(&self, deployment: Deployment) -> impl Iterator<Item = (&str, ImageKind)> {
         let image = load(&self.images, deployment).image().map(|index| &self.images[index]);
         let empty = image.into_iter().flat_map(Image::kernels).filter(|kernel| match kernel.body {
@@ -56,8 +57,9 @@ impl Program {
             .collect()
     }
 
-    /// The kernels that the GPU gets empty from a lower arch's image although another arch has their
-    /// code, each with that image. The GPU's own arch might have had the code too.
+    /// The kernels that are empty in the lower arch's image that the GPU gets, although they work
+    /// for some other arch. Each comes with that image. Compiling for the GPU's own arch might give
+    /// them a body.
     pub fn empty_by_fallback(&self, judgement: &Judgement) -> Vec<(&str, ImageKind)> {
         let mut found = Vec::new();
         for (loadable, _) in self.by_loadable(judgement).filter(|(_, choices)| !choices.is_empty())
@@ -74,7 +76,8 @@ impl Program {
         found
     }
 
-    /// Each loadable with its chosen images, of which there are none if it does not run.
+    /// Each loadable with the images that the driver chooses from it. The list is empty for a
+    /// loadable that does not run.
     fn by_loadable(
         &self,
         judgement: &Judgement,
@@ -147,9 +150,11 @@ impl Program {
         }
     }
 
-    /// Each container that runs must give its own kernels, since two files of a module can each have
-    /// one of the same name. Where a device link runs, the linked image decides for all its inputs.
-    /// The kernels of a container that does not run may come from any other.
+    /// The fault for a kernel of this name that the GPU does not get.
+    ///
+    /// A container that runs must provide its own kernels, because two files of a module can each
+    /// have a kernel of one name. Where a device link runs, the linked image decides for all its
+    /// inputs. The kernels of a container that does not run may come from any other container.
     fn absent(&self, judgement: &Judgement, name: &KernelPattern) -> Option<Fault> {
         let gpu = judgement.deployment.gpu;
         let from_any = self.kernels(judgement);

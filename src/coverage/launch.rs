@@ -14,7 +14,7 @@ use crate::arch::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Launch {
     pub threads: Option<u32>,
-    /// The block's dimensions, where the number of threads is not all that is known.
+    /// The block's dimensions, if they are known and not only their product.
     pub block: Option<[u32; 3]>,
     /// The bytes of dynamic shared memory.
     pub shared: Option<u32>,
@@ -38,9 +38,10 @@ pub(crate) struct LoadedKernel<'a> {
     pub kernel: &'a Kernel,
     pub gpu: Capability,
     pub image: ImageKind,
-    /// What ptxas gave it for this GPU, or else for the arch of its PTX.
+    /// The resources that ptxas gave the kernel for this GPU, or else for the arch of its PTX.
     resources: Option<Resources>,
-    /// `resources` is for this GPU. The registers differ by GPU, and the static shared memory does not.
+    /// Whether `resources` was measured for this GPU. If not, its registers may be wrong, but its
+    /// static shared memory is the same on every GPU.
     is_exact: bool,
     /// The driver links it at run time.
     is_unlinked: bool,
@@ -55,14 +56,15 @@ impl Launch {
         self.block.map(|[.., depth]| depth)
     }
 
-    /// Whether it asks for more than some GPU gives any kernel without an opt-in.
+    /// Whether the launch exceeds a limit that applies on every GPU to a kernel without an opt-in.
     pub fn is_past_defaults(&self) -> bool {
         self.threads > Some(MOST_THREADS)
             || self.depth() > Some(DEEPEST_BLOCK)
             || self.shared > Some(DEFAULT_SHARED)
     }
 
-    /// The limits of the GPU itself, which hold for any kernel that has this much static shared memory.
+    /// Checks the launch against the GPU's own limits, which apply to any kernel with this much
+    /// static shared memory.
     pub fn fit(&self, gpu: Capability, static_shared: u32) -> Fit {
         if let Some(asked) = self.threads.filter(|&threads| threads > MOST_THREADS) {
             return Fit::Fails(Misfit::Block { asked });
@@ -138,8 +140,9 @@ impl<'a> LoadedKernel<'a> {
         Some(self.resources?.stack)
     }
 
-    /// The largest block. ptxas keeps the registers within what a declared bound needs, unless it is
-    /// told otherwise, as by `.maxnreg`. The registers for another arch then show that.
+    /// The most threads in a block, or `None` if that is unknown. ptxas uses few enough registers
+    /// for a declared bound, unless something such as `.maxnreg` overrides it. So a declared bound
+    /// counts only if the registers known for this or another arch allow it.
     pub fn max_threads(&self) -> Option<u32> {
         let limits = self.gpu.limits()?;
         let by_registers = self.registers().map(|registers| limits.threads_with(registers));
@@ -150,7 +153,7 @@ impl<'a> LoadedKernel<'a> {
         by_registers.into_iter().chain(bound.filter(is_kept)).min()
     }
 
-    /// Whether any launch of it can work, by its stack and its cluster.
+    /// Whether the kernel can be launched at all, given its stack and its cluster size.
     pub fn can_launch(&self, launch: &Launch) -> Fit {
         if let Some(bytes) = self.stack().filter(|&bytes| bytes > MOST_STACK) {
             return Fit::Fails(Misfit::Stack { bytes });
@@ -169,7 +172,7 @@ impl<'a> LoadedKernel<'a> {
         }
     }
 
-    /// Whether all of a launch fits.
+    /// Checks a launch against every limit.
     pub fn fit(&self, launch: &Launch) -> Fit {
         let stack = if self.linked().is_some() { Fit::Fits } else { self.unmeasured() };
         self.can_launch(launch).and(self.takes(launch)).and(stack)
@@ -218,8 +221,8 @@ impl Program {
         })
     }
 
-    /// The stack and the static shared memory of a kernel that the driver links are those that it has
-    /// in the device link for another GPU.
+    /// A kernel that the driver links at run time has no final resources. Its stack and its static
+    /// shared memory are taken from the build's device link for another GPU.
     fn load_kernel<'a>(
         &'a self,
         choice: Choice,

@@ -1,7 +1,8 @@
 //! The names of NVIDIA's libraries, and of their functions.
 
-/// NVIDIA's libraries, without `lib`, `64` and their versions. The names of a library's functions start
-/// with its own name, or else with what follows `=`. Nothing follows if they have no prefix of their own.
+/// NVIDIA's libraries, without `lib`, `64` and their versions. A library's functions start with its
+/// name, unless the entry is `NAME=PREFIX`. An empty prefix means that the functions have no prefix
+/// of their own.
 const NVIDIA_LIBRARIES: &str = "\
     cublas cublasLt cublasmp=cublasMp cuda=cu cudadebugger= cudadevrt= cudart=cuda \
     cudensitymat cudnn cudss cufft cufftMp cufftw= cufile=cuFile cuinj= cupti curand cusolver \
@@ -9,7 +10,7 @@ const NVIDIA_LIBRARIES: &str = "\
     nccl nppc=npp nppi nppial= nppicc= nppidei= nppif= nppig= nppim= nppist= nppisu= nppitc= npps \
     nvblas= nvcomp nvcuda= nvcuvid=cuvid nvfatbin=nvFatbin nvidia-ml=nvml nvimgcodec nvinfer= \
     nvJitLink nvjpeg nvjpeg2k nvoptix= nvrtc nvshmem_host=nvshmem_ nvtiff nvToolsExt=nvtx nvvm";
-/// The members of the families below that hold device code.
+/// The libraries of the families in [`NVIDIA_FAMILIES`] that contain device code.
 const NVIDIA_PARTS: &str = "\
     cudnn_adv cudnn_adv_infer cudnn_adv_train cudnn_cnn cudnn_cnn_infer cudnn_cnn_train \
     cudnn_engines_precompiled cudnn_engines_runtime_compiled cudnn_engines_tensor_ir cudnn_ext cudnn_graph \
@@ -24,7 +25,7 @@ fn nvidia_libraries() -> impl Iterator<Item = (&'static str, &'static str)> {
     NVIDIA_LIBRARIES.split(' ').map(|entry| entry.split_once('=').unwrap_or((entry, entry)))
 }
 
-/// The library of NVIDIA's that has a function, as `link` names it.
+/// The NVIDIA library that provides a function, under the name that the `link` key takes.
 pub(crate) fn library_of(symbol: &str) -> Option<&'static str> {
     // A device link defines these, and no library does.
     if symbol.starts_with("__cudaRegisterLinkedBinary") {
@@ -36,7 +37,7 @@ pub(crate) fn library_of(symbol: &str) -> Option<&'static str> {
             |rest: &str| prefix.ends_with('_') || rest.starts_with(char::is_uppercase);
         !prefix.is_empty() && symbol.strip_prefix(prefix).is_some_and(starts_word)
     };
-    // This is asked of every import of every file, and few of them start like any prefix.
+    // This function runs for every import of every file, so most symbols must be rejected quickly.
     if !["cu", "nc", "np", "nv"].iter().any(|start| symbol.starts_with(start)) {
         return None;
     }

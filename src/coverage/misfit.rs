@@ -77,7 +77,7 @@ impl Misfit {
         }
     }
 
-    /// The most that the launch could ask for, of what it asks too much.
+    /// The largest amount that would fit, of the resource that the launch exceeds.
     pub fn most(self) -> u32 {
         match self {
             Misfit::Block { .. } => MOST_THREADS,
@@ -95,7 +95,8 @@ impl Misfit {
         }
     }
 
-    /// Both numbers, in a sentence about `kernel`, which is a name in quotes or the words "the kernel".
+    /// A sentence that gives the limit and the amount asked for. `kernel` is a name in backticks,
+    /// or the words "the kernel".
     pub fn reason(self, kernel: &str) -> String {
         let beside = |static_shared| match static_shared {
             0 => String::new(),
@@ -172,7 +173,8 @@ impl Misfit {
 }
 
 impl Doubt {
-    /// A sentence about `kernel`, which is a name in quotes or the words "the kernel".
+    /// A sentence that says what is unknown. `kernel` is a name in backticks, or the words "the
+    /// kernel".
     pub fn reason(self, kernel: &str) -> String {
         match self {
             Doubt::Gpu => "this release of fatbin does not know that GPU's limits".to_owned(),

@@ -17,7 +17,7 @@ const FALLS_BACK_TO_PTX: CudaVersion = CudaVersion::new(11, 0);
 pub(crate) struct NvidiaCode {
     /// As in `libcublas.so.12`, or `cuBLAS` for a part of a file.
     pub library: String,
-    /// If not, the library was linked statically into someone else's file.
+    /// False if the library was linked statically into someone else's file.
     pub is_whole_file: bool,
 }
 
@@ -32,8 +32,9 @@ impl NvidiaCode {
 }
 
 impl ContainerInfo {
-    /// NVIDIA's libraries hold bare images as patches and probes for single GPUs, and containers of
-    /// tables. Neither shows which GPUs a library supports.
+    /// Puts the container under NVIDIA's rule. Those libraries carry bare images as patches and
+    /// probes for single GPUs, and containers that hold only tables. Neither shows which GPUs a
+    /// library supports, so both count as stubs.
     pub fn mark_as_nvidias(&mut self) {
         self.is_nvidia = true;
         self.is_stub |= self.linkage == Linkage::Whole && (self.is_bare() || !self.has_kernels);
@@ -44,8 +45,9 @@ impl ContainerInfo {
         matches!(image.kind, ImageKind::Ptx(arch, _) if Some(arch.capability) < self.oldest_sass())
     }
 
-    /// NVIDIA's libraries launch an empty kernel to detect the GPU. Its SASS is for the GPUs that they
-    /// support, and its PTX for an older arch, so that it also runs on those that they refuse.
+    /// Whether the image is the PTX of the empty kernel with which NVIDIA's libraries detect the
+    /// GPU. That kernel has SASS for the supported GPUs, and PTX for an older arch, so that it also
+    /// runs on the GPUs that the library refuses.
     pub(super) fn is_detector(&self, image: &Image) -> bool {
         self.is_nvidia
             && self.is_older_ptx(image)
@@ -54,7 +56,8 @@ impl ContainerInfo {
 }
 
 impl Program {
-    /// A library runs as its arch list does, or with no list as its best containers do.
+    /// Decides which outcomes of an NVIDIA library count. The containers of its arch list decide
+    /// the verdict. If it has no arch list, the containers that run best decide.
     pub(super) fn weigh_nvidias(
         &self,
         mut outcomes: Vec<(Role, Outcome)>,
@@ -94,7 +97,7 @@ impl Program {
         own.first() < Some(&wanted) && Some(&wanted) < own.last() && !own.contains(&wanted)
     }
 
-    /// The fault of a container that runs on a GPU only to detect that it is too old.
+    /// The fault for a container that runs on this GPU only to detect that the GPU is too old.
     fn refusal(&self, run: &Run, gpu: Capability) -> Option<Fault> {
         let &[Choice { container, image }] = &run.choices[..] else { return None };
         let info = &self.containers[container];

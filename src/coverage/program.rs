@@ -1,7 +1,7 @@
 //! The verdict on all the containers of a file or a unit.
 //!
 //! Containers are judged one by one, never as a union. Every container that fatbin built must serve
-//! the GPU. How much the others count is for `foreign` and `nvidia` to say.
+//! the GPU. The modules `foreign` and `nvidia` decide how much the other containers count.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -21,7 +21,7 @@ pub(crate) struct ContainerInfo {
     pub images: Vec<Image>,
     /// It defines nothing, so it need not serve any GPU.
     pub is_stub: bool,
-    /// It is not known to define only variables and functions.
+    /// False only if the container is known to define nothing but variables and functions.
     pub has_kernels: bool,
     /// If the CUDA runtime loads it: the toolkit that wrote it, and the image that shows this.
     pub runtime: Option<(CudaVersion, ImageKind)>,
@@ -38,7 +38,7 @@ pub(crate) struct ContainerInfo {
 pub(crate) struct Owner {
     pub package: String,
     pub unit: String,
-    /// One for each unit that has this container. A GPU that none includes is exempt.
+    /// One scope for each unit that has this container. A GPU that is in none of them is exempt.
     pub scopes: Vec<Scope>,
 }
 
@@ -47,9 +47,10 @@ pub(crate) struct Owner {
 pub(crate) struct Program {
     pub containers: Vec<ContainerInfo>,
     pub(super) loadables: Vec<Loadable>,
-    /// The library that the containers which are marked as NVIDIA's belong to.
+    /// The NVIDIA library in the file, if some containers are marked as NVIDIA's.
     pub nvidia: Option<NvidiaCode>,
-    /// What its host code calls. These hold for every GPU, also one that exempts the caller's unit.
+    /// The driver functions that the host code calls. They raise the oldest driver on every GPU,
+    /// even on a GPU that the calling unit exempts.
     pub driver_functions: Vec<DriverFunction>,
     /// It is meant to have no device code, so it runs with any GPU.
     pub is_host_only: bool,
@@ -75,7 +76,7 @@ pub(crate) enum Way {
     JitLink,
 }
 
-/// An image that the driver loads, as an index into the containers and one into its images.
+/// An image that the driver loads: the index of its container, and its index in that container.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Choice {
     pub container: usize,
@@ -85,7 +86,8 @@ pub(crate) struct Choice {
 /// The containers that run.
 #[derive(Clone, Debug)]
 pub(crate) struct Run {
-    /// The worst way in which any runs, and the first image that runs in that way. Host code has none.
+    /// The worst way in which any of the containers runs. `image` is the first image that runs in
+    /// that way, and is `None` for a program of only host code.
     pub way: Way,
     pub image: Option<ImageKind>,
     /// The oldest driver that runs them all.
@@ -99,10 +101,10 @@ pub(crate) struct Judgement {
     pub deployment: Deployment,
     pub verdict: Verdict,
     pub run: Option<Run>,
-    /// The failure to report. Where containers fail in different ways, it is the commonest of the
-    /// most severe.
+    /// The failure to report. If containers fail in different ways, it is the commonest failure
+    /// among the most severe ones.
     pub fault: Option<Fault>,
-    /// A failure of code that the program may never load, which decides nothing.
+    /// A failure in code that the program may never load. It does not affect the verdict.
     pub optional_fault: Option<Fault>,
     /// How many containers serve the GPU, of the `total` that should. Stubs do not count, and a device
     /// link counts as one with its inputs.
@@ -112,7 +114,7 @@ pub(crate) struct Judgement {
 
 /// What becomes of one loadable on a deployment.
 pub(super) struct Outcome {
-    /// An index into the program's loadables, and one into its containers for the first member.
+    /// The index of the loadable in the program. `container` is the index of its first container.
     pub loadable: usize,
     pub container: usize,
     /// fatbin built it, or a part of it.
@@ -252,7 +254,7 @@ impl Program {
             }
             return judgement;
         }
-        // Of two reasons for a newer driver, the one that asks for more is reported.
+        // If both an image and a call need a newer driver, report the one that needs the newest.
         let asks_for_more =
             |fault: &Fault| fault.cause.newer_driver().is_some_and(|it| it.1 > call.needs);
         let own = Fault { container: None, cause: Cause::FunctionTooNew(call.clone()) };
@@ -349,16 +351,17 @@ impl Program {
     }
 }
 
-/// The oldest driver that starts a file's CUDA runtime, with the container and the image that show it.
+/// The oldest driver on which a file's CUDA runtime starts, with the container and the image that
+/// reveal the runtime's version.
 struct Runtime {
     needs: CudaVersion,
     container: usize,
     image: ImageKind,
 }
 
-/// The fault to report: among the most severe, the first that has the commonest error. In a tie,
-/// a container that has code for the GPU comes first, since its fix is more specific, and of those the
-/// one that needs the newest driver.
+/// The fault to report: among the most severe faults, the first that has the commonest error. In a
+/// tie, a container that has code for the GPU wins, because its fix is more specific, and then the
+/// container that needs the newest driver.
 fn commonest(faults: Vec<(Severity, Fault)>) -> Option<(Severity, Fault)> {
     let mut counts = BTreeMap::<_, usize>::new();
     for (severity, fault) in &faults {

@@ -20,9 +20,11 @@ const LONGEST_NAME: usize = 16 << 10;
 #[derive(Clone, Debug)]
 pub(crate) struct KernelPattern {
     pub text: String,
-    /// `None` for a name with template arguments or parameters, in which `*` and `[3]` are C++.
+    /// `None` for a name with template arguments or parameters. In such a name, `*` and `[3]` are
+    /// C++ and not wildcards.
     glob: Option<glob::Pattern>,
-    /// The answers for the symbols that had to be demangled. Each is asked about for every GPU.
+    /// A cache of the results for symbols that had to be demangled, since each symbol is matched
+    /// once for every GPU.
     answers: Arc<Mutex<HashMap<String, bool>>>,
 }
 
@@ -51,7 +53,7 @@ impl KernelPattern {
     }
 }
 
-/// Whether a launch in host code may be of the kernel with this symbol.
+/// Whether a launch in host code may launch the kernel that has this symbol.
 pub(crate) fn may_call(callee: &Callee, symbol: &str) -> bool {
     match callee {
         Callee::Own(own) => own == symbol,
@@ -168,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_kernel_is_found_as_it_is_printed_and_by_each_shorter_form() {
-        // Each has a symbol, the names that find it, and the names that do not.
+        // Each case has a symbol, the names that match it, and the names that do not.
         let cases = [
             ("_Z5scaleIfEvPT_", "scale;sc*;scale<float>", "scale<double>;scale<float*>;scale<"),
             ("_Z4rowsPPfPA3_i", "rows(float**,int(*)[3])", "rows(float*);rows(float**)"),

@@ -13,8 +13,9 @@ use super::{Gpu, Machine};
 use crate::arch::{Capability, CudaVersion};
 use crate::sys::Stream;
 
-/// `None` if there is no such library. The driver is started even for its version alone, because
-/// only `cuInit` tells a stub from a real driver.
+/// Asks the first of these driver libraries that loads, and returns `None` if none does. The driver
+/// is initialised even if only its version is wanted, because only `cuInit` tells a stub from a
+/// real driver.
 pub(super) fn ask(names: Vec<OsString>, limit: Duration) -> Option<Machine> {
     let (report, timed_out) = match collect_report(names, limit) {
         Ok(report) => report,
@@ -44,7 +45,8 @@ fn collect_report(names: Vec<OsString>, limit: Duration) -> io::Result<(String, 
     let (reader, writer) = io::pipe()?;
     #[cfg(unix)]
     let _child = Child::fork(&names, writer)?;
-    // Without `fork`, a thread that can be left behind guards against a hang but not a crash.
+    // Windows has no `fork`. A thread that can be abandoned protects against a hang, but not a
+    // crash.
     #[cfg(not(unix))]
     std::thread::Builder::new().spawn(move || write_report(&names, &mut { writer }))?;
     let stream = Stream::drain(Some(reader))?;
@@ -101,7 +103,8 @@ impl Drop for Child {
     #[allow(unsafe_code)]
     fn drop(&mut self) {
         let id = self.id;
-        // SAFETY: `kill` touches no memory, and the child has not been reaped, so the id is still its.
+        // SAFETY: `kill` touches no memory, and the id is still the child's, which has not been
+        // reaped.
         unsafe { libc::kill(id, libc::SIGKILL) };
         // SAFETY: a null pointer asks for no status.
         crate::sys::reap(move || unsafe { libc::waitpid(id, std::ptr::null_mut(), 0) });

@@ -40,7 +40,7 @@ impl DriverError {
     }
 }
 
-/// A sentence with the fix.
+/// Prints a sentence that ends with the fix.
 impl fmt::Display for DriverError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (meaning, fix) = match self.0 {
@@ -150,7 +150,7 @@ impl Driver {
             && !loads(&driver.with_file_name(JitSettings::COMPILER))
     }
 
-    /// The driver library's real file. Only Linux is asked.
+    /// The path of the loaded driver library. Always `None` outside Linux.
     fn path(&self) -> Option<PathBuf> {
         let address = self.init as usize;
         let maps = std::fs::read_to_string("/proc/self/maps").ok()?;

@@ -10,15 +10,15 @@ use crate::coverage::{Deployment, JitSettings};
 use crate::error::{Code, Error, Origin, Result};
 use crate::sys::Env;
 
-/// What one source, or all together, could tell.
+/// The GPUs and the driver, as one source of information or all of them together report them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Machine {
     pub gpus: Vec<Gpu>,
-    /// There may be GPUs that could not be identified. Unknown is not absent.
+    /// There may be GPUs that could not be identified, so `gpus` must not be taken for complete.
     pub gpus_unknown: bool,
     pub driver: Option<CudaVersion>,
-    /// What got in detection's way: sentences in lower case, each with its fix. They may quote
-    /// another program.
+    /// The problems that detection met, as sentences in lower case, each with its fix. They may
+    /// quote another program.
     pub problems: Vec<String>,
     /// Why the driver library cannot start, with the fix. nvidia-smi may list GPUs all the same, but no
     /// program can use them.
@@ -31,13 +31,14 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// Only a bad variable is an error: whatever a probe does, a build can go on.
+    /// Detects the GPUs and the driver. Only an invalid environment variable is an error: a build
+    /// can go on however detection fails.
     pub fn detect(env: &Env) -> Result<Machine> {
         Machine::detect_with(env, Probe::default())
     }
 
-    /// For a result that cannot do without the GPUs. Outside persistence mode, a driver takes up to
-    /// three seconds to start each.
+    /// Like [`Machine::detect`], with a longer timeout, for a build that cannot do without the
+    /// GPUs. Outside persistence mode, a driver takes up to three seconds to start each GPU.
     pub fn detect_patiently(env: &Env) -> Result<Machine> {
         Machine::detect_with(env, Probe { patience: Duration::from_secs(100), ..Probe::default() })
     }
@@ -139,23 +140,24 @@ fn parse_gpus(list: &str) -> Result<Vec<Gpu>> {
 /// Detection: the driver library first, and nvidia-smi for what that cannot tell.
 pub(super) struct Probe {
     pub libraries: Vec<OsString>,
-    /// For everything together. The library gets half, so that its hanging leaves nvidia-smi a turn.
+    /// The timeout for all of detection. The library gets half, so that nvidia-smi still has time
+    /// if the library hangs.
     pub patience: Duration,
 }
 
 impl Default for Probe {
     fn default() -> Self {
-        // With the time to end what hangs, this stays under 10 s.
+        // This stays under 10 s even with the time that it takes to kill a process that hangs.
         let patience = Duration::from_secs(8);
         Probe { libraries: library::NAMES.iter().map(OsString::from).collect(), patience }
     }
 }
 
 impl Probe {
-    /// The library comes first, as it is what programs will use and Jetson has nothing else.
+    /// Asks the driver library first, because programs will use it, and a Jetson has no nvidia-smi.
     ///
-    /// The result is every GPU of the machine, whatever CUDA_VISIBLE_DEVICES says: that changes from
-    /// one run to the next, and must neither narrow a build nor cause a new one.
+    /// The result has every GPU of the machine, whatever CUDA_VISIBLE_DEVICES says. That variable
+    /// changes from one run to the next, and must neither narrow a build nor cause a rebuild.
     pub fn run(self, env: &Env, needs_gpus: bool, needs_driver: bool) -> Machine {
         let deadline = Instant::now() + self.patience;
         let from_library = isolated::ask(self.libraries, self.patience / 2);
@@ -197,7 +199,8 @@ impl Probe {
     }
 }
 
-/// The two sources number GPUs differently, so their lists cannot be merged: the longer is taken.
+/// Adds nvidia-smi's answer to the library's. The two number GPUs differently, so their lists
+/// cannot be merged, and the longer list is kept.
 fn with_second_opinion(mut first: Machine, second: Machine) -> Machine {
     if !second.gpus.is_empty() && second.gpus.len() >= first.gpus.len() {
         (first.gpus, first.gpus_unknown) = (second.gpus, second.gpus_unknown);

@@ -17,7 +17,7 @@ pub(crate) use machine::{Machine, parse_driver};
 
 use crate::arch::Capability;
 
-/// One card. A machine with two of a kind has two of these.
+/// One card. A machine with two identical cards has two of these values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Gpu {
     pub capability: Capability,

@@ -1,5 +1,5 @@
-//! Asking nvidia-smi. It prints its errors where its answers go, and often exits with 0 all the
-//! same, so only what has the shape of an answer is taken for one.
+//! Asking nvidia-smi. It prints errors to standard output, and often exits with 0 after them. So
+//! only a line that has the form of an answer is taken for an answer.
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -41,7 +41,8 @@ impl Smi<'_> {
         Machine::default().unsure(problem)
     }
 
-    /// Older versions have no `--version`, and give the number only above their table.
+    /// The driver's CUDA version. An older nvidia-smi has no `--version`, and prints the number
+    /// only above its table.
     pub fn driver(&self) -> Option<CudaVersion> {
         [&["--version"][..], &[]]
             .into_iter()
@@ -59,7 +60,7 @@ impl Smi<'_> {
 
 pub(super) const REPAIR: &str = "restart the machine or reinstall the driver";
 pub(super) const SKIP: &str = "set FATBIN_GPUS and FATBIN_DRIVER to skip detection";
-/// A broken nvidia-smi can complain at any length, and the first lines say it all.
+/// A broken nvidia-smi can print any number of errors, and the first few are enough.
 const MOST_PROBLEMS: usize = 8;
 
 /// Reads the answer to [`QUERY`].

@@ -1,7 +1,9 @@
-//! What each package claims. The link fails where two objects take different sides on one sentence.
+//! The claims that each package gives the linker. A claim is a sentence and a side, and the link
+//! fails if two objects take different sides on one sentence.
 //!
-//! Crates that were built with different releases of fatbin must agree on the sentences and the sides,
-//! so their words never change. They hold no `@`, `=` or `"`, which linkers treat specially.
+//! Crates that were built with different releases of fatbin must agree on the sentences and the
+//! sides, so their words must never change. A sentence has no `@`, `=` or `"`, which linkers treat
+//! specially.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +15,8 @@ use crate::read::{Binary, host_objects};
 use crate::record::{self, Cudart, GpuList, Record, Runtime, UnitRecord};
 use crate::verify::RecordFile;
 
-/// Each side of a comparison lists the values that it cannot go with. The lists end at these.
+/// A linker can only compare for equality, so an object makes one claim for each GPU or CUDA
+/// release that it conflicts with. These are the last GPU and the last release that get a claim.
 const LAST_GPU: u32 = 199;
 const LAST_RELEASE: CudaVersion = CudaVersion::new(17, 11);
 
@@ -27,13 +30,15 @@ pub(super) struct Claim {
 pub(super) enum Side {
     /// The crate's code is as the sentence says.
     Crate,
-    /// The application does not accept that.
+    /// The application refuses a crate whose code is as the sentence says.
     Application,
     /// The crate links the sentence's runtime, which is of another major version than the code.
     MajorRuntime,
-    /// The crate links the sentence's runtime as a shared library. The loader may choose any of those.
+    /// The crate links the sentence's runtime as a shared library. The loader may choose any of the
+    /// program's shared runtimes, so every such claim counts.
     SharedRuntime,
-    /// The crate links the sentence's runtime statically, which counts only for the first that does.
+    /// The crate links the sentence's runtime statically. Only the first static runtime in the link
+    /// is used, so only the first crate's claims count.
     FirstRuntime,
     /// The crate defines the sentence's symbol, in an object with this fingerprint.
     Code(u128),
@@ -118,8 +123,8 @@ impl<'a> CrateCode<'a> {
         CrateCode { record, all_units: record::program(&record.units) }
     }
 
-    /// Where the script made builds for different lists, a GPU of some of those lists is served by
-    /// their units alone.
+    /// The verdict for one GPU. If the script made builds for different lists, and some of those
+    /// lists have the GPU, only their units are judged.
     pub fn judge(&self, gpu: Capability) -> Judgement {
         let is_for_it =
             |unit: &&UnitRecord| unit.own_list.iter().any(|list| list.gpus.contains(&gpu));
@@ -134,7 +139,8 @@ impl<'a> CrateCode<'a> {
 
     pub fn needs(&self, gpu: Capability) -> Needs {
         let (record, judgement) = (self.record, self.judge(gpu));
-        // A unit that is written for the GPU is not excused by a list that left the GPU out.
+        // A unit whose `only` names the GPU must have code for it, even if the crate's list left it
+        // out.
         let is_unbuilt = |unit: &UnitRecord| {
             !unit.scope.includes(gpu) && unit.unbuilt.iter().any(|it| it.sass_fits(gpu))
         };
@@ -190,8 +196,8 @@ fn on_runtimes(record: &Record) -> Vec<Claim> {
     claims
 }
 
-/// The claims that go into a package's own programs only. `own` is its record: its script has judged
-/// that code already, so the linker does not.
+/// The claims that go only into a package's own programs. `own` is the package's record. Its build
+/// script has judged that code already, so no claim is made that would refuse it.
 pub(super) fn of_application(required: &GpuList, own: &Record) -> Vec<Claim> {
     let (code, mut sentences) = (CrateCode::new(own), Vec::new());
     for &gpu in &required.gpus {
@@ -214,8 +220,8 @@ pub(super) struct Definition<'a> {
     pub code: u128,
 }
 
-/// The symbols of a crate's libraries that no other object may define. If the crate itself has two
-/// definitions, its build has warned of that, and the first counts.
+/// The symbols of a crate's libraries that no other object may define. If the crate itself defines
+/// a symbol twice, its build has already warned, and the first definition counts.
 pub(super) fn definitions(file: &RecordFile) -> Result<BTreeMap<String, Definition<'_>>> {
     let mut symbols = BTreeMap::new();
     for (unit, path) in file.archives() {

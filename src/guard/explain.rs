@@ -1,4 +1,5 @@
-//! What the linker can say only in one fixed sentence, in full and by package.
+//! Full errors, with the names of packages, for the faults that the linker reports in one fixed
+//! sentence.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -109,7 +110,8 @@ pub(crate) fn doubts(dependency: &Linked<'_>, required: &GpuList) -> Vec<String>
     required.gpus.iter().filter_map(doubt).collect()
 }
 
-/// What a linker says of these crates, in this order. A static library has met no linker yet.
+/// The sentences that a linker would print for these crates, in this order. This checks a static
+/// library, which has not been through a linker yet.
 pub(crate) fn linker_sentences(crates: &[Linked<'_>]) -> Result<String> {
     let (mut sides, mut sentences, mut has_runtime) = (BTreeMap::new(), String::new(), false);
     for Linked { file, .. } in crates {
@@ -131,7 +133,7 @@ pub(crate) fn conflicts(crates: &[Linked<'_>], linker_output: &str) -> Result<Ve
     crates.sort_by(|one, other| one.name.cmp(&other.name));
     let symbols: Vec<_> =
         crates.iter().map(|it| claims::definitions(it.file)).collect::<Result<_>>()?;
-    // The duplicate symbols of two runtimes can fill all the room that lld gives to errors.
+    // lld stops after twenty errors, and the duplicate symbols of two runtimes can use them all.
     let has_two_runtimes = linker_output.contains("libcudart_static_");
     let mut errors = Vec::new();
     for (at, one) in crates.iter().enumerate() {

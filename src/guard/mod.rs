@@ -59,7 +59,8 @@ impl<'a> Guards<'a> {
         ))
     }
 
-    /// The object for the package's own programs, which holds their other crates to `required`.
+    /// The object for the package's own programs. It makes their link fail if another crate does
+    /// not meet `required`.
     pub fn of_application(&self, required: &GpuList, own: &Record) -> Vec<u8> {
         let driver = required.min_driver.map(|driver| format!(", with min-driver {driver}"));
         let author = format!(
@@ -73,8 +74,9 @@ impl<'a> Guards<'a> {
     }
 }
 
-/// The value of FATBIN_ARCHS that builds for these GPUs. A toolkit that lacks one of the newest leaves
-/// it out, and the PTX of a lower arch serves it.
+/// The value of FATBIN_ARCHS that builds for these GPUs. Archs from 100 on are marked optional,
+/// unless they come first: a toolkit that lacks one then skips it, and the PTX of a lower arch
+/// serves that GPU.
 fn archs_value(list: &GpuList) -> String {
     let entry = |(at, gpu): (usize, &Capability)| {
         format!("{}{}", gpu.number(), if at > 0 && gpu.major() >= 10 { "?" } else { "" })

@@ -8,10 +8,10 @@ use crate::arch::Platform;
 use crate::hash::fingerprint;
 use crate::sys::Env;
 
-/// The object format of a target, with its number for the processor.
+/// The object format of a target, with that format's number for the processor.
 #[derive(Clone, Copy)]
 pub(super) enum Format {
-    /// With `true`, the claims stay in the linked program.
+    /// The flag says whether the claims must stay in the linked program, as mold requires.
     Elf(u16, bool),
     Coff(u16),
 }
@@ -22,7 +22,7 @@ pub(super) struct Object<'a> {
     pub claims: &'a [Claim],
     /// Who makes the claims. An ELF linker prints this as the name of their section.
     pub author: &'a str,
-    /// For the section that `check_gpus!` reads. It may be empty.
+    /// The build record, for the section that `check_gpus!` reads. It may be empty.
     pub record: &'a [u8],
 }
 
@@ -51,8 +51,9 @@ impl Format {
     }
 }
 
-/// mold 1.10 drops unused sections before it looks for duplicate symbols. Other linkers can drop the
-/// claims afterwards, which keeps their sentences out of the program's symbol table.
+/// Whether the linker is mold. mold 1.10 drops unused sections before it looks for duplicate
+/// symbols, so the claims must be marked as retained. Other linkers drop them after the check,
+/// which keeps the sentences out of the program's symbol table.
 fn uses_mold(env: &Env) -> bool {
     let has_name =
         |name| env.unwatched_var(name).is_some_and(|it| it.to_string_lossy().contains("mold"));
@@ -80,8 +81,9 @@ struct ElfSection {
     data: Vec<u8>,
 }
 
-/// Each claim is a symbol in a COMDAT group that is named for its sentence and its side. The linker
-/// merges the groups of one name, and refuses a symbol that groups of two names define.
+/// Writes each claim as a symbol whose name is the sentence, in a COMDAT group that is named after
+/// the sentence and the side. The linker keeps one of the groups that share a name, so equal claims
+/// merge. Claims on different sides are in different groups, and give a duplicate symbol.
 fn elf(object: &Object<'_>, machine: u16, keeps_claims: bool) -> Vec<u8> {
     const PROGBITS: usize = 1;
     const ALLOC: usize = 0x2;
@@ -111,8 +113,8 @@ fn elf(object: &Object<'_>, machine: u16, keeps_claims: bool) -> Vec<u8> {
         });
     }
 
-    // Of all the static runtimes, the linker takes the first. So their claims share one group, of which
-    // it keeps the first too.
+    // The linker uses only the first static runtime. All claims about static runtimes therefore go
+    // in a group with one fixed name, so that the linker keeps only the first crate's too.
     let (first_wins, others): (Vec<_>, Vec<_>) =
         object.claims.iter().partition(|claim| claim.side == Side::FirstRuntime);
     let mut groups = Vec::from_iter(others.into_iter().map(|claim| {
@@ -141,8 +143,9 @@ fn elf(object: &Object<'_>, machine: u16, keeps_claims: bool) -> Vec<u8> {
             ..section(group_name, 17, 0)
         });
         symbol(&mut locals, string(&signature), 0, 0, at);
-        // Two major versions of the runtime can give a thousand duplicate symbols of their own, and lld
-        // stops after twenty. It reports a symbol that is thread-local on one side only before those.
+        // Two major versions of the runtime can give a thousand duplicate symbols of their own, and
+        // lld stops after twenty errors. It first reports symbols that are thread-local in only one
+        // of their definitions, so making this claim thread-local gets its sentence printed.
         let (name, flags, global) = match claims[0].side {
             Side::MajorRuntime => (thread_local, THREAD_LOCAL, 0x16),
             _ => (constant, 0, 0x11),

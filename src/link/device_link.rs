@@ -8,8 +8,8 @@ use crate::plan::Targets;
 use crate::sys::command_line;
 use crate::toolkit::{Compiler, flags};
 
-/// Links `objects` into `output`, and returns the warnings. `job` is any of the unit's jobs: they
-/// share targets and flags.
+/// Device-links `objects` into `output`, and returns the warnings. `job` can be any of the unit's
+/// jobs, because they share their targets and flags.
 pub(super) fn run(
     compiler: &Compiler,
     job: &Job,
@@ -17,8 +17,9 @@ pub(super) fn run(
     output: &Path,
 ) -> Result<String> {
     watch_named_inputs(compiler, job);
-    // nvlink does nothing for a target that has only PTX, so a function that is defined nowhere
-    // would first be missed by the driver. A trial link as SASS finds it now.
+    // nvlink does nothing for a target that has only PTX, so an undefined function would go
+    // unnoticed until the driver loads the code. A trial link for the same arch as SASS finds it
+    // now.
     let trials = job.targets.ptx.difference(&job.targets.sass);
     let mut links: Vec<Targets> =
         trials.map(|&arch| Targets { sass: [arch].into(), ..Targets::default() }).collect();
@@ -29,8 +30,9 @@ pub(super) fn run(
         })
     };
 
-    // Left to itself, nvlink takes in the device runtime wherever there is PTX, and a program cannot
-    // hold two device links that have it. So it is offered only to code that does not link without.
+    // By default, nvlink links the device runtime wherever there is PTX, and a program cannot
+    // contain two device links that have it. So try without it first, and add it only if that link
+    // fails.
     let has_own_choice = job.args.iter().any(|arg| arg.to_string_lossy().contains("-cudadevrt"));
     let without_runtime = if has_own_choice { None } else { link_all(&["--cudadevrt=none"]).ok() };
     without_runtime.map_or_else(|| link_all(&[]), Ok)

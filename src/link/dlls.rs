@@ -1,4 +1,5 @@
-//! The DLLs behind an import library. `cargo run` and `cargo test` find them only in the target folder.
+//! Finding the DLLs that belong to an import library. `cargo run` and `cargo test` find a DLL only
+//! if it is in the target folder.
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +25,8 @@ pub(super) fn provide(
     Ok(())
 }
 
-/// `homes` are folders of import libraries, the best first. Each product's DLLs come from one folder.
+/// The DLLs that the library `name` needs. `homes` are folders of import libraries, in order of
+/// preference. All the DLLs of one product are taken from one folder.
 fn find(name: &str, homes: &[&Path]) -> Vec<PathBuf> {
     let folders = Vec::from_iter(homes.iter().flat_map(|home| dll_folders(home)));
     let first_found =
@@ -32,8 +34,8 @@ fn find(name: &str, homes: &[&Path]) -> Vec<PathBuf> {
     needed(name).into_iter().filter_map(first_found).flatten().collect()
 }
 
-/// The library `name` and those that it loads. An import table would not do, since cuDNN and cuBLAS
-/// load theirs by hand.
+/// The library `name` and the libraries that it loads. Import tables cannot tell that, because
+/// cuDNN and cuBLAS load theirs with `LoadLibrary`.
 fn needed(name: &str) -> Vec<&str> {
     match Product::of_library(name) {
         _ if name == DRIVER => Vec::new(),
@@ -48,8 +50,9 @@ fn needed(name: &str) -> Vec<&str> {
     }
 }
 
-/// `bin` mirrors `lib`, in whole or in part. CUDA 12 has `lib\x64` and `bin`, CUDA 13 has `bin\x64` or
-/// `bin\x86_64`, and cuDNN's installer has `lib\12.8\x64` and `bin\12.8`.
+/// The folders that may have the DLLs for the import libraries in `home`. `bin` repeats some or all
+/// of the path below `lib`. CUDA 12 has `lib\x64` and `bin`, CUDA 13 has `bin\x64` or `bin\x86_64`,
+/// and cuDNN's installer has `lib\12.8\x64` and `bin\12.8`.
 fn dll_folders(home: &Path) -> Vec<PathBuf> {
     let mut folders = vec![home.to_owned()];
     for lib in home.ancestors().take(3) {

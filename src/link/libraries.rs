@@ -1,4 +1,4 @@
-//! What a binary must link beside our libraries: the CUDA runtime and C++'s.
+//! What a binary must link beside the package's libraries: the CUDA runtime and the C++ runtime.
 
 use std::fs::File;
 use std::io::Read;
@@ -13,7 +13,7 @@ use crate::record::Cudart;
 use crate::sys::{Env, files};
 use crate::toolkit::{Compiler, tool_variables, watch_tool_variables};
 
-/// Something for rustc's link.
+/// A search folder or a library for rustc's link.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum LinkLine {
     Search(PathBuf),
@@ -33,8 +33,9 @@ pub(crate) fn provide_runtime(
     for name in library_names(cudart, rdc) {
         let library = find(compiler, platform, name)?;
         check_release(compiler, &library)?;
-        // A folder of our own holds just these files. The toolkit's can hold much else, such as
-        // conda's libstdc++, and `cargo run` finds shared libraries only inside the target folder.
+        // The linker gets a folder with only these files. The toolkit's folder can contain much
+        // else, such as conda's libstdc++, and `cargo run` finds shared libraries only inside the
+        // target folder.
         make_alias(&folder.join(library.file_name().unwrap_or_default()), &library)?;
         make_alias(&folder.join(file_of(name, platform)), &library)?;
         env.watch(&library);
@@ -71,7 +72,8 @@ pub(crate) fn runtime_lines(
         .collect()
 }
 
-/// The C++ runtime, as rustc's `-l` takes it. As for cc, an empty value means none.
+/// The C++ runtime, as rustc's `-l` takes it. An empty CXXSTDLIB means none, as it does for the
+/// `cc` crate.
 pub(crate) fn cxx_library(env: &Env, platform: &Platform) -> String {
     watch_tool_variables(env, "CXXSTDLIB", platform);
     match tool_variables("CXXSTDLIB", platform).iter().find(|name| env.is_set(name)) {
@@ -85,7 +87,7 @@ pub(crate) fn runtime_files(cudart: Cudart, rdc: bool, platform: &Platform) -> V
     library_names(cudart, rdc).iter().map(|name| file_of(name, platform)).collect()
 }
 
-/// As rustc's `-l` takes them.
+/// The libraries of the CUDA runtime, as rustc's `-l` takes them.
 fn library_names(cudart: Cudart, rdc: bool) -> Vec<&'static str> {
     let runtime = match cudart {
         Cudart::Static => Some("static=cudart_static"),
@@ -130,7 +132,8 @@ fn find(compiler: &Compiler, platform: &Platform, name: &str) -> Result<PathBuf>
     Err(error.help(help).help("or set `cudart = \"none\"` and link one yourself"))
 }
 
-/// FATBIN_LIBRARY_DIR or a `-L` can bring the runtime of another toolkit. The headers beside it say which.
+/// Fails if the runtime `library` does not suit the toolkit. FATBIN_LIBRARY_DIR or a `-L` flag can
+/// select another toolkit's runtime, whose release is then read from the headers beside it.
 fn check_release(compiler: &Compiler, library: &Path) -> Result<()> {
     let own = headers_release(compiler);
     let mut roots = library.ancestors().skip(2).take(2);
@@ -145,8 +148,8 @@ fn check_release(compiler: &Compiler, library: &Path) -> Result<()> {
         .help(format!("set FATBIN_LIBRARY_DIR to a folder with the runtime of CUDA {own}, or NVCC to an nvcc {linked}")))
 }
 
-/// Packages of nvcc and of the runtime can be mixed, so it is the headers in use that say which
-/// runtime a toolkit has.
+/// The release of the toolkit's runtime, from the headers in use. nvcc's own version does not tell,
+/// because packages of nvcc and of the runtime can be mixed.
 pub(crate) fn headers_release(compiler: &Compiler) -> Option<CudaVersion> {
     compiler.layout.include_dirs.iter().find_map(|folder| runtime_release(folder))
 }
@@ -158,8 +161,9 @@ fn runtime_release(headers: &Path) -> Option<CudaVersion> {
     value.parse().ok().map(CudaVersion::from_number)
 }
 
-/// Whether the file is there, and is not for another processor. Only its start is read, since some
-/// libraries run to hundreds of megabytes. In an archive, a symbol table comes before the first object.
+/// Whether the library exists and is not for another processor. Only its first 4 MiB are read,
+/// since some libraries have hundreds. That leaves room for an archive's symbol table, which comes
+/// before the first object.
 pub(super) fn fits(path: &Path, platform: &Platform) -> bool {
     let mut start = Vec::new();
     let read = File::open(path).and_then(|file| file.take(4 << 20).read_to_end(&mut start));
@@ -182,8 +186,8 @@ pub(super) fn is_for(bytes: &[u8], platform: &Platform) -> bool {
 }
 
 pub(super) fn make_alias(alias: &Path, library: &Path) -> Result<()> {
-    // On Windows a removed link keeps its name while another build has the library open, so a link
-    // or a copy that is up to date stays.
+    // On Windows, a deleted file's name stays taken while another build has the file open. So a
+    // link or a copy that is up to date is left in place.
     let stamp = |path: &Path| path.metadata().and_then(|it| Ok((it.len(), it.modified()?))).ok();
     if cfg!(windows) && stamp(alias).is_some_and(|own| Some(own) == stamp(library)) {
         return Ok(());

@@ -23,8 +23,8 @@ use crate::toolkit::{Compiler, quiet_cc, watch_tool_variables};
 /// The name of the archive member that the device link makes.
 pub(crate) const DEVICE_LINK: &str = "device-link.o";
 
-/// The bytes of the archive of `jobs`' outputs, which are all of one unit, and the device link's
-/// warnings. Intermediate files go in `dir`.
+/// Archives the objects of one unit's `jobs`. Returns the archive's bytes and the warnings of the
+/// device link. Intermediate files go in `dir`.
 pub(crate) fn archive(
     unit: &str,
     jobs: &[Job],

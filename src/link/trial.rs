@@ -1,8 +1,8 @@
 //! Whether a library that was compiled elsewhere links with this machine's C and C++ runtimes.
 //!
-//! On Linux, only the linker knows. glibc, libstdc++ and the shared CUDA runtime give a version to every
-//! symbol. So in a shared library that is made from the archive, an import without a version is one that
-//! nothing defined.
+//! On Linux, the archive is linked into a shared library as a trial. glibc, libstdc++ and the
+//! shared CUDA runtime give a version to every symbol, so an import without a version is a symbol
+//! that nothing defined.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -25,14 +25,14 @@ const LOADED_CXX_LIBRARY: &str = "dylib:+verbatim=libstdc++.so.6";
 /// What a library's host code asks of the machine that links it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum HostNeeds {
-    /// The C, C++ and CUDA runtimes must define every symbol that it uses, apart from these, which come
-    /// from the rest of the program.
+    /// The C, C++ and CUDA runtimes must define every symbol that the library uses, except for
+    /// these symbols, which the rest of the program provides.
     AllSymbolsBut(BTreeSet<String>),
     /// Microsoft's libraries must be of this toolset or a later one.
     Toolset(semver::Version),
 }
 
-/// A library to link with the CUDA runtime that is in `runtime_dir`. What the link makes goes in `dir`.
+/// A trial link of a library with the CUDA runtime in `runtime_dir`. Its output goes in `dir`.
 pub(crate) struct Trial<'a> {
     pub archive: &'a [u8],
     pub cudart: Cudart,
@@ -43,7 +43,8 @@ pub(crate) struct Trial<'a> {
 }
 
 impl Trial<'_> {
-    /// For an archive that `compiler` has made with `flags`.
+    /// What the archive needs of the machines that will link it. `compiler` has made it with
+    /// `flags`.
     pub fn needs(&self, compiler: &Compiler, flags: &[&str]) -> Result<HostNeeds> {
         let (env, code) = (&compiler.env, Code::HostCompiler);
         if self.platform.is_msvc() {
@@ -118,7 +119,7 @@ impl Trial<'_> {
         linker.arg("-Wl,--whole-archive").arg(&input).arg("-Wl,--no-whole-archive");
         let runtime = runtime_files(self.cudart, self.rdc, self.platform);
         linker.args(runtime.iter().map(|name| self.runtime_dir.join(name)));
-        // Any symbol will do, since the result is never run.
+        // Define each hidden import as an alias. Any target will do, since the result is never run.
         linker.args(
             hidden_imports(self.archive)
                 .iter()
@@ -153,7 +154,8 @@ fn unknown_toolset(code: Code) -> Error {
         .help("install Visual Studio's Build Tools, or set VCToolsVersion, as in 14.38.33130")
 }
 
-/// The compiler that nvcc really runs, which a wrapper may choose, with the same system libraries.
+/// A link command for the C++ compiler that nvcc really runs, which a wrapper may have chosen. It
+/// gets the arguments with which nvcc selects the system libraries.
 fn host_compiler(compiler: &Compiler, flags: &[&str]) -> Result<Command> {
     let mut nvcc = compiler.nvcc();
     let finished = compiler.run(nvcc.args(flags).args(["--dryrun", "-E", "fatbin-probe.cpp"]))?;
@@ -170,7 +172,8 @@ fn host_compiler(compiler: &Compiler, flags: &[&str]) -> Result<Command> {
     Ok(linker)
 }
 
-/// The program that rustc links with, with the same system libraries.
+/// A link command for the program that rustc links with. It gets the arguments with which the
+/// user's rustflags select the linker and the system libraries.
 fn rustc_linker(env: &Env, platform: &Platform) -> Command {
     let flags = env.unwatched_var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default().to_string_lossy();
     let (mut program, mut args) =
@@ -196,8 +199,8 @@ fn rustc_linker(env: &Env, platform: &Platform) -> Command {
     linker
 }
 
-/// Those of gcc's or clang's arguments that choose the linker and the system's libraries. Others, such as
-/// `-pie`, could make a trial fail that the real link would pass.
+/// Keeps the gcc or clang arguments that select the linker and the system libraries. Other
+/// arguments, such as `-pie`, could make the trial fail where the real link would pass.
 fn places<'a>(mut args: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     const OPTIONS: [&str; 9] = [
         "--sysroot",
@@ -221,8 +224,9 @@ fn places<'a>(mut args: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
     kept
 }
 
-/// A shared library cannot import a hidden symbol, such as another library's kernel from CUDA 13 on. The
-/// compiler's own hidden symbols are left to it.
+/// The hidden symbols that the archive uses and does not define, such as another library's kernels
+/// from CUDA 13 on. A shared library cannot import those, so the trial must define them. The
+/// compiler's own hidden symbols are left out.
 fn hidden_imports(archive: &[u8]) -> Vec<String> {
     let (mut hidden, mut defined) = (BTreeSet::new(), BTreeSet::new());
     for object in host_objects(archive).filter_map(|(_, object)| object) {

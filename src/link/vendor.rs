@@ -25,7 +25,7 @@ pub(crate) fn vendor(
         let home = library.parent().unwrap_or(folder);
         let is_static = library.extension().is_some_and(|extension| extension == "a");
 
-        // What is in `folder` is found at run time too, which a stub must never be.
+        // The loader searches `folder` too, so a stub must never be put there.
         if platform.is_windows() || home.ends_with("stubs") {
             lines.push(LinkLine::Search(home.to_owned()));
         } else {
@@ -73,7 +73,7 @@ fn find(compiler: &Compiler, platform: &Platform, name: &str) -> Result<PathBuf>
     library.ok_or_else(|| missing(compiler, platform, name, &folders))
 }
 
-/// Where `name` may be, the best place first.
+/// The folders in which the library `name` may be, in order of preference.
 fn folders(compiler: &Compiler, platform: &Platform, name: &str) -> Vec<PathBuf> {
     let (env, own) = (&compiler.env, &compiler.layout.library_dirs);
     let product = Product::of_library(name);
@@ -83,7 +83,8 @@ fn folders(compiler: &Compiler, platform: &Platform, name: &str) -> Vec<PathBuf>
     }
     folders.extend_from_slice(own);
     if let Some(root) = compiler.toolkit.nvcc.ancestors().nth(2) {
-        // A conda environment's own folder, and a wheel of its own beside the toolkit's.
+        // Also search a conda environment's `lib`, and the library's own wheel beside the
+        // toolkit's.
         folders.push(root.join("lib"));
         if root.parent().is_some_and(|parent| parent.ends_with("nvidia")) {
             let wheel =
@@ -137,9 +138,9 @@ fn find_in(folder: &Path, name: &str, toolkit_major: u64, platform: &Platform) -
     candidates.chain([folder.join(format!("lib{name}.a"))]).find(|path| fits(path, platform))
 }
 
-/// The shared libraries that `name` may load, as cuBLAS does cuBLASLt and cuDNN does NVRTC, with its own
-/// versioned names. The loader looks for them beside the alias. `home` can hold much else, such as
-/// another toolkit's cuBLAS.
+/// The versioned files of the library `name`, and of the libraries that it may load, as cuBLAS
+/// loads cuBLASLt and cuDNN loads NVRTC. The loader looks for them beside the symlink. Not all of
+/// `home` is taken, because it can contain much else, such as another toolkit's cuBLAS.
 fn companions(compiler: &Compiler, home: &Path, name: &str) -> Vec<PathBuf> {
     if name == DRIVER {
         return Vec::new();
@@ -160,7 +161,8 @@ fn companions(compiler: &Compiler, home: &Path, name: &str) -> Vec<PathBuf> {
     found
 }
 
-/// conda-forge's NCCL is built against the C++ runtime beside it, and does not link with an older one.
+/// The libstdc++ in `home`, if it is newer than the system's. conda-forge's NCCL is built against
+/// the libstdc++ beside it, and does not link with an older one.
 fn newer_cxx_runtime(env: &Env, platform: &Platform, home: &Path) -> Option<PathBuf> {
     // The symlink leads to a name such as libstdc++.so.6.0.34.
     let revision = |folder: &Path| -> Option<u32> {

@@ -73,7 +73,8 @@ pub(super) fn list<'a>(archive: Span<'a>, depth: u64, listing: &mut Listing<'a, 
     Ok(())
 }
 
-/// A `const` that the crate does not use itself is in its metadata alone, so only copies go.
+/// Drops the containers in an rlib's metadata that repeat other containers. The rest stay, because
+/// a `const` that the crate does not use itself is only in the metadata.
 fn drop_metadata_copies(listing: &mut Listing<'_, '_>, first: usize) {
     let in_metadata = |member: &Option<String>| member.as_deref() == Some(RUST_METADATA);
     if listing.found[first..].iter().any(|container| in_metadata(&container.member)) {

@@ -14,7 +14,7 @@ use crate::error::{Error, Origin, Result};
 
 pub(crate) struct Binary {
     path: PathBuf,
-    /// Each with its name, if it is a member.
+    /// The bytes of each file, with the file's name if it is a member of a thin archive.
     files: Vec<(Option<String>, Bytes)>,
 }
 
@@ -35,8 +35,8 @@ impl Binary {
         Ok(Binary { path: path.to_owned(), files })
     }
 
-    /// Files that are not yet in their final place, each with its name if it is a member. Errors name
-    /// `path`.
+    /// A binary whose bytes have not been written to disk. Each file has a name if it is a member
+    /// of an archive. Errors name `path`.
     pub fn in_memory(path: PathBuf, files: Vec<(Option<String>, Vec<u8>)>) -> Self {
         let owned = |(name, bytes)| (name, Bytes::Owned(bytes));
         Binary { path, files: files.into_iter().map(owned).collect() }
@@ -59,7 +59,8 @@ impl Binary {
         }
     }
 
-    /// The functions that the loader must find for it, of those whose names `is_wanted` accepts.
+    /// The functions that the loader must find for this file, limited to the names that `is_wanted`
+    /// accepts.
     pub fn imports(&self, is_wanted: fn(&str) -> bool) -> Result<BTreeMap<String, Binding>> {
         match &self.files[..] {
             [(None, bytes)] => imports(bytes, is_wanted).map_err(|error| self.locate(error)),
@@ -72,7 +73,8 @@ impl Binary {
         self.contents().any(|bytes| has_dynamic_name(bytes, text))
     }
 
-    /// Whether the bytes outside `containers`, which are its own, hold this text.
+    /// Whether the file has this text outside its device code. `containers` are the file's
+    /// containers.
     pub fn has_text(&self, text: &str, containers: &[Container<'_>]) -> bool {
         const STEP: usize = 4 << 20;
         let finder = memchr::memmem::Finder::new(text);
@@ -122,7 +124,8 @@ impl Binary {
         Ok(all)
     }
 
-    /// Says that a container will not be read again soon.
+    /// Lets the system drop a container's pages from memory, because it will not be read again
+    /// soon.
     pub fn release(&self, container: &Container<'_>) {
         let start = container.bytes.as_ptr();
         for (_, bytes) in &self.files {
@@ -149,7 +152,7 @@ fn load(path: &Path) -> Result<Bytes> {
     attempt().map_err(|cause| Error::io("read", path, &cause))
 }
 
-/// Only the CLI maps files: a build-dependency is not worth a crate for it.
+/// Only the CLI maps files into memory. In a build script, that is not worth another dependency.
 enum Bytes {
     Owned(Vec<u8>),
     #[cfg(feature = "cli")]
@@ -181,7 +184,7 @@ fn bytes_of(mut file: &File) -> io::Result<Bytes> {
     io::Read::read_to_end(&mut file, &mut bytes).map(|_| Bytes::Owned(bytes))
 }
 
-/// Keeps the memory in use far below the size of the file.
+/// Drops a range of a mapped file from memory, which keeps memory use far below the file's size.
 #[cfg(all(unix, feature = "cli"))]
 #[allow(unsafe_code)]
 fn release(bytes: &Bytes, range: Range<usize>) {

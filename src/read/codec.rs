@@ -57,8 +57,8 @@ fn lz4(block: &[u8], size: usize, wanted: usize) -> Option<Vec<u8>> {
     (written == len).then_some(bytes)
 }
 
-/// The shortest start of a block that yields `wanted` bytes, and how many it yields. A block may
-/// end after any run of literals, so that start is a block too.
+/// The shortest prefix of an LZ4 block that yields at least `wanted` bytes, and the number that it
+/// yields. A block may end after any run of literals, so that prefix is a valid block too.
 fn cut_lz4(block: &[u8], wanted: usize) -> Option<(&[u8], usize)> {
     let length = |nibble: u8, at: &mut usize| {
         let (mut length, mut more) = (usize::from(nibble), nibble == 15);
@@ -91,13 +91,14 @@ fn zstd(frame: &[u8], size: usize, wanted: usize) -> Option<Vec<u8>> {
     if size > blocks.len().saturating_mul(ZSTD_BLOCK) {
         return None;
     }
-    // The decoder holds back a window of output, which in nvcc's frames is all of it, until it
-    // meets the last block. So an earlier block is marked as the last. Blocks are usually full.
+    // The decoder withholds a window of output until it meets the last block, and in nvcc's frames
+    // the window is the whole image. So to get only the start, mark an earlier block as the last.
+    // The first guess assumes full blocks, as they usually are.
     let mut count = if wanted < size { wanted.div_ceil(ZSTD_BLOCK).max(1) } else { blocks.len() };
     while count < blocks.len() {
         let (last, end) = (blocks[count - 1], blocks[count]);
         let mark = [frame[last] | 1];
-        // What follows the cut stands in for the checksum, which is not compared.
+        // The four zeros take the place of the frame's checksum, which is not verified.
         let cut = frame[..last].chain(&mark[..]).chain(&frame[last + 1..end]).chain(&[0; 4][..]);
         let bytes = decode_zstd(cut, size)?;
         if bytes.len() >= wanted {
@@ -108,7 +109,7 @@ fn zstd(frame: &[u8], size: usize, wanted: usize) -> Option<Vec<u8>> {
     decode_zstd(frame, size)
 }
 
-/// Stops one byte beyond `size`, which is enough for the caller to see that it was wrong.
+/// Decodes at most `size + 1` bytes, which is enough for the caller to see that `size` was wrong.
 fn decode_zstd(mut frame: impl Read, size: usize) -> Option<Vec<u8>> {
     let window = DEFAULT_MAX_WINDOW_SIZE.max(size as u64);
     // One type of reader, so that the decoder is compiled once in each user's build.

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 /// Stubs take a few kilobytes, even with `-G`.
 pub(crate) const LARGEST_STUB: u64 = 64 << 10;
 
-/// Enough of an image to hold what it says about itself, as a rule.
+/// The number of bytes at the start of an image that usually include its target and its toolkit.
 const START: usize = 4096;
 
 /// The images among which the driver chooses one: a fatbin, or a bare cubin or PTX file.
@@ -31,7 +31,8 @@ pub(crate) struct Container<'a> {
     pub offset: usize,
     /// Exactly the container, header included.
     pub bytes: &'a [u8],
-    /// The module that a relocatable container is, or those that a device link joins.
+    /// For a relocatable container, its module id. For a device link, the ids of the modules it
+    /// joins.
     pub(super) modules: Option<Vec<&'a [u8]>>,
     entries: Vec<Entry<'a>>,
 }
@@ -39,7 +40,8 @@ pub(crate) struct Container<'a> {
 /// An image that has been decompressed and read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Contents {
-    /// With `kernels` and, for SASS, `toolkit`. LTO IR, Tile IR and unknown kinds have neither.
+    /// The image, with `kernels` filled in, and for SASS `toolkit` too. LTO IR, Tile IR and unknown
+    /// kinds have neither.
     pub image: Image,
     /// Defines device variables or functions, beyond those that the toolchain adds to everything.
     pub has_variables: bool,
@@ -55,7 +57,7 @@ pub(crate) enum Definition {
     Nothing,
     /// Device variables or functions.
     Variables,
-    /// What we cannot read is taken to have kernels.
+    /// Kernels, or an image that cannot be read and is assumed to have kernels.
     Kernels,
 }
 
@@ -69,10 +71,11 @@ impl Contents {
     }
 }
 
-/// In bytes, without the image's header.
+/// The sizes of an image in bytes, without its header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Sizes {
-    /// In the file. Members of a group share its bytes in proportion to their size.
+    /// The size in the file. Members of a group share the group's bytes in proportion to their
+    /// sizes.
     pub stored: u64,
     pub uncompressed: u64,
 }
@@ -100,7 +103,8 @@ impl<'a> Container<'a> {
         }
     }
 
-    /// As the headers describe them, in file order, with the members of groups in place of groups.
+    /// The images as their headers describe them, in file order. A group is replaced by its
+    /// members.
     pub fn images(&self) -> Vec<Image> {
         self.entries.iter().map(Entry::image).collect()
     }
@@ -168,8 +172,8 @@ impl<'a> Container<'a> {
         Ok(Contents { image, has_variables, undefined_functions })
     }
 
-    /// An image that is far larger than any stub counts as kernels without being opened. A device link
-    /// can define nothing and yet have inputs that do.
+    /// The most that any of the images defines. An image that is far larger than a stub is assumed
+    /// to have kernels, and is not opened. A device link can define nothing although its inputs do.
     pub fn definition(&self) -> Result<Definition> {
         if self.entries.iter().any(|entry| entry.size() > LARGEST_STUB) {
             return Ok(Definition::Kernels);
@@ -197,7 +201,8 @@ impl<'a> Container<'a> {
         is_data && !self.registered && is_input
     }
 
-    /// An image without its kernels, from no more than its start where that agrees with its header.
+    /// Describes an image without listing its kernels. Only the image's start is decompressed,
+    /// unless that start disagrees with the header.
     pub fn glance(&self, index: usize) -> Result<Image> {
         let entry = self.entry(index)?;
         let ImageKind::Ptx(stated, isa) = entry.kind else {
@@ -244,7 +249,8 @@ impl<'a> Container<'a> {
         Ok(narrow(bytes.map_err(|error| self.place(error))?, part.start, part.end))
     }
 
-    /// A fault whose offset counts from the start of the decompressed image.
+    /// The error for a fault inside an image. The offset in `cause` counts from the start of the
+    /// decompressed image.
     fn inside(&self, entry: &Entry<'_>, cause: &Error) -> Error {
         let error = damaged(format_args!("invalid `{}` image", entry.kind), entry.offset);
         self.place(error.note(format!("within the image: {}", cause.what())))
@@ -268,7 +274,7 @@ pub(super) fn in_member(error: Error, member: &str) -> Error {
     error.note(format!("in the archive member `{member}`"))
 }
 
-/// What there is of `start..end`.
+/// The part of `start..end` that lies within `bytes`.
 fn narrow(bytes: Cow<'_, [u8]>, start: usize, end: usize) -> Cow<'_, [u8]> {
     let end = end.min(bytes.len());
     let start = start.min(end);

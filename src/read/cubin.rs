@@ -19,7 +19,7 @@ use crate::error::Result;
 pub(super) const OLD_ABI: u8 = 7;
 const NEW_ABI: u8 = 8;
 
-/// In `st_other`.
+/// Bits of a symbol's `st_other` field.
 const IS_KERNEL: u8 = 0x10;
 const MEMORY_SPACE: u8 = 0xe0;
 const SHARED_MEMORY: u8 = 0x40;
@@ -57,7 +57,8 @@ impl<'a> Cubin<'a> {
             match elf.name(section)? {
                 b".note.nv.tkinfo" => toolkit_notes = elf.data(section)?.bytes,
                 b".nv.compat" => compat = elf.data(section)?.bytes,
-                // Some of NVIDIA's own types have a size but no bytes, so only this one is checked.
+                // Check that the section's bytes are in the file. Only PROGBITS sections can be
+                // checked, because some of NVIDIA's own section types have a size but no bytes.
                 _ if section.sh_type.get(Le) == elf::SHT_PROGBITS => _ = elf.data(section)?,
                 _ => {}
             }
@@ -65,7 +66,8 @@ impl<'a> Cubin<'a> {
         Ok(Cubin { elf, toolkit_notes, compat })
     }
 
-    /// `None` for a layout that we do not know. `f` comes from ptxas's command line, so is a hint.
+    /// The cubin's target, or `None` for an unknown layout. The `f` suffix is read from ptxas's
+    /// recorded command line, so it is only a hint.
     pub fn arch(&self) -> Option<Arch> {
         let flags = self.elf.header.e_flags.get(Le).0;
         let (number, specific) = match self.elf.header.e_ident.abi_version {
@@ -89,7 +91,7 @@ impl<'a> Cubin<'a> {
     /// The cubin's own target, if that rules out the one that its entry states.
     pub fn contradicts(&self, stated: Arch) -> Option<Arch> {
         let actual = self.arch()?;
-        // `f` leaves no sure sign, and nvlink 12.4 drops the sign of `a`.
+        // A cubin does not reliably record the `f` suffix, and nvlink 12.4 drops the flag for `a`.
         let suffix_agrees = match (actual.variant, stated.variant) {
             (Variant::Specific, stated) => stated == Variant::Specific,
             (_, Variant::Specific) => self.elf.header.e_ident.abi_version == OLD_ABI,
@@ -143,14 +145,16 @@ impl<'a> Cubin<'a> {
     }
 }
 
-/// Variables in relocatable code have a type of NVIDIA's own, so types are ruled out, not in.
+/// Whether a symbol defines a function or a variable. Variables in relocatable code have a symbol
+/// type of NVIDIA's own, so this lists the types that do not count.
 fn is_definition(symbol: &Sym64<Le>) -> bool {
     symbol.st_shndx.get(Le) != elf::SHN_UNDEF
         && !matches!(symbol.st_type(), elf::STT_NOTYPE | elf::STT_SECTION | elf::STT_FILE)
 }
 
-/// The toolchain's own undefined symbols are weak or local. An `extern __shared__` array of no size is
-/// the dynamic shared memory of a launch.
+/// Whether another file must define an undefined symbol. The toolchain's own undefined symbols are
+/// weak or local. An `extern __shared__` array of size 0 is a launch's dynamic shared memory, which
+/// nothing defines.
 fn is_needed(symbol: &Sym64<Le>) -> bool {
     let is_dynamic =
         symbol.st_other.0 & MEMORY_SPACE == SHARED_MEMORY && symbol.st_size.get(Le) == 0;
@@ -173,7 +177,8 @@ fn toolkit_in_header(start: &[u8]) -> Option<CudaVersion> {
     (10..1000).contains(&version).then(|| CudaVersion::new(version / 10, version % 10))
 }
 
-/// Reads the first note. In linked code that is nvlink's, which refuses input newer than itself.
+/// The toolkit in the first toolkit note. In linked code that note is nvlink's, and nvlink refuses
+/// inputs that are newer than itself.
 fn toolkit_in_notes(bytes: &[u8]) -> Option<CudaVersion> {
     release_in_banner(&bytes[memmem::find(bytes, TOOLKIT_NOTE)?..])
 }

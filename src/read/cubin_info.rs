@@ -24,7 +24,7 @@ const CTA_PER_CLUSTER: u8 = 0x3d;
 /// It takes the place of `KPARAM_INFO` in a kernel with more than 4 KiB of parameters.
 const KPARAM_INFO_V2: u8 = 0x45;
 
-/// The only format of an attribute that is followed by data.
+/// The only attribute format whose header is followed by data.
 const SIZED: u8 = 4;
 /// Linked SASS from sm_90 on starts each kernel's shared memory with this much for the driver.
 const RESERVED_SHARED: u32 = 1024;
@@ -56,12 +56,12 @@ struct Gathered {
     resources: Resources,
     /// The largest frame of the functions that are compiled into its code.
     inner_frame: u32,
-    /// By ordinal.
+    /// The size of each parameter, by its position.
     parameters: BTreeMap<u16, u32>,
 }
 
-/// Completes `kernels`, which are keyed by the index of their symbols. Returns the index of one that
-/// has more than 4 KiB of parameters, if any has.
+/// Fills in the resources, bounds and parameters of `kernels`, whose keys are symbol indices.
+/// Returns the index of a kernel with more than 4 KiB of parameters, if there is one.
 pub(super) fn describe(
     elf: &Elf<'_>,
     symbols: &[elf::Sym64<Le>],
@@ -71,7 +71,7 @@ pub(super) fn describe(
     let is_relocatable = elf.header.e_type.get(Le) != elf::ET_EXEC;
     let mut gathered = BTreeMap::from_iter(kernels.keys().map(|&at| (at, Gathered::default())));
     let (mut large, mut unread) = (None, elf.file.len());
-    // Below sm_90, the top byte of that field is the number of registers.
+    // Below sm_90, the top byte of `sh_info` is the number of registers, and not part of the index.
     let symbol_of = |code: &elf::SectionHeader64<Le>| code.sh_info.get(Le) & 0xff_ffff;
     for section in elf.sections {
         let (name, size) = (elf.name(section)?, section.sh_size.get(Le));
@@ -91,7 +91,8 @@ pub(super) fn describe(
             }
         } else if name.starts_with(b".nv.info") {
             let records = elf.data(section)?;
-            // Sections that overlap could have the same bytes read without end.
+            // Overlapping sections could make the reader go over the same bytes any number of
+            // times.
             unread = (unread.checked_sub(records.len()))
                 .ok_or_else(|| damaged("kernel attributes that overlap", records.offset))?;
             if name == b".nv.info" {
@@ -110,7 +111,8 @@ pub(super) fn describe(
     }
     for (kernel, found) in kernels.values_mut().zip(gathered.into_values()) {
         if found.has_code && found.has_attributes && found.resources.registers > 0 {
-            // For recursion, ptxas 12.9 and 13.0 leave the inner frames out of the stack, and set no mark.
+            // For a kernel that recurses, ptxas 12.9 and 13.0 leave the callees' frames out of the
+            // stack size, and set no flag.
             let Resources { stack, is_recursive, .. } = found.resources;
             let is_recursive = is_recursive || found.inner_frame > stack;
             let stack = stack.max(found.inner_frame);
@@ -124,7 +126,8 @@ pub(super) fn describe(
     Ok(large)
 }
 
-/// `kernel_of` gives the kernel in whose code a function is.
+/// Reads the `.nv.info` section that all kernels share. `kernel_of` maps a function's symbol index
+/// to that of the kernel whose code section contains the function.
 fn read_common(
     records: Span<'_>,
     kernel_of: impl Fn(u32) -> Option<u32>,
@@ -153,7 +156,8 @@ fn read_common(
     Ok(())
 }
 
-/// Says whether the kernel has more than 4 KiB of parameters.
+/// Reads one kernel's `.nv.info.NAME` section. Returns whether the kernel has more than 4 KiB of
+/// parameters.
 fn read_own(records: Span<'_>, kernel: &mut Kernel, found: &mut Gathered) -> Result<bool> {
     let mut is_large = false;
     found.has_attributes = true;

@@ -38,12 +38,14 @@ impl<'a> Elf<'a> {
         Ok(elf)
     }
 
-    /// Whether the names start as a string table does. Stray bytes that pass for a header seldom do.
+    /// Whether the section names start as a string table does. That rules out most stray bytes that
+    /// only look like an ELF header.
     pub fn has_section_names(&self) -> bool {
         self.section_names.len() > 1 && self.section_names[0] == 0
     }
 
-    /// The length of a file that other data follows: the end of its last table or section.
+    /// The length of an ELF file that is embedded in other data: the end of its last table or
+    /// section.
     pub fn extent(&self) -> usize {
         let table = |start: u64, len: usize| if len == 0 { 0 } else { start as usize + len };
         let tables = [

@@ -10,10 +10,10 @@ use super::ptx;
 use super::span::Span;
 use crate::arch::ImageKind;
 
-/// How each kind starts. None is longer than a container's magic number.
+/// The first bytes of a cubin and of PTX. Neither is longer than a container's magic number.
 pub(super) const STARTS: [&[u8]; 2] = [elf::MAGIC, ptx::FIRST_DIRECTIVE];
 
-/// The image that starts `from`, if one does.
+/// The bare image at the start of `from`, if there is one.
 pub(super) fn image(from: Span<'_>) -> Option<(Span<'_>, Entry<'_>)> {
     let (len, kind) = if cubin::is_cubin(from.bytes) {
         cubin(from)?
@@ -23,8 +23,8 @@ pub(super) fn image(from: Span<'_>) -> Option<(Span<'_>, Entry<'_>)> {
     Some((from.take(len), Entry::bare(kind, from.take(len))))
 }
 
-/// A header that leads to a section table is a cubin's. If the rest is damaged, it is an image of
-/// unknown kind, so that it is not overlooked.
+/// The length and the kind of an embedded cubin. Bytes count as a cubin if their header leads to a
+/// section table. If the rest is damaged, the kind is unknown, so that the image is not overlooked.
 fn cubin(from: Span<'_>) -> Option<(usize, ImageKind)> {
     let elf = Elf::parse(from).ok().filter(Elf::has_section_names)?;
     let len = elf.extent();

@@ -31,7 +31,7 @@ const FAMILY: u64 = 0x20_0000;
 #[derive(Clone)]
 pub(super) struct Entry<'a> {
     pub kind: ImageKind,
-    /// Of the header, in the file.
+    /// The offset of the entry's header in the file.
     pub offset: usize,
     /// For a cubin, the ELF ABI version that the header states.
     pub abi: Option<u16>,
@@ -128,7 +128,7 @@ impl Header {
     }
 
     fn image_kind(&self) -> ImageKind {
-        // Code that cannot be checked, or that a 64-bit driver passes over, must not cover a GPU.
+        // Code that cannot be decoded, or that a 64-bit driver ignores, must not cover a GPU.
         let usable = self.storage().is_some() && self.flags & IS_64_BIT != 0;
         match (self.kind, self.arch()) {
             (CUBIN, Some(arch)) if usable => ImageKind::Sass(arch),
@@ -152,7 +152,7 @@ impl Header {
         })
     }
 
-    /// The position and length of the options, within the header that starts `bytes`.
+    /// The position and the length of the ptxas options, in the header at the start of `bytes`.
     fn options(&self, bytes: Span<'_>) -> Result<Option<(u64, u64)>> {
         if self.descriptor == 0 {
             return Ok(None);
@@ -218,8 +218,8 @@ pub(super) fn parse_container(from: Span<'_>) -> Result<(Span<'_>, Vec<Entry<'_>
     Ok((whole, entries))
 }
 
-/// Whether the magic number that starts `from` is followed by an entry, even a damaged one.
-/// Programs that handle fatbins hold the number alone, as a constant, or with no entries.
+/// Whether the magic number at the start of `from` is followed by an entry, even a damaged one.
+/// Programs that handle fatbins contain that number as a constant, or in a header with no entries.
 pub(super) fn begins_container(from: Span<'_>) -> bool {
     let first = from.skip(CONTAINER_HEADER);
     if from.u64(8).is_ok_and(|size| size == 0) {
@@ -231,7 +231,7 @@ pub(super) fn begins_container(from: Span<'_>) -> bool {
         first.u16(2).is_ok_and(|version| version == ENTRY_VERSION),
         first.u32(4).is_ok_and(|size| can_hold_header(size.into())),
     ];
-    // One sign may be missing: that is what a truncation or a changed byte looks like.
+    // One of the four tests may fail, as it would after a truncation or a changed byte.
     signs.into_iter().filter(|&sign| !sign).count() <= 1
 }
 
@@ -266,7 +266,8 @@ fn push_members<'a>(
         entries.push(entry);
         rest = rest.skip(bytes.len());
     }
-    // The rule for a member's length is inferred, and this is the check on it.
+    // The length of a member's header is inferred, so check that the members fill the table
+    // exactly.
     if count == 0 || !rest.is_empty() {
         return Err(damaged("group table that its members do not fill", table.offset));
     }

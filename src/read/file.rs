@@ -28,7 +28,8 @@ enum Format {
 
 fn format(bytes: &[u8]) -> Option<Format> {
     Some(match bytes {
-        // The number alone, so that a version we do not know is refused and not searched.
+        // Match the magic number without the version, so that an unknown version is refused. It
+        // would otherwise be searched as plain data.
         _ if bytes.starts_with(&entry::MAGIC[..4]) => Format::Fatbin,
         _ if cubin::is_cubin(bytes) => Format::Cubin,
         _ if bytes.starts_with(elf::MAGIC) => Format::Elf,

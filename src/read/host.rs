@@ -36,7 +36,7 @@ enum Role {
     Containers(Linkage),
     Wrappers,
     ModuleIds,
-    /// Describes the program to a tool, and may repeat its constants.
+    /// Debug information or compiler metadata, which may repeat the program's constants.
     Metadata,
     Other,
 }
@@ -85,8 +85,8 @@ pub(super) fn list<'a>(
     link::assign_modules(with_role(Role::ModuleIds), found)
 }
 
-/// Passes over the file once. All that has no known role is searched, in a section or not, so a
-/// section table that is missing or wrong hides nothing.
+/// Reads the file in one pass. Every byte outside the sections with a known role is searched for
+/// containers, so a section table that is missing or wrong hides nothing.
 fn read_in_order<'a>(
     file: Span<'a>,
     sections: &[Section<'a>],
@@ -112,14 +112,16 @@ fn section_at<'s, 'a>(sections: &'s [Section<'a>], offset: usize) -> Option<&'s 
     before.last().filter(|section| section.data.range().contains(&offset))
 }
 
-/// Searched for, not counted off, because linkers pad between them.
+/// Finds the wrappers by their magic number. Linkers put padding between them, so their positions
+/// cannot be computed.
 fn wrappers_in(data: Span<'_>) -> impl Iterator<Item = Span<'_>> {
     memmem::find_iter(data.bytes, &WRAPPER_MAGIC)
         .map(move |at| data.skip(at).take(WRAPPER_LEN))
         .filter(|wrapper| wrapper.len() == WRAPPER_LEN && matches!(wrapper.u32(4), Ok(1 | 2)))
 }
 
-/// Only its wrapper tells a device link from the code of a whole program.
+/// Marks the containers that have a wrapper as registered. Only the wrapper's version tells a
+/// device link from code that needs no link.
 fn apply_wrappers<'a>(
     host: &dyn HostFile<'a>,
     wrappers: &[Span<'a>],
@@ -140,7 +142,8 @@ fn apply_wrappers<'a>(
                 found[index].linkage = Linkage::DeviceLink;
             }
         } else if let (Some(at), Some(Role::Containers(_))) = (target, role) {
-            // Zeros are padding, so nothing else shows that a container was blanked.
+            // Zeros count as padding, so only the wrapper shows that a container was overwritten
+            // with them.
             return Err(damaged("registered container is missing", at));
         } else if is_link && !sections.is_empty() {
             return Err(damaged("device link whose container cannot be found", wrapper.offset));

@@ -99,7 +99,8 @@ struct PeImage<'a> {
 impl<'a> PeImage<'a> {
     fn parse(file: Span<'a>) -> Result<Self> {
         let start = file.u32(PE_HEADER_POINTER)?;
-        // `object`'s own PE reader would cost every user's build a second, for this one header.
+        // The PE reader of the `object` crate would add a second to every user's build, and only
+        // this header is needed.
         let bad_header = || damaged("incomplete or invalid PE header", file.locate(start.into()));
         let (header, _): (&pe::ImageNtHeaders64, _) =
             object::pod::from_bytes(file.skip(start as usize).bytes).map_err(|()| bad_header())?;

@@ -21,8 +21,9 @@ impl<'a> HostElf<'a> {
         for segment in elf.segments.iter().filter(|s| s.p_type.get(Le) == elf::PT_LOAD) {
             match elf.segment_data(segment) {
                 Ok(data) => loaded.push((segment.p_vaddr.get(Le), data)),
-                // Without sections, only this shows a truncation. With them it shows nothing more,
-                // and separate debug files keep the segments of the file that they describe.
+                // In a file without sections, an incomplete segment is the only sign of truncation.
+                // In a file with sections it is ignored, because a separate debug file keeps the
+                // segment headers of the file that it describes.
                 Err(error) if elf.sections.is_empty() => return Err(error),
                 Err(_) => {}
             }
@@ -79,7 +80,8 @@ impl<'a> HostElf<'a> {
         Ok(addresses.into_iter().map(|address| Some(target(address)?.offset)).collect())
     }
 
-    /// Found as the loader finds them, so that section headers are not needed.
+    /// The entries of the dynamic section. They are found through the program headers, as the
+    /// loader finds them, so section headers are not needed.
     pub fn dynamic_tags(&self) -> Result<&'a [Dyn64<Le>]> {
         match self.elf.segments.iter().find(|s| s.p_type.get(Le) == elf::PT_DYNAMIC) {
             Some(segment) => records(self.elf.segment_data(segment)?),

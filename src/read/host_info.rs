@@ -9,11 +9,11 @@ use super::span::{Span, damaged, until_nul};
 use super::{cubin, host_coff};
 use crate::error::Result;
 
-/// Bounds the work on names that share their bytes. Real files are far below both.
+/// These bound the work on a file whose names overlap. Real files are far below both limits.
 const MOST_LIBRARIES: usize = 4096;
 const LONGEST_NAME: usize = 32 << 10;
 
-/// Empty for a file that no loader takes.
+/// What a file tells the loader. It is empty for a file that cannot be loaded.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HostInfo {
     /// It is a program or a shared library.
@@ -28,7 +28,7 @@ pub(crate) struct HostInfo {
     /// The SONAME, or a DLL's export name.
     pub name: String,
     pub needed: Vec<String>,
-    /// Those of `needed` that Windows loads only when one of their functions is called.
+    /// The libraries in `needed` that Windows loads only when one of their functions is called.
     pub delayed: Vec<String>,
     pub rpath: String,
     pub runpath: String,

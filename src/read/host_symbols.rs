@@ -25,8 +25,8 @@ pub(crate) struct Symbol<'a> {
     place: Option<(usize, u64)>,
 }
 
-/// The file name of each member of an archive, with the member if it can be read. Damage is for the
-/// reader of containers to report.
+/// The file name of each member of an archive, with the object if it can be parsed. Damage is
+/// ignored here, because the reader of containers reports it.
 pub(crate) fn host_objects(
     archive: &[u8],
 ) -> impl Iterator<Item = (String, Option<HostObject<'_>>)> {
@@ -90,7 +90,8 @@ impl<'a> HostObject<'a> {
         symbols.filter_map(|it| Some((it.name_bytes().ok()?, !it.is_undefined())))
     }
 
-    /// Each pair is a function or a variable, and one that it calls or holds the address of.
+    /// The references in the object. Each pair is a function or a variable, and a symbol that it
+    /// calls or takes the address of.
     pub fn references(&self) -> Vec<(Symbol<'a>, Symbol<'a>)> {
         let is_code = |index| {
             self.file.section_by_index(index).is_ok_and(|it| it.kind() == SectionKind::Text)
@@ -105,7 +106,7 @@ impl<'a> HostObject<'a> {
             };
             let symbol = self.symbol(&raw);
             if let Some(place) = symbol.place.filter(|_| raw.kind() == kind) {
-                // Of several names for one place, a weak one is kept.
+                // If several symbols have one address, keep a weak one.
                 starts
                     .entry(place)
                     .and_modify(|known| *known = symbol.max(*known))
@@ -162,8 +163,9 @@ impl<'a> HostObject<'a> {
         offset.try_into().unwrap_or(0)
     }
 
-    /// The position and the target of all that looks like a call, a jump or the taking of an address.
-    /// x86-64 code is not split into instructions, so only a target that starts a function means much.
+    /// The position and the target of everything that looks like a call, a jump or the taking of an
+    /// address. x86-64 code is scanned byte by byte and not decoded, so there are false matches.
+    /// Callers must use only the targets at which a function starts.
     fn relative_addresses(&self, code: &[u8]) -> impl Iterator<Item = (u64, u64)> {
         let is_x86 = self.file.architecture() == Architecture::X86_64;
         (0..code.len()).step_by(if is_x86 { 1 } else { 4 }).filter_map(move |at| {

@@ -12,7 +12,7 @@ use super::host_info::Linked;
 use super::span::{Span, damaged, short_name};
 use crate::error::Result;
 
-/// Bounds the work on tables that share their bytes. A DLL can export no more.
+/// Bounds the work on import tables that overlap. A DLL cannot export more functions than this.
 const MOST_IMPORTS: usize = 1 << 16;
 
 /// When the loader looks for a function.

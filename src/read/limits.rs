@@ -45,8 +45,8 @@ impl Limit {
     }
 }
 
-/// Counts the bytes of tables or names as they are read. Those that share no bytes fit in the file,
-/// and those that do could take quadratic time.
+/// A limit on the bytes of tables or names that are read from one file. Tables that do not overlap
+/// fit within the file's size. Overlapping ones could take quadratic time, and exhaust the budget.
 pub(super) struct TableBudget(usize);
 
 impl TableBudget {

@@ -45,7 +45,8 @@ pub(crate) fn device_links(containers: &[Container<'_>]) -> Vec<DeviceLink> {
         .collect()
 }
 
-/// Gives the containers of one host file their ids, where the counts leave no doubt.
+/// Assigns module ids to the containers of one host file, if there are exactly as many ids as
+/// containers.
 pub(super) fn assign_modules<'a>(
     sections: impl Iterator<Item = Span<'a>>,
     found: &mut [Container<'a>],
@@ -66,7 +67,8 @@ pub(super) fn assign_modules<'a>(
         }
     }
     assign(found, Linkage::Relocatable, modules);
-    // Two links with no relocatable object between them make one run, and stay unknown.
+    // The ids of two device links run together if no relocatable object lies between them. The
+    // counts then differ, and the inputs of both links stay unknown.
     assign(found, Linkage::DeviceLink, runs);
     Ok(())
 }

@@ -12,13 +12,15 @@ use super::span::Span;
 use crate::error::Result;
 use crate::sys::Pool;
 
-/// How many bytes are searched between chances to release them.
+/// How many bytes are searched before the pages behind them are released.
 pub(super) const STRIDE: usize = 8 << 20;
 
-/// How many bytes are searched for one thing before the next. They stay in the processor's cache.
+/// How many bytes are searched for all the magic numbers at a time. A block of this size stays in
+/// the processor's cache.
 const BLOCK: usize = 32 << 10;
 
-/// After this many bytes with nothing in them, more are likely, as in a library's host code.
+/// After this many bytes without a match, more such bytes are likely to follow, as in a library's
+/// host code. Threads then share the search.
 const LULL: usize = 1 << 20;
 
 pub(super) struct Listing<'a, 'r> {
@@ -68,7 +70,8 @@ impl<'a, 'r> Listing<'a, 'r> {
     pub fn scan(&mut self, mut rest: Span<'a>) -> Result<()> {
         let mut last_hit = rest.offset;
         while !rest.is_empty() {
-            // Looking ahead no further than the lull so far bounds the work that a hit wastes.
+            // Search ahead no further than the distance since the last match. That bounds the work
+            // that is wasted if there is a match soon.
             let ahead = (rest.offset - last_hit).min(STRIDE);
             if self.uses_threads && ahead >= LULL && rest.len() > STRIDE {
                 let quiet = self.quiet_len(rest, ahead)?;
@@ -96,7 +99,8 @@ impl<'a, 'r> Listing<'a, 'r> {
         Ok(())
     }
 
-    /// A length, up to `len`, in which nothing starts. Threads share the search.
+    /// How many of the first `len` bytes can be skipped, because no container or bare image starts
+    /// in them. Threads share the search.
     fn quiet_len(&self, from: Span<'a>, len: usize) -> Result<usize> {
         let finders = [&self.finder, &self.bare_finders[0], &self.bare_finders[1]];
         let has_hit = |&at: &usize| {
@@ -109,7 +113,8 @@ impl<'a, 'r> Listing<'a, 'r> {
         Ok(hits?.into_iter().flatten().next().unwrap_or(len))
     }
 
-    /// Reads those that start in the first `len` bytes, and returns where the last one ends.
+    /// Reads the bare images that start in the first `len` bytes, and returns where the last one
+    /// ends.
     fn bare_images(&mut self, from: Span<'a>, len: usize) -> Result<usize> {
         let block = from.take(len + MAGIC.len() - 1).bytes;
         let hits = self.bare_finders.iter().flat_map(|finder| finder.find_iter(block));

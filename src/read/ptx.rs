@@ -1,4 +1,5 @@
-//! What PTX text declares. Only the top level is parsed; whether the rest is valid is for ptxas.
+//! What PTX text declares. Only the top level is parsed, so only ptxas can tell whether the text is
+//! valid.
 
 use super::container::Definitions;
 use super::ptx_body::{self, Bodies};
@@ -44,14 +45,16 @@ pub(super) fn parse(payload: Span<'_>) -> Result<Ptx> {
     Ok(Ptx { arch, isa, definitions })
 }
 
-/// What the start of a text declares, if it goes on past that.
+/// The target and the version in the first bytes of PTX. `None` if `start` may end inside that
+/// header.
 pub(super) fn header_in_start(start: &[u8]) -> Option<(Arch, PtxIsa)> {
     let mut tokens = Tokens::new(start);
     header(&mut tokens, 0).ok().filter(|_| tokens.at < start.len())
 }
 
-/// The length and the header of the module that starts `data`, which may go on with anything: a Rust
-/// string has no terminator. Text without a whole kernel is a fragment or a template, not a module.
+/// The length, the target and the version of the PTX module at the start of `data`. Any bytes may
+/// follow the module, because a Rust string has no terminator. Text without a whole kernel is a
+/// fragment or a template, and gives `None`.
 pub(super) fn module_at(data: &[u8]) -> Option<(usize, Arch, PtxIsa)> {
     let header_at = |at: usize| {
         let rest = Some(&data[at..]).filter(|rest| rest.starts_with(FIRST_DIRECTIVE))?;
@@ -100,7 +103,7 @@ fn definitions(tokens: &mut Tokens<'_>) -> Result<Definitions, usize> {
     while let Some(token) = tokens.next() {
         let start = tokens.at - token.len();
         match token {
-            // These have no terminator. Further operands are passed over by the last arm.
+            // These directives have no terminator. The last arm skips any further operands.
             b".address_size" | b".file" | b".loc" | b".target" => _ = tokens.next().ok_or(start)?,
             [b'.', ..] => has_variables |= statement(token, tokens, &mut bodies).ok_or(start)?,
             b"{" | b"}" | b"/" | b"\"" => return Err(start),
@@ -127,12 +130,12 @@ fn statement<'a>(
             b".func" => function = true,
             b".extern" => external = true,
             b".global" | b".const" | b".shared" | b".tex" => variable = true,
-            // Parameters name state spaces too.
+            // Skip the parameter list, whose state spaces would be mistaken for a variable's.
             b"(" => {
                 while tokens.next()? != b")" {}
                 (parameters, directives_start) = (&tokens.text[start..tokens.at], tokens.at);
             }
-            // One may stand between a kernel's parameters and its body.
+            // A `.pragma` may stand between a kernel's parameters and its body.
             b".pragma" if kernel || function => while tokens.next()? != b";" {},
             b"{" => {
                 tokens.close_block()?;
@@ -162,7 +165,7 @@ fn statement<'a>(
     }
 }
 
-/// Words, strings and single signs, without comments.
+/// The words, strings and punctuation of PTX, without its comments.
 pub(super) struct Tokens<'a> {
     text: &'a [u8],
     at: usize,
@@ -182,7 +185,8 @@ impl<'a> Iterator for Tokens<'a> {
                     Some(true) if first == b'/' => continue,
                     Some(_) => {}
                     None => {
-                        // The opening sign alone is a token that no statement may end with.
+                        // The comment or string never ends. Return its first byte as a token, which
+                        // no statement accepts as its end.
                         self.at = self.text.len();
                         return Some(&self.text[start..=start]);
                     }
@@ -225,8 +229,8 @@ impl<'a> Tokens<'a> {
         }
     }
 
-    /// Moves past what `opener`, the byte just read, began. Says whether it began anything, and is
-    /// `None` if that never ends.
+    /// Skips the comment or string that starts with `opener`, the byte just read. Returns whether
+    /// one did start there, or `None` if it never ends.
     fn close_comment_or_string(&mut self, opener: u8) -> Option<bool> {
         let rest = &self.text[self.at..];
         self.at += match (opener, rest) {

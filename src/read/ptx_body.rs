@@ -1,6 +1,7 @@
-//! Whether a kernel's PTX does any work. An `#if` can leave a body that is empty, or only gives up.
+//! Whether a kernel's PTX does any work. An `#if` can leave a body that is empty, or that only
+//! traps or prints a message.
 //!
-//! Each body is reduced to a set of effects, to which those of the functions that it calls are added.
+//! Each body is reduced to a set of effects, and gains the effects of the functions that it calls.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,7 +35,7 @@ pub(super) struct Bodies<'a> {
     effects: BTreeMap<&'a [u8], Effects>,
     /// The variables that hold the text of a condition that is never true.
     false_texts: BTreeSet<&'a [u8]>,
-    /// For each function, its callers, with the effects that they take from it.
+    /// For each function, its callers, each with a mask of the effects that it inherits.
     callers: BTreeMap<&'a [u8], Vec<(&'a [u8], Effects)>>,
 }
 
@@ -62,7 +63,8 @@ impl<'a> Bodies<'a> {
     }
 
     fn own_effects(&mut self, name: &'a [u8], body: &'a [u8]) -> Effects {
-        // Nearly every kernel has a store near its end, and is then read only up to its first branch.
+        // Nearly every kernel has a store near its end. Finding that first lets the loop below stop
+        // at the first branch.
         let mut effects = if memmem::rfind(body, b"\tst.global").is_some() { WRITES } else { 0 };
         let (mut has_branched, mut prints, mut uses_stack) = (false, false, false);
         let mut tokens = Tokens::new(body);
@@ -137,8 +139,9 @@ fn callee<'a>(tokens: &mut Tokens<'a>) -> &'a [u8] {
     .unwrap_or_default()
 }
 
-/// A kernel that writes nothing may be meant to check or print its input. It is empty only if two of
-/// these agree: it ignores what it is given, it reads no memory, and it gives up.
+/// Decides whether a kernel works. A kernel that writes no memory may be meant to check or print
+/// its input. So it is empty only if two of these are true: it ignores its parameters, it reads no
+/// memory, and it gives up with a trap, an assertion or a fixed message.
 fn classify(effects: Effects, parameters: &[u8], body: &[u8]) -> Body {
     let has = |wanted: Effects| effects & wanted == wanted;
     if has(ALWAYS_FAILS) {
@@ -160,7 +163,8 @@ fn classify(effects: Effects, parameters: &[u8], body: &[u8]) -> Body {
         || (!uses.is_empty() && uses.iter().all(|(is_used, _)| !is_used));
     let aborts = has(TRAPS) || has(ASSERTS | NAMES_FALSE);
     let gives_up = aborts || has(COMPLAINS);
-    // Without a pointer, a message is the whole of a greeting, and a trap may be a check on a number.
+    // A kernel without a pointer parameter may be a "hello world" that only prints, or may trap to
+    // check a number. So giving up counts against it only if it traps and reads its thread index.
     let was_given_work =
         uses.iter().any(|(_, is_wide)| *is_wide) || (aborts && has(READS_THREAD_INDEX));
     let is_empty =
@@ -168,7 +172,8 @@ fn classify(effects: Effects, parameters: &[u8], body: &[u8]) -> Body {
     if is_empty { Body::Empty } else { Body::WritesNothing }
 }
 
-/// The registers and parameters whose values are more than copied. `-G` copies every parameter.
+/// The registers and parameters whose values are used for more than a copy. Copies do not count,
+/// because `-G` copies every parameter.
 fn used_words(body: &[u8]) -> BTreeSet<&[u8]> {
     let (mut used, mut copies) = (BTreeSet::new(), Vec::new());
     for statement in body.split(|&byte| byte == b';') {

@@ -9,7 +9,7 @@ use crate::error::{Code, Error, Result};
 #[derive(Clone, Copy)]
 pub(super) struct Span<'a> {
     pub bytes: &'a [u8],
-    /// Of the first byte, from the start of the outermost file.
+    /// The offset of the first byte, from the start of the outermost file.
     pub offset: usize,
 }
 
@@ -36,12 +36,13 @@ impl<'a> Span<'a> {
         self.offset..self.offset + self.len()
     }
 
-    /// The place in the file of a position that a header gave, and that may lie outside the span.
+    /// Converts a position within the span to an offset in the file. The position comes from a
+    /// header, and may lie outside the span.
     pub fn locate(self, position: u64) -> usize {
         self.offset.saturating_add(usize::try_from(position).unwrap_or(usize::MAX))
     }
 
-    /// `len` bytes from `start`, which are called `what` if they are not all there.
+    /// The `len` bytes from `start`. If they are not all there, the error calls them `what`.
     pub fn slice(self, start: u64, len: u64, what: &str) -> Result<Self> {
         let range = || Some(start.try_into().ok()?..start.checked_add(len)?.try_into().ok()?);
         let offset = self.locate(start);

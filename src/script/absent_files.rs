@@ -1,7 +1,7 @@
-//! Having Cargo run the script again when a file appears.
+//! Making Cargo rerun the script when a missing file appears.
 //!
-//! Cargo runs the script on every build if a watched path is missing. In a watched folder, though, it
-//! passes over a dangling symlink until the link's target exists.
+//! If a watched path is missing, Cargo reruns the script on every build. But in a watched folder it
+//! ignores a dangling symlink until the target exists. So each missing file gets such a symlink.
 
 use std::io;
 use std::path::Path;

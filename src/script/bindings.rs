@@ -25,19 +25,21 @@ const REGENERATE: &str =
 /// How many changes an error shows.
 const SHOWN: usize = 8;
 
-/// The items of one unit, by the stem of each source of a module. A library's are all under "".
+/// The items of one unit. A module's items are grouped by the stem of their source, and a library's
+/// are all under "".
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Listing(pub BTreeMap<String, BTreeMap<String, Item>>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Item {
     pub line: String,
-    /// The archs that have it. There are none if every arch of the list has it.
+    /// The archs that have the item. The set is empty if every arch of the list has it.
     pub archs: BTreeSet<Arch>,
 }
 
 impl Listing {
-    /// The error completes a sentence about the file.
+    /// Reads the signatures at the top of a bindings file. The error is the end of a sentence that
+    /// starts with the file's name.
     pub fn parse(text: &str) -> Result<Self, String> {
         let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
         match lines.find_map(|line| line.strip_prefix(HEADER)) {
@@ -258,14 +260,16 @@ fn read(file: &Path) -> Result<Listing, String> {
     Listing::parse(&String::from_utf8_lossy(&bytes))
 }
 
-/// The file was written from the author's whole list, and this build may be for other archs.
+/// The differences from the bindings file that a build accepts. The file was written for the
+/// author's whole list, and this build may be for other archs.
 struct Leeway {
     may_lack: bool,
     may_add: bool,
     /// Stubs often leave their parameters unnamed.
     may_rename: bool,
-    /// cicc leaves out a struct behind a pointer until a body uses it, and stubs often only declare one.
-    /// In a library, a type that is gone is one that can no longer be read, and so it may have changed.
+    /// A module may lack a type, because cicc omits a struct behind a pointer until a body uses it.
+    /// So may fallback sources, which often only declare the struct. A library may not: a type that
+    /// is gone can no longer be read, so it may have changed.
     may_lack_types: bool,
 }
 
@@ -288,7 +292,8 @@ impl Leeway {
 
     fn is_same(&self, old: &str, new: &str) -> bool {
         let types = |line| str::split(line, ['(', ' ']).filter(|word| !word.ends_with(':'));
-        // CUDA 13 doubles the alignment of a tensor map, which a launch copies to its place.
+        // CUDA 13 doubles the alignment of a tensor map. That is harmless, because the driver
+        // copies each argument to its own offset.
         let is_tensor_map = |line: &str| line.starts_with("struct CUtensorMap_st(128, ");
         old == new
             || (is_tensor_map(old) && is_tensor_map(new))

@@ -1,4 +1,4 @@
-//! The builder: the manifest, and what only code can say.
+//! The builder, which adds settings from code to those of the manifest.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -19,10 +19,10 @@ use crate::toolkit::Toolkit;
 
 /// A build that starts from `[package.metadata.cuda]` and takes more in code.
 ///
-/// Each key of the manifest but `workspace` has a method, which takes the same words. Paths, flags,
-/// defines, `link`, `cfg`, `required-features` and `require-kernels` add to the table's, and the
-/// others replace them. With [`archs`](Self::archs),
-/// the manifest needs no table. A wrong value is reported by the method that plans or compiles.
+/// Every key of the manifest except `workspace` has a method, which takes the same values. Paths,
+/// flags, defines, `link`, `cfg`, `required-features` and `require-kernels` are added to the
+/// manifest's. Every other method replaces the manifest's value. With [`archs`](Self::archs), the
+/// manifest needs no table. A wrong value is reported by the method that plans or compiles.
 ///
 /// ```no_run
 /// # fn main() -> Result<(), fatbin::Error> {
@@ -49,7 +49,7 @@ pub struct Build {
 /// What [`Build::try_build`] made.
 #[derive(Debug)]
 pub struct Built {
-    /// Each unit that was itself built, with its files.
+    /// Each unit that was built from its own sources and not from its fallback, with its files.
     units: Vec<(String, Vec<PathBuf>)>,
     plan: Option<Plan>,
 }
@@ -61,9 +61,11 @@ impl Built {
         self.units.iter().find(|(name, _)| name == unit).map(|(_, files)| files.as_slice())
     }
 
-    /// The toolkit and the GPUs that it was built with and for. `None` if nothing was compiled,
-    /// because skipping was asked for, or every unit is switched off, is prebuilt, or has only `.cubin`
-    /// and `.fatbin` sources. [`Build::plan`] gives the plan in the last two cases.
+    /// The toolkit that the build used, and the GPUs that it was for.
+    ///
+    /// It is `None` if nothing was compiled: skipping was asked for, or every unit is switched off,
+    /// is prebuilt, or has only `.cubin` and `.fatbin` sources. In the last two cases,
+    /// [`Build::plan`] still gives a plan.
     pub fn plan(&self) -> Option<&Plan> {
         self.plan.as_ref()
     }
@@ -93,31 +95,32 @@ impl Build {
         }
     }
 
-    /// The package's keys, to add one that may change the plan. The plan is then made anew.
+    /// The package's keys, for a method that sets a key which may change the plan. Any plan that
+    /// was made earlier is discarded.
     pub(super) fn plan_keys(&mut self) -> &mut Given {
         self.local = Arc::default();
         &mut self.given
     }
 
-    /// Names a variable of your own that skips compiling, as `FATBIN_SKIP` does.
+    /// Names an environment variable of your own that skips compiling, as `FATBIN_SKIP` does.
     pub fn skip_env(&mut self, variable: &str) -> &mut Self {
         self.skip_variables.push(variable.to_owned());
         self
     }
 
-    /// Names a variable of your own that, when it is set, replaces [`cudart`](Self::cudart).
-    /// `FATBIN_CUDART` wins over it.
+    /// Names an environment variable of your own whose value, if it is set, replaces that of
+    /// [`cudart`](Self::cudart). `FATBIN_CUDART` overrides both.
     pub fn cudart_env(&mut self, variable: &str) -> &mut Self {
         self.cudart_variable = Some(variable.to_owned());
         self
     }
 
-    /// The library of this name, which is made if the manifest has none.
+    /// The library with this name. It is created if the manifest has none.
     pub fn lib(&mut self, name: &str) -> &mut Unit {
         self.unit(UnitKind::Lib, name)
     }
 
-    /// The module of this name, which is made if the manifest has none.
+    /// The module with this name. It is created if the manifest has none.
     pub fn module(&mut self, name: &str) -> &mut Unit {
         self.unit(UnitKind::Module, name)
     }
@@ -135,8 +138,9 @@ impl Build {
     /// Returns `None` when `FATBIN_SKIP` or `DOCS_RS` asks that nothing be compiled: there may be no
     /// toolkit then.
     ///
-    /// This tells Cargo what to watch, which ends its habit of rerunning the script for any change in
-    /// the package. If another tool compiles your sources, print `cargo::rerun-if-changed` for them.
+    /// This prints `rerun-if` directives, so Cargo stops rerunning the script for every change in
+    /// the package. If another tool compiles your sources, print `cargo::rerun-if-changed` for
+    /// them.
     ///
     /// # Errors
     ///
@@ -201,7 +205,7 @@ impl Build {
         self.publish(&cargo, output, result).map(|plan| Built { units, plan })
     }
 
-    /// The whole build but its publication.
+    /// Runs the whole build, but does not yet write its results to `OUT_DIR` or tell Cargo of them.
     pub(super) fn decide(&self, cargo: &Cargo) -> (Output, Result<Option<Plan>>) {
         let (mut output, mut units) = (Output::default(), Vec::new());
         let result = self.context(cargo, false).and_then(|context| {
@@ -214,7 +218,8 @@ impl Build {
         });
         if let Err(error) = &result {
             output.abandon(&units);
-            // A compiler that failed has not said which headers it read, and a download may work later.
+            // Rerun after these failures even if nothing changes. A compiler that failed has not
+            // listed the headers that it read, and a download may work later.
             if matches!(
                 error.kind(),
                 Code::CompileFailed
@@ -232,16 +237,17 @@ impl Build {
         (output, result)
     }
 
-    /// What was read is watched even after a failure, since the script may go on, and should try
-    /// again once the cause is gone.
+    /// Writes the output and tells Cargo of it. The inputs are watched even after a failure,
+    /// because the script may ignore the error, and should run again once the cause is fixed.
     fn publish<T>(&self, cargo: &Cargo, output: Output, result: Result<T>) -> Result<T> {
         let published = lock(&self.session).publish(cargo, &self.env, output);
         let value = result.map_err(|error| dependencies::advise_dependents(error, cargo))?;
         published.map(|()| value)
     }
 
-    /// The manifest, with what was given here. `as_shipped` asks for what `cargo fatbin prebuild`
-    /// sees: the author's whole list, whatever this machine's variables and the features say.
+    /// Loads the manifest, and adds what the builder was given. With `as_shipped`, the result is
+    /// what `cargo fatbin prebuild` sees: the author's whole list, whatever the features and this
+    /// machine's environment variables say.
     fn context(&self, cargo: &Cargo, as_shipped: bool) -> Result<Context> {
         let (mut given, request) = (self.given.clone(), Request::read(&self.env, cargo));
         let as_shipped = as_shipped || request.is_some();
@@ -249,7 +255,8 @@ impl Build {
             && !as_shipped
             && let Some(value) = self.env.text(name)?
         {
-            // FATBIN_CUDART leaves `none` alone only where the author wrote it.
+            // FATBIN_CUDART does not replace a `none` that the author wrote. It must replace a
+            // `none` that comes from this variable, so that value is dropped.
             if !value.value.eq_ignore_ascii_case("none")
                 || self.env.text(CUDART_VARIABLE)?.is_none()
             {

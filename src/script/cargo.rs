@@ -50,14 +50,16 @@ impl Cargo {
         })
     }
 
-    /// Whether the package is likely to be someone else's. One that is built for its own sake has a lock file.
+    /// Whether the package is probably a dependency of the user's own: it was downloaded, or there
+    /// is no lock file in its folder or above.
     pub fn is_dependency(&self) -> bool {
         let folder = self.manifest.with_file_name("");
         is_downloaded(&folder) || !folder.ancestors().any(|at| at.join("Cargo.lock").exists())
     }
 
-    /// Whether `cargo package` or `cargo publish` is trying out the crate that it has just packed. Cargo
-    /// does not say, but it unpacks that crate into `package/NAME-VERSION`, and does not mark it as a download.
+    /// Whether `cargo package` or `cargo publish` is building the crate that it has just packed.
+    /// Cargo does not tell a script that, but it unpacks the crate into `package/NAME-VERSION`,
+    /// without the files that mark a download.
     pub fn is_being_packaged(&self) -> bool {
         let has = |name: &str| self.manifest.with_file_name(name).exists();
         self.manifest.ends_with(format!("package/{}-{}/Cargo.toml", self.package, self.version))
@@ -81,8 +83,9 @@ impl Cargo {
         self.work_dir(".runtime")
     }
 
-    /// Whether `build.build-dir` has put `OUT_DIR` outside the target folder. Cargo shows a script that
-    /// folder only in the loader's path, as `TARGET/PROFILE` beside `BUILD/PROFILE/deps`.
+    /// Whether `build.build-dir` has put `OUT_DIR` outside the target folder. A script can learn
+    /// the target folder only from the loader's search path, where Cargo puts `TARGET/PROFILE`
+    /// beside `BUILD/PROFILE/deps`.
     pub fn has_separate_build_dir(&self, env: &Env) -> bool {
         let name = if cfg!(windows) { "PATH" } else { "LD_LIBRARY_PATH" };
         let folders = std::env::split_paths(env.unwatched_var(name).unwrap_or_default());
@@ -92,8 +95,8 @@ impl Cargo {
         })
     }
 
-    /// The cache's folder unless FATBIN_CACHE_DIR is set. A downloaded package is the same in every
-    /// project, so its results are kept for the user, unless a sandbox or a lack of a home forbids that.
+    /// The cache's folder where FATBIN_CACHE_DIR is not set. A downloaded package is the same in
+    /// every project, so it uses the user's cache, if there is one and it can be written.
     pub fn default_cache_dir(&self, env: &Env) -> PathBuf {
         if is_downloaded(&self.manifest.with_file_name(""))
             && let Some(folder) = Cache::user_dir(env)
@@ -104,11 +107,12 @@ impl Cargo {
         self.project_cache_dir()
     }
 
-    /// A folder in Cargo's target folder, which Cargo does not tell a script. Under another build tool,
-    /// it is in `OUT_DIR`.
+    /// The project's cache, in Cargo's target folder. Cargo does not name that folder to a script,
+    /// so it is searched for. Under another build tool, the cache is in `OUT_DIR`.
     fn project_cache_dir(&self) -> PathBuf {
-        // OUT_DIR is TARGET/[TRIPLE/]PROFILE/build/PACKAGE/out. Cargo tags the target folder only if
-        // it made it, which it did not for a mounted volume, but it always locks the profile's.
+        // OUT_DIR is TARGET/[TRIPLE/]PROFILE/build/PACKAGE/out. Cargo writes CACHEDIR.TAG only in a
+        // target folder that it created, and so not in a mounted volume. But the profile's folder
+        // always has a lock file.
         let found = self.out_dir.ancestors().take(7).find_map(|folder| {
             if folder.join(".cargo-lock").is_file() || folder.join(".fingerprint").is_dir() {
                 return folder.parent();

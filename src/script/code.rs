@@ -29,7 +29,8 @@ struct SourceText {
 
 /// The toolkit's and the system's headers read the macros that start with these.
 const SYSTEM_MACROS: [&str; 6] = ["_", "NDEBUG", "CU", "CCCL", "THRUST", "LIBCUDACXX"];
-/// These options choose files, whose text counts instead, or add only messages or debug information.
+/// nvcc options that do not count toward a fingerprint. They select files, whose text counts
+/// instead, or do not change what the code does.
 const WITHOUT_EFFECT: [&str; 12] = [
     "-I",
     "-isystem",
@@ -49,7 +50,8 @@ const HOST_WITHOUT_EFFECT: [&str; 7] = ["-W", "-w", "-O", "-g", "-fPI", "-fpi", 
 impl<'a> SourceTexts<'a> {
     /// `jobs` are the unit's, which all have the same flags.
     pub fn new(package_dir: &'a Path, jobs: &[Job], scope: &Scope) -> Self {
-        // A copy that is built for some GPUs only cannot stand in for one that is built for all.
+        // The scope counts too: a copy that is built for only some GPUs cannot replace one that is
+        // built for all.
         let limit = match scope {
             Scope::Every => String::new(),
             Scope::From(floor) => floor.to_string(),
@@ -98,8 +100,9 @@ impl<'a> SourceTexts<'a> {
         self.read(path).defines_kernel
     }
 
-    /// The fingerprint of the object that was compiled from these files. Its own bytes would not do,
-    /// since they change with the package's name, its version and its archs.
+    /// The fingerprint of the object that was compiled from these files. It hashes their text and
+    /// the flags. The object's own bytes change with the package's name, version and archs, so they
+    /// cannot be compared.
     pub fn fingerprint(&mut self, files: &[&Path]) -> u128 {
         let mut is_used = Vec::from_iter(self.flags.iter().map(|(_, name)| name.is_none()));
         let mut parts = Vec::new();
@@ -132,7 +135,8 @@ fn without_comments(text: &[u8]) -> Vec<u8> {
         }
         match (*first, after, quote) {
             (b'\r', [b'\n', ..], _) => {}
-            // An apostrophe may also separate digits, so no literal goes on past its line.
+            // A literal ends with its line at the latest, because an apostrophe may be a digit
+            // separator that is never closed.
             (b'\n', ..) => (gap, quote) = (Some(b'\n'), None),
             (b'\\', [escaped, next @ ..], Some(_)) => {
                 code.extend([b'\\', *escaped]);

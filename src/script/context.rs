@@ -1,4 +1,4 @@
-//! What one call of the builder works from, and the steps that every way of building shares.
+//! The inputs of one call of the builder, and the steps that every kind of build shares.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -28,7 +28,7 @@ pub(super) struct Context {
     pub skip_variables: Vec<String>,
     /// What `cargo fatbin prebuild` or `bindings` wants, if one of them is running this script.
     pub request: Option<Request>,
-    /// The toolkit and the GPUs are looked for once, however often they are asked about.
+    /// The toolkit and the plan, cached so that the toolkit and the GPUs are detected only once.
     pub local: Arc<OnceLock<(Arc<Planner>, Toolkit)>>,
 }
 
@@ -38,7 +38,8 @@ impl Context {
         if let Some(known) = self.local.get() {
             return Ok(known);
         }
-        // A missing toolkit or host compiler is not worth fixing for a target that cannot work.
+        // Refuse an impossible target first, so that nobody installs a toolkit or a compiler for
+        // it.
         check_target(&self.env, &self.cargo.platform)?;
         let (planner, toolkit) = Planner::find(&self.env, &self.config, &self.cargo.platform)?;
         Ok(self.local.get_or_init(|| (Arc::new(planner), toolkit)))
@@ -75,7 +76,7 @@ impl Context {
         Ok(())
     }
 
-    /// The one verification, for files from anywhere.
+    /// Reads the units' files back and checks them, whether they were compiled, prebuilt or given.
     pub fn verify(
         &self,
         planner: &Planner,
@@ -94,10 +95,12 @@ impl Context {
         UnitVerifier { package, deployments, allowed, pool, ptxas }.verify(units, findings)
     }
 
-    /// Has `provide` put the runtime `own` where the linker looks, and returns the runtime that is there then.
+    /// Calls `provide` to put the runtime `own` where the linker looks, unless a suitable runtime
+    /// is there already. Returns the runtime that is in place.
     ///
-    /// All the builds of a script share that place. So an earlier runtime stays if it serves this build, and
-    /// is replaced only by one that serves the earlier builds. A device link needs its own device runtime.
+    /// All the builds of a script share that folder. An earlier build's runtime stays if it serves
+    /// this build, and is replaced only by a runtime that serves the earlier builds too. A device
+    /// link needs the device runtime of its own toolkit.
     pub fn place_runtime(
         &self,
         own: Runtime,
@@ -131,7 +134,8 @@ impl Context {
         self.request.as_ref().is_some_and(|request| !request.wants_bindings())
     }
 
-    /// Has Cargo watch a folder, and says whether it can: it cannot if the folder holds `OUT_DIR`.
+    /// Makes Cargo watch a folder. Returns false, and watches nothing, if the folder contains
+    /// `OUT_DIR`.
     pub fn watch_folder(&self, folder: &Path) -> bool {
         let folder = self.config.package_dir.join(folder);
         let holds_output = files::holds(&folder, &self.cargo.out_dir);

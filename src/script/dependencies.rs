@@ -1,4 +1,4 @@
-//! Between packages: what one with `links` tells its dependents, and what a dependency's user is told.
+//! What a package with `links` exports to its dependents, and the advice for a dependency's user.
 
 use std::path::Path;
 
@@ -14,7 +14,7 @@ use crate::record::Record;
 use crate::sys::Env;
 use crate::verify::{Findings, RecordFile};
 
-/// Cargo gives each to direct dependents as `DEP_<LINKS>_<KEY>`.
+/// The keys of the exported metadata. Cargo gives each to direct dependents as `DEP_<LINKS>_<KEY>`.
 const RECORD_KEY: &str = "FATBIN_RECORD";
 const NVCC_KEY: &str = "FATBIN_NVCC";
 
@@ -47,8 +47,8 @@ pub(super) fn share_nvcc(context: &Context, nvcc: &Path, output: &mut Output) {
     }
 }
 
-/// Explains the gaps in direct dependencies. To fail is for the linker, which alone knows whether a
-/// dependency is linked, and whether into this package's own program.
+/// Warns of the gaps in direct dependencies. The error is left to the linker, because only it knows
+/// whether a dependency is linked into this package's own programs.
 pub(super) fn warn_of_gaps(
     dependencies: &[RecordFile],
     own: &Record,

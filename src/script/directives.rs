@@ -1,4 +1,5 @@
-//! The lines that a build script prints to Cargo. No one's text can start a line of its own here.
+//! The lines that a build script prints to Cargo. Text from elsewhere is escaped, so that it cannot
+//! start a directive of its own.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ pub(super) enum Directive {
     /// Tells `cargo fatbin prebuild` that the script which answered this variable ran to its end.
     Answered(String),
     WatchVariable(String),
-    /// A path that cannot be printed as it is names no file, which makes Cargo rerun every time.
+    /// A path that has to be escaped then names no file, so Cargo reruns the script on every build.
     WatchPath(PathBuf),
     Warning(String),
     Error(String),

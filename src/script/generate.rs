@@ -1,7 +1,7 @@
 //! The Rust that describes what was built: `OUT_DIR/fatbin.rs`.
 //!
-//! It holds answers, not rules: the coverage function is asked about every capability now, so the
-//! generated code needs no dependency and cannot disagree with it.
+//! The file contains a table of verdicts, which are computed here for every capability. So the
+//! generated code needs no dependency, and cannot disagree with the build's own checks.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +14,7 @@ use crate::verify::UnitFile;
 /// The types that the generated values have.
 const TYPES: &str = include_str!("../../templates/generated.rs.in");
 
-/// The code lands in crates with lints of their own.
+/// Silences lints, because the code is included in crates that choose their own.
 const ALLOW: &str = "#[allow(dead_code, unreachable_pub, unused_imports, unused_qualifications, clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]";
 
 /// The whole file, with a Rust module for each unit.
@@ -41,10 +41,10 @@ pub(super) fn constant_name(stem: &str) -> String {
     if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("FILE_{name}") }
 }
 
-/// A unit without containers runs nowhere. `listed` are the package's GPUs, and `missing` says why the
-/// files are placeholders, if they are.
+/// The Rust module for one unit. A unit without containers runs on no GPU. `listed` are the
+/// package's GPUs, and `missing` says why the files are placeholders, if they are.
 ///
-/// Names and paths go through `{:?}`, which writes a Rust string whatever they hold.
+/// Names and paths are written with `{:?}`, which gives a valid Rust string for any text.
 pub(super) fn module(
     unit: &UnitConfig,
     files: &[UnitFile],
@@ -136,13 +136,15 @@ fn listed_gpus(unit: &UnitConfig, containers: &[ContainerRecord], listed: &[Capa
 struct KernelLists {
     names: BTreeMap<Vec<String>, String>,
     limits: BTreeMap<Vec<(i64, i64)>, String>,
-    /// By symbol. Most kernels are in several lists, and demangling is slow.
+    /// The hashes of each symbol's names, cached because most kernels are in several lists and
+    /// demangling is slow.
     hashes: BTreeMap<String, BTreeSet<u64>>,
     definitions: String,
 }
 
 impl KernelLists {
-    /// The name is in lower case, so that no file's static can have it.
+    /// The name of the static that lists these symbols, which is defined on first use. The name is
+    /// in lower case, so it cannot clash with the static of a file.
     fn name(&mut self, symbols: &[&str]) -> String {
         let name = format!("kernels_{}", self.names.len());
         let define = |_: &Vec<String>| {
@@ -165,8 +167,9 @@ impl KernelLists {
             .clone()
     }
 
-    /// The largest block and the static shared memory of each of the sorted `symbols`. Where several
-    /// files have one symbol, the limits hold for them all.
+    /// The name of the static with the largest block and the static shared memory of each of the
+    /// sorted `symbols`. If several files define one symbol, it gets the tightest limits among
+    /// them.
     fn limits<'a>(
         &mut self,
         symbols: &[&str],
@@ -193,7 +196,7 @@ impl KernelLists {
     }
 }
 
-/// A run of capabilities with one answer.
+/// A range of consecutive capabilities that have the same verdict and the same kernels.
 struct Row {
     first: u32,
     last: u32,
@@ -209,7 +212,8 @@ fn coverage(
 ) -> String {
     let kinds: BTreeSet<ImageKind> =
         containers.iter().flat_map(|c| &c.images).map(|image| image.kind).collect();
-    // One major version past everything known, the answer is the same for every later GPU.
+    // Stop one major version after the newest known GPU or image. Every later GPU has the same
+    // verdict.
     let newest = kinds
         .iter()
         .filter_map(|kind| Some(kind.arch()?.capability))

@@ -17,11 +17,13 @@ use crate::record::{GpuList, Record};
 use crate::sys::{Env, files};
 use crate::verify::{Findings, RecordFile};
 
-/// The object that holds an application's programs to its list, from `OUT_DIR`.
+/// The path, relative to `OUT_DIR`, of the object that enforces an application's list in its
+/// programs.
 pub(crate) const APPLICATION_GUARD: &str = ".fatbin/.guards/application.o";
 
-/// The variable with which `cargo fatbin verify` has one package, whose build record is at this path,
-/// leave that object out. No other package's script runs again for it.
+/// The name of the environment variable that makes one package omit [`APPLICATION_GUARD`].
+/// `cargo fatbin verify` sets it. The name comes from the path of the package's build record, so
+/// setting it reruns no other package's script.
 pub(crate) fn guard_switch(record: &Path) -> String {
     format!("FATBIN_UNGUARDED_{:08X}", fingerprint(record.as_os_str().as_encoded_bytes()) as u32)
 }
@@ -32,7 +34,8 @@ pub(crate) fn required(record: &Record) -> GpuList {
     GpuList { gpus: record.own_gpus().to_vec(), min_driver }
 }
 
-/// What the linker is to insist on: that, without the GPUs which these programs will never meet.
+/// The list that the linker enforces: that of [`required`], without the GPUs on which the package's
+/// programs will never run.
 pub(super) fn binding(
     Context { env, cargo, config, .. }: &Context,
     record: &Record,
@@ -42,7 +45,7 @@ pub(super) fn binding(
     if config.allow.contains(&Allowance::DependencyGap) {
         return GpuList::default();
     }
-    // `all` and `all-major` take in the Jetsons on every platform.
+    // `all` and `all-major` include the Jetsons even on platforms that have none.
     let named = config.request.named_gpus();
     list.gpus.retain(|gpu| cargo.platform.has_jetsons() || !gpu.is_jetson() || named.contains(gpu));
     // The user of `cargo install` has one machine, and cannot edit the table.
@@ -50,7 +53,8 @@ pub(super) fn binding(
         let is_for_here = config.is_being_installed && !cargo.platform.is_cross();
         let local = is_for_here.then(|| Machine::detect(env).ok()).flatten().unwrap_or_default();
         if config.units.is_empty() {
-            // Cargo shows this only for a copy that someone is working on.
+            // Cargo hides the warnings of downloaded packages, so this shows only in a copy that
+            // someone is working on.
             findings.notices.push("the dependencies are not held to this package's list, because a `.cargo-ok` or `.cargo-checksum.json` marks it as downloaded; in a copy of your own, delete that file".to_owned());
         }
         list.gpus.retain(|&gpu| local.gpus.iter().any(|it| it.capability == gpu));
@@ -59,8 +63,9 @@ pub(super) fn binding(
     list
 }
 
-/// Writes the guards for all that the script has built so far, and returns the lines that link them.
-/// `name` is that of the crate's guard, once Cargo has heard of it.
+/// Writes the guards for all that the script has built so far, and returns the directives that link
+/// them. `name` is the library name of the crate's guard. The first call chooses it, and later
+/// calls reuse it.
 pub(super) fn write(
     cargo: &Cargo,
     env: &Env,
@@ -111,8 +116,9 @@ pub(super) fn write(
     Ok(lines)
 }
 
-/// GNU ld reads each archive once. If a library calls one before it, this returns a linker script that
-/// has it read them all until nothing more is found.
+/// Returns a linker script that groups the package's archives, if one of them calls into an earlier
+/// one. GNU ld reads each archive only once, but rereads those of a group until no more symbols are
+/// resolved.
 fn library_group(file: &RecordFile) -> Result<Option<String>> {
     let paths = Vec::from_iter(file.archives().map(|(_, path)| path));
     let (mut earlier, mut calls_back) = (BTreeSet::new(), false);

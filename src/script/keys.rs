@@ -11,7 +11,8 @@ impl Build {
         self
     }
 
-    /// Other tools' variables that may replace the archs, such as `["CUDA_COMPUTE_CAP"]`.
+    /// Other tools' environment variables that may replace the archs, such as
+    /// `["CUDA_COMPUTE_CAP"]`.
     pub fn archs_env(&mut self, variables: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
         self.plan_keys().list("archs-env", variables);
         self
@@ -53,7 +54,8 @@ impl Build {
         self
     }
 
-    /// How many of this machine's GPUs must be covered: `"any"`, `"all"`, `"warn"` or `"ignore"`.
+    /// What the build requires of this machine's GPUs: `"any"` or `"all"` of them must be covered,
+    /// a gap only draws a warning with `"warn"`, and `"ignore"` checks nothing.
     pub fn local_gpu(&mut self, policy: &str) -> &mut Self {
         self.plan_keys().text("local-gpu", policy);
         self
@@ -66,7 +68,7 @@ impl Build {
     }
 
     /// How libraries link the CUDA runtime: `"static"`, `"shared"` or `"none"`. `FATBIN_CUDART`
-    /// replaces the first two.
+    /// overrides `"static"` and `"shared"`.
     pub fn cudart(&mut self, linkage: &str) -> &mut Self {
         self.plan_keys().text("cudart", linkage);
         self
@@ -78,7 +80,7 @@ impl Build {
         self
     }
 
-    /// Errors that are only warnings for this package, such as `["dependency-gap"]`.
+    /// Turns these errors into warnings for this package, such as `["dependency-gap"]`.
     pub fn allow(&mut self, checks: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
         self.plan_keys().list("allow", checks);
         self
@@ -103,15 +105,16 @@ macro_rules! option_methods {
                 self
             }
 
-            /// Adds the header folder that a variable names, such as `DEP_SPPARK_ROOT`, or its
-            /// `subdir` if that is not empty.
+            /// Adds the header folder that an environment variable names, such as
+            /// `DEP_SPPARK_ROOT`. If `subdir` is not empty, that subfolder is added instead.
             pub fn include_env(&mut self, variable: &str, subdir: &str) -> &mut Self {
                 self.given.table("include", &[("env", variable), ("subdir", subdir)]);
                 self
             }
 
-            /// Adds `subdir` of the commit with the full id `rev` as a header folder. It is fetched
-            /// once for each user, unless `variable` is set and names a checkout.
+            /// Adds a header folder from a git repository: `subdir` of the commit whose full id is
+            /// `rev`. The commit is fetched once for each user. If the environment variable
+            /// `variable` is set, the checkout that it names is used instead.
             pub fn include_git<'a>(
                 &mut self,
                 url: &str,
@@ -150,7 +153,7 @@ macro_rules! option_methods {
                 self.flags([flag])
             }
 
-            /// Adds arguments for nvcc, one a string.
+            /// Adds arguments for nvcc. Each string is one argument.
             pub fn flags(&mut self, flags: impl IntoIterator<Item = impl AsRef<str>>) -> &mut Self {
                 self.given.list("flags", flags);
                 self

@@ -1,4 +1,4 @@
-//! What runs in a build script: the public API, the pipeline, and all that is said to Cargo.
+//! What runs in a build script: the public API, the pipeline, and the directives for Cargo.
 
 mod absent_files;
 pub(crate) mod bindings;

@@ -21,12 +21,13 @@ use crate::verify::{Findings, Provenance, Source, UnitFile, UnitFiles};
 
 pub(super) struct Made {
     pub units: Vec<UnitFiles>,
-    /// By each unit's name, what its compilations read and where the cache has them.
+    /// For each unit's name, the files that its compilations read, and their cache keys.
     pub jobs: BTreeMap<String, Vec<CompiledJob>>,
 }
 
 impl Made {
-    /// A tool that erred once must get another try.
+    /// Evicts the results of faulty units from the cache, so that the next build compiles them
+    /// again.
     pub fn forget_faulty(&self, cache: &Cache, findings: &Findings) {
         for job in findings.faulty_units.iter().filter_map(|name| self.jobs.get(name)).flatten() {
             for &key in &job.keys {
@@ -36,7 +37,8 @@ impl Made {
     }
 }
 
-/// All the units' sources are compiled together. There need be no `tools` if they are all fatbins.
+/// Makes the units' files, compiling all their sources in one batch. `tools` may be `None` if every
+/// source is a `.fatbin`.
 pub(super) fn from_sources(
     context: &Context,
     units: &[Chosen<'_>],
@@ -83,7 +85,8 @@ pub(super) fn from_sources(
             }
             _ => module_files(context, unit, jobs.iter().zip(sources), tools, package)?,
         };
-        // A header from outside the package, such as CUTLASS's, has kernels that a wrapper need not use.
+        // Only the package's own files count. An outside header, such as CUTLASS's, defines kernels
+        // that a library of host code need not use.
         let read = results.iter().flat_map(|result| &result.own_files).map(Path::new);
         let mut own =
             read.filter(|path| path.is_relative()).chain(unit.sources.iter().map(PathBuf::as_path));
@@ -106,7 +109,7 @@ fn options_of(context: &Context, unit: &Chosen<'_>) -> Options {
     options
 }
 
-/// One for each source that is not device code already.
+/// A compile job for each of the unit's sources that is not device code already.
 fn jobs_of(
     context: &Context,
     unit: &Chosen<'_>,
@@ -123,8 +126,9 @@ fn jobs_of(
     for folder in &options.include {
         context.watch_folder(&folder.value);
     }
-    // The package's name and version reach the names of private kernels. A prebuilt module is to be the
-    // same for every version, but a library's names must differ from those of other crates.
+    // The package's name and version become part of the symbols of private kernels. A prebuilt
+    // module omits them, so that it is the same for every version. A library keeps them, because
+    // its symbols must differ from those of other crates.
     let (is_shipped, is_library) = (context.is_prebuilding(), unit.config.kind == UnitKind::Lib);
     let is_nameless = is_shipped && !is_library;
     let template = JobTemplate {
@@ -136,7 +140,7 @@ fn jobs_of(
         unit: &unit.plan.name,
         output_kind: OutputKind::of(unit.config),
         targets: &unit.plan.targets,
-        // Which GPUs the users of a prebuilt library will ask for is not known.
+        // The users of a prebuilt library may ask for any GPU, including one that gets its PTX.
         serves_by_ptx: is_library && (is_shipped || package.serves_by_ptx(&unit.plan)),
         reads_signatures: unit.config.bindings.is_some(),
         is_shipped,
@@ -208,8 +212,8 @@ fn needs_fatbinary(cubin: &Path) -> Error {
         .help("give a `.fatbin`, which needs no toolkit, or run `cargo fatbin doctor` to see what is missing")
 }
 
-/// The images in the units' `.cubin` and `.fatbin` sources, with the toolkit that made each. A damaged
-/// file is reported later, when it is taken.
+/// The first image of each container in the units' `.cubin` and `.fatbin` sources, with the toolkit
+/// that made it. A damaged file is skipped here, and reported when the unit is verified.
 pub(super) fn given_images(context: &Context, units: &[&UnitSources<'_>]) -> Vec<Image> {
     let mut images = Vec::new();
     for source in units.iter().flat_map(|unit| &unit.sources) {

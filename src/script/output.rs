@@ -1,4 +1,5 @@
-//! All that one call of the builder has to write and to say, as a value. `Session::publish` acts on it.
+//! The files that one call of the builder must write, and the directives that it must print.
+//! `Session::publish` does both.
 
 use std::path::PathBuf;
 
@@ -30,7 +31,7 @@ pub(super) struct Output {
 
 pub(super) struct UnitOutput {
     pub name: String,
-    /// There are none if the unit was not built.
+    /// The unit's files. The list is empty if the unit was not built.
     pub files: Vec<UnitFile>,
     /// Its module in the generated Rust.
     pub rust: String,
@@ -39,8 +40,9 @@ pub(super) struct UnitOutput {
 }
 
 impl Output {
-    /// Takes the units that have passed, and the record that describes them. The other units of the
-    /// configuration run nowhere. `missing` says why the files are placeholders, if they are.
+    /// Adds the units that have passed their checks, and the record that describes them. The
+    /// generated code says that every other unit runs on no GPU. `missing` says why the files are
+    /// placeholders, if they are.
     pub fn add_units(
         &mut self,
         context: &Context,
@@ -61,7 +63,8 @@ impl Output {
                     recorded.unbuilt = config.request.unbuilt(&recorded.scope);
                     &*recorded
                 });
-            // Stubs must not make a skipped library look as if it runs. A module's files speak for themselves.
+            // A skipped library must not seem to run because its fallback does. A module's fallback
+            // files are loaded directly, so they report their own coverage.
             let containers = match recorded {
                 Some(_) if unit.is_fallback && config.kind == UnitKind::Lib => &[][..],
                 Some(recorded) => &recorded.containers,
@@ -80,7 +83,8 @@ impl Output {
         self.set_record(context, record);
     }
 
-    /// Enough for `cargo check` and rustdoc, and nothing that could pass for a kernel.
+    /// Adds placeholder files for the units. They are enough for `cargo check` and rustdoc, and
+    /// cannot be mistaken for device code.
     pub fn add_placeholders(&mut self, context: &Context, units: &[UnitSources<'_>], reason: &str) {
         let placeholder = |UnitSources { config, outputs, .. }: &UnitSources<'_>| {
             let contents = if config.kind == UnitKind::Lib { EMPTY_ARCHIVE } else { reason };
@@ -109,8 +113,8 @@ impl Output {
         self.record = Some(record);
     }
 
-    /// After a failure that the script may survive. Nothing is linked, and the generated code says
-    /// that no unit runs anywhere, in place of whatever an earlier run claimed.
+    /// Discards the results after a failure, which the script may ignore. Nothing is linked, and
+    /// the generated code says that no unit runs on any GPU, whatever an earlier run wrote.
     pub fn abandon(&mut self, units: &[UnitConfig]) {
         *self = Output { findings: std::mem::take(&mut self.findings), ..Output::default() };
         self.declare(units);

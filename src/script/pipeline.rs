@@ -60,8 +60,9 @@ pub(super) fn run(context: &Context, output: &mut Output) -> Result<Option<Plan>
     Ok(None)
 }
 
-/// An application with only a table, or a package whose units are all switched off, needs no toolkit.
-/// Its list still holds the other crates of its programs.
+/// Handles a package that compiles nothing: an application with only a table, or a package whose
+/// units are all switched off. It needs no toolkit, but its list still applies to the other crates
+/// of its programs.
 fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
     let (Context { env, cargo, .. }, config) = (context, &mut context.config.clone());
     let (records, mut local) = (dependencies::records(env)?, None);
@@ -80,8 +81,9 @@ fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
         local.as_ref().is_some_and(|it| entry.archs().iter().all(|arch| it.targets.contains(arch)))
     };
     config.request.archs.retain(|entry| !entry.value.optional || is_built(&entry.value));
-    // `all-major` takes in older GPUs with an older toolkit, which the dependencies need not have used.
-    // Its usual meaning is one that every toolkit's covers, so only `toolkit` chooses another.
+    // With an older toolkit, `all-major` includes older GPUs, but the dependencies may have used a
+    // newer one. Code from any toolkit covers the GPUs of the default release, so use that release
+    // unless the `toolkit` key chooses another.
     let release =
         local.filter(|_| config.toolkit.is_some()).map_or(DEFAULT_RELEASE, |it| it.release());
     let planner = Planner::for_release(env, config, &cargo.platform, release);
@@ -99,7 +101,8 @@ fn without_sources(context: &Context, output: &mut Output) -> Result<()> {
     Ok(())
 }
 
-/// A package with CUDA sources, no unit and no dependency is no application: its table is unfinished.
+/// Fails for a package that has `.cu` files, but no unit and no dependency. It cannot be an
+/// application, so its table must be unfinished.
 fn refuse_undeclared_sources(Context { env, cargo, config, .. }: &Context) -> Result<()> {
     if Outline::read(env, &cargo.manifest)?.has_dependencies {
         return Ok(());
@@ -130,7 +133,7 @@ fn build(
             (Arc::clone(planner), Some(Tools::new(context, toolkit)?))
         }
         Some(planner) if others.is_empty() => (Arc::new(planner), None),
-        // `.cubin` and `.fatbin` sources are planned for by the toolkit that made them.
+        // Only `.cubin` and `.fatbin` sources are left, so plan for the toolkit that made them.
         _ => {
             let images = obtain::given_images(context, &others);
             let planner = Planner::for_built_code(env, config, &cargo.platform, &images)?;
@@ -159,7 +162,7 @@ fn build(
         files.iter().map(|unit| UnitPlan { targets: Targets::default(), ..unit.plan.clone() }),
     );
     let deployments = context.check_plans(&planner, plans, findings)?;
-    // The libraries are looked for first, because a missing one should not cost a compilation.
+    // Find the libraries to link before compiling, so that a missing one fails the build early.
     let (lines, runtime) =
         link_lines(context, &chosen, &files, runtimes, tools.as_ref(), findings)?;
     output.directives.extend(lines.into_iter().map(Directive::Link));
@@ -184,7 +187,8 @@ fn build(
     Ok(tools.filter(|_| compiles).map(|tools| Plan::new(context, planner, tools)))
 }
 
-/// The package's libraries and then what they call, with the CUDA runtime if there are any.
+/// The link lines for the package's libraries, followed by those for the libraries that they call.
+/// Also returns the CUDA runtime, if the package has a library.
 fn link_lines(
     context: &Context,
     chosen: &[Chosen<'_>],

@@ -17,7 +17,7 @@ use crate::record::{Cudart, Record, Runtime};
 use crate::sys::lock;
 use crate::verify::{Provenance, Source, UnitFile, UnitFiles};
 
-/// The images that the package's `archs` come to with this machine's toolkit, from
+/// The images to build for the package's `archs` with this machine's toolkit. It comes from
 /// [`Build::plan`](super::Build::plan).
 ///
 /// To keep a `cc` or CMake build, give it the plan, then have the result verified:
@@ -86,16 +86,17 @@ impl Plan {
         &self.tools.compiler.layout.library_dirs
     }
 
-    /// Tells Cargo to link the libraries of `link`, the CUDA runtime as `cudart` says, and the C++ runtime. Call it
-    /// after naming a library that another tool built; [`Build::compile`](super::Build::compile)
-    /// does it for its own.
+    /// Tells Cargo to link the libraries of `link`, the CUDA runtime as `cudart` says, and the C++
+    /// runtime. Call this after you tell Cargo to link a library that another tool built.
+    /// [`Build::compile`](super::Build::compile) does the same for the libraries that it compiles.
     ///
     /// # Errors
     ///
     /// If the toolkit has no runtime for the target, or a library of `link` is missing.
     pub fn link_runtime(&self) -> Result<(), Error> {
         let compiler = &self.tools.compiler;
-        // The library may have a device link, and one that has none takes nothing from cudadevrt.
+        // Link cudadevrt if it exists, because the library may have a device link. A library
+        // without one takes nothing from it.
         let has_device_runtime = compiler.layout.library_dirs.iter().any(|folder| {
             ["libcudadevrt.a", "cudadevrt.lib"].iter().any(|name| folder.join(name).is_file())
         });
@@ -112,8 +113,8 @@ impl Plan {
         })
     }
 
-    /// Holds a file that another tool built to this plan, as if it were one of the package's units:
-    /// an archive, an object, a shared library or a fatbin.
+    /// Checks a file that another tool built against this plan, as if it were one of the package's
+    /// units. The file can be an archive, an object, a shared library or a fatbin.
     ///
     /// # Errors
     ///
@@ -147,7 +148,8 @@ impl Plan {
         let mut records =
             context.verify(planner, &deployments, Some(tools), &[&unit], &mut output.findings)?;
         tools.cache.trim();
-        // Whoever links a runtime to an archive, it must be one that suits this toolkit.
+        // Record the archive's toolkit, so that the linker refuses an unsuitable runtime from any
+        // crate.
         let runtime = Runtime { cudart: Cudart::None, ..tools.own_runtime(context) };
         let runtimes = if objects.is_empty() { Vec::new() } else { vec![runtime] };
         records[0].objects = objects;

@@ -17,10 +17,11 @@ use crate::toolkit::{DEFAULT_RELEASE, Toolkit, release_of};
 #[derive(Debug)]
 pub(crate) struct Planner {
     pub plan: PackagePlan,
-    /// Of the nvcc that the plan is for.
+    /// The version of the nvcc that the plan is for.
     version: semver::Version,
     is_cross: bool,
-    /// Probed late and once: a broken driver can take seconds, and a bad list should not wait for it.
+    /// This machine, detected at most once and as late as possible. A broken driver can take
+    /// seconds, and an error in the list should not wait for that.
     machine: OnceLock<Machine>,
 }
 
@@ -35,7 +36,8 @@ impl Planner {
             let abilities = Abilities { release, targets, identity: toolkit.describe() };
             Planner::on_machine(config, platform, machine.clone(), &toolkit.version, &abilities)
         };
-        // A later build in the same target folder must not inherit what `cargo install` left out.
+        // `cargo install` skips the archs that this toolkit lacks. Rerun every time, so that a
+        // later build in the same target folder does not reuse that smaller result.
         if config.is_being_installed
             && named_archs(&config.request.archs).any(|(arch, _)| !toolkit.targets.contains(&arch))
         {
@@ -75,8 +77,8 @@ impl Planner {
         Planner::on_machine(config, platform, machine, &version, &abilities)
     }
 
-    /// Plans where nothing is compiled. The newest toolkit that made these images says what the list's
-    /// keywords stand for, and no arch that the list spells out is refused.
+    /// Plans for code that is already compiled. Keywords such as `all-major` mean what they do for
+    /// the newest toolkit that made these images, and every arch that the list names is accepted.
     pub fn for_built_code<'a>(
         env: &Env,
         config: &Config,
@@ -130,7 +132,7 @@ impl Planner {
         let (request, jetson, is_cross) =
             (&mut config.request.clone(), platform.has_jetsons(), platform.is_cross());
         let gpus = machine.as_ref().map(WantedGpu::all_of).unwrap_or_default();
-        // To build for the known GPUs alone would leave the others out.
+        // If some GPUs could not be identified, narrowing to the known ones would leave them out.
         let can_narrow = !is_cross && machine.as_ref().is_some_and(|machine| !machine.gpus_unknown);
         if can_narrow && config.is_being_installed {
             request.installed_for = Some(gpus.iter().map(|gpu| gpu.capability).collect());
@@ -174,8 +176,8 @@ impl Planner {
         }
     }
 
-    /// Checks the units against the required GPUs, then against this machine. Returns what the built
-    /// code must be held to, and warnings.
+    /// Checks the units' plans against the required GPUs, and then against this machine. Returns
+    /// the deployments on which the built code must run, and the warnings.
     pub fn check(&self, env: &Env, units: &[UnitPlan]) -> Result<(Deployments, Vec<String>)> {
         let mut deployments =
             Deployments { required: self.plan.check_required(units)?, ..Deployments::default() };

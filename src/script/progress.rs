@@ -1,5 +1,5 @@
-//! A sign of life from a long build. Cargo shows a script's output only with `-vv`, so for someone who
-//! is watching, it goes straight to Cargo's own standard error.
+//! Progress reports for a long build. Cargo shows a script's output only with `-vv`, so in a
+//! terminal the reports go straight to Cargo's own standard error.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -41,7 +41,7 @@ pub(super) fn during<T>(
 
 fn show(line: &str, even_in_a_pipe: bool) {
     let is_quiet = parent::arguments().iter().any(|arg| arg == "-q" || arg == "--quiet");
-    // Nobody may be reading, and the build does not depend on it.
+    // Ignore a failed write, since the build does not depend on anyone reading this.
     let _ = match parent::stderr().filter(|_| !is_quiet) {
         // This erases Cargo's progress bar, which it draws again below.
         Some(mut cargo) if cargo.is_terminal() => {

@@ -24,12 +24,12 @@ const RECORD: &str = "fatbin.record";
 pub(super) struct Session {
     /// By each unit's name, its files and its Rust module.
     units: BTreeMap<String, (Vec<String>, String)>,
-    /// Of the builds that succeeded.
+    /// The merged record of the builds that succeeded.
     record: Option<Record>,
     /// All that those builds require of other crates.
     required: GpuList,
     guard_name: Option<String>,
-    /// The lines that Cargo need hear only once.
+    /// The directives that have been printed already, among those that Cargo needs only once.
     said: BTreeSet<String>,
 }
 
@@ -48,14 +48,15 @@ impl Session {
         (runtimes.clone(), containers.any(|container| container.linkage != Linkage::Whole))
     }
 
-    /// `env` knows what the build read.
+    /// Writes a build's files and prints its directives. `env` has recorded the inputs to watch.
     pub fn publish(&mut self, cargo: &Cargo, env: &Env, output: Output) -> Result<()> {
         let (lines, written) = self.write(cargo, env, output);
         directives::print(cargo.takes_two_colons, &lines);
         written
     }
 
-    /// Writes the files, and returns what to tell Cargo. It hears of no library unless all are written.
+    /// Writes the files, and returns the directives for Cargo. If a file cannot be written, no
+    /// library is linked.
     pub fn write(
         &mut self,
         cargo: &Cargo,
@@ -125,7 +126,8 @@ impl Session {
         Ok(())
     }
 
-    /// `None` is for a build that failed. Until one succeeds, the record says that nothing was compiled.
+    /// Merges a build's record into the script's, and writes it and the guards. `record` is `None`
+    /// for a build that failed. Until a build succeeds, the file says that nothing was compiled.
     fn write_record(
         &mut self,
         cargo: &Cargo,

@@ -1,4 +1,4 @@
-//! The compiler, the job pool and the cache, as a build script's variables set them up.
+//! The compiler, the job pool and the cache, as the environment variables configure them.
 
 use std::time::Duration;
 
@@ -64,7 +64,8 @@ impl Tools {
         Ok(compiled)
     }
 
-    /// The CUDA runtime and C++'s. `rdc` says that a library has a device link.
+    /// The link lines for the CUDA runtime and the C++ runtime. `rdc` says that a library has a
+    /// device link.
     pub fn runtime(
         &self,
         context: &Context,
@@ -106,7 +107,7 @@ impl Tools {
     }
 }
 
-/// For a CUDA runtime that is in place, and the C++ runtime `cxx`.
+/// The link lines for a CUDA runtime that is already in place, and for the C++ runtime `cxx`.
 pub(super) fn runtime_lines(
     context: &Context,
     rdc: bool,

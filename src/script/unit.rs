@@ -87,7 +87,7 @@ impl Unit {
         self
     }
 
-    /// Adds a cfg that is always declared, and set when the unit itself is built.
+    /// Adds a cfg that is set when the unit is built from its own sources. It is always declared.
     pub fn cfg(&mut self, name: &str) -> &mut Self {
         self.given.text("cfg", name);
         self
@@ -138,8 +138,8 @@ impl Unit {
         self
     }
 
-    /// Like [`prebuilt`](Self::prebuilt), but the folder holds only an index, and builds download the
-    /// files from `url`. In it, `{version}` stands for the package's version.
+    /// Like [`prebuilt`](Self::prebuilt), but the folder holds only an index, and builds download
+    /// the files from `url`. In the URL, `{version}` stands for the package's version.
     pub fn prebuilt_at(&mut self, folder: &str, url: &str) -> &mut Self {
         self.given.table("prebuilt", &[("dir", folder), ("url", url)]);
         self

@@ -20,7 +20,7 @@ pub(super) struct UnitSources<'a> {
     pub outputs: Vec<String>,
 }
 
-/// What is to be built under a unit's name.
+/// The sources that a build uses for a unit: the unit's own, or its fallback.
 pub(super) struct Chosen<'a> {
     pub config: &'a UnitConfig,
     pub plan: UnitPlan,
@@ -72,7 +72,8 @@ impl Chosen<'_> {
     /// The unit as the verification takes it.
     pub fn with_files(&self, context: &Context, files: Vec<UnitFile>) -> UnitFiles {
         let config = &context.config;
-        // Stubs need not have the kernels that the unit itself has.
+        // Fallback sources need not have the unit's kernels, so `require-kernels` and `launch` do
+        // not apply.
         let request = (!self.is_fallback).then_some(&self.config.request);
         UnitFiles {
             required_kernels: request.map(|it| it.required_kernels.clone()).unwrap_or_default(),
@@ -84,7 +85,8 @@ impl Chosen<'_> {
     }
 }
 
-/// One archive, or one fatbin for each source.
+/// The paths of a unit's outputs, relative to `OUT_DIR`: one archive, or one fatbin for each
+/// source.
 fn output_names(unit: &UnitConfig, sources: &[PathBuf]) -> Result<Vec<String>> {
     let name = unit.name();
     if unit.kind == UnitKind::Lib {

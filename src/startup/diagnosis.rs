@@ -8,7 +8,8 @@ use crate::gpu::Gpu;
 use crate::gpu::library::DriverError;
 use crate::record::{self, Record};
 
-/// Here and below, the first record is the calling package's, and the others are its dependencies'.
+/// Fails if the program was built without its device code. Throughout this file, the first record
+/// is the calling package's, and the others are its dependencies'.
 pub(super) fn has_code(records: &[Record]) -> Result<(), GpuError> {
     let missing = match records.iter().position(|record| record.placeholders) {
         None if records.iter().any(|record| !record.units.is_empty()) => return Ok(()),
@@ -69,13 +70,13 @@ fn judge(record: &Record, deployment: Deployment) -> Judgement {
     record::program(&record.units).judge(deployment)
 }
 
-/// `None` if no driver makes the package run on the GPU.
+/// The oldest driver on which the package runs on this GPU. `None` if no driver runs it.
 fn oldest_driver(record: &Record, gpu: Capability) -> Option<CudaVersion> {
     let needs = judge(record, Deployment::new(gpu, None)).runs()?.needs;
     Some(needs).max(record.host_code_driver())
 }
 
-/// Every unit that is meant for the GPU must run on it, and at least one must be.
+/// Every unit that is meant for the GPU must run on it, and at least one unit must be meant for it.
 fn one_gpu(
     records: &[Record],
     driver: CudaVersion,
@@ -94,7 +95,8 @@ fn one_gpu(
             exempt = exempt.or(Some(at));
         }
     }
-    // A newer driver is the fix only if it helps every crate, and it must be new enough for them all.
+    // Report a crate that no driver can run, if there is one. Otherwise report the crate that needs
+    // the newest driver, because that driver fixes them all.
     let needs = |at: &usize| {
         let driver = oldest_driver(&records[*at], gpu.capability);
         (driver.is_none(), driver)

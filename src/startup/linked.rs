@@ -8,7 +8,8 @@ pub(super) fn records() -> impl Iterator<Item = &'static str> {
 
 #[allow(unsafe_code)]
 fn section() -> &'static [u8] {
-    // An ELF linker names both ends of a section, if it exists. This byte sees that it does.
+    // An ELF linker defines symbols for both ends of a section, but only if the section exists. The
+    // filler byte makes sure that it does.
     #[cfg(target_os = "linux")]
     let (start, end) = {
         #[unsafe(link_section = "fatbin_records")]
@@ -32,7 +33,7 @@ fn section() -> &'static [u8] {
     #[cfg(not(any(target_os = "linux", windows)))]
     let (start, end) = (std::ptr::dangling::<u8>(), std::ptr::dangling::<u8>());
 
-    // The optimiser must not take the first byte for an object of its own.
+    // Without this, the optimiser may assume that the pointer can reach only one byte.
     let start = std::hint::black_box(start);
     // SAFETY: both addresses are in one read-only section, which stays loaded, and they are in order.
     unsafe { std::slice::from_raw_parts(start, end.addr() - start.addr()) }

@@ -81,7 +81,8 @@ impl std::error::Error for GpuError {}
 /// What [`check_gpus!`] expands to.
 pub fn check_gpus(record: &str, device: Option<usize>) -> Result<(), GpuError> {
     let mut records = vec![parse(record)?];
-    // A package with code has a guard of its own.
+    // If the calling package has code, its record is among the linked ones too. Do not add it
+    // twice.
     let own = records[0].embedded();
     for text in linked::records().filter(|text| *text != own.trim_matches('\0')) {
         records.push(parse(text)?);
@@ -93,7 +94,8 @@ pub fn check_gpus(record: &str, device: Option<usize>) -> Result<(), GpuError> {
     #[allow(clippy::disallowed_methods, reason = "this is the application, and no build to rerun")]
     let jit = JitSettings::read(|name| std::env::var_os(name));
     let check = |jit| diagnosis::machine(&records, version, jit, &gpus, device);
-    // Looking for the PTX compiler loads it, so that is done only where the answer depends on it.
+    // Looking for the PTX compiler loads it. So first check as if it were missing, and look for it
+    // only if that check fails.
     match check(JitSettings { lacks_compiler: true, ..jit }) {
         Err(_) if !driver.lacks_jit_compiler() => check(jit),
         result => result,

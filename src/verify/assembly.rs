@@ -15,11 +15,11 @@ struct Task {
     file: usize,
     choice: Choice,
     target: Arch,
-    /// There are none for the whole image.
+    /// The kernels to assemble. An empty set means the whole image.
     symbols: BTreeSet<String>,
 }
 
-/// Adds what ptxas tells to the kernels of `files`.
+/// Runs ptxas where it is needed, and adds the resources that it reports to the kernels of `files`.
 pub(super) fn run(
     verifier: &UnitVerifier<'_>,
     unit: &UnitFiles,
@@ -45,7 +45,8 @@ fn can_assemble(verifier: &UnitVerifier<'_>, image: ImageKind, target: Arch) -> 
     compiler.toolkit.targets.contains(&target) && isa <= compiler.toolkit.release().ptx_isa()
 }
 
-/// nvcc exits 0 however wrong the PTX of an arch without SASS is, and the driver then fails with error 218.
+/// A task for each PTX image that has no SASS of the same arch. nvcc embeds such PTX without
+/// checking it, and if it is invalid the driver fails with error 218.
 fn unproven(
     verifier: &UnitVerifier<'_>,
     file: usize,
@@ -76,8 +77,8 @@ fn unproven(
     tasks
 }
 
-/// The registers of PTX differ by GPU. ptxas takes as long as for SASS, so it is asked only about the
-/// kernels whose launches are known.
+/// A task for each GPU that gets PTX, because a kernel's registers differ by GPU. That takes as
+/// long as compiling SASS, so it covers only the kernels whose launches are known.
 fn unmeasured(
     verifier: &UnitVerifier<'_>,
     unit: &UnitFiles,
@@ -105,7 +106,7 @@ fn unmeasured(
     tasks
 }
 
-/// Says whether ptxas has accepted everything.
+/// Runs the tasks, and returns whether ptxas accepted them all.
 fn assemble(
     verifier: &UnitVerifier<'_>,
     unit: &UnitFiles,
@@ -133,7 +134,8 @@ fn assemble(
             Err(rejection) => rejection,
         };
         let what = format!("ptxas rejects the PTX of {} for compute_{target}", container.name);
-        // The scratch folder is removed below, and the unit's work folder beside it stays after a failure.
+        // Put the log in the unit's work folder, which stays after a failure. The scratch folder is
+        // removed below.
         let log = scratch.with_file_name(name).join(files::random_name() + ".log");
         let error = compile::quote_and_log(
             Error::new(Code::PtxInvalid, what),

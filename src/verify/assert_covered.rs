@@ -19,7 +19,8 @@ use crate::sys::{Env, Pool, files};
 ///
 /// It is the check of `cargo fatbin verify`, and needs no GPU. List `fatbin` under
 /// `[dev-dependencies]`, and give the paths of executables or libraries; with none, the test's own
-/// executable is checked. A build that `prefer-native` narrowed is held to its own GPUs.
+/// executable is checked. A build that `prefer-native` narrowed is checked only for the GPUs that
+/// it was built for.
 ///
 /// ```no_run
 /// #[test]
@@ -126,7 +127,8 @@ fn check(record: Option<&Path>, files: &[&Path]) -> Result<()> {
     Err(files.iter().fold(error, |error, file| error.at(&Origin::File(file.into()))))
 }
 
-/// Fails on the first GPU that a file leaves out. Says whether there was anything to judge.
+/// Fails on the first GPU that a file does not cover. Returns whether the file had any code to
+/// judge.
 fn check_file(
     tracker: &mut Tracker<'_>,
     binary: &Binary,

@@ -11,10 +11,10 @@ use crate::error::Result;
 use crate::read::{Binary, Binding, HostObject, host_objects};
 use crate::toolkit::DriverTypedefs;
 
-/// What a file needs of the symbols that are spelled as the driver's, and which of them it defines.
+/// The symbols of a file that are named like driver functions, as undefined and defined ones.
 #[derive(Default)]
 struct Symbols {
-    /// Each with the archive member that needs it first, if there is one.
+    /// Each undefined symbol, with the first archive member that uses it if the file is an archive.
     undefined: BTreeMap<String, Option<String>>,
     defined: BTreeSet<String>,
 }
@@ -83,10 +83,11 @@ pub(super) fn of_build(
     Ok(files.iter().zip(&all).map(calls).collect())
 }
 
-/// The calls that are left in a file after the link.
+/// The calls of driver functions that are left in a linked file.
 ///
-/// A call counts if a build record names it, or if the file does not load without it. Other code may
-/// ask for the driver's version before it makes a call that is bound only then.
+/// A call counts if a build record names it, or if the file does not load without the function.
+/// Lazily bound calls in other code do not count, because that code may check the driver's version
+/// first.
 pub(super) fn of_file(
     binary: &Binary,
     expected: &Expectation,
@@ -120,7 +121,7 @@ pub(super) fn of_file(
 }
 
 fn in_embedded_records(binary: &Binary) -> Vec<DriverFunction> {
-    // NVIDIA's libraries have no records, and are too large to search for nothing.
+    // NVIDIA's libraries have no records, and searching such large files would waste time.
     if nvidia::whole_library(binary).is_some() {
         return Vec::new();
     }

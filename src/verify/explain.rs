@@ -13,12 +13,12 @@ pub(super) const LOOK_IT_UP: &str = "look the function up at run time with `cuGe
 /// The way to keep a kernel's parameters within 4 KiB.
 pub(super) const PASS_A_POINTER: &str = "pass the kernel a pointer to its large parameter";
 
-/// What a [`Fix`] has in place of the GPUs that it is for.
+/// The placeholders that a [`Fix`] has until [`Fix::for_gpus`] fills in its GPUs.
 pub(crate) const GPUS: &str = "{GPUs}";
 const GENCODE: &str = "{gencode}";
 const ARCHS: &str = "{archs}";
 
-/// A fix that does not name its GPU yet, so that GPUs which fail alike have equal ones.
+/// A fix that does not name its GPUs yet, so that GPUs which fail in the same way have equal fixes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Fix(pub String);
 
@@ -162,7 +162,7 @@ pub(crate) fn fix_of_machine(cause: &Cause, deployment: Deployment) -> String {
     }
 }
 
-/// `toolkit` is the one that made the code.
+/// The advice for a cause. `toolkit` is the toolkit that made the code.
 fn fix(
     cause: &Cause,
     deployment: Deployment,

@@ -26,8 +26,8 @@ impl Library<'_> {
         program.judge(Deployment::new(gpu, None)).runs().is_some()
     }
 
-    /// The inline functions, templates and tables that lead to one of the library's own kernels, each
-    /// with the number of references on the way there.
+    /// The inline functions, templates and tables that lead to one of the library's own kernels,
+    /// each with the length of the chain of references to the kernel.
     fn weak_launchers(&self) -> Result<BTreeMap<String, usize>> {
         let mut launchers = BTreeMap::new();
         let mut kernels = BTreeSet::new();
@@ -43,8 +43,8 @@ impl Library<'_> {
             for (from, to) in object.references() {
                 callers.entry(to).or_default().push(from);
             }
-            // A kernel's host stub has the kernel's symbol, and the stub's body pops the launch's
-            // configuration. That finds it where the stub itself has been inlined.
+            // A kernel's host stub has the kernel's symbol. If the stub has been inlined, its call
+            // of `__cudaPopCallConfiguration` still shows where it is.
             let is_stub = |it: &&Symbol| {
                 kernels.contains(it.name) || it.name == b"__cudaPopCallConfiguration"
             };
@@ -81,7 +81,7 @@ pub(crate) fn shared_launcher(
     let Some((gpu, narrow)) = gap(one, other).or_else(|| gap(other, one)) else { return Ok(None) };
     let (mut shared, others) = (one.weak_launchers()?, other.weak_launchers()?);
     shared.retain(|symbol, _| others.contains_key(symbol));
-    // The outermost is the one that the user wrote.
+    // Name the launcher that is furthest from the kernel, which is the one that the user wrote.
     let is_users = |symbol: &String| !symbol.contains("__device_stub_");
     let Some((symbol, _)) = shared.iter().max_by_key(|(symbol, calls)| (is_users(symbol), **calls))
     else {
@@ -109,9 +109,9 @@ pub(crate) fn unregistered_launches(source: &str, facts: &FileFacts) -> Option<E
     })
 }
 
-/// A warning for each pair of sources that define one symbol. In archives that is no error: the linker
-/// takes whichever it meets first. There is also one for each object whose symbols cannot be read.
-/// `source_of` names a member of a library.
+/// A warning for each pair of sources that define the same symbol. For archives the linker gives no
+/// error, and takes whichever definition it meets first. An object whose symbols cannot be read
+/// gets a warning too. `source_of` gives the source for a library's name and an archive member.
 pub(crate) fn duplicate_symbols(
     libraries: &[Library<'_>],
     source_of: impl Fn(&str, &str) -> Option<String>,

@@ -7,12 +7,12 @@ use crate::arch::ImageKind;
 use crate::coverage::{Judgement, Program, Way};
 use crate::read::Container;
 
-/// The driver holds a copy of ptxas, which took 0.9 to 3.3 s for each megabyte of PTX in candle's modules
-/// and in Thrust's sort (13.0, compute_80 for sm_90). An estimate from the size is the same on every run,
-/// and needs no toolkit.
+/// The speed of the driver's JIT compiler, which is a copy of ptxas. That took 0.9 to 3.3 s for
+/// each megabyte of PTX in candle's modules and in Thrust's sort (CUDA 13.0, compute_80 for sm_90).
+/// An estimate from the size is the same on every run, and needs no toolkit.
 const PTX_BYTES_A_SECOND: f64 = 500_000.0;
 
-/// An estimate, for a driver whose own cache is empty.
+/// An estimate of the time that JIT takes when the driver's own cache is empty.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct JitTime(pub Duration);
 

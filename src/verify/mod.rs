@@ -41,7 +41,7 @@ use crate::error::Result;
 use crate::read::{Binary, Container};
 use crate::sys::Pool;
 
-/// What a file is held to.
+/// What a file is checked against.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Expectation {
     /// The package that asks for the deployments.
@@ -53,13 +53,14 @@ pub(crate) struct Expectation {
     pub driver_functions: Vec<DriverFunction>,
     /// Kernels that every deployment must get, if the file has them for any arch.
     pub kernels: Vec<KernelPattern>,
-    /// What every deployment must be able to launch those kernels with.
+    /// A launch that those kernels must fit on every deployment.
     pub launch: Launch,
     /// For each container, by position: what the build saw in the PTX that its SASS was made from.
     pub facts: Vec<FileFacts>,
     /// The file must have each of `kernels`.
     pub must_have_kernels: bool,
-    /// What its device links take from other files is the toolkit's, and so has code for every GPU.
+    /// The file is one of the current build's. Any inputs of its device links that are in other
+    /// files are then the toolkit's, which have code for every GPU.
     pub has_own_inputs: bool,
     /// No fault will be explained, so no image is opened to name its container.
     pub skips_container_names: bool,
@@ -67,11 +68,12 @@ pub(crate) struct Expectation {
 
 /// Runs ptxas on PTX, as the driver of some GPU would.
 pub(crate) trait Assemble: Sync {
-    /// Whether all the PTX that a deployment gets must assemble. If not, ptxas only tells what kernels need.
+    /// Whether all the PTX that a deployment gets must assemble. If not, ptxas runs only to learn
+    /// the resources of the kernels that were asked about.
     fn proves_all(&self) -> bool;
 
-    /// What ptxas makes of the kernels that have these `symbols`, or of all if there are none. The inner
-    /// error is its complaint.
+    /// The resources that ptxas gives the kernels with these `symbols`, or all kernels if the set
+    /// is empty. The inner error is ptxas's message if it refuses the PTX.
     fn assemble(
         &self,
         container: &Container<'_>,
@@ -103,7 +105,7 @@ impl Verifier<'_> {
         expected: &Expectation,
     ) -> Result<Verified> {
         let mut program = summary::program(self, binary, containers, expected)?;
-        // A build reads its own files' calls, since it has the toolkit's headers.
+        // A build finds the driver calls of its own files separately, with the toolkit's headers.
         if !expected.has_own_inputs {
             program.driver_functions =
                 driver_functions::of_file(binary, expected, !containers.is_empty());

@@ -8,7 +8,8 @@ use crate::coverage::{ContainerInfo, NvidiaCode, Program, is_listed_library, lib
 use crate::error::{Result, listed};
 use crate::read::{Binary, Container, host_objects};
 
-/// NVIDIA's tools have no version in their names. Each is here with text from the names of its functions.
+/// The libraries of NVIDIA's tools, whose names have no version. Each entry has the start of the
+/// library's name, and text from the names of its functions.
 const TOOLS: [(&str, &str); 3] = [
     ("checkpoint.", "cuptiCheckpoint"),
     ("nvperf_", "NVPW_"),
@@ -18,7 +19,7 @@ const TOOLS: [(&str, &str); 3] = [
 /// A library that is split by arch, and that people link statically.
 struct StaticLibrary {
     name: &'static str,
-    /// Its host code has this text, which is the name of a variable that it reads.
+    /// Text in the library's host code: the name of an environment variable that it reads.
     marker: &'static str,
     /// Globs for the symbols of some of its kernels, separated by spaces.
     kernels: &'static str,
@@ -45,8 +46,8 @@ const STATIC_LIBRARIES: [StaticLibrary; 3] = [
     },
 ];
 
-/// The sections in which those libraries keep the containers that they load themselves. Other programs
-/// keep theirs as constants. Nobody else uses the first.
+/// The sections in which those libraries keep the containers that they load themselves. Other
+/// programs keep such containers in read-only data. Only NVIDIA uses `.cask_resource`.
 const DATA_SECTIONS: [&str; 3] = [".cask_resource", ".data", ".ldata"];
 
 /// Marks the containers that NVIDIA's rule applies to. `containers` are those of the program.
@@ -83,7 +84,8 @@ pub(super) fn whole_library(binary: &Binary) -> Option<String> {
     let is_proven = match name.strip_suffix(".a") {
         _ if TOOLS.iter().any(is_tool) => true,
         Some(stem) => is_listed_library(&name) && defines_functions_of(binary, stem),
-        // A build system makes the SONAME from the name of the file, and adds no version unless asked.
+        // Require a version too. Build systems derive the SONAME from the file's name, but add no
+        // version unless they are asked to.
         None => is_listed_library(&name) && has_version(&name),
     };
     is_proven.then_some(name)
@@ -108,7 +110,8 @@ fn defines_functions_of(binary: &Binary, stem: &str) -> bool {
         .any(|object| object.linked_symbols().any(|(it, is_defined)| is_defined && is_its_own(it)))
 }
 
-/// The names and the containers of the libraries that were linked into someone else's file.
+/// The names of the NVIDIA libraries that were linked statically into a file, and the indices of
+/// their containers.
 fn linked_library(
     binary: &Binary,
     containers: &[Container<'_>],
@@ -117,7 +120,8 @@ fn linked_library(
     let images = |at: usize| BTreeSet::from_iter(infos[at].images.iter().map(|image| image.kind));
     let with_code =
         (0..infos.len()).filter(|&at| !infos[at].is_stub && !infos[at].images.is_empty());
-    // Searching a large file takes time, and one that has a single arch list holds no such library.
+    // Searching a large file is slow. If all its containers have the same images, it has no such
+    // library.
     if with_code.clone().map(images).collect::<BTreeSet<_>>().len() < 2 {
         return Ok(None);
     }
@@ -148,8 +152,9 @@ fn linked_library(
         if let Some(first) = first_of_library(&mut registered.clone())?
             && let Some(last) = first_of_library(&mut registered.clone().rev())?
         {
-            // The library's first and last containers may have kernels of any name. Those with its
-            // longest arch list are taken too, which is safe, since they must run under either rule.
+            // The library's first and last containers may have kernels that no glob matches. So
+            // also take every container with the same images as the library's widest one. That is
+            // safe, because such a container must run under either rule.
             let longest = (first..=last).map(images).max_by_key(BTreeSet::len);
             own.extend(
                 registered

@@ -10,8 +10,9 @@ use crate::hash::{Key, digest};
 use crate::read::{Binary, Container};
 use crate::sys::{Env, command_line, files};
 
-/// The options of an image that decide whether it assembles, or how many registers it takes. Others
-/// are dropped: they come from the file, and could name a path to read or write.
+/// The ptxas options of an image that affect whether it assembles, or how many registers it takes.
+/// All other options are dropped, because they come from an untrusted file and could name a path to
+/// read or write.
 const KEPT_SWITCHES: &str = "c compile-only ewp extensible-whole-program g device-debug \
     dont-merge-basicblocks no-bb-merge return-at-end ret-end override-directive-values O0 O1 O2 O3";
 const KEPT_NUMBERS: &str =

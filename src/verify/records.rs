@@ -34,10 +34,11 @@ pub(crate) struct DroppedCode<'a> {
     pub containers: Vec<&'a ContainerRecord>,
 }
 
-/// Remembers which recorded containers have been found in a file.
+/// Tracks which recorded containers have been found in the checked files.
 pub(crate) struct Tracker<'a> {
     records: &'a [RecordFile],
-    /// The user named both the GPUs and the driver, so the driver is not moved to one that fits each GPU.
+    /// The user named both the GPUs and the driver, so the driver is not adjusted to one that
+    /// supports each GPU.
     pub is_driver_exact: bool,
     /// For each file so far, the ids of its containers.
     seen: Vec<HashSet<u128>>,
@@ -62,7 +63,8 @@ impl RecordFile {
         Ok(file)
     }
 
-    /// Holds every unit to the GPUs and the driver that are given, in place of its own.
+    /// Replaces every unit's GPUs, unless `gpus` is empty, and its `min-driver`, if `driver` is
+    /// `Some`.
     pub fn replace_list(&mut self, gpus: &[Capability], driver: Option<Option<CudaVersion>>) {
         let own_lists = self.record.units.iter_mut().flat_map(|unit| &mut unit.own_list);
         for list in own_lists.chain([&mut self.record.list]) {
@@ -81,8 +83,8 @@ impl RecordFile {
         unit.files.iter().map(|name| self.path.with_file_name("").join(name)).collect()
     }
 
-    /// The archive of each library, in the order of the link. A script may have removed one that another
-    /// tool built, once it was verified.
+    /// The archive of each library, in link order. Missing archives are skipped, because a script
+    /// may delete another tool's archive once it is verified.
     pub fn archives(&self) -> impl Iterator<Item = (&UnitRecord, PathBuf)> {
         let libraries = self.record.units.iter().filter(|unit| !unit.objects.is_empty());
         let all = libraries
@@ -183,7 +185,8 @@ impl<'a> Tracker<'a> {
         lists.into_iter().map(expectation).collect()
     }
 
-    /// For each file so far, the units that are in it, as an index into the records and one into its units.
+    /// For each file so far, the units that are in it. A unit is given as the index of its record,
+    /// and its index among that record's units.
     pub fn linked_together(&self) -> Vec<BTreeSet<(usize, usize)>> {
         let units = self.records.iter().enumerate().flat_map(|(file, it)| {
             it.record.units.iter().enumerate().map(move |(at, unit)| ((file, at), unit))
@@ -227,7 +230,8 @@ impl DroppedCode<'_> {
         self.file.files_of(self.unit)
     }
 
-    /// A shared library is never copied into what links it, so it has to be judged where it is.
+    /// Whether the unit is a shared library. The linker does not copy one into the program, so it
+    /// must be checked as a file of its own.
     pub fn is_shared_library(&self) -> bool {
         let name = &self.unit.name;
         name.ends_with(".so") || name.contains(".so.") || name.ends_with(".dll")

@@ -11,7 +11,8 @@ use crate::coverage::{
 use crate::error::Result;
 use crate::read::{Binary, Container, Definition, device_links};
 
-/// Unless every image is opened, the result can be judged only for the expected deployments.
+/// Reads a file's containers into a program. Unless every image is opened, the program can be
+/// judged only for the expected deployments.
 pub(super) fn program(
     verifier: &Verifier<'_>,
     binary: &Binary,
@@ -61,7 +62,7 @@ pub(super) fn program(
     Ok(program)
 }
 
-/// Names a container that only an offset identifies after its kernels, if it has any.
+/// If only its offset identifies a container, renames it after its kernels.
 pub(super) fn name_by_kernels(
     container: &Container<'_>,
     summary: &mut ContainerInfo,
@@ -94,7 +95,7 @@ fn summarise(
         (None, _) => name_by_offset(container),
     };
     let mut images = container.images();
-    // Their kernels show which bare images are versions of one another.
+    // Always open a bare image, because its kernels show which other bare images can replace it.
     let open_all = open_all || container.is_bare();
     let mut definition = if open_all { Definition::Nothing } else { container.definition()? };
     for (index, image) in images.iter_mut().enumerate().filter(|_| open_all) {

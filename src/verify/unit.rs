@@ -1,4 +1,4 @@
-//! The one verification of a build's units, however their files were obtained.
+//! The verification of a build's units, which is the same however their files were obtained.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,7 +19,8 @@ use crate::toolkit::{Compiler, DriverTypedefs};
 
 /// One file of a unit: a library's archive, a module's fatbin, or what another tool built.
 pub(crate) struct UnitFile {
-    /// From `OUT_DIR`, unless another tool has put it elsewhere.
+    /// The path relative to `OUT_DIR`, or the absolute path of a file that another tool has put
+    /// elsewhere.
     pub path: String,
     pub binary: Binary,
     /// A fatbin has one source, and an archive has one for each object.
@@ -86,7 +87,7 @@ pub(super) struct ReadUnit<'a> {
 pub(super) struct ReadFile<'a> {
     pub file: &'a UnitFile,
     pub containers: Vec<Container<'a>>,
-    /// Its containers are in the order of `containers`.
+    /// The program, whose containers are in the same order as `containers`.
     pub program: Program,
     /// The name of the source of each container.
     source_names: Vec<String>,

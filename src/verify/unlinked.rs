@@ -15,7 +15,8 @@ const RUNTIME: &str = "cudart";
 /// NPP's image functions share this prefix, and are spread over libraries whose names start with it.
 const NPP_IMAGES: &str = "nppi";
 
-/// These provide no other library's functions, which is known even where they cannot be found.
+/// Libraries that are known to provide no other library's functions, so it does not matter if one
+/// cannot be found.
 const SELF_CONTAINED: &str = "c c++ c++abi cudart dl gcc_s gomp m pthread rt stdc++ util";
 
 /// Whether a file is `libNAME.so.12`, or `libNAME-1a2b3c4d.so.12` from auditwheel.
@@ -24,10 +25,12 @@ fn is_library(file: &str, name: &str) -> bool {
     rest.is_some_and(|rest| rest.starts_with(['.', '-']))
 }
 
-/// Adds an error if nothing has a function, and a warning if only a library that was not found could.
+/// Checks that a file's libraries provide the CUDA functions that it calls. A missing function is
+/// an error, or a warning if a library that might provide it was not found.
 ///
-/// `is_ours` is asked only where a function is not linked directly. Other people's libraries may
-/// count on the program that loads them.
+/// Only files for which `is_ours` is true are reported, because other people's libraries may rely
+/// on the program that loads them. `is_ours` is called only if some function is not linked
+/// directly.
 pub(crate) fn check_links(
     binary: &Binary,
     loader: &Loader,
@@ -94,8 +97,8 @@ pub(crate) fn check_links(
 
 /// Whether a file is a static program that holds the CUDA runtime, or device code that fatbin built.
 pub(crate) fn is_static_cuda_program(binary: &Binary, has_our_code: impl FnOnce() -> bool) -> bool {
-    // The runtime has the names of its errors as C strings, stripped or not. The NULs are added here so
-    // that a static build of this crate does not hold the same bytes.
+    // The runtime contains the names of its errors as C strings, even when it is stripped. The NULs
+    // are added at run time, so that a static build of this crate does not match itself.
     let holds_runtime = |bytes| {
         let name = ["", "cudaErrorInsufficientDriver", ""].join("\0");
         memchr::memmem::find(bytes, name.as_bytes()).is_some()

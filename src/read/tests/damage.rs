@@ -56,11 +56,12 @@ fn read_all(bytes: &[u8]) -> Result<()> {
     Ok(())
 }
 
-/// Coverage needs a container that is not empty, so one that leaves none can cover nothing.
+/// A file with no containers, or only empty ones, covers no GPU. So a truncation that leaves such a
+/// file is harmless too.
 #[test]
 fn a_truncated_file_is_refused_or_has_no_code() {
     for (name, bytes) in samples() {
-        // Every length, except of the one large file, which would take seconds.
+        // Try every length, except for the one large file, where that would take seconds.
         let step = if name == "links.a" { 13 } else { 1 };
         // Trailing line ends carry nothing, in PTX or as an archive's padding.
         for len in (0..bytes.trim_ascii_end().len()).step_by(step) {
@@ -86,7 +87,8 @@ fn changed_bytes_are_read_or_refused_but_never_panic() {
         for _ in 0..500 {
             let mut changed = bytes.clone();
             for _ in 0..=random.below(4) {
-                // Headers are near the start, and whole fields of ones are what overflows.
+                // Favour the start of the file, where the headers are. Fields of all ones provoke
+                // overflows.
                 let reach = [bytes.len(), bytes.len().min(256)][random.below(2)];
                 let value = [0, 0xff, random.below(256) as u8][random.below(3)];
                 let run = changed[random.below(reach)..].iter_mut().take(1 << random.below(4));

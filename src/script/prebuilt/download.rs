@@ -19,7 +19,7 @@ use crate::sys::{Env, Finished, files};
 const MIRROR: &str = "FATBIN_PREBUILT_MIRROR";
 const BEFORE_RETRY: Duration = Duration::from_secs(1);
 const FIRST_PROGRESS: Duration = Duration::from_secs(3);
-/// A file that has been half written for this long was left by a build that was killed.
+/// A partial file of this age was left by a build that was killed.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
 /// Where the files of a unit are to be found.
@@ -64,7 +64,8 @@ impl Remote {
         let (place, bytes) = match self {
             Remote::Folder(folder) => {
                 let path = folder.join(name);
-                // Cargo would run the script on every build for a file that is missing.
+                // For a missing file, watch its folder. Cargo would rerun the script on every build
+                // if it watched the file itself.
                 env.watch(if path.exists() { &path } else { folder });
                 let bytes =
                     std::fs::read(&path).map_err(|cause| format!("cannot be read ({cause})"));
@@ -106,13 +107,13 @@ fn unavailable(env: &Env, place: &str, name: &str, why: &str) -> Error {
     }
 }
 
-/// The file's name goes before any query.
+/// The URL of the file `name` in `folder`. The name goes before any query or fragment.
 fn file_url(folder: &str, name: &str) -> String {
     let (path, query) = folder.split_at(folder.find(['?', '#']).unwrap_or(folder.len()));
     format!("{}/{name}{query}", path.trim_end_matches('/')).replace(' ', "%20")
 }
 
-/// Reads at most one byte more than `size`. The error completes a sentence about the URL.
+/// Downloads at most `size + 1` bytes. The error is the end of a sentence that starts with the URL.
 fn download(
     Context { env, cargo, .. }: &Context,
     url: &str,
@@ -155,7 +156,8 @@ fn download(
         progress::during(&cargo.package, shows_progress, FIRST_PROGRESS, &status, persist);
     match finished {
         Err(cause) => Err(format!("cannot be downloaded, because curl does not run ({cause})")),
-        // curl fails when a body that is too long is no longer read, and the hash says more about that.
+        // curl fails if the body is too long, because the reader stops. Return the bytes then too,
+        // since the hash check gives a clearer error.
         Ok(finished) if finished.status.success() || bytes.len() >= size => Ok(bytes),
         Ok(finished) => Err(format!(
             "cannot be downloaded ({})",
@@ -164,7 +166,7 @@ fn download(
     }
 }
 
-/// A connection that was lost or stalled, or a server that fails or is busy.
+/// Whether a retry may help: the connection was lost or stalled, or the server failed or was busy.
 fn is_transient(curl: &Finished) -> bool {
     matches!(curl.status.code(), Some(18 | 28 | 52 | 56 | 92))
         || ["5", "408", "429"]

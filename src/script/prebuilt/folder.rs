@@ -24,12 +24,13 @@ pub(super) struct Folder<'a> {
     context: &'a Context,
     unit: &'a UnitSources<'a>,
     url: Option<&'a str>,
-    /// From the package.
+    /// The folder's path, relative to the package.
     path: PathBuf,
     pub index: Index,
 }
 
-/// From the package. A library has a folder for each target.
+/// The path of a unit's prebuilt folder, relative to the package. A library has one for each
+/// target.
 pub(super) fn path_of(unit: &UnitConfig, prebuilt: &Prebuilt, platform: &Platform) -> PathBuf {
     let suffix = if platform.is_msvc() && platform.crt_static { CRT_STATIC } else { "" };
     match unit.kind {
@@ -38,7 +39,8 @@ pub(super) fn path_of(unit: &UnitConfig, prebuilt: &Prebuilt, platform: &Platfor
     }
 }
 
-/// The names of the folders of a library that have an index.
+/// The targets for which a library is prebuilt: the names of the subfolders of `dir` that have an
+/// index.
 pub(super) fn targets_in(dir: &Path) -> Vec<String> {
     let folders = files::list(dir).into_iter().filter(|folder| folder.join(INDEX).is_file());
     let mut names =
@@ -59,7 +61,8 @@ impl<'a> Folder<'a> {
         prebuilt: &'a Prebuilt,
     ) -> Result<Self> {
         let Context { env, cargo, config, .. } = context;
-        // For a folder that is not there yet, this makes Cargo look again on every build.
+        // If the folder does not exist yet, watching it makes Cargo rerun the script on every
+        // build.
         env.watch(&config.package_dir.join(&prebuilt.dir));
         let path = path_of(unit.config, prebuilt, &cargo.platform);
         let (file, others) =
@@ -108,7 +111,8 @@ impl<'a> Folder<'a> {
         let (version, supported) = (index.toolkit.clone(), index.supported.clone());
         let planner = Planner::for_other_toolkit(env, &whole, &cargo.platform, version, supported)?;
         if !config.request.overridden {
-            // On aarch64 the list gives more PTX, for Jetsons. A module is made without that.
+            // On aarch64, a list gives extra PTX for the Jetsons. A module is prebuilt without that
+            // PTX, because it must be the same for every target.
             let jetson = unit.config.kind == UnitKind::Lib && cargo.platform.has_jetsons();
             let plan = PackagePlan::resolve(&whole.request, &planner.plan.toolkit, &[], jetson)?;
             let listed = plan.unit(&unit.config.request)?.map(|unit| unit.targets);

@@ -21,11 +21,11 @@ pub(crate) struct Index {
     pub supported: BTreeSet<Arch>,
     pub targets: Targets,
     pub inputs: Inputs,
-    /// For a library.
+    /// For a library, what it needs of the machine that links it.
     pub host: Option<HostNeeds>,
     /// It is a library whose sources and headers define no kernel.
     pub defines_no_kernel: bool,
-    /// The unit's own, and after a library those of the CUDA runtime.
+    /// The unit's own files. For a library, the files of the CUDA runtime follow.
     pub files: Vec<IndexedFile>,
 }
 
@@ -38,8 +38,8 @@ pub(crate) struct Inputs {
     pub headers: Vec<(u128, String)>,
     /// The files that the preprocessor could have found, and did not read.
     pub unread: BTreeSet<String>,
-    /// The file names of the headers that were read from the toolkit, the system or a git commit, and
-    /// of those that a commit's headers test for.
+    /// The file names of the headers that were read from the toolkit, the system or a git commit,
+    /// and the file names that those headers test with `__has_include`.
     pub outside: BTreeSet<String>,
 }
 
@@ -47,15 +47,15 @@ pub(crate) struct Inputs {
 pub(crate) struct IndexedFile {
     pub name: String,
     pub hash: u128,
-    /// For a file that is downloaded.
+    /// The hash and the size, if the file is downloaded.
     pub pin: Option<Pin>,
-    /// For a module's file.
+    /// For a module's file, what its compilation showed.
     pub facts: FileFacts,
-    /// For a library's archive.
+    /// For a library's archive, the source of each member.
     pub objects: Vec<Source>,
 }
 
-/// What a download must be.
+/// The SHA-256 and the size that a downloaded file must have.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Pin {
     /// 64 digits, in lower case.
@@ -69,8 +69,9 @@ impl Pin {
         Pin { sha256: digits.concat(), size: bytes.len() }
     }
 
-    /// The name of a file at its URL, in a mirror and in the user's cache. The hash in it lets one folder
-    /// hold the files of every target, release and crate. It has no character that a host would change.
+    /// The name of a file at its URL, in a mirror and in the user's cache. It starts with part of
+    /// the hash, so one folder can serve every target, release and crate. Characters that a hosting
+    /// site might change are replaced.
     pub fn published_name(&self, name: &str) -> String {
         let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c), "_");
         format!("{}-{name}", &self.sha256[..16])
@@ -83,7 +84,7 @@ impl Pin {
     }
 }
 
-/// The same whether lines end in LF or CRLF.
+/// A hash of a text file that is the same for LF and CRLF line endings.
 pub(super) fn text_hash(bytes: &[u8]) -> u128 {
     let lines =
         bytes.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
@@ -159,7 +160,7 @@ impl Index {
         text.lines().filter_map(|line| IndexedFile::parse(line.strip_prefix("file ")?)).collect()
     }
 
-    /// The error completes a sentence about the file.
+    /// Reads an index. The error is the end of a sentence that starts with the file's name.
     pub fn read(path: &Path) -> Result<Self, String> {
         Index::parse(
             &std::fs::read_to_string(path).map_err(|cause| format!("cannot be read ({cause})"))?,

@@ -19,7 +19,8 @@ pub(super) struct Recipe<'a> {
     pub context: &'a Context,
     unit: &'a UnitSources<'a>,
     pub options: Options,
-    /// By names such as `$OUT_DIR`. A folder is absent where the commit of a git include stands for it.
+    /// The outside folders, by names such as `$OUT_DIR`. The path is `None` for a git include whose
+    /// files are not read, because its commit id identifies them.
     roots: Vec<(String, Option<PathBuf>)>,
 }
 
@@ -97,7 +98,8 @@ impl<'a> Recipe<'a> {
         })
     }
 
-    /// Fails if a source or a header that `counts` differs from the index's. Returns their names.
+    /// Fails if a source or a header has changed since the index was written. Only the files whose
+    /// names `counts` accepts are compared, and their names are returned.
     pub fn compare_texts(
         &self,
         index: &Index,
@@ -116,8 +118,8 @@ impl<'a> Recipe<'a> {
         Ok(read)
     }
 
-    /// Fails with the first difference from what the index was made from. The text is a sentence but
-    /// for "since it was prebuilt".
+    /// Fails with the first difference from the inputs that the index lists. The caller appends
+    /// "since the unit was prebuilt" to the error.
     pub fn compare(&self, index: &Index) -> Result<(), String> {
         let Inputs { options, sources, unread, outside, .. } = &index.inputs;
         let read = self.compare_texts(index, |_| true)?;
@@ -149,8 +151,8 @@ impl<'a> Recipe<'a> {
         let Reachable { mut decisive, hiding, mut all, macro_text } =
             self.reachable(&read, outside);
         if index.version == 1 {
-            // It does not list the files that were there and were not read, so only those count that
-            // surely change the result.
+            // A version 1 index does not list the files that existed and were not read. So only a
+            // file that is sure to change the result counts as new.
             let hides_a_header =
                 |(_, hidden): &(_, Vec<String>)| hidden.iter().any(|name| read.contains(name));
             decisive.extend(hiding.into_iter().filter(hides_a_header).map(|(name, _)| name));
@@ -200,7 +202,8 @@ impl<'a> Recipe<'a> {
         fingerprint(text.as_bytes())
     }
 
-    /// A flag or a define, with names for the absolute folders that a build script may have put in it.
+    /// A flag or a define, with `$OUT_DIR` and `$CARGO_MANIFEST_DIR` in place of those absolute
+    /// paths, which a build script may have put in it.
     fn without_folders(&self, text: &str) -> String {
         let Context { cargo, config, .. } = self.context;
         let mut text = text.to_owned();
@@ -214,8 +217,9 @@ impl<'a> Recipe<'a> {
         text
     }
 
-    /// A path from the package or from one of the roots, with `/` between folders. Any other is absolute.
-    /// The nearest folder wins, because a root may hold the package on the author's machine alone.
+    /// The portable name of a file: its path from the package or from one of the roots, with `/`
+    /// between folders. Any other file keeps its absolute path. The nearest folder wins, because on
+    /// the author's machine a root may contain the package.
     pub fn name(&self, path: &Path) -> String {
         let package = &self.context.config.package_dir;
         let full = without_detours(&package.join(path));
@@ -241,7 +245,8 @@ impl<'a> Recipe<'a> {
         Vec::from_iter(root.map(Into::into).into_iter().chain(parts)).join("/")
     }
 
-    /// Undoes [`Recipe::name`]. `None` for a file that a commit stands for.
+    /// The path for a name from [`Recipe::name`]. `None` for a file of a git include that is not
+    /// read.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         match name.split_once('/').filter(|(root, _)| root.starts_with('$')) {
             Some((root, rest)) => {
@@ -270,7 +275,7 @@ pub(super) fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
-/// `ops/../inc/c.h` as `inc/c.h`, unless a symlink makes that another file.
+/// Shortens `ops/../inc/c.h` to `inc/c.h`, unless a symlink makes that another file.
 fn without_detours(path: &Path) -> PathBuf {
     let mut direct = PathBuf::new();
     for part in path.components() {
@@ -281,7 +286,7 @@ fn without_detours(path: &Path) -> PathBuf {
     if direct == path || real_path(&direct) == real_path(path) { direct } else { path.to_owned() }
 }
 
-/// Where a text has this absolute folder as a whole path, or as the start of one.
+/// The positions at which a text has this absolute folder, as a whole path or as the start of one.
 pub(super) fn folder_mentions(text: &[u8], folder: &Path) -> Vec<usize> {
     let folder = folder.to_string_lossy();
     let is_in_a_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);

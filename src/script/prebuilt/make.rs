@@ -24,7 +24,7 @@ use crate::verify::{Provenance, UnitFile};
 /// A unit with its `prebuilt` key.
 type Shipped<'a> = (&'a UnitSources<'a>, &'a Sourced<Prebuilt>);
 
-/// Compiles and verifies the units that have `prebuilt`. `context` is as `as_shipped` leaves it.
+/// Compiles and verifies the units that have `prebuilt`. `context` must come from `as_shipped`.
 pub(in crate::script) fn make(
     context: &Context,
     units: &[UnitSources<'_>],
@@ -44,13 +44,14 @@ pub(in crate::script) fn make(
     for (unit, prebuilt) in libraries.iter().chain(&modules) {
         refuse_unshippable(context, unit.config, prebuilt, request)?;
     }
-    // The processor decides which GPUs need PTX, and a module is to be the same from every machine.
+    // The target's processor affects which GPUs need PTX. A module must be the same on every
+    // machine, so it is always planned for x86-64.
     let any_machine = Platform::from_here(Some("x86_64-unknown-linux-gnu"));
     make_for(context, &any_machine, &modules, request, output)?;
     make_for(&for_target, &for_target.cargo.platform, &libraries, request, output)
 }
 
-/// What can be refused before hours are spent on compiling.
+/// Refuses settings that cannot be shipped, before hours are spent on compiling.
 fn refuse_unshippable(
     context: &Context,
     unit: &UnitConfig,
@@ -78,7 +79,7 @@ fn refuse_unshippable(
     }
 }
 
-/// `platform` is the one to plan for.
+/// Prebuilds `units`, with a plan for `platform`.
 fn make_for(
     context: &Context,
     platform: &Platform,
@@ -161,7 +162,7 @@ fn make_for(
 /// A file's name and what its compilation showed.
 fn entry(file: &UnitFile, kind: UnitKind, record: &UnitRecord) -> IndexedFile {
     let mut sources = file.sources.clone();
-    // Users without a toolkit cannot ask ptxas about the PTX.
+    // Store what ptxas reported for the PTX, because users without a toolkit cannot run it.
     for source in &mut sources {
         let containers = record.containers.iter().filter(|it| it.source == source.name);
         for image in containers.flat_map(|container| &container.images) {
@@ -177,7 +178,8 @@ fn entry(file: &UnitFile, kind: UnitKind, record: &UnitRecord) -> IndexedFile {
     }
 }
 
-/// Such a path tells users about the author's machine, and makes `--check` fail on every other.
+/// Fails if a file contains the path of one of `folders`. Such a path reveals the author's machine
+/// to users, and makes `--check` fail on every other machine.
 fn refuse_private_paths(file: &UnitFile, folders: &[&Path], platform: &Platform) -> Result<()> {
     let search = |bytes: &[u8]| {
         let Some(folder) = folders.iter().find(|folder| !folder_mentions(bytes, folder).is_empty())

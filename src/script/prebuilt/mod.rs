@@ -1,5 +1,5 @@
-//! Units that ship compiled, so that their users need no toolkit. Their files are used only where they
-//! are what compiling would give.
+//! Units that ship compiled, so that their users need no toolkit. A build uses their files only if
+//! compiling would give the same result.
 
 mod download;
 mod folder;
@@ -32,7 +32,8 @@ use crate::sys::Env;
 use crate::toolkit::{COMPILER_VARIABLES, DRIVER};
 use crate::verify::{Findings, UnitFiles};
 
-/// nvcc or MSVC takes further flags from these, which no index shows.
+/// The environment variables from which nvcc or MSVC takes extra flags. An index does not record
+/// them.
 fn flag_variables() -> impl Iterator<Item = &'static str> {
     let msvc: &[&str] = if cfg!(windows) { &["CL", "_CL_"] } else { &[] };
     let has_flags = |name: &&str| name.ends_with("FLAGS") || name.ends_with("INCLUDES");
@@ -45,20 +46,20 @@ pub(super) struct Loaded<'a> {
     /// The units whose prebuilt files have passed.
     pub files: Vec<UnitFiles>,
     pub records: Vec<UnitRecord>,
-    /// There are some if one of those units is a library.
+    /// The runtimes to link, if one of those units is a library.
     pub runtimes: Option<Runtimes>,
     /// The units that must be made from their sources.
     pub others: Vec<&'a UnitSources<'a>>,
-    /// The plan that the files were held to, for the toolkit that made them.
+    /// The plan that the files were checked against, which is for the toolkit that made them.
     pub planner: Option<Planner>,
-    /// Why units cannot use their folders.
+    /// For each unit that cannot use its prebuilt folder, the reason.
     pub refusals: Vec<Error>,
 }
 
 /// A unit whose folder serves this build.
 struct Taken {
     planner: Planner,
-    /// There are none for an optional unit that the plan skips.
+    /// `None` for an optional unit that the plan skips.
     files: Option<UnitFiles>,
     records: Vec<UnitRecord>,
     runtimes: Option<Runtimes>,
@@ -74,7 +75,8 @@ pub(super) fn load<'a>(
     for unit in units {
         results.push(match &unit.config.prebuilt {
             Some(prebuilt) if context.env.switch("FATBIN_FROM_SOURCE")? != Some(true) => {
-                // A mirror that is named wrongly is an error, and should not cost hours of compiling.
+                // Fail at once on an invalid FATBIN_PREBUILT_MIRROR. Falling back to the sources
+                // could take hours.
                 prebuilt.value.url.as_ref().map(|url| Remote::choose(context, url)).transpose()?;
                 Some(take(context, unit, &prebuilt.value))
             }
@@ -130,7 +132,7 @@ fn take(context: &Context, unit: &UnitSources<'_>, prebuilt: &Prebuilt) -> Resul
             &planner.plan,
         )?);
     }
-    // Only now is anything downloaded.
+    // The cheap checks have passed, so the files can now be read or downloaded.
     let files = chosen.with_files(context, folder.unit_files()?);
     let files = UnitFiles { defines_no_kernel: index.defines_no_kernel, ..files };
     let runtimes = match unit.config.kind {
@@ -143,7 +145,8 @@ fn take(context: &Context, unit: &UnitSources<'_>, prebuilt: &Prebuilt) -> Resul
     Ok(Taken { planner, files: Some(files), records, runtimes, findings })
 }
 
-/// The package's other units count where the question is whether any unit is meant for a GPU.
+/// Adds the plans of all the package's units, without their targets. The check that some unit is
+/// meant for each GPU must see them all.
 fn with_other_units(
     context: &Context,
     planner: &Planner,
@@ -156,8 +159,8 @@ fn with_other_units(
     plans
 }
 
-/// A package's libraries share one runtime. Refuses those that cannot share it with each other, or with
-/// what this machine's toolkit adds to the package.
+/// A package's libraries share one CUDA runtime. This refuses the prebuilt libraries that cannot
+/// share it with each other, or with what this machine's toolkit adds to the package.
 fn refuse_other_toolkits(
     context: &Context,
     units: &[UnitSources<'_>],
@@ -192,9 +195,10 @@ fn refuse_other_toolkits(
     }
 }
 
-/// The end user's list may have archs that the files lack, although other images serve those GPUs. A
-/// toolkit then compiles them. Without one, those images stand in for plain archs, with the warning
-/// that is returned. Nothing stands in for an `a` or `f` target, which is asked for by its features.
+/// Handles an end user's list that has archs which the prebuilt files lack, although other images
+/// serve those GPUs. With a toolkit, this fails, so that the unit is compiled. Without one, the
+/// other images replace plain archs, and a warning is returned. Nothing replaces an `a` or `f`
+/// target, because users ask for one to get its features.
 fn substitution(
     context: &Context,
     unit: &UnitSources<'_>,
@@ -202,7 +206,7 @@ fn substitution(
     built: &Targets,
     plan: &PackagePlan,
 ) -> Result<Option<String>> {
-    // PTX that is there only for later GPUs was not asked for.
+    // PTX that the plan added only for future GPUs is not something that the user asked for.
     let lacks_sass = |gpu| !wanted.sass.iter().any(|arch| arch.sass_fits(gpu));
     let is_asked_for = |ptx: &Arch| {
         let mut entries = named_archs(&plan.request.archs).filter(|(arch, _)| arch == ptx);
@@ -245,8 +249,9 @@ fn refuse_flag_variables(env: &Env, unit: &UnitSources<'_>) -> Result<()> {
     Ok(())
 }
 
-/// conda's activation script names the host compiler in NVCC_PREPEND_FLAGS, and CI jobs often set the
-/// number of threads there. Neither reaches device code.
+/// Whether these nvcc flags can change device code. The host compiler and the number of threads
+/// cannot. conda's activation script sets the first in NVCC_PREPEND_FLAGS, and CI jobs often set
+/// the second.
 fn changes_code(flags: &str) -> bool {
     let mut words = flags.split_whitespace();
     while let Some(word) = words.next() {
@@ -261,7 +266,8 @@ fn changes_code(flags: &str) -> bool {
     false
 }
 
-/// If there is no toolkit, the error to give is why one is needed.
+/// Replaces a "no toolkit" error with the reasons why the prebuilt files could not be used, since
+/// those are why a toolkit is needed.
 pub(super) fn explain(error: Error, refusals: &[Error]) -> Error {
     let why = format!(
         "the prebuilt files cannot be used, and the sources cannot be compiled: {}",

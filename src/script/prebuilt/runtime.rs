@@ -21,12 +21,13 @@ pub(in crate::script) struct Runtimes {
     /// The nvcc that made the library.
     pub(super) made_by: Version,
     pub cuda: Runtime,
-    /// As rustc's `-l` takes it.
+    /// The C++ runtime, as rustc's `-l` takes it.
     pub cxx: String,
 }
 
-/// This machine's toolkit, if its runtime and its libraries can serve what `made_by` has compiled. A device
-/// link names a symbol that only its own toolkit's device runtime has.
+/// This machine's toolkit, if its runtime and its libraries can serve code that nvcc `made_by`
+/// compiled. With a device link the versions must be equal, because the link uses a symbol that
+/// only its own toolkit's device runtime has.
 pub(super) fn local_tools(context: &Context, made_by: &Version) -> Option<Tools> {
     let (_, local) = context.local().ok()?;
     let has_device_link =
@@ -48,7 +49,8 @@ pub(super) fn provide(
 ) -> Result<Runtimes> {
     let (Context { env, cargo, config, .. }, index) = (context, &folder.index);
     let shipped = Runtime { release: release_of(&index.toolkit), cudart: config.cudart };
-    // A program has one runtime, and the crates that are compiled here bring the local toolkit's.
+    // Prefer the local toolkit's runtime. A program has only one runtime, and the crates that are
+    // compiled here bring that one.
     let local = local_tools(context, &index.toolkit)
         .and_then(|tools| tools.place_runtime(context, unit.rdc).ok());
     let cuda = match local {
@@ -75,7 +77,8 @@ fn trial<'a>(
     Trial { archive, cudart: config.cudart, rdc: unit.rdc, runtime_dir, platform, dir }
 }
 
-/// What an archive that was just compiled asks of its users. [`to_ship`] must have run.
+/// What a newly compiled archive needs of the machines that will link it. [`to_ship`] must have
+/// run.
 pub(super) fn needs(
     context: &Context,
     unit: &UnitConfig,
@@ -91,7 +94,7 @@ fn shipping_dir(context: &Context, unit: &UnitConfig) -> PathBuf {
     context.cargo.work_dir(".shipped").join(unit.name())
 }
 
-/// Takes the runtime that came with the library.
+/// Copies the runtime that was shipped with the library to where the linker looks.
 fn unpack(
     Context { cargo, config, .. }: &Context,
     unit: &UnitConfig,
@@ -112,8 +115,8 @@ fn unpack(
     Ok(())
 }
 
-/// The names and the bytes of the toolkit's files that go with a library. An application can choose
-/// between the static runtime and the shared one, so both go.
+/// The names and the bytes of the toolkit's files that ship with a library. Both the static and the
+/// shared runtime ship, because an application can choose either.
 pub(super) fn to_ship(
     context: &Context,
     unit: &UnitConfig,
@@ -128,7 +131,7 @@ pub(super) fn to_ship(
     let provide =
         |cudart| link::provide_runtime(&tools.compiler, &cargo.platform, &dir, cudart, unit.rdc);
     provide(config.cudart)?;
-    // A toolkit need not have the other one.
+    // Ship the other kind of runtime too, if the toolkit has it.
     let _ = match config.cudart {
         Cudart::Static => provide(Cudart::Shared),
         Cudart::Shared => provide(Cudart::Static),

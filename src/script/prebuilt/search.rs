@@ -28,19 +28,20 @@ const NEVER_HEADERS: [&str; 10] = [
 /// The files that the preprocessor could find, by their portable names.
 #[derive(Default)]
 pub(super) struct Reachable {
-    /// Their mere presence decides a `__has_include`, or a flag names them.
+    /// The files that a flag names, or whose existence decides a `__has_include`.
     pub decisive: BTreeSet<String>,
-    /// They come before another file of the same name on the search path.
+    /// For the first match of each include on the search path, the later matches that it hides.
     pub hiding: BTreeMap<String, Vec<String>>,
-    /// Those too, and every other file that a search might end at.
+    /// Every file that a search for a header might find, including those of the two fields above.
     pub all: BTreeSet<String>,
-    /// The macros and conditions, if a `__has_include` takes its name from a macro.
+    /// The lines with macros and conditions. Empty unless a `__has_include` takes its name from a
+    /// macro.
     pub macro_text: String,
 }
 
 impl Recipe<'_> {
-    /// `read` are the portable names of the files that the compiler read, and `outside` the file names
-    /// of those that are not listed. Cargo is told to watch the folders that are searched.
+    /// `read` has the portable names of the listed files that the compiler read, and `outside` is
+    /// the index field of that name. This also makes Cargo watch the folders that it searches.
     pub fn reachable(&self, read: &BTreeSet<String>, outside: &BTreeSet<String>) -> Reachable {
         let Context { env, config, .. } = self.context;
         let mut found = Reachable::default();
@@ -76,10 +77,11 @@ impl Recipe<'_> {
             }
         }
         found.all.extend(found.decisive.iter().chain(found.hiding.keys()).cloned());
-        // The order of folders that flags add is the compiler's to decide, so every match counts.
+        // Only the compiler knows the order of the folders that flags add, so every match counts.
         found.all.extend(found.hiding.values().flatten().cloned());
 
-        // Where a name is not written out in a listed file, a file can hide another only by having its name.
+        // Some includes cannot be scanned: those in outside headers, and those whose name comes
+        // from a macro. For them, any file counts that has the file name of a header that was read.
         let own_names = BTreeSet::from_iter(read.iter().map(|name| file_name(name)));
         let own_folders = BTreeSet::from_iter(texts[1..].iter().map(|(folder, _)| folder));
         for folder in own_folders.into_iter().chain(&search_path).filter(|folder| folder.is_dir()) {
@@ -155,7 +157,8 @@ impl Recipe<'_> {
     }
 }
 
-/// Build output is left out, unless `folder` is itself in `out_dir`.
+/// The files in a folder and its subfolders. Build output is left out, unless `folder` is itself in
+/// `out_dir`.
 fn files_below(folder: &Path, out_dir: &Path) -> Vec<PathBuf> {
     let (mut found, mut to_list, mut seen) = (Vec::new(), vec![folder.to_owned()], BTreeSet::new());
     while let Some(folder) = to_list.pop() {

@@ -15,7 +15,8 @@ use crate::script::unit_sources::UnitSources;
 use crate::sys::Env;
 use crate::verify::Findings;
 
-/// A crate with stale files would build for its author, who has a toolkit, and fail for its users.
+/// Fails `cargo package` if the prebuilt files are stale. Such a crate would build for its author,
+/// who has a toolkit, and fail for its users.
 pub(in crate::script) fn check_for_packaging(
     shipped: &Context,
     findings: &mut Findings,
@@ -66,7 +67,8 @@ fn check_unit(
     Ok(())
 }
 
-/// What [`as_shipped`] gave, for the target that Cargo builds for. That decides a library's host code.
+/// A context from [`as_shipped`], changed to the target that Cargo builds for. A library's host
+/// code is compiled for that target.
 pub(super) fn for_cargos_target(shipped: &Context) -> Result<Context> {
     Ok(Context { cargo: Cargo::read(&shipped.env)?, local: Arc::default(), ..shipped.clone() })
 }
@@ -98,7 +100,7 @@ pub(in crate::script) fn as_shipped(
         .filter(|(_, table)| table.commit_id().is_some());
     ignored.extend(pinned.filter_map(|(_, table)| table.variable.as_deref()));
     let mut env = context.env.without(&ignored);
-    // A proof may not rest on a cache.
+    // `--check` must prove the files by compiling them, so it may not use a cache.
     if request.as_ref().is_some_and(Request::is_check) {
         env = env.with_var("FATBIN_CACHE_DIR", "off");
     }

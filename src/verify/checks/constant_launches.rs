@@ -1,7 +1,8 @@
-//! A library's `<<<…>>>` whose block or shared size is a constant.
+//! Checks a library's `<<<…>>>` whose block size or shared size is a constant.
 //!
-//! The host may choose among launches at run time, by the GPU. So only a launch that fits no listed
-//! GPU is an error, and one that fits some is a warning until the `launch` table says what holds.
+//! The host may choose among launches at run time, depending on the GPU. So only a launch that fits
+//! no listed GPU is an error. A launch that fits some is a warning, until a line of the `launch`
+//! table says which size the GPUs must take.
 
 use std::collections::BTreeSet;
 
@@ -67,7 +68,8 @@ fn files<'a>(subject: &Subject<'a>) -> impl Iterator<Item = &'a UnitFile> + use<
     subject.units.iter().flat_map(|read| &read.unit.files)
 }
 
-/// Of a C++ source, only the object shows that it sets attributes.
+/// Whether a C or C++ source of the package may make an opt-in. The text of such sources is not
+/// read, so any object that imports a function which sets attributes counts.
 fn has_unread_opt_in(subject: &Subject<'_>) -> bool {
     files(subject).any(|file| {
         let sources = file.sources.iter().filter(|source| !source.is_cuda);
@@ -103,7 +105,7 @@ impl Site<'_> {
         };
         let outcomes = self.outcomes(&launch);
         let name = self.name();
-        // The table's own check tells what is unknown of the sizes that it states.
+        // If a line of the `launch` table states these sizes, the table's check reports any doubt.
         let covers = |line: &RequiredLaunch| {
             (line.launch.threads.is_some() || launch.threads.is_none())
                 && (line.launch.shared.is_some() || launch.shared <= Some(0))
@@ -166,13 +168,14 @@ impl Site<'_> {
         for on_gpu @ OnGpu { gpu, kernels } in &self.subject.listed {
             let candidates = Vec::from_iter(self.candidates(on_gpu));
             let fit = |loaded: &LoadedKernel<'_>| match loaded.can_launch(launch) {
-                // The other failures of that kind are reported for the kernel.
+                // `kernel_limits` reports the other failures of `can_launch`, once for each kernel.
                 fit @ Fit::Fails(Misfit::ClusterOptIn { .. }) => fit,
                 _ => loaded.takes(launch),
             };
             let due =
                 candidates.iter().filter(|it| !self.subject.is_exempt(&it.kernel.symbol, *gpu));
-            // Of several kernels with the name, the launch may be of any.
+            // If several kernels have the name, the launch may mean any of them, so the best fit
+            // counts.
             if let Some(best) = due.map(fit).reduce(Fit::or) {
                 outcomes.push(*gpu, best);
             } else if candidates.is_empty()
@@ -185,7 +188,9 @@ impl Site<'_> {
         outcomes
     }
 
-    /// Two sources can each have a static kernel with one symbol.
+    /// The kernels on this GPU that the launch may mean. A kernel of the launch's own source must
+    /// come from that source's container, because two sources can have static kernels with one
+    /// symbol.
     fn candidates<'a>(&'a self, on_gpu: &'a OnGpu<'a>) -> impl Iterator<Item = LoadedKernel<'a>> {
         on_gpu.kernels.iter().filter_map(|&(choice, loaded)| {
             let container = &self.read.containers[choice.container];
@@ -203,7 +208,8 @@ impl Site<'_> {
         symbols.into_iter().flat_map(|symbol| self.subject.lines_for(symbol))
     }
 
-    /// Whether the table states the size that does not fit. That size is then held in its place.
+    /// Whether the `launch` table states a size for the resource that does not fit. The table's
+    /// size is then checked in place of this launch's.
     fn is_settled(&self, misfit: Misfit) -> bool {
         self.lines().any(|line| match misfit {
             Misfit::Shared { .. } | Misfit::SharedOptIn { .. } => line.launch.shared.is_some(),
@@ -222,7 +228,8 @@ impl Site<'_> {
         sources.filter(move |it| it.facts.host.opt_ins.iter().any(&is_for_it))
     }
 
-    /// A pointer may be to a kernel that another crate has opted in.
+    /// Whether the kernel is known to have no such opt-in. That is never known for a kernel from
+    /// outside the unit, because another crate may opt it in.
     fn lacks(&self, opt_in: OptIn) -> bool {
         let is_ours = self.subject.listed.iter().any(|it| self.candidates(it).next().is_some());
         is_ours && self.opting_in(opt_in).next().is_none() && !self.has_unread_opt_in
@@ -235,8 +242,8 @@ impl Site<'_> {
             && !self.lines().any(|line| line.launch.shared >= self.found.shared)
     }
 
-    /// Whether the build is for fewer GPUs than its author's, who got only a warning for this launch.
-    /// Someone who cannot edit the package must not be stopped by a launch that is for another GPU.
+    /// Whether the launch fits a GPU of the author's list that this build leaves out. The author
+    /// then got only a warning, so a user who cannot edit the package must not get an error.
     fn fits_a_gpu_of_the_author(&self, launch: &Launch, misfit: Misfit) -> bool {
         let Misfit::Shared { static_shared, .. } = misfit else { return false };
         let fits = |gpu: Capability| launch.fit(gpu, static_shared) == Fit::Fits;

@@ -65,7 +65,7 @@ fn newer_call(unit: &ReadUnit<'_>, deployment: Deployment) -> Option<(Error, Cud
     Some((error.help(format!("or {LOOK_IT_UP}")), needs))
 }
 
-/// `local-gpu` says how many of this machine's GPUs all the units together must serve.
+/// Checks the units against this machine's GPUs. `local-gpu` says how many of those must be served.
 pub(super) fn serve_this_machine(
     verifier: &UnitVerifier<'_>,
     units: &[Subject<'_>],

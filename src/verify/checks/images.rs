@@ -134,8 +134,9 @@ fn substitutions(missing: &Targets, images: &[Image]) -> String {
     listed(swapped, "and")
 }
 
-/// A cubin from `-rdc=true` that calls into another file has every image, and does not load. ptxas has
-/// refused such code in every file that it assembled in this build.
+/// Finds cubins from `-rdc=true` that call into another file. Such a cubin has every planned image,
+/// and does not load. Only given files and other tools' files are checked, because ptxas refuses
+/// such code in the files that this build assembles.
 pub(super) fn defines_what_it_calls(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
     for read in &subject.read.files {
         let provenance = read.file.provenance;

@@ -9,7 +9,7 @@ use crate::coverage::{Fit, Launch, instance_name};
 use crate::error::{Code, Error, Result, listed, some_of};
 use crate::verify::Findings;
 
-/// The least that a warning about a stack is worth, in bytes of the GPU's memory.
+/// A stack draws a warning if the driver reserves at least this many bytes of GPU memory for it.
 const LARGE_RESERVE: u64 = 2 << 30;
 
 pub(super) fn kernels_can_launch(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
@@ -76,7 +76,8 @@ pub(super) fn stacks_are_modest(subject: &Subject<'_>, findings: &mut Findings) 
     Ok(())
 }
 
-/// The runtime copies as many bytes of each argument as the device code says, and reports nothing.
+/// Checks that host and device code agree on the size of each parameter. The runtime copies as many
+/// bytes as the device code expects, and reports no mismatch.
 pub(super) fn parameters_agree(subject: &Subject<'_>, findings: &mut Findings) -> Result<()> {
     for read in &subject.read.files {
         for (container, info) in read.with_code() {
@@ -102,7 +103,8 @@ pub(super) fn parameters_agree(subject: &Subject<'_>, findings: &mut Findings) -
     Ok(())
 }
 
-/// `lists` has the sizes of a kernel's parameters in each image. One host cannot agree with two sizes.
+/// The error for a parameter whose size differs between the host and an image, or between two
+/// images. `lists` has the sizes of the kernel's parameters in each image.
 fn disagreement(
     symbol: &str,
     source: &str,

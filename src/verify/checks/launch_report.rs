@@ -1,4 +1,4 @@
-//! How one launch fares on each GPU, and the words that the checks of launches share.
+//! The result of one launch on each GPU, and the messages that the checks of launches share.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -13,7 +13,7 @@ use crate::verify::Findings;
 pub(super) struct Outcomes(BTreeMap<Capability, Fit>);
 
 impl Outcomes {
-    /// Keeps the worst of what is said about one GPU.
+    /// Records a result for a GPU. If the GPU has one already, the worse of the two is kept.
     pub fn push(&mut self, gpu: Capability, fit: Fit) {
         let so_far = self.0.entry(gpu).or_insert(fit);
         *so_far = so_far.and(fit);
@@ -31,7 +31,7 @@ impl Outcomes {
         self.0.iter().find(|(_, fit)| !matches!(fit, Fit::Fails(_))).map(|(&gpu, _)| gpu)
     }
 
-    /// One GPU is named with its cards.
+    /// The GPUs on which the launch fails, as text. A single GPU comes with the names of its cards.
     pub fn failing_gpus(&self) -> Option<String> {
         match Vec::from_iter(self.fails().map(|(gpu, _)| gpu))[..] {
             [] => None,
@@ -54,7 +54,8 @@ impl Outcomes {
         self.first_possible().filter(|&lowest| self.fails().all(|(gpu, _)| gpu < lowest))
     }
 
-    /// Adds both numbers for each GPU that fails, and the fix in the code.
+    /// Adds a note with the limit and the amount for each GPU that fails, and help on changing the
+    /// code.
     pub fn explain(&self, mut error: Error) -> Error {
         let mut groups: Vec<(Misfit, Vec<Capability>)> = Vec::new();
         for (gpu, misfit) in self.fails() {
@@ -70,7 +71,8 @@ impl Outcomes {
         self.tightest().iter().fold(error, |error, misfit| error.help(misfit.fix()))
     }
 
-    /// The warning for the GPUs on which it is not known to fit. `launch` names it.
+    /// The warning for the GPUs on which it is unknown whether the launch fits. `launch` names the
+    /// launch.
     pub fn doubt(&self, launch: &str) -> Option<String> {
         let doubt = self.0.values().find_map(|fit| match fit {
             Fit::Unknown(doubt) => Some(doubt),
@@ -83,7 +85,7 @@ impl Outcomes {
     }
 }
 
-/// Adds an error from a check that nobody has asked for, and which `allow` can therefore turn down.
+/// Adds an error from a check that the user did not ask for, so `allow` can make it a warning.
 pub(super) fn refuse(subject: &Subject<'_>, error: Error, findings: &mut Findings) {
     findings.refuse_unless_allowed(error, Allowance::LaunchLimit, subject.verifier.allowed);
 }

@@ -38,7 +38,8 @@ fn check_unlisted<'a>(
     lines.iter().map(move |line| check(subject, line, &[OnGpu::new(subject.program, gpu)]))
 }
 
-/// A kernel can be left out of a build that is only for GPUs below the line's `min-arch`.
+/// The error for a line that matches no kernel. There is none if this build is only for GPUs below
+/// the line's `min-arch`, where an `#if` may leave the kernel out.
 fn names_no_kernel(subject: &Subject<'_>, line: &Sourced<RequiredLaunch>) -> Option<Error> {
     let (package, pattern) = (subject.verifier.package, &line.value.pattern);
     let is_due =
@@ -86,7 +87,7 @@ fn check(
                 .push(*gpu, loaded.fit(&line.launch));
             gets_one = true;
         }
-        // A glob may take in kernels that only some GPUs get, so one kernel is enough.
+        // A glob may match kernels that only some GPUs get, so a GPU needs to get only one of them.
         if !gets_one && errors.is_empty() && line.launch != Launch::default() {
             let what = format!(
                 "GPU {} gets no kernel `{}` from `{unit}`",

@@ -24,7 +24,7 @@ use crate::plan::RequiredLaunch;
 struct Subject<'a> {
     verifier: &'a UnitVerifier<'a>,
     read: &'a ReadUnit<'a>,
-    /// All that are built together, itself among them.
+    /// All the units that are built together, including this one.
     units: &'a [ReadUnit<'a>],
     program: &'a Program,
     /// One for each listed GPU, in ascending order.
@@ -57,7 +57,8 @@ impl Subject<'_> {
     }
 }
 
-/// A check fails only if it cannot read a file or run a tool. What is wrong with the unit is a finding.
+/// A check returns `Err` only if it cannot read a file or run a tool. It adds the unit's faults to
+/// the findings.
 type Check = fn(&Subject<'_>, &mut Findings) -> Result<()>;
 
 const UNIT_CHECKS: [Check; 14] = [
