@@ -335,7 +335,7 @@ impl Record {
                     "update fatbin, and `cargo fatbin`, to the release that the build script uses",
                 ));
             }
-            _ => return Err(damaged("does not start as one".to_owned())),
+            _ => return Err(damaged("does not start with a `fatbin-record` line".to_owned())),
         }
         if lines.next_back() != Some("end") {
             return Err(damaged("is cut short".to_owned()));

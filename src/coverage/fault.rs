@@ -53,13 +53,13 @@ pub(crate) enum Cause {
     JitForced,
     /// The kernel of this name loads, but an `#if` has left its body empty, or with only a trap.
     KernelEmpty(String),
-    /// With the kernel's name.
+    /// The GPU gets no kernel of this name.
     KernelMissing(String),
     /// The chosen image has the kernel, but the driver might take this other image, which lacks it.
     KernelInDoubt(String, ImageKind),
     /// The kernel of this name loads, but the launch that was asked about fails.
     LaunchLimit(String, Misfit),
-    /// With the kernel's name.
+    /// It is unknown whether the launch that was asked about fits the kernel of this name.
     LaunchInDoubt(String, Doubt),
     /// Only this SASS could serve the GPU, and one of the two is a Jetson's while the other is not.
     CrossesToJetson(ImageKind),

@@ -100,7 +100,7 @@ impl Misfit {
     pub fn reason(self, kernel: &str) -> String {
         let beside = |static_shared| match static_shared {
             0 => String::new(),
-            bytes => format!(" beside its {bytes} static bytes"),
+            bytes => format!(" in addition to its {bytes} bytes of static shared memory"),
         };
         match self {
             Misfit::Block { asked } => {
@@ -117,7 +117,7 @@ impl Misfit {
             ),
             Misfit::ExactBlock { asked, exact: [x, y, z] } => {
                 format!(
-                    "{kernel} requires blocks of exactly {x} by {y} by {z} threads, and the launch has another, of {asked}"
+                    "{kernel} requires blocks of exactly {x} by {y} by {z} threads, and the launch has a different block, of {asked} threads"
                 )
             }
             Misfit::Shared { asked, static_shared, .. } => format!(
@@ -179,10 +179,12 @@ impl Doubt {
         match self {
             Doubt::Gpu => "this release of fatbin does not know that GPU's limits".to_owned(),
             Doubt::Unmeasured(image) => format!(
-                "the driver compiles {kernel} from {image}, and no ptxas has told what it needs on that GPU"
+                "the driver compiles {kernel} from {image}, and ptxas has not been run to measure its resources on that GPU"
             ),
             Doubt::Unlinked => {
-                format!("the driver links {kernel} at run time, and only then are its needs known")
+                format!(
+                    "the driver links {kernel} at run time, so its registers are not known in advance"
+                )
             }
             Doubt::Shared { most } => {
                 format!(

@@ -69,7 +69,7 @@ pub(crate) fn gaps(dependency: &Linked<'_>, required: &GpuList) -> Vec<Error> {
             error = error
                 .note(format!("{} calls `{}`, which older drivers lack", call.caller, call.symbol))
                 .note("every source of the crate counts, even one that this program never calls")
-                .help("use a release of that crate which does without the function");
+                .help("use a release of that crate which does not call the function");
         } else if driver.major == needs.major && gpus.iter().any(|&gpu| uses_ptx(&code, gpu)) {
             error = error
                 .note("PTX needs a driver as new as its toolkit, and SASS does not")

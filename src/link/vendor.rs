@@ -206,10 +206,10 @@ fn missing(compiler: &Compiler, platform: &Platform, name: &str, folders: &[Path
             )),
         },
         None if NAMESAKES.contains(&name) && platform.is_windows() => {
-            error.help("it is no part of a toolkit; install NVIDIA's own package of it")
+            error.help("it is not part of the CUDA toolkit; install NVIDIA's own package of it")
         }
         None if NAMESAKES.contains(&name) => error.help(format!(
-            "it is no part of a toolkit; install NVIDIA's package of it, such as the wheel `nvidia-{}-cu{}`",
+            "it is not part of the CUDA toolkit; install NVIDIA's package of it, such as the wheel `nvidia-{}-cu{}`",
             name.to_ascii_lowercase(),
             toolkit.version.major
         )),

@@ -40,7 +40,7 @@ impl Limit {
                 format!("more than {most} {unit} at offset {offset:#x}"),
             )
             .help("the file is probably damaged: build or download it again")
-            .help("if it is sound, split it, and report the limit as a bug in fatbin")
+            .help("if the file is intact, split it, and report the limit as a bug in fatbin")
         })
     }
 }

@@ -49,7 +49,7 @@ impl<'a> Span<'a> {
         match range().and_then(|range: Range<usize>| self.bytes.get(range)) {
             Some(bytes) => Ok(Span { bytes, offset }),
             None => Err(damaged(format_args!("incomplete {what}"), offset).note(format!(
-                "it needs {len} bytes, but what holds it ends at offset {:#x}",
+                "it needs {len} bytes, but the enclosing data ends at offset {:#x}",
                 self.range().end
             ))),
         }

@@ -129,10 +129,10 @@ fn ambiguity(source: &str, signatures: &Signatures, lines: [&str; 2]) -> Error {
     let (how, help) = match is_by_arch {
         true => (
             "differs between archs",
-            "take `__CUDA_ARCH__` out of the signature and its types: Rust has one for every GPU",
+            "take `__CUDA_ARCH__` out of the signature and its types, because Rust has one declaration for all GPUs",
         ),
         false => (
-            "is defined in another way elsewhere in the library",
+            "has a different definition elsewhere in the library",
             "give the two types different names",
         ),
     };

@@ -109,7 +109,7 @@ impl Build {
     }
 
     /// Names an environment variable of your own whose value, if it is set, replaces that of
-    /// [`cudart`](Self::cudart). `FATBIN_CUDART` overrides both.
+    /// [`cudart`](Self::cudart). `FATBIN_CUDART` overrides that variable.
     pub fn cudart_env(&mut self, variable: &str) -> &mut Self {
         self.cudart_variable = Some(variable.to_owned());
         self

@@ -55,7 +55,7 @@ pub(super) fn binding(
         if config.units.is_empty() {
             // Cargo hides the warnings of downloaded packages, so this shows only in a copy that
             // someone is working on.
-            findings.notices.push("the dependencies are not held to this package's list, because a `.cargo-ok` or `.cargo-checksum.json` marks it as downloaded; in a copy of your own, delete that file".to_owned());
+            findings.notices.push("the dependencies are not checked against this package's GPUs, because a `.cargo-ok` or `.cargo-checksum.json` marks it as downloaded; if this is your own copy, delete that file".to_owned());
         }
         list.gpus.retain(|&gpu| local.gpus.iter().any(|it| it.capability == gpu));
         list.min_driver = None;

@@ -52,7 +52,7 @@ impl Planner {
                 let mut others = Toolkit::all(env).toolkits.into_iter();
                 Err(match others.find(|other| is_allowed(other) && plan_for(other).is_ok()) {
                     Some(other) => error.help(format!(
-                        "this machine has nvcc {}, which can: set NVCC={}",
+                        "this machine has nvcc {}, which can build this list: set NVCC={}",
                         other.release(),
                         other.nvcc.display()
                     )),
@@ -186,7 +186,7 @@ impl Planner {
         warnings.extend(self.plan.exemptions(units));
         if self.plan.replaced.is_some() && !is_dev_build(env) {
             warnings.push(format!(
-                "this build is for this machine's GPUs alone ({}); set FATBIN_NATIVE=0 for one to ship",
+                "this build is for this machine's GPUs alone ({}); set FATBIN_NATIVE=0 for a build that you will ship",
                 listed(self.plan.gpus(), "and")
             ));
         }

@@ -98,7 +98,7 @@ fn output_names(unit: &UnitConfig, sources: &[PathBuf]) -> Result<Vec<String>> {
         let stem = source.file_stem().unwrap_or_default().to_string_lossy();
         if let Some(other) = taken.insert(constant_name(&stem), source) {
             let what = format!(
-                "`{}` and `{}` would have one name in {unit}",
+                "`{}` and `{}` would have the same name in {unit}",
                 other.display(),
                 source.display()
             );

@@ -142,7 +142,7 @@ fn assemble(
             &rejection.output,
             &log,
         )
-        .note("nvcc embeds such PTX without a word, and the driver then refuses it with error 218")
+        .note("nvcc embeds such PTX without checking it, and the driver then refuses it with error 218")
         .command(&rejection.command);
         findings.errors.push(compile::advise(error, name, &[*target], &[], &rejection.output));
     }

@@ -106,7 +106,9 @@ pub(crate) fn reason(cause: &Cause, container: &str) -> String {
         Cause::NoImage => format!("{container} has no code for this GPU"),
         Cause::NotLinked => format!("{container} is missing from the device link for this GPU"),
         Cause::CannotRelink { .. } => {
-            format!("the device link has no code for this GPU, and {container} has none to redo it")
+            format!(
+                "the device link has no code for this GPU, and {container} has no code from which the driver could link it again"
+            )
         }
         Cause::DriverTooOld { image, needs, .. } | Cause::RuntimeTooNew { image, needs } => {
             format!("the {image} in {container} needs a driver for CUDA {needs}")
@@ -122,7 +124,7 @@ pub(crate) fn reason(cause: &Cause, container: &str) -> String {
         Cause::PtxInvalid(image) => {
             format!("the {image} in {container} does not compile for this GPU")
         }
-        Cause::GpuUnsupported => "this driver does not operate this GPU".to_owned(),
+        Cause::GpuUnsupported => "this driver does not support this GPU".to_owned(),
         Cause::JitDisabled => {
             format!("{container} has only PTX for this GPU, and {} is set", JitSettings::DISABLE)
         }
@@ -143,7 +145,7 @@ pub(crate) fn reason(cause: &Cause, container: &str) -> String {
             format!("this GPU may get the {image} in {container}, which has no kernel `{name}`")
         }
         Cause::CrossesToJetson(image) => format!(
-            "{container} has only {image}, and SASS is not promised to cross between a Jetson and another GPU"
+            "{container} has only {image}, and NVIDIA does not promise that SASS is compatible between a Jetson and another GPU"
         ),
         Cause::Unread(image) => format!("{container} has {image}, which fatbin cannot judge"),
         Cause::InputsElsewhere => {

@@ -94,7 +94,7 @@ pub(crate) fn shared_launcher(
         host_name(symbol)
     );
     Ok(Some(Error::new(Code::CoverageGap, what)
-        .note(format!("the linker keeps one copy of `{symbol}`; that of {narrow} gives error 209 on GPU {}", describe_gpu(gpu)))
+        .note(format!("the linker keeps one copy of `{symbol}`; the copy from {narrow} gives error 209 on GPU {}", describe_gpu(gpu)))
         .help("make the launcher and its kernel `static`, or put both in an anonymous namespace")))
 }
 

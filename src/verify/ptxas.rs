@@ -95,7 +95,7 @@ impl Ptxas<'_> {
         Err(Error::new(Code::CompileFailed, format!("ptxas ended with {}", finished.status))
             .output(&output)
             .command(&command)
-            .help("check that there is memory to spare"))
+            .help("check that the machine has not run out of memory"))
     }
 }
 

@@ -73,7 +73,7 @@ pub(crate) fn check_links(
         error = error.help("set `cudart = \"static\"` or `\"shared\"`: that key links the CUDA runtime, and `link` the other libraries");
     }
     if libraries.remove(NPP_IMAGES) {
-        error = error.help("the name of an `nppi` function does not tell its library: add to `link` the one of nppial, nppicc, nppidei, nppif, nppig, nppim, nppist, nppisu and nppitc that `nm -D` shows it in");
+        error = error.help("the name of an `nppi` function does not tell its library: run `nm -D` on nppial, nppicc, nppidei, nppif, nppig, nppim, nppist, nppisu and nppitc, and add the library that defines it to `link`");
     }
     if !libraries.is_empty() {
         error = error.help(format!(
@@ -87,7 +87,7 @@ pub(crate) fn check_links(
     match loaded.missing.iter().find(|library| !is_known(&library.name)) {
         None => findings.errors.push(error),
         Some(unseen) => findings.warnings.push(format!(
-            "unless `{}` provides the functions, which was not found to check, {}",
+            "`{}` was not found, so it could not be checked; unless it provides the functions, {}",
             unseen.name,
             error.into_warning()
         )),

@@ -290,7 +290,7 @@ fn the_table_holds_for_ptx_sources_and_for_prebuilt_files_without_a_toolkit() {
     project.edit("Cargo.toml", "live_160 = { threads = 512", "live_124 = { threads = 897");
     project.script().fails("launch-limit").says("at most 896");
     let verify = project.cli("verify prebuilt/k.fatbin --gpu 9.0 --kernel live_124 --threads 512");
-    verify.exits(1).says("unknown").says("no ptxas");
+    verify.exits(1).says("unknown").says("ptxas has not been run");
 }
 
 #[test]

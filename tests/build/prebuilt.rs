@@ -67,7 +67,10 @@ fn stale_damaged_or_unfitting_files_are_never_used() {
         (|it| _ = it.edit("ops/value.h", "7", "8"), "`ops/value.h` has changed"),
         (|it| _ = it.edit("ops/fill.cu", "fill", "full"), "`ops/fill.cu` has changed"),
         (|it| _ = it.write("ops/new.cu", ""), "`ops/new.cu` has been added"),
-        (|it| _ = it.edit("Cargo.toml", "defines = [", "defines = ['MORE', "), "other `flags`"),
+        (
+            |it| _ = it.edit("Cargo.toml", "defines = [", "defines = ['MORE', "),
+            "the `flags`, `include`",
+        ),
         (|it| _ = it.edit("Cargo.toml", "\"80\", ", "\"80\", \"89\", "), "now asks for"),
         (
             |it| {

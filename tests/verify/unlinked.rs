@@ -67,7 +67,7 @@ fn only_our_own_files_fail_and_only_where_no_library_can_have_the_function() {
     verify(&format!("int ncclGetVersion() __attribute__((weak));{ours}"), "libwrapper.so").exits(0);
     verify(&ours, "libshim.so").exits(0);
     scratch.sh("rm libshim.so");
-    scratch.cli("verify a.so --gpu 9.0").exits(0).says("warning: unless `libshim.so` provides");
+    scratch.cli("verify a.so --gpu 9.0").exits(0).says("warning: `libshim.so` was not found");
 }
 
 #[test]

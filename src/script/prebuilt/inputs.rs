@@ -145,7 +145,7 @@ impl<'a> Recipe<'a> {
             }
         }
         if self.options_hash(index.version) != *options {
-            return Err("Cargo.toml or the build script has been given other `flags`, `include`, `defines` or `rdc`".to_owned());
+            return Err("the `flags`, `include`, `defines` or `rdc` in Cargo.toml or the build script have changed".to_owned());
         }
 
         let Reachable { mut decisive, hiding, mut all, macro_text } =

@@ -61,7 +61,7 @@ fn refuse_unshippable(
     if prebuilt.value.url.is_some() && !request.takes_uploads() {
         let what = format!("{unit} has a `url`, so its files need a folder outside the package");
         return Err(Error::new(Code::ConfigInvalid, what).at(&prebuilt.origin).help(
-            "run `cargo fatbin prebuild --out target/upload`, and upload what that folder gets",
+            "run `cargo fatbin prebuild --out target/upload`, and upload the files that it writes there",
         ));
     }
     let flags = context.config.options_of(unit).flags;

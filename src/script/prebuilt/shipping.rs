@@ -60,7 +60,7 @@ fn check_unit(
             Ok(_) => {}
             Err(error) if is_own => return Err(error),
             Err(error) => findings.warnings.push(
-                error.note("that is no fault if the build script gives that target other sources, flags or archs").into_warning(),
+                error.note("this is harmless if the build script gives that target other sources, flags or archs on purpose").into_warning(),
             ),
         }
     }

@@ -139,7 +139,7 @@ impl Site<'_> {
             let mut misfits = alone.fails().map(|(_, misfit)| misfit);
             if let Some(misfit) = misfits.find(|it| matches!(it, Misfit::SharedOptIn { .. })) {
                 findings.warnings.push(format!(
-                    "{name} needs the opt-in for more than {} KiB of shared memory, which only a function with another launch makes; {}",
+                    "{name} needs the opt-in for more than {} KiB of shared memory, and the only opt-in is in another function, which may not have run yet; {}",
                     DEFAULT_SHARED >> 10,
                     misfit.fix()
                 ));
@@ -292,7 +292,7 @@ impl Site<'_> {
                 floor.number()
             ),
             None => format!(
-                "to have this launch held on every GPU, add `{key} = {{ {asked} }}` to `{table}`; if the host chooses it at run time, state what every GPU gets in its place, such as `{most}`"
+                "to require this launch to fit on every GPU, add `{key} = {{ {asked} }}` to `{table}`; if the host chooses the size at run time, state a size that every GPU must take, such as `{most}`"
             ),
         })
     }

@@ -133,7 +133,7 @@ fn failure(plan: &UnitPlan, file: &ReadFile<'_>, deployment: Deployment) -> Opti
     let built = targets_of(images);
     let error = Error::new(Code::GpuUncovered, format!("{source} has no code for GPU {gpu}"))
         .at(&Origin::File(file.file.binary.path().to_owned()))
-        .note(format!("it gives {built}"));
+        .note(format!("it provides {built}"));
     if provenance == Provenance::Prebuilt {
         return Some(error.help(fix(provenance)));
     }

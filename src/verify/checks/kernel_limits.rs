@@ -138,7 +138,9 @@ fn disagreement(
         .note(sizes)
         .note("the launch succeeds, and the kernel reads wrong values");
     if host(index).is_some_and(|parameter| parameter.type_name == "long double") {
-        return Some(error.help("use `double`, which is what device code makes of `long double`"));
+        return Some(
+            error.help("use `double`, because device code treats `long double` as `double`"),
+        );
     }
     let error = error.help("make sure that no member of the type depends on `__CUDA_ARCH__`");
     Some(if by_size.len() > 1 {

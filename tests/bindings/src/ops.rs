@@ -218,7 +218,7 @@ mod generated {
                 fatbin(self.source).map_or(self.name, |file| file.symbol(self.name))
             }
 
-            /// The offset and the size of each parameter.
+            /// The offset and the size of each parameter, as a field of the kernel's struct.
             pub const fn parameters(self) -> &'static [(usize, usize)] {
                 self.parameters
             }
@@ -328,7 +328,7 @@ mod generated {
 
         impl std::error::Error for Error {}
 
-        /// What a launch can take.
+        /// A value that can be passed to a kernel.
         pub trait Argument {
             #[doc(hidden)]
             fn push<'a>(&'a mut self, launch: &mut LaunchArgs<'a>);
@@ -343,7 +343,7 @@ mod generated {
         /// Device memory for a pointer that is not `const`: a `&mut` of a slice or a view, a `*mut`, or an `Option` of one.
         pub trait Writable: Readable {}
 
-        /// The launch copies the bytes of a value, and the bindings have its layout.
+        /// An argument that is passed by value. The launch copies its bytes, whose layout the bindings assert.
         #[repr(transparent)]
         pub struct Value<T>(pub T);
 
@@ -406,7 +406,7 @@ mod generated {
         #[derive(Debug)]
         struct Function {
             function: CudaFunction,
-            /// The dynamic shared memory that it is opted in to. It is raised only under `raising`.
+            /// The dynamic shared memory that the kernel is opted in to. It is raised only while `raising` is locked.
             shared: AtomicU32,
             raising: Mutex<()>,
             has_warned: AtomicBool,
@@ -503,7 +503,7 @@ mod generated {
                 Ok(())
             }
 
-            /// The author has one GPU, and the build knows the limits of the others.
+            /// Warns if a launch that fits this GPU would not fit another listed GPU.
             fn compare_with_list(&self, kernel: KernelId, function: &Function, config: LaunchConfig) {
                 let (coverage, symbol) = (self.fatbin.coverage(), kernel.symbol());
                 let threads = config.block_dim.0 * config.block_dim.1 * config.block_dim.2;
@@ -536,12 +536,12 @@ mod generated {
         }
 
         impl<T: Copy> Variable<'_, T> {
-            /// Sets it after the work that is in `stream`, and waits for that.
+            /// Sets the variable after the work that is queued in `stream`, and waits for the stream.
             pub fn write(&self, stream: &Arc<CudaStream>, value: &T) -> Result<(), Error> {
                 self.copy(stream, |at| unsafe { result::memcpy_htod_async(at, std::slice::from_ref(value), stream.cu_stream()) })
             }
 
-            /// Its value after the work that is in `stream`.
+            /// Reads the variable after the work that is queued in `stream`.
             pub fn read(&self, stream: &Arc<CudaStream>) -> Result<T, Error> {
                 let mut value = [std::mem::MaybeUninit::<T>::zeroed()];
                 self.copy(stream, |at| unsafe { result::memcpy_dtoh_async(&mut value, at, stream.cu_stream()) })?;
