@@ -77,7 +77,7 @@ impl Misfit {
         }
     }
 
-    /// The most that the launch could ask for, of what it asks too much.
+    /// The largest amount that would fit, of the resource that the launch exceeds.
     pub fn most(self) -> u32 {
         match self {
             Misfit::Block { .. } => MOST_THREADS,
@@ -95,11 +95,12 @@ impl Misfit {
         }
     }
 
-    /// Both numbers, in a sentence about `kernel`, which is a name in quotes or the words "the kernel".
+    /// A sentence that gives the limit and the amount asked for. `kernel` is a name in backticks,
+    /// or the words "the kernel".
     pub fn reason(self, kernel: &str) -> String {
         let beside = |static_shared| match static_shared {
             0 => String::new(),
-            bytes => format!(" beside its {bytes} static bytes"),
+            bytes => format!(" in addition to its {bytes} bytes of static shared memory"),
         };
         match self {
             Misfit::Block { asked } => {
@@ -116,7 +117,7 @@ impl Misfit {
             ),
             Misfit::ExactBlock { asked, exact: [x, y, z] } => {
                 format!(
-                    "{kernel} requires blocks of exactly {x} by {y} by {z} threads, and the launch has another, of {asked}"
+                    "{kernel} requires blocks of exactly {x} by {y} by {z} threads, and the launch has a different block, of {asked} threads"
                 )
             }
             Misfit::Shared { asked, static_shared, .. } => format!(
@@ -172,15 +173,18 @@ impl Misfit {
 }
 
 impl Doubt {
-    /// A sentence about `kernel`, which is a name in quotes or the words "the kernel".
+    /// A sentence that says what is unknown. `kernel` is a name in backticks, or the words "the
+    /// kernel".
     pub fn reason(self, kernel: &str) -> String {
         match self {
             Doubt::Gpu => "this release of fatbin does not know that GPU's limits".to_owned(),
             Doubt::Unmeasured(image) => format!(
-                "the driver compiles {kernel} from {image}, and no ptxas has told what it needs on that GPU"
+                "the driver compiles {kernel} from {image}, and ptxas has not been run to measure its resources on that GPU"
             ),
             Doubt::Unlinked => {
-                format!("the driver links {kernel} at run time, and only then are its needs known")
+                format!(
+                    "the driver links {kernel} at run time, so its registers are not known in advance"
+                )
             }
             Doubt::Shared { most } => {
                 format!(

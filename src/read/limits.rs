@@ -40,13 +40,13 @@ impl Limit {
                 format!("more than {most} {unit} at offset {offset:#x}"),
             )
             .help("the file is probably damaged: build or download it again")
-            .help("if it is sound, split it, and report the limit as a bug in fatbin")
+            .help("if the file is intact, split it, and report the limit as a bug in fatbin")
         })
     }
 }
 
-/// Counts the bytes of tables or names as they are read. Those that share no bytes fit in the file,
-/// and those that do could take quadratic time.
+/// A limit on the bytes of tables or names that are read from one file. Tables that do not overlap
+/// fit within the file's size. Overlapping ones could take quadratic time, and exhaust the budget.
 pub(super) struct TableBudget(usize);
 
 impl TableBudget {

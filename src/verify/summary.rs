@@ -5,12 +5,14 @@ use std::collections::BTreeSet;
 use super::{Expectation, Verifier, nvidia};
 use crate::arch::{CudaVersion, Image, ImageKind, LinkInputs, Linkage};
 use crate::coverage::{
-    BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, TAKES_LARGE_PARAMETERS, load, source_name,
+    BLIND_TO_GROUPS, ContainerInfo, Deployment, Program, load, may_hide_large_parameters,
+    source_name,
 };
 use crate::error::Result;
 use crate::read::{Binary, Container, Definition, device_links};
 
-/// Unless every image is opened, the result can be judged only for the expected deployments.
+/// Reads a file's containers into a program. Unless every image is opened, the program can be
+/// judged only for the expected deployments.
 pub(super) fn program(
     verifier: &Verifier<'_>,
     binary: &Binary,
@@ -60,7 +62,7 @@ pub(super) fn program(
     Ok(program)
 }
 
-/// Names a container that only an offset identifies after its kernels, if it has any.
+/// If only its offset identifies a container, renames it after its kernels.
 pub(super) fn name_by_kernels(
     container: &Container<'_>,
     summary: &mut ContainerInfo,
@@ -93,7 +95,7 @@ fn summarise(
         (None, _) => name_by_offset(container),
     };
     let mut images = container.images();
-    // Their kernels show which bare images are versions of one another.
+    // Always open a bare image, because its kernels show which other bare images can replace it.
     let open_all = open_all || container.is_bare();
     let mut definition = if open_all { Definition::Nothing } else { container.definition()? };
     for (index, image) in images.iter_mut().enumerate().filter(|_| open_all) {
@@ -127,14 +129,7 @@ fn glance_at_chosen(
             let Some(index) = chosen.filter(|&index| !is_read[index]) else { continue };
             is_read[index] = true;
             images[index] = container.glance(index)?;
-            // Only the kernels' own attributes show large parameters, which the first CUDA 12 driver lacks.
-            let may_be_too_new = |it: &Deployment| {
-                let driver = it.newest_driver().filter(|&it| it < TAKES_LARGE_PARAMETERS);
-                driver
-                    .zip(images[index].toolkit)
-                    .is_some_and(|(it, made)| it.major == 12 && made > it)
-            };
-            if deployments.iter().any(may_be_too_new) {
+            if may_hide_large_parameters(&images[index]) {
                 images[index].large_parameters = container.open(index)?.image.large_parameters;
             }
         }

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::index::{Index, Inputs, text_hash};
 use super::search::Reachable;
-use crate::compile::{CompiledJob, scan};
+use crate::compile::CompiledJob;
 use crate::config::{Fetch, Headers, Options};
 use crate::error::{Code, Error, Result};
 use crate::hash::fingerprint;
@@ -19,7 +19,8 @@ pub(super) struct Recipe<'a> {
     pub context: &'a Context,
     unit: &'a UnitSources<'a>,
     pub options: Options,
-    /// By names such as `$OUT_DIR`. A folder is absent where the commit of a git include stands for it.
+    /// The outside folders, by names such as `$OUT_DIR`. The path is `None` for a git include whose
+    /// files are not read, because its commit id identifies them.
     roots: Vec<(String, Option<PathBuf>)>,
 }
 
@@ -49,23 +50,28 @@ impl<'a> Recipe<'a> {
         let checkouts = self.context.env.user_cache_dir().map(|cache| cache.join("git"));
         let sources = Vec::from_iter(self.unit.sources.iter().map(|source| self.name(source)));
         let (mut headers, mut outside) = (BTreeSet::new(), BTreeSet::new());
-        for job in jobs {
-            outside.extend(job.system_headers.iter().map(|path| file_name(path).to_owned()));
+        // A build need not have the system's headers or those of a git include. So the index keeps
+        // their file names, and the names that they test with `__has_include`.
+        let mut tested_outside = BTreeSet::new();
+        for path in BTreeSet::from_iter(jobs.iter().flat_map(|job| &job.system_headers)) {
+            outside.insert(file_name(path).to_owned());
+            tested_outside.extend(tested_names(path)?);
         }
         for path in BTreeSet::from_iter(jobs.iter().flat_map(|job| &job.own_files)) {
-            let name = self.name(path.as_ref());
-            // The commit of a git include is among the options, and stands for its files. A build need
-            // not have those files, so the index keeps the names that they looked for.
+            let (name, tested) = (self.name(path.as_ref()), tested_names(path)?);
+            // A build repeats this file's tests itself, and then searches CPATH too.
+            tested_outside.retain(|name| !tested.contains(name));
+            // The commit of a git include is among the options, and stands for its files.
             if checkouts.as_ref().is_some_and(|folder| Path::new(path).starts_with(folder)) {
-                let names = scan(&files::read(path.as_ref())?).names;
-                let tested = names.iter().filter(|name| name.is_tested).map(|name| &name.text);
-                outside.extend(tested.chain([path]).map(|path| file_name(path).to_owned()));
+                outside.extend(tested);
+                outside.insert(file_name(path).to_owned());
                 if !name.starts_with('$') {
                     continue;
                 }
             }
             headers.insert(name);
         }
+        outside.append(&mut tested_outside);
         let read = BTreeSet::from_iter(sources.iter().chain(&headers).cloned());
         let Reachable { decisive, mut all, .. } = self.reachable(&read, &outside);
         headers.extend(decisive);
@@ -92,7 +98,8 @@ impl<'a> Recipe<'a> {
         })
     }
 
-    /// Fails if a source or a header that `counts` differs from the index's. Returns their names.
+    /// Fails if a source or a header has changed since the index was written. Only the files whose
+    /// names `counts` accepts are compared, and their names are returned.
     pub fn compare_texts(
         &self,
         index: &Index,
@@ -111,8 +118,8 @@ impl<'a> Recipe<'a> {
         Ok(read)
     }
 
-    /// Fails with the first difference from what the index was made from. The text is a sentence but
-    /// for "since it was prebuilt".
+    /// Fails with the first difference from the inputs that the index lists. The caller appends
+    /// "since the unit was prebuilt" to the error.
     pub fn compare(&self, index: &Index) -> Result<(), String> {
         let Inputs { options, sources, unread, outside, .. } = &index.inputs;
         let read = self.compare_texts(index, |_| true)?;
@@ -138,14 +145,14 @@ impl<'a> Recipe<'a> {
             }
         }
         if self.options_hash(index.version) != *options {
-            return Err("Cargo.toml or the build script has been given other `flags`, `include`, `defines` or `rdc`".to_owned());
+            return Err("the `flags`, `include`, `defines` or `rdc` in Cargo.toml or the build script have changed".to_owned());
         }
 
         let Reachable { mut decisive, hiding, mut all, macro_text } =
             self.reachable(&read, outside);
         if index.version == 1 {
-            // It does not list the files that were there and were not read, so only those count that
-            // surely change the result.
+            // A version 1 index does not list the files that existed and were not read. So only a
+            // file that is sure to change the result counts as new.
             let hides_a_header =
                 |(_, hidden): &(_, Vec<String>)| hidden.iter().any(|name| read.contains(name));
             decisive.extend(hiding.into_iter().filter(hides_a_header).map(|(name, _)| name));
@@ -195,7 +202,8 @@ impl<'a> Recipe<'a> {
         fingerprint(text.as_bytes())
     }
 
-    /// A flag or a define, with names for the absolute folders that a build script may have put in it.
+    /// A flag or a define, with `$OUT_DIR` and `$CARGO_MANIFEST_DIR` in place of those absolute
+    /// paths, which a build script may have put in it.
     fn without_folders(&self, text: &str) -> String {
         let Context { cargo, config, .. } = self.context;
         let mut text = text.to_owned();
@@ -209,8 +217,9 @@ impl<'a> Recipe<'a> {
         text
     }
 
-    /// A path from the package or from one of the roots, with `/` between folders. Any other is absolute.
-    /// The nearest folder wins, because a root may hold the package on the author's machine alone.
+    /// The portable name of a file: its path from the package or from one of the roots, with `/`
+    /// between folders. Any other file keeps its absolute path. The nearest folder wins, because on
+    /// the author's machine a root may contain the package.
     pub fn name(&self, path: &Path) -> String {
         let package = &self.context.config.package_dir;
         let full = without_detours(&package.join(path));
@@ -236,7 +245,8 @@ impl<'a> Recipe<'a> {
         Vec::from_iter(root.map(Into::into).into_iter().chain(parts)).join("/")
     }
 
-    /// Undoes [`Recipe::name`]. `None` for a file that a commit stands for.
+    /// The path for a name from [`Recipe::name`]. `None` for a file of a git include that is not
+    /// read.
     pub fn path(&self, name: &str) -> Option<PathBuf> {
         match name.split_once('/').filter(|(root, _)| root.starts_with('$')) {
             Some((root, rest)) => {
@@ -247,11 +257,25 @@ impl<'a> Recipe<'a> {
     }
 }
 
+/// The file names that a header tests with `__has_include`. Tests inside a `#define` count, as libstdc++
+/// has them, and so do those through a wrapper such as `_CCCL_HAS_INCLUDE`.
+fn tested_names(header: &str) -> Result<Vec<String>> {
+    let bytes = files::read(header.as_ref())?;
+    let text = String::from_utf8_lossy(&bytes);
+    let operand = |(at, word): (usize, &str)| {
+        let rest = text[at + word.len()..].trim_start_matches("_next").trim_start();
+        let rest = rest.strip_prefix('(')?.trim_start().strip_prefix(['<', '"'])?;
+        Some(file_name(rest.lines().next()?.split_once(['>', '"'])?.0).to_owned())
+    };
+    let tests = text.match_indices("has_include").chain(text.match_indices("HAS_INCLUDE"));
+    Ok(tests.filter_map(operand).collect())
+}
+
 pub(super) fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)
 }
 
-/// `ops/../inc/c.h` as `inc/c.h`, unless a symlink makes that another file.
+/// Shortens `ops/../inc/c.h` to `inc/c.h`, unless a symlink makes that another file.
 fn without_detours(path: &Path) -> PathBuf {
     let mut direct = PathBuf::new();
     for part in path.components() {
@@ -262,7 +286,7 @@ fn without_detours(path: &Path) -> PathBuf {
     if direct == path || real_path(&direct) == real_path(path) { direct } else { path.to_owned() }
 }
 
-/// Where a text has this absolute folder as a whole path, or as the start of one.
+/// The positions at which a text has this absolute folder, as a whole path or as the start of one.
 pub(super) fn folder_mentions(text: &[u8], folder: &Path) -> Vec<usize> {
     let folder = folder.to_string_lossy();
     let is_in_a_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.".contains(byte);

@@ -65,7 +65,7 @@ fn newer_call(unit: &ReadUnit<'_>, deployment: Deployment) -> Option<(Error, Cud
     Some((error.help(format!("or {LOOK_IT_UP}")), needs))
 }
 
-/// `local-gpu` says how many of this machine's GPUs all the units together must serve.
+/// Checks the units against this machine's GPUs. `local-gpu` says how many of those must be served.
 pub(super) fn serve_this_machine(
     verifier: &UnitVerifier<'_>,
     units: &[Subject<'_>],
@@ -133,7 +133,7 @@ fn failure(plan: &UnitPlan, file: &ReadFile<'_>, deployment: Deployment) -> Opti
     let built = targets_of(images);
     let error = Error::new(Code::GpuUncovered, format!("{source} has no code for GPU {gpu}"))
         .at(&Origin::File(file.file.binary.path().to_owned()))
-        .note(format!("it gives {built}"));
+        .note(format!("it provides {built}"));
     if provenance == Provenance::Prebuilt {
         return Some(error.help(fix(provenance)));
     }
