@@ -35,7 +35,7 @@ use std::collections::BTreeSet;
 
 use crate::arch::{Capability, DriverFunction, FileFacts, ImageKind, Kernel};
 use crate::coverage::{
-    Cause, Choice, Deployment, Judgement, KernelPattern, Launch, Owner, Program,
+    Cause, Choice, Deployment, Judgement, KernelPattern, Launch, Owner, Program, Verdict,
 };
 use crate::error::Result;
 use crate::read::{Binary, Container};
@@ -99,6 +99,38 @@ pub(crate) struct Verified {
 impl Verifier<'_> {
     /// `containers` are those of `binary`.
     pub fn verify(
+        &self,
+        binary: &Binary,
+        containers: &[Container<'_>],
+        expected: &Expectation,
+    ) -> Result<Verified> {
+        let foreign = self.verify_as_expected(binary, containers, expected)?;
+        // A file that is given by path may hold build records which say that the code that fails was
+        // never meant for the GPU. They are sought only where that would help, since the search is slow.
+        let is_by_path = expected.package.is_none() && !expected.has_own_inputs;
+        let runs_in_part = |(it, _): &(Judgement, _)| 0 < it.served && it.served < it.total;
+        if !is_by_path || !foreign.results.iter().any(runs_in_part) {
+            return Ok(foreign);
+        }
+        let owners = records::embedded_owners(binary, containers);
+        if owners.iter().all(Option::is_none) {
+            return Ok(foreign);
+        }
+        let mut own = self.verify_as_expected(
+            binary,
+            containers,
+            &Expectation { owners, ..expected.clone() },
+        )?;
+        // Whoever names a GPU wants the file to run there, so a GPU that all units exempt still fails.
+        for (result, as_foreign) in own.results.iter_mut().zip(foreign.results) {
+            if result.0.verdict == Verdict::Exempt {
+                *result = as_foreign;
+            }
+        }
+        Ok(own)
+    }
+
+    fn verify_as_expected(
         &self,
         binary: &Binary,
         containers: &[Container<'_>],

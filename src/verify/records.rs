@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::Expectation;
 use crate::arch::{Capability, CudaVersion, Linkage};
-use crate::coverage::{Deployment, Owner};
+use crate::coverage::{Deployment, Owner, Scope};
 use crate::error::{Code, Error, Origin, Result};
 use crate::hash::fingerprint;
 use crate::read::{Binary, Container};
@@ -115,6 +115,37 @@ pub(crate) fn embedded_records(binary: &Binary) -> Vec<Record> {
     records
 }
 
+/// For each container of a file, its name and its owner, if a record in the file says that its unit is
+/// for only some GPUs.
+pub(super) fn embedded_owners(
+    binary: &Binary,
+    containers: &[Container<'_>],
+) -> Vec<Option<(String, Owner)>> {
+    if !binary.has_text("\0fatbin-record ", containers) {
+        return Vec::new();
+    }
+    let mut owners = HashMap::new();
+    for record in embedded_records(binary) {
+        for unit in &record.units {
+            for container in &unit.containers {
+                let owner = owners
+                    .entry(container.id)
+                    .or_insert_with(|| owner_of(&record, unit, container));
+                owner.1.scopes.push(unit.scope.clone());
+            }
+        }
+    }
+    owners.retain(|_, (_, owner)| !owner.scopes.contains(&Scope::Every));
+    containers.iter().map(|container| owners.get(&fingerprint(container.bytes)).cloned()).collect()
+}
+
+/// How messages name a container, and its owner, which is not yet meant for any GPU.
+fn owner_of(record: &Record, unit: &UnitRecord, container: &ContainerRecord) -> (String, Owner) {
+    let owner =
+        Owner { package: record.package.clone(), unit: unit.name.clone(), scopes: Vec::new() };
+    (format!("`{}` of `{}`", container.source, unit.name), owner)
+}
+
 impl<'a> Tracker<'a> {
     pub fn new(records: &'a [RecordFile]) -> Self {
         Tracker { records, is_driver_exact: false, seen: Vec::new() }
@@ -153,15 +184,10 @@ impl<'a> Tracker<'a> {
         let expectation = |list: &GpuList| {
             let mut owners: HashMap<u128, (String, Owner)> = HashMap::new();
             for file in self.records {
-                for (unit, ContainerRecord { id, source, .. }) in file.containers() {
-                    let (_, owner) = owners.entry(*id).or_insert_with(|| {
-                        let owner = Owner {
-                            package: file.record.package.clone(),
-                            unit: unit.name.clone(),
-                            scopes: Vec::new(),
-                        };
-                        (format!("`{source}` of `{}`", unit.name), owner)
-                    });
+                for (unit, container) in file.containers() {
+                    let (_, owner) = owners
+                        .entry(container.id)
+                        .or_insert_with(|| owner_of(&file.record, unit, container));
                     let has_this_list = unit.own_list.as_ref().is_none_or(|own| own == list);
                     let must_serve = if is_own(file) { has_this_list } else { is_root };
                     if must_serve {

@@ -84,6 +84,12 @@ fn a_library_with_a_hopper_kernel_builds_alone_and_for_applications_with_and_wit
     application.cargo("run").succeeds().says("T4 false, H100 true").never_says("warning");
     application.cli("verify").exits(0).says("hopper   sm_90a");
 
+    let program = application.executable();
+    for command in ["verify", "doctor"] {
+        application.cli(&format!("{command} {} --gpu T4,H100", program.display())).exits(0);
+        application.cli(&format!("{command} {} --gpu T4,V100", program.display())).exits(1);
+    }
+
     application.edit("Cargo.toml", ", \"90\"", "").edit(".cargo/config.toml", ",90", "");
     application.cargo("run").succeeds().says("T4 false, H100 false").never_says("warning");
 }
