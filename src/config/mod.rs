@@ -87,8 +87,6 @@ pub(crate) struct Config {
     pub is_native_for_dev_only: bool,
     /// `cargo install` is building this downloaded package from its own list.
     pub is_being_installed: bool,
-    /// Cargo's configuration files that do not exist, and would change the build if they did.
-    pub absent_files: Vec<PathBuf>,
     /// The package's Cargo features, on or off.
     features: Vec<String>,
 }

@@ -64,7 +64,7 @@ impl Config {
                 }
                 request.dropped_keys = keys;
                 if cargo.is_some() {
-                    self.absent_files = workspace.absent_files();
+                    workspace.watch_absent_files(env);
                 }
             }
         }

@@ -56,10 +56,13 @@ impl Workspace {
         settings
     }
 
-    /// The files that could set a variable if they existed.
-    pub(super) fn absent_files(&self) -> Vec<PathBuf> {
-        let files = self.folders.iter().flat_map(|folder| NAMES.map(|name| folder.join(name)));
-        files.filter(|file| !file.exists()).collect()
+    /// Has Cargo rerun the script if a configuration file appears, since it could set a variable.
+    pub(super) fn watch_absent_files(&self, env: &Env) {
+        for file in self.folders.iter().flat_map(|folder| NAMES.map(|name| folder.join(name))) {
+            if !file.exists() {
+                env.watch_absent(&file);
+            }
+        }
     }
 
     /// The file in which to set a variable for all members. It need not exist.

@@ -10,7 +10,7 @@ use super::planner::Planner;
 use super::request::Request;
 use super::session::Session;
 use super::tools::Tools;
-use super::{Plan, Unit, absent_files, dependencies, directives, pipeline, prebuilt};
+use super::{Plan, Unit, dependencies, directives, pipeline, prebuilt};
 use crate::config::{CUDART_VARIABLE, Config, Given, Invocation, UnitKind, skip_requested};
 use crate::error::{Code, Error, Result};
 use crate::record::Record;
@@ -144,7 +144,6 @@ impl Build {
     pub fn plan(&self) -> Result<Option<Plan>, Error> {
         let (cargo, mut output) = (Cargo::read(&self.env)?, Output::default());
         let result = self.context(&cargo, false).and_then(|context| {
-            output.directives.extend(absent_files::watch(&context));
             if skip_requested(&context.env, &self.skip_variables)?.is_some() {
                 output.set_record(&context, Record { placeholders: true, ..Record::default() });
                 return Ok(None);
@@ -209,7 +208,6 @@ impl Build {
             if cargo.is_being_packaged() && units.iter().any(|unit| unit.prebuilt.is_some()) {
                 prebuilt::check_for_packaging(&self.context(cargo, true)?, &mut output.findings)?;
             }
-            output.directives.extend(absent_files::watch(&context));
             pipeline::run(&context, &mut output)
         });
         if let Err(error) = &result {

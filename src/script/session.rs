@@ -1,12 +1,13 @@
 //! Publishing: the only code that puts a build's results in `OUT_DIR`, or tells Cargo of them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use super::cargo::Cargo;
 use super::directives::{self, Directive};
 use super::output::{Output, UnitOutput};
-use super::{dependencies, generate, guards};
+use super::{absent_files, dependencies, generate, guards};
 use crate::arch::Linkage;
 use crate::error::Result;
 use crate::record::{GpuList, Record, Runtime};
@@ -31,6 +32,8 @@ pub(super) struct Session {
     guard_name: Option<String>,
     /// The lines that Cargo need hear only once.
     said: BTreeSet<String>,
+    /// The files whose appearance must rerun the script, for all its builds so far.
+    absent_files: BTreeSet<PathBuf>,
 }
 
 impl Session {
@@ -89,6 +92,8 @@ impl Session {
         let inputs =
             env.watched_paths().into_iter().filter(|path| !path.starts_with(&cargo.out_dir));
         once.extend(inputs.map(Directive::WatchPath));
+        self.absent_files.extend(env.absent_files());
+        once.extend(absent_files::watch(cargo, &self.absent_files));
         once.retain(|line| self.said.insert(format!("{line:?}")));
         ([once, directives].concat(), written)
     }

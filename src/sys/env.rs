@@ -18,6 +18,7 @@ pub(crate) struct Env {
     vars: BTreeMap<OsString, OsString>,
     watched_vars: Mutex<BTreeSet<String>>,
     watched_paths: Mutex<BTreeSet<PathBuf>>,
+    absent_files: Mutex<BTreeSet<PathBuf>>,
     /// Started with the first compiler. `None` if it could not be.
     #[cfg(unix)]
     pub(super) guard: std::sync::OnceLock<Option<super::Guard>>,
@@ -178,6 +179,11 @@ impl Env {
         lock(&self.watched_paths).insert(path.to_owned());
     }
 
+    /// Records a file that does not exist, and that would change the result if it appeared.
+    pub fn watch_absent(&self, file: &Path) {
+        lock(&self.absent_files).insert(file.to_owned());
+    }
+
     /// Makes Cargo run the script again on every build, by watching a path below a file, which cannot exist.
     pub fn rerun_always(&self, file: &Path) {
         self.watch(&file.join("retry"));
@@ -189,6 +195,10 @@ impl Env {
 
     pub fn watched_paths(&self) -> BTreeSet<PathBuf> {
         lock(&self.watched_paths).clone()
+    }
+
+    pub fn absent_files(&self) -> BTreeSet<PathBuf> {
+        lock(&self.absent_files).clone()
     }
 }
 

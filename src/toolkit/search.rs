@@ -6,13 +6,14 @@ use std::ffi::OsStr;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
-use super::{Broken, Found, Store};
+use super::{Broken, DEFAULT_RELEASE, Found, Store};
 use crate::error::{Code, Error, Origin};
-use crate::sys::{Env, files};
+use crate::sys::{Env, files, find_program};
 
 /// The first two name nvcc itself, the others its toolkit's folder.
 pub(super) const VARIABLES: [&str; 5] = ["NVCC", "CUDACXX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
 
+/// Lists the paths at which one place may have an nvcc. They need not exist.
 type Finder = fn(&Env) -> Vec<PathBuf>;
 
 const PLACES: [(Found, Finder); 6] = [
@@ -36,10 +37,20 @@ pub(super) fn candidates(env: &Env) -> impl Iterator<Item = Result<(PathBuf, Fou
         let broken = |error| Broken { path: value.into(), found, error };
         Some(nvcc.map(|nvcc| (nvcc, found)).map_err(broken))
     });
-    let searched = PLACES
-        .into_iter()
-        .flat_map(|(found, place)| place(env).into_iter().map(move |nvcc| Ok((nvcc, found))));
+    let searched = PLACES.into_iter().flat_map(move |(found, place)| {
+        let present = place(env).into_iter().filter(|nvcc| is_present(env, nvcc));
+        present.map(move |nvcc| Ok((nvcc, found)))
+    });
     named.chain(searched)
+}
+
+/// Whether the search finds a file at `path`. If nothing is there, a toolkit that is installed later
+/// could change the search's answer, so Cargo is told to rerun the script when the file appears.
+fn is_present(env: &Env, path: &Path) -> bool {
+    if path.is_absolute() && !path.exists() {
+        env.watch_absent(path);
+    }
+    path.is_file()
 }
 
 fn program(env: &Env, name: &str, value: &OsStr) -> Result<PathBuf, Error> {
@@ -98,17 +109,20 @@ fn wrong_value(name: &str, value: &Path, fault: &str) -> Error {
 /// The nvcc of a toolkit's folder, of its `bin`, of a conda prefix or of a `pip --target` folder.
 pub(crate) fn nvcc_under(folder: &Path) -> Option<PathBuf> {
     let bins = [folder.join("bin"), folder.to_owned(), folder.join("Library").join("bin")];
-    bins.iter().find_map(|bin| nvcc_in(bin)).or_else(|| in_wheels(folder).into_iter().next())
+    bins.iter().map(|bin| nvcc_in(bin)).chain(in_wheels(folder)).find(|nvcc| nvcc.is_file())
 }
 
-fn nvcc_in(bin: &Path) -> Option<PathBuf> {
-    Some(bin.join(format!("nvcc{EXE_SUFFIX}"))).filter(|nvcc| nvcc.is_file())
+fn nvcc_in(bin: &Path) -> PathBuf {
+    bin.join(format!("nvcc{EXE_SUFFIX}"))
 }
 
 /// NVIDIA's wheels share a folder for each major version, such as `nvidia/cu13`.
 fn in_wheels(site_packages: &Path) -> Vec<PathBuf> {
-    let folders = children(&site_packages.join("nvidia"), "cu");
-    folders.iter().filter_map(|folder| nvcc_in(&folder.join("bin"))).collect()
+    let nvidia = site_packages.join("nvidia");
+    let mut folders = children(&nvidia, "cu");
+    // pip may yet install the default release here.
+    folders.push(nvidia.join(format!("cu{}", DEFAULT_RELEASE.major)));
+    folders.iter().map(|folder| nvcc_in(&folder.join("bin"))).collect()
 }
 
 /// The entries whose names start with `prefix`, the highest version first.
@@ -125,12 +139,18 @@ fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
 }
 
 fn on_path(env: &Env) -> Vec<PathBuf> {
-    env.var("PATH");
-    env.which_all("nvcc")
+    let (here, mut paths) = (std::env::current_dir().unwrap_or_default(), Vec::new());
+    for folder in env.var("PATH").into_iter().flat_map(std::env::split_paths) {
+        paths.extend(find_program("nvcc".as_ref(), Some(folder.as_ref()), &here));
+        // A file that exists and was not found is not executable, so it is no candidate.
+        paths.extend(Some(nvcc_in(&folder)).filter(|nvcc| !nvcc.exists()));
+    }
+    paths
 }
 
 fn in_conda(env: &Env) -> Vec<PathBuf> {
-    env.var("CONDA_PREFIX").and_then(|prefix| nvcc_under(prefix.as_ref())).into_iter().collect()
+    let Some(prefix) = env.var("CONDA_PREFIX").map(Path::new) else { return Vec::new() };
+    vec![nvcc_under(prefix).unwrap_or_else(|| nvcc_in(&prefix.join("bin")))]
 }
 
 /// The package folders that variables lead to, which cost no start of Python.
@@ -184,12 +204,12 @@ fn in_usual_folders(env: &Env) -> Vec<PathBuf> {
         folders.extend(children(&sdk, "").iter().flat_map(|sdk| children(&sdk.join("cuda"), "")));
         folders
     };
-    folders.iter().filter_map(|folder| nvcc_in(&folder.join("bin"))).collect()
+    folders.iter().map(|folder| nvcc_in(&folder.join("bin"))).collect()
 }
 
 fn installed(env: &Env) -> Vec<PathBuf> {
     let Some(store) = Store::locate(env) else { return Vec::new() };
-    if store.ranking_file().is_file() {
+    if is_present(env, &store.ranking_file()) {
         env.watch(&store.ranking_file());
     }
     store

@@ -100,6 +100,7 @@ fn the_search_stops_at_its_answer_and_watches_nothing_beyond_it() {
     assert_eq!(calls, "12.4 --version\n12.4 --help\n");
     assert_eq!(Vec::from_iter(env.watched_vars()), ["CUDACXX", "CUDA_HOME", "NVCC"]);
     assert_eq!(Vec::from_iter(env.watched_paths()), [nvcc]);
+    assert!(env.absent_files().is_empty());
 
     let env = sandbox.env();
     assert_eq!(find(&env, None).unwrap().found, Found::Path);
@@ -235,6 +236,21 @@ fn a_masquerading_cache_keeps_its_name_and_the_layout_is_that_of_the_nvcc_behind
         sandbox.path("hidden/bin/ptxas")
     );
     assert!(env.watched_paths().contains(&real));
+}
+
+#[test]
+fn each_place_before_the_answer_is_watched_for_a_new_toolkit_and_none_after_it() {
+    let sandbox = Sandbox::new();
+    toolkit(&sandbox, "usr/local/cuda", "12.4");
+    sandbox.file("conda/lib/python3.12/site-packages/keep", "");
+    let env = sandbox.env().with_var("CONDA_PREFIX", sandbox.path("conda"));
+    find(&env, None).unwrap();
+    let earlier =
+        ["bin/nvcc", "conda/bin/nvcc", "conda/lib/python3.12/site-packages/nvidia/cu13/bin/nvcc"];
+    assert_eq!(Vec::from_iter(env.absent_files()), earlier.map(|path| sandbox.path(path)));
+
+    refusal(&env, Some("13"));
+    assert!(env.absent_files().contains(&sandbox.path(&format!("{STORE}/ranking"))));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Cargo runs the script again when, and only when, something that it read has changed.
 
-use crate::support::{Project, cuobjdump_images};
+use crate::support::{Cuda, Project, cuobjdump_images};
 
 const MAIN: &str = r#"
 extern "C" { fn value() -> i32; }
@@ -59,4 +59,23 @@ fn a_glob_beside_the_target_folder_does_not_rerun_for_ever() {
     for path in watched.into_iter().map(std::path::Path::new) {
         assert!(path.exists() && !project.out_dir.starts_with(path), "{}", path.display());
     }
+}
+
+#[test]
+fn an_nvcc_that_appears_earlier_on_path_reruns_the_script() {
+    let project = Project::with_lib("archs = ['80']").var("NVCC", "");
+    let nvcc = &Cuda::under_test().nvcc;
+    let wrapper =
+        format!("touch '{}/used'; exec '{}' \"$@\"", project.dir.display(), nvcc.display());
+    // The wrapper is older than the build, like a file from a package manager.
+    let wrapper = project.program("staged/nvcc", &wrapper);
+    let (early, rest) = (project.dir.join("early"), std::env::var("PATH").unwrap());
+    let path = format!("{}:{}:{rest}", early.display(), nvcc.parent().unwrap().display());
+    let project = project.var("PATH", path);
+    project.cargo("check").succeeds();
+    project.cargo("check").succeeds().never_says("Compiling");
+
+    std::fs::rename(wrapper.parent().unwrap(), early).unwrap();
+    project.cargo("check").succeeds();
+    assert!(project.dir.join("used").exists());
 }
