@@ -90,12 +90,22 @@ fn a_file_that_is_only_tested_for_counts() {
 
 #[test]
 fn a_copy_that_pragma_once_skipped_counts() {
-    on_both_routes("#include \"name.h\"\n#include \"a.h\"\n#include \"b.h\"", |lab| {
+    edit_a_skipped_copy("#include \"b.h\"");
+}
+
+#[test]
+fn a_skipped_copy_that_only_a_macro_names_counts() {
+    edit_a_skipped_copy("#define COPY \"b.h\"\n#include COPY");
+}
+
+fn edit_a_skipped_copy(include_copy: &str) {
+    on_both_routes(&format!("#include \"name.h\"\n#include \"a.h\"\n{include_copy}"), |lab| {
         for path in ["far/a.h", "far/b.h"] {
             lab.write(path, "#pragma once\n");
             File::open(lab.project.dir.join(path)).unwrap().set_modified(UNIX_EPOCH).unwrap();
         }
         lab.build();
+        lab.build().runs_nothing();
         lab.write("far/b.h", &kernel("no_longer_a_copy")).build().gives("no_longer_a_copy");
     });
 }

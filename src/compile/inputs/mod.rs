@@ -210,25 +210,9 @@ impl InputChecker {
         state.number(snapshots[0].state).number(snapshots[1].state);
         let mut can_vouch = !snapshots.iter().any(|snapshot| snapshot.reads_clock);
 
-        // With `#pragma once`, gcc skips a file that has the size, time and contents of one that it has read,
-        // and leaves it out of the depfile. So the result depends on which files are such copies.
-        let (mut copies, mut also_watched) = (Vec::new(), Vec::new());
-        for (size_and_time, file) in snapshots.iter().flat_map(|snapshot| &snapshot.read_once) {
-            for other in
-                snapshots.iter().flat_map(|it| it.by_size_and_time.get(size_and_time)).flatten()
-            {
-                if other != file && self.digest(other) == self.digest(file) {
-                    copies.push(format!("{}\n{}", paths.portable(file), paths.portable(other)));
-                    also_watched.push(self.package_dir.join(other));
-                }
-            }
-        }
-        copies.sort();
-        state.text(&copies.join("\n"));
-
         let mut own_folders: Vec<&str> = own.iter().map(|file| folder_of(file)).collect();
         own_folders.dedup();
-        let mut trees = Vec::new();
+        let (mut trees, mut own_trees) = (Vec::new(), BTreeMap::new());
         if snapshots.iter().any(|snapshot| snapshot.is_computed) {
             let headers: Vec<_> = own.iter().filter_map(|file| self.header(file)).collect();
             let scans = || headers.iter().map(|header| &header.scan).chain([&search.command_line]);
@@ -240,6 +224,9 @@ impl InputChecker {
                     .get(folder, &|| Tree::of(&self.package_dir.join(folder)).map(Arc::new));
                 can_vouch &= tree.is_some();
                 state.number(tree.as_ref().map_or(0, |tree| tree.digest));
+                if !search.system.iter().any(|system| system == folder) {
+                    own_trees.extend(tree.clone().map(|tree| (folder, tree)));
+                }
                 trees.extend(tree);
             }
             let skipped: BTreeSet<_> = trees.iter().flat_map(|tree| &tree.skipped).collect();
@@ -247,6 +234,14 @@ impl InputChecker {
                 .iter()
                 .any(|name| scans().any(|scan| scan.mentions(name.as_encoded_bytes())));
         }
+
+        let mut also_watched = Vec::new();
+        let mut copies = BTreeSet::new();
+        for (file, copy) in self.copies(&snapshots, &own_trees) {
+            copies.insert(format!("{}\n{}", paths.portable(file), paths.portable(&copy)));
+            also_watched.push(self.package_dir.join(copy));
+        }
+        state.text(&Vec::from_iter(copies).join("\n"));
 
         // A header may come from anywhere, so its folder is the user's only inside the package.
         let package = real_path(&self.package_dir).unwrap_or_default();
@@ -264,6 +259,38 @@ impl InputChecker {
             trees,
             also_watched,
         })
+    }
+
+    /// Pairs each `#pragma once` header that was read with each copy of it.
+    ///
+    /// gcc skips a file that has the size, modification time and contents of such a header, and leaves
+    /// that file out of the depfile. So the result depends on which files are copies. The snapshots list
+    /// the files that a literal `#include` can name. A macro can name any file in `own_trees`.
+    fn copies<'a>(
+        &self,
+        snapshots: &'a [Arc<Snapshot>],
+        own_trees: &BTreeMap<&str, Arc<Tree>>,
+    ) -> Vec<(&'a str, String)> {
+        let mut copies = Vec::new();
+        for (size_and_time, file) in snapshots.iter().flat_map(|snapshot| &snapshot.read_once) {
+            let mut alike = BTreeSet::new();
+            for snapshot in snapshots {
+                alike.extend(
+                    snapshot.by_size_and_time.get(size_and_time).cloned().unwrap_or_default(),
+                );
+            }
+            for (folder, tree) in own_trees {
+                for name in tree.files_with(*size_and_time) {
+                    alike.insert(Path::new(folder).join(name).display().to_string());
+                }
+            }
+            for other in alike {
+                if other != *file && self.digest(&other) == self.digest(file) {
+                    copies.push((file.as_str(), other));
+                }
+            }
+        }
+        copies
     }
 
     fn snapshot(&self, files: &[&str], search: &Search, paths: &PathMap) -> Option<Arc<Snapshot>> {

@@ -1,24 +1,27 @@
 //! The names of all the files below a folder. While they are the same, so is the answer to any search
 //! there, whatever name a macro computes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
+use super::stamp::size_and_time;
 use crate::hash::Key;
-use crate::sys::real_path;
+use crate::sys::{files, real_path};
 
 /// To list more than this costs about as much as to run the preprocessor.
 const MOST_ENTRIES: usize = 100_000;
 
 pub(super) struct Tree {
     pub digest: u128,
-    /// Each folder that was listed.
+    /// Each folder that was listed, the root first.
     pub folders: Vec<PathBuf>,
     /// The names of the hidden folders and those of build output. They change all the time, so they are
     /// not listed, and the digest says nothing of a path through one.
     pub skipped: BTreeSet<OsString>,
+    by_size_and_time: OnceLock<BTreeMap<u128, Vec<PathBuf>>>,
 }
 
 impl Tree {
@@ -58,6 +61,23 @@ impl Tree {
             }
             folders.push(folder);
         }
-        Some(Tree { digest: key.finish(), folders, skipped })
+        Some(Tree { digest: key.finish(), folders, skipped, by_size_and_time: OnceLock::new() })
+    }
+
+    /// The files that have this size and modification time. Their paths start from the root.
+    pub fn files_with(&self, wanted: u128) -> &[PathBuf] {
+        let index = self.by_size_and_time.get_or_init(|| {
+            let mut index = BTreeMap::<_, Vec<_>>::new();
+            for path in self.folders.iter().flat_map(|folder| files::list(folder)) {
+                if let Ok(metadata) = path.metadata()
+                    && metadata.is_file()
+                    && let Ok(name) = path.strip_prefix(&self.folders[0])
+                {
+                    index.entry(size_and_time(&metadata)).or_default().push(name.to_owned());
+                }
+            }
+            index
+        });
+        index.get(&wanted).map_or(&[], Vec::as_slice)
     }
 }
