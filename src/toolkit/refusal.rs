@@ -1,9 +1,11 @@
 //! Saying that no toolkit will do, and how to get one.
 
+use std::path::Path;
+
 use super::search::VARIABLES;
 use super::{DEFAULT_RELEASE, INSTALLABLE, Requirement, Store, Toolkit, Toolkits};
 use crate::error::{Code, Error, Origin, Sourced, listed};
-use crate::sys::Env;
+use crate::sys::{Env, command_line};
 
 /// The variable `name` chose a toolkit that the requirement rules out.
 pub(super) fn variable_unfit(
@@ -21,7 +23,9 @@ pub(super) fn variable_unfit(
         Some(Toolkit { nvcc, version, .. }) => {
             error.help(format!("set NVCC to `{}`, which is {version}", nvcc.display()))
         }
-        None => how_to_meet(error, wanted).help(format!("then unset {name}, or point it there")),
+        None => {
+            how_to_meet(env, error, wanted).help(format!("then unset {name}, or point it there"))
+        }
     }
 }
 
@@ -51,17 +55,27 @@ pub(super) fn nothing_fits(
         error = error.note(where_we_looked(env));
     }
     match requirement {
-        Some(requirement) => how_to_meet(error, &requirement.value),
-        None => error.help(format!("run `cargo fatbin toolkit install`{GET_THE_COMMAND}")),
+        Some(requirement) => how_to_meet(env, error, &requirement.value),
+        None => error.help(advise_install(env, "")),
     }
     .help("or set CUDA_HOME to the folder of a toolkit that is somewhere else")
 }
 
-/// Whoever builds a crate that merely depends on this one has never heard of the command.
-const GET_THE_COMMAND: &str =
-    ", which needs no root (the command comes from `cargo install fatbin --features cli --locked`)";
+/// The advice to run `cargo fatbin toolkit install` with `arguments`. Someone whose dependency uses
+/// fatbin has never heard of that command, so the advice also says how to install it.
+fn advise_install(env: &Env, arguments: &str) -> String {
+    let advice = format!("run `cargo fatbin toolkit install{arguments}`, which needs no root");
+    // The source of this library is also the source of the command, wherever Cargo got it from.
+    let source = Path::new(env!("CARGO_MANIFEST_DIR"));
+    if !source.is_dir() {
+        return advice;
+    }
+    let mut cargo = env.command("cargo");
+    cargo.args(["install", "--path"]).arg(source).args(["--features", "cli", "--locked"]);
+    format!("{advice} (the command comes from `{}`)", command_line(&cargo))
+}
 
-fn how_to_meet(mut error: Error, requirement: &Requirement) -> Error {
+fn how_to_meet(env: &Env, mut error: Error, requirement: &Requirement) -> Error {
     if requirement.pins_a_build() {
         error = error.note(
             "a third number is compared with nvcc's build number, as in 12.4.131, not with \
@@ -71,9 +85,7 @@ fn how_to_meet(mut error: Error, requirement: &Requirement) -> Error {
     // The nearest to the default asks the least of the driver without going back further than needed.
     let admitted = || INSTALLABLE.iter().filter(|release| requirement.admits(**release));
     match admitted().find(|release| **release >= DEFAULT_RELEASE).or(admitted().next_back()) {
-        Some(release) => {
-            error.help(format!("run `cargo fatbin toolkit install {release}`{GET_THE_COMMAND}"))
-        }
+        Some(release) => error.help(advise_install(env, &format!(" {release}"))),
         None => error.help(
             "get such a toolkit from https://developer.nvidia.com/cuda-toolkit-archive, or change \
              the requirement",

@@ -320,3 +320,9 @@ fn a_failed_dry_run_is_blamed_on_its_cause() {
         assert_says(error, &[complaint, "-ccbin g++-99", "NVCC_APPEND_FLAGS"]);
     }
 }
+
+#[test]
+fn the_advice_installs_the_command_from_the_source_of_this_library() {
+    let error = refusal(&Sandbox::new().env(), None);
+    assert_says(error, &["`cargo install --path ", env!("CARGO_MANIFEST_DIR"), " --features cli"]);
+}
