@@ -19,12 +19,13 @@ pub(crate) struct Env {
     watched_vars: Mutex<BTreeSet<String>>,
     watched_paths: Mutex<BTreeSet<PathBuf>>,
     absent_files: Mutex<BTreeSet<PathBuf>>,
-    /// Started with the first compiler. `None` if it could not be.
+    /// The guard that kills child processes when this one ends. It starts with the first compiler,
+    /// and is `None` if it failed to start.
     #[cfg(unix)]
     pub(super) guard: std::sync::OnceLock<Option<super::Guard>>,
 }
 
-/// Every program of this name that a process in `folder` would find on `path`, the one to run first.
+/// Every program called `name` that a process in `folder` would find on `path`, in search order.
 pub(crate) fn find_program(name: &OsStr, path: Option<&OsStr>, folder: &Path) -> Vec<PathBuf> {
     which::which_in_all(name, path, folder).map(Iterator::collect).unwrap_or_default()
 }
@@ -63,7 +64,7 @@ impl Env {
         self
     }
 
-    /// The same variables without some. Nothing is watched yet.
+    /// A copy of the environment without the variables `names`. The copy watches nothing yet.
     pub fn without(&self, names: &[impl AsRef<OsStr>]) -> Self {
         let mut vars = self.vars.clone();
         for name in names {
@@ -72,7 +73,8 @@ impl Env {
         Env { vars, ..Env::default() }
     }
 
-    /// The same variables, without the paths in them that are `unwanted`.
+    /// A copy of the environment in which each variable, read as a list of paths, loses the paths
+    /// that are `unwanted`.
     pub fn without_paths(&self, unwanted: impl Fn(&Path) -> bool) -> Self {
         let keep = |(name, value): (&OsString, &OsString)| {
             let (gone, kept): (Vec<_>, Vec<_>) =
@@ -87,13 +89,14 @@ impl Env {
         Env { vars: self.vars.iter().filter_map(keep).collect(), ..Env::default() }
     }
 
-    /// A variable that the result depends on. An empty one is unset.
+    /// Reads a variable, and has Cargo watch it. An empty variable counts as unset.
     pub fn var(&self, name: &str) -> Option<&OsStr> {
         lock(&self.watched_vars).insert(name.to_owned());
         self.unwatched_var(name)
     }
 
-    /// A variable that Cargo tracks itself, or that cannot change what is built.
+    /// Reads a variable without watching it. Use this only if Cargo tracks the variable itself, or
+    /// if it cannot change what is built.
     pub fn unwatched_var(&self, name: &str) -> Option<&OsStr> {
         self.vars
             .get(&key(name.as_ref()))
@@ -106,22 +109,23 @@ impl Env {
         self.vars.keys().filter_map(|name| name.to_str())
     }
 
-    /// Our folder among this user's caches. None for a user without a home.
+    /// fatbin's folder in the user's cache folder. `None` for a user without a home.
     pub fn user_cache_dir(&self) -> Option<PathBuf> {
         self.user_dir("XDG_CACHE_HOME", ".cache")
     }
 
-    /// The same folder, for a use that cannot change what is built.
+    /// Like [`Env::user_cache_dir`], for a use that cannot change what is built.
     pub fn unwatched_user_cache_dir(&self) -> Option<PathBuf> {
         user_dir(|name| self.unwatched_var(name), "XDG_CACHE_HOME", ".cache")
     }
 
-    /// Our folder under an XDG variable or its default.
+    /// fatbin's folder under the XDG `variable`, or under `in_home` in the home folder if that is
+    /// unset.
     pub fn user_dir(&self, variable: &str, in_home: &str) -> Option<PathBuf> {
         user_dir(|name| self.var(name), variable, in_home)
     }
 
-    /// For another program's variable, to which an empty value means something. It is not watched.
+    /// Whether a variable is set, even to an empty value. It is not watched.
     pub fn is_set(&self, name: &str) -> bool {
         self.vars.contains_key(&key(name.as_ref()))
     }
@@ -152,19 +156,15 @@ impl Env {
         let text = value.to_str().map(str::trim).ok_or_else(|| {
             Error::new(Code::ConfigInvalid, format!("{name} is not valid Unicode"))
                 .at(&origin)
-                .help("set it again")
+                .help("set it to valid Unicode text, or unset it")
         })?;
         Ok((!text.is_empty()).then(|| origin.of(text)))
     }
 
     /// Finds a program on PATH. Call `var("PATH")` too if the result depends on which is found.
     pub fn which(&self, program: impl AsRef<OsStr>) -> Option<PathBuf> {
-        self.which_all(program).into_iter().next()
-    }
-
-    pub fn which_all(&self, program: impl AsRef<OsStr>) -> Vec<PathBuf> {
         let here = std::env::current_dir().unwrap_or_default();
-        find_program(program.as_ref(), self.unwatched_var("PATH"), &here)
+        find_program(program.as_ref(), self.unwatched_var("PATH"), &here).into_iter().next()
     }
 
     /// A folder such as `usr/local`. FATBIN_SEARCH_ROOT stands in for `/`, so that a hermetic build

@@ -62,6 +62,7 @@ fn a_glob_beside_the_target_folder_does_not_rerun_for_ever() {
 }
 
 #[test]
+#[allow(clippy::disallowed_methods)]
 fn an_nvcc_that_appears_earlier_on_path_reruns_the_script() {
     let project = Project::with_lib("archs = ['80']").var("NVCC", "");
     let nvcc = &Cuda::under_test().nvcc;
