@@ -179,7 +179,7 @@ impl Error {
         self
     }
 
-    /// Starts the first line with what it is about.
+    /// Puts `subject` and a colon before the first line.
     pub(crate) fn prefixed(mut self, subject: &str) -> Self {
         self.0.what = format!("{subject}: {}", self.0.what);
         self
@@ -211,7 +211,7 @@ impl Error {
         self
     }
 
-    /// Whether any of its help mentions one of these.
+    /// Whether any help line contains one of `words`. Callers depend on the wording of those lines.
     pub(crate) fn advises(&self, words: &[&str]) -> bool {
         self.0.help.iter().any(|help| words.iter().any(|word| help.contains(word)))
     }
@@ -291,7 +291,8 @@ pub(crate) fn without_secrets(text: &str) -> String {
     shown
 }
 
-/// Someone else's text, shown so that it cannot start a line, steer a terminal or reorder itself.
+/// Untrusted text, displayed with control characters and bidirectional overrides escaped. It cannot
+/// then start a new line, control the terminal or be shown out of order.
 pub(crate) struct Printable<'a>(pub &'a str);
 
 impl fmt::Display for Printable<'_> {

@@ -44,7 +44,8 @@ fn nh(mut words: &[[u8; 16]]) -> u128 {
     sum
 }
 
-/// A list of values to be hashed as one. Where each ends is part of the hash.
+/// A list of values to be hashed together. Each value's length is hashed too, so `ab, c` differs
+/// from `a, bc`.
 #[derive(Clone, Debug)]
 pub(crate) struct Key(Vec<u8>);
 

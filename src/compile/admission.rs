@@ -1,23 +1,23 @@
 //! Whether one more compiler may start, by the memory that is left.
 //!
-//! A compiler starts small and grows, so free memory says little of those that are running. Each is
-//! therefore counted at the size that it is expected to reach.
+//! A compiler starts small and grows, so the memory that is free now does not show what the running
+//! compilers will need. Each compiler is therefore counted at its expected peak.
 
 use crate::sys::{Env, memory};
 
-/// Until a compiler has ended and shown better. cicc takes about this much for a small source.
+/// The lowest estimate of a compiler's peak memory. cicc takes about this much for a small source.
 const SMALLEST_PEAK: u64 = 256 << 20;
 
 pub(super) struct Admission<'a> {
     env: &'a Env,
     /// The memory that was available when no compiler ran. `None` where the system does not say.
     budget: Option<u64>,
-    /// The largest compiler of an earlier build.
+    /// The peak memory of the largest compiler in an earlier build.
     remembered_peak: u64,
     running: usize,
-    /// Lowered each time that a compiler is killed.
+    /// The most compilers that may run at once. It is lowered each time that one is killed.
     most: usize,
-    /// The one that is running must be alone.
+    /// The running compiler must run alone, because it has already been killed once.
     is_exclusive: bool,
 }
 
@@ -34,7 +34,7 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// How many more may start now. It is never 0 while none is running.
+    /// How many more compilers may start now. It is never 0 while none is running.
     pub fn room(&self, alone: bool) -> usize {
         if self.running == 0 && alone {
             return 1;
@@ -47,7 +47,7 @@ impl<'a> Admission<'a> {
             bytes.map_or(usize::MAX, |bytes| usize::try_from(bytes / peak).unwrap_or(usize::MAX))
         };
         let planned = fitting(self.budget).min(self.most).saturating_sub(self.running);
-        // Other programs, such as rustc, may have taken some since.
+        // Other programs, such as rustc, may have taken memory since the budget was measured.
         planned.min(fitting(memory::available(self.env))).max(usize::from(self.running == 0))
     }
 
@@ -59,7 +59,7 @@ impl<'a> Admission<'a> {
         (self.running, self.is_exclusive) = (self.running - 1, false);
     }
 
-    /// One of those that are running was killed, so they were too many.
+    /// Halves the number of compilers that may run at once, after one ran out of memory.
     pub fn halve(&mut self) {
         self.most = self.most.min(self.running.div_ceil(2));
     }

@@ -30,7 +30,7 @@ pub(super) struct Done {
     pub read: Vec<String>,
     /// What its tools printed, which the cache keeps.
     pub messages: String,
-    /// fatbin's own warnings, which are about this run alone.
+    /// fatbin's own warnings. They apply only to this run, so they are not cached.
     pub warnings: Vec<String>,
     /// The cache keys of the output and of its steps.
     pub keys: Vec<u128>,
@@ -50,7 +50,7 @@ impl<'a> CachedJob<'a> {
         CachedJob { job, toolchain, paths, cache, checker }
     }
 
-    /// The source's own text is in the key, so that going back to an earlier text is a hit.
+    /// The job's cache key. It includes the source's text, so that undoing an edit gives a hit.
     fn key(&self) -> Option<u128> {
         let mut key = Key::new("source");
         key.number(self.toolchain.identity?.whole).number(self.paths.key());
@@ -66,7 +66,8 @@ impl<'a> CachedJob<'a> {
         Some(key.finish())
     }
 
-    /// Writes the output if nothing has changed.
+    /// Writes the job's output from the cache. `None` if there is no entry, or an input has
+    /// changed.
     pub fn restore(&self) -> Result<Option<Done>> {
         let Some(key) = self.key() else { return Ok(None) };
         let Some(CacheEntry { inputs: Some(inputs), messages, files }) = self.cache.get(key) else {
@@ -103,13 +104,15 @@ impl<'a> CachedJob<'a> {
         Ok(Done { read: read.to_vec(), ..done })
     }
 
-    /// Whether the job's host code, made from the files `read`, may have the assembler read others.
+    /// Whether the job's host code may use `.incbin` or `.include`, which make the assembler read
+    /// files. `read` lists the job's source and headers.
     pub fn has_assembler_input(&self, read: &[String]) -> bool {
         self.job.output_kind != OutputKind::Fatbin
             && self.checker.has_assembler_input(read, &self.toolchain.search)
     }
 
-    /// The signatures in cicc's C for one arch of a module, if they are wanted.
+    /// Reads the signatures from cicc's C for one arch. The result is empty unless the job belongs
+    /// to a module with `bindings`.
     pub fn device_signatures(&self, code: &Path) -> Result<Signatures> {
         if !self.job.reads_signatures || self.job.output_kind != OutputKind::Fatbin {
             return Ok(Signatures::default());
@@ -117,7 +120,7 @@ impl<'a> CachedJob<'a> {
         signatures::of_device_code(code, &|file| self.is_system(file))
     }
 
-    /// Whether a path in a line marker is that of the toolkit's or the system's header.
+    /// Whether a path from a line marker names a header of the toolkit or the system.
     pub fn is_system(&self, file: &str) -> bool {
         let file = self.paths.local(file).replace('/', MAIN_SEPARATOR_STR);
         self.toolchain.search.is_system(&file) || self.toolchain.search.is_toolkits(&file)

@@ -1,13 +1,14 @@
 //! Depfiles: the make rules in which compilers list the files that they read.
 
-/// nvcc has one path a line, and escapes nothing but spaces.
+/// Parses nvcc's depfile, which has one path a line and escapes only spaces.
 pub(super) fn from_nvcc(rule: &str) -> Vec<String> {
     let (_, paths) = rule.split_once(':').unwrap_or_default();
     let lines = paths.lines().map(|line| line.trim().trim_end_matches('\\').trim_end());
     lines.filter(|line| !line.is_empty()).map(|line| line.replace("\\ ", " ")).collect()
 }
 
-/// gcc and clang fill their lines, and escape what make would act on.
+/// Parses a depfile from gcc or clang, which has several paths a line and escapes make's special
+/// characters.
 pub(super) fn from_host_compiler(rule: &str) -> Vec<String> {
     let (_, text) = rule.split_once(':').unwrap_or_default();
     let (mut chars, mut paths) = (text.chars().peekable(), vec![String::new()]);

@@ -25,7 +25,7 @@ pub(crate) struct DeviceCode<'a> {
     /// Absolute, or relative to the package.
     pub source: &'a Path,
     pub scratch: PathBuf,
-    /// The module's.
+    /// The targets of the module that the source belongs to.
     pub targets: &'a Targets,
     pub flags: &'a [String],
     /// PTX stays in the fatbin, for the GPUs that get no SASS.
@@ -49,7 +49,8 @@ pub(crate) fn cubin_arch(source: &Path, bytes: &[u8]) -> Result<Option<Arch>> {
 }
 
 impl DeviceCode<'_> {
-    /// A bare cubin could not be told from other data in the linked program.
+    /// Wraps a cubin in a fatbin, because a bare cubin could not be told from other data in the
+    /// linked program.
     pub fn wrap(&self, cubin: &[u8], arch: Arch) -> Result<Vec<u8>> {
         let name = format!("fatbinary{}", std::env::consts::EXE_SUFFIX);
         let mut command = self.compiler.tool(self.compiler.layout.ptxas.with_file_name(name));
@@ -68,9 +69,11 @@ impl DeviceCode<'_> {
         })
     }
 
-    /// The fatbin, and the bodies that the PTX shows for the SASS of every arch.
+    /// Assembles PTX into a fatbin. The facts say which kernels have empty bodies, which is read
+    /// from the PTX and applies to every arch's SASS.
     pub fn assemble(&self, ptx: &[u8]) -> Result<(Vec<u8>, FileFacts)> {
-        // The fatbin keeps the text, and is to be the same however an editor or git has saved it.
+        // The fatbin embeds the text. Remove any byte order mark and CRLF line endings, so that the
+        // output does not depend on how an editor or git saved the file.
         let mut text =
             String::from_utf8_lossy(ptx).trim_start_matches('\u{feff}').replace("\r\n", "\n");
         // Up to 12.9, fatbinary takes the first line for nvcc's comment and drops it. It keeps a line that
@@ -85,7 +88,8 @@ impl DeviceCode<'_> {
             Binary::in_memory(self.source.to_owned(), vec![(None, ptx.to_vec())]),
             FileFacts::default(),
         );
-        // ptxas has accepted the text. Where we cannot read it, the bodies stay unknown, and the build says so.
+        // ptxas has accepted the PTX, so it is no error if fatbin cannot parse it. The build then
+        // warns that it has not checked for empty kernel bodies.
         if let Some(Ok(contents)) =
             source.containers().unwrap_or_default().first().map(|it| it.open(0))
         {
@@ -120,7 +124,8 @@ impl DeviceCode<'_> {
         Ok(fatbin)
     }
 
-    /// SASS for each of the module's archs that the PTX's `.target` allows, and the PTX itself.
+    /// The images to build: SASS for each of the module's archs that the PTX's `.target` allows,
+    /// and the PTX itself.
     fn targets_of(&self, ptx: &[u8]) -> Result<Targets> {
         let Some((line, target)) = target_of(&String::from_utf8_lossy(ptx)) else {
             return Err(self
@@ -144,14 +149,15 @@ impl DeviceCode<'_> {
         let mut sass: std::collections::BTreeSet<Arch> = allowed
             .map(|arch| Arch { variant: arch.variant.max(target.variant), ..*arch })
             .collect();
-        // ptxas proves the PTX only by assembling it.
+        // Always assemble for at least one arch, since nothing else shows that the PTX is valid.
         if sass.is_empty() {
             sass.insert(own);
         }
         Ok(Targets { sass, ptx: self.keeps_ptx.then_some(own).into_iter().collect() })
     }
 
-    /// The output, or what a tool that failed printed.
+    /// Runs a tool on `input`, saved as the file `name`. The inner result is the tool's output
+    /// file, or what the tool printed if it failed.
     fn run(
         &self,
         command: &mut Command,
@@ -176,7 +182,8 @@ impl DeviceCode<'_> {
                 release.ptx_isa()
             ))
         } else if line.is_some() || output.contains("Unresolved extern") {
-            self.invalid("is rejected by ptxas", line).help("correct the PTX, or what generates it")
+            self.invalid("is rejected by ptxas", line)
+                .help("correct the PTX, or the tool that generates it")
         } else {
             Error::new(
                 Code::CompileFailed,
@@ -198,7 +205,8 @@ impl DeviceCode<'_> {
     }
 }
 
-/// The `.target`, and its line. The rest of the text is left to ptxas, whose errors are better.
+/// The line number and the arch of the `.target` directive. The rest of the PTX is left to ptxas,
+/// whose errors are better.
 fn target_of(ptx: &str) -> Option<(usize, Arch)> {
     ptx.lines().zip(1..).find_map(|(line, number)| {
         let (_, operands) = line.split("//").next()?.split_once(".target")?;

@@ -1,4 +1,4 @@
-//! The files that pass between the steps of a plain nvcc call, and the facts that they show.
+//! The intermediate files of a plain nvcc call, and the facts that are read from them.
 //!
 //! nvcc leaves them in place with `--keep`. So does sccache, which restores them on a hit.
 
@@ -55,8 +55,9 @@ pub(super) fn split_keep_options(
 }
 
 impl<'a> Intermediates<'a> {
-    /// The folder is where nvcc would put these files anyway. `OUT_DIR` may have a comma, at which
-    /// fatbinary splits a path, and sccache can move the files only within its own file system.
+    /// Creates the folder in the system's temporary folder, where nvcc would put these files
+    /// anyway. `OUT_DIR` would not do: its path may have a comma, at which fatbinary splits a path,
+    /// and sccache can move the files only within one file system.
     pub fn new(cached: &'a CachedJob<'a>, compiler: &'a Compiler) -> Result<Self> {
         let given = compiler.host_compiler.vars.iter().find(|(name, _)| name == "TEMP");
         let own = || compiler.env.unwatched_var(if cfg!(windows) { "TEMP" } else { "TMPDIR" });
@@ -76,7 +77,8 @@ impl<'a> Intermediates<'a> {
         nvcc.arg("-o").arg(output).arg(job.source_arg());
     }
 
-    /// A command line without this folder, so that it still works when the user pastes it.
+    /// Removes the options that name this folder from a command line, so that the command still
+    /// works when the user pastes it after the folder is gone.
     pub fn hidden_in(&self, line: &str) -> String {
         let [keep, others @ ..] = self.options();
         line.replace(&format!(" {}", command_line(self.compiler.tool(keep).args(others))), "")
@@ -146,7 +148,8 @@ impl<'a> Intermediates<'a> {
         Ok((facts, warnings))
     }
 
-    /// Runs nvcc's last step again, into another object. The job's output stays nvcc's own.
+    /// Runs nvcc's host compiler step again with more `flags`. It writes a separate object, so the
+    /// job's output stays as nvcc made it.
     fn recompile(&self, flags: &[&str]) -> Result<Result<Vec<u8>, String>> {
         let (mut nvcc, object) = (self.compiler.nvcc(), self.dir.join(host::COPY));
         self.add_args(nvcc.arg("--dryrun"), &object);

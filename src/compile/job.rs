@@ -18,11 +18,12 @@ pub(crate) struct Job {
     pub output: PathBuf,
     /// The build script's `OUT_DIR`, where generated sources and headers are.
     pub out_dir: PathBuf,
-    /// Keeps its anonymous and static symbols apart from those of every other source in a program.
+    /// The id that keeps this source's anonymous and static symbols apart from those of every other
+    /// source in a program.
     pub module_id: String,
     pub output_kind: OutputKind,
     pub targets: Targets,
-    /// A listed GPU gets PTX, so a launch may fail there although it fits all the SASS.
+    /// A listed GPU gets PTX, so launches must be checked against the PTX as well as the SASS.
     pub serves_by_ptx: bool,
     /// The unit has `bindings`.
     pub reads_signatures: bool,
@@ -100,7 +101,8 @@ impl JobTemplate<'_> {
         PathMap::renaming(self.out_dir).portable(&source.to_string_lossy())
     }
 
-    /// Two sources may share a stem, and the members of an archive have no folders.
+    /// The output's file name. It has a hash of the source's path, because two sources may share a
+    /// stem and the members of an archive have no folders.
     fn output_name(&self, source: &Path) -> String {
         let stem: String =
             source.file_stem().unwrap_or_default().to_string_lossy().chars().take(100).collect();
@@ -109,7 +111,8 @@ impl JobTemplate<'_> {
         format!("{stem}-{:012x}.{extension}", fingerprint(self.portable(source).as_bytes()) >> 80)
     }
 
-    /// An id in the shape of nvcc's own. nvcc makes its id from the absolute path, and this one is portable.
+    /// A module id in the format of nvcc's own. nvcc hashes the absolute path, but this id is the
+    /// same in every checkout.
     fn module_id(&self, source: &Path) -> String {
         // A program can hold two incompatible releases of one package.
         let series = self.version.split('.').enumerate().find(|(_, number)| *number != "0");

@@ -1,6 +1,6 @@
 //! What an nvcc call needs in order to work under sccache, which runs and caches nvcc's steps itself.
 //!
-//! The faults are those of sccache 0.11 and 0.19. Every launcher gets the same arguments, because
+//! This works around bugs in sccache 0.11 and 0.19. Every launcher gets the same arguments, because
 //! a launcher may be a script that calls sccache.
 
 use std::collections::BTreeSet;
@@ -12,9 +12,10 @@ use crate::read::Binary;
 
 /// The arguments that a call gets only if it has a launcher.
 pub(super) fn args(job: &Job) -> Vec<String> {
-    // cudafe++'s output includes a stub file whose name depends on the archs and on `--keep`, and sccache
-    // leaves that name out of its cache key. Nothing reads this macro: it only changes the key. It also
-    // reaches cicc, and so keeps a module's archs from being put together from builds with other ids.
+    // cudafe++'s output includes a stub file whose name depends on the archs and on `--keep`, and
+    // sccache leaves that name out of its cache key. Nothing reads this macro: it only changes the
+    // key. The macro also reaches cicc, so sccache cannot assemble one fatbin from the cached archs
+    // of builds that had different module ids.
     let archs = fingerprint(job.targets.gencode_flags().join(" ").as_bytes()) as u64;
     let mut args = vec![format!("-Xcudafe=-DFATBIN_ARCHS_{archs:016x}")];
     // With `-fatbin`, one cicc run writes the module id and the others read it. sccache starts them in
@@ -29,8 +30,9 @@ fn makes_an_id_for_each_arch(job: &Job) -> bool {
     job.output_kind == OutputKind::Fatbin && job.targets.archs().count() > 1
 }
 
-/// Whether [`args`] made the output name one thing differently for two archs. cicc makes the id from
-/// the source's first external definition, which can depend on the arch, or else from its process id.
+/// Whether the output's archs have different module ids, and so different names for the same
+/// private symbol. [`args`] has each cicc run make its own id. cicc derives the id from the
+/// source's first external definition, which can depend on the arch, or else from its process id.
 pub(super) fn has_mixed_ids(job: &Job) -> Result<bool> {
     if !makes_an_id_for_each_arch(job) {
         return Ok(false);
@@ -56,8 +58,9 @@ fn module_ids(text: &str) -> impl Iterator<Item = &str> {
         let (file_len, rest) = rest.strip_prefix('_')?.split_once('_')?;
         let tail = rest.get(file_len.parse().ok()?..)?;
         let head_len = id.len() - tail.len();
-        // The name before may end in a digit, so only the last two digits of the length are certain.
-        // They are enough, because the part after the file's name is short.
+        // A mangled name starts with its length, which gives the end of the id. The preceding name
+        // may end in a digit, so only the last two digits of the length are certain. Two are
+        // enough, because the part of the id after the file name is short.
         let digits: usize = text.get(start.checked_sub(2)?..start)?.parse().ok()?;
         id.get(..head_len + (digits + 100 - (mark.len() + head_len) % 100) % 100)
     })

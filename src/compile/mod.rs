@@ -57,7 +57,8 @@ pub(crate) struct Compiled {
 
 #[derive(Default)]
 pub(crate) struct CompiledJob {
-    /// The cache keys of the output and of the steps that led to it, to be forgotten if it is bad.
+    /// The cache keys of the output and of its steps. They are evicted if the output fails
+    /// verification.
     pub keys: Vec<u128>,
     /// The source and the headers that were read, as the compiler named them, apart from the
     /// toolkit's and the system's.
@@ -127,7 +128,8 @@ pub(crate) fn compile(
     Ok(compiled)
 }
 
-/// Runs every parser of a compiler's output on `text`, and says whether it is a list of steps.
+/// For fuzzing: runs every parser of compiler output on `text`, and returns whether `text` is a
+/// valid list of nvcc's steps.
 #[cfg(any(fuzzing, test))]
 pub(crate) fn parse_compiler_output(text: &str) -> bool {
     depfile::from_nvcc(text);

@@ -1,9 +1,9 @@
-//! Keeping the folder of a build out of its keys and its output.
+//! Keeping the folders of a build out of its cache keys and its output.
 //!
-//! `OUT_DIR` differs between profiles, features and checkouts. A file in it goes by the name
-//! `$OUT_DIR/…`, in keys and in what the compilers see, unless they are to record where it is. So does
-//! a header that another package's build script has made, as `$DEP1_OUT_DIR/…`.
-//! Headers from git get such names in the output too, and in output that is shipped, every file does.
+//! `OUT_DIR` differs between profiles, features and checkouts. So cache keys and compilers see a
+//! file in it as `$OUT_DIR/…`, unless debug information needs the real path. A header that another
+//! package's build script generated is renamed likewise, to `$DEP1_OUT_DIR/…`. Headers from git are
+//! renamed in the output too, and in prebuilt files every folder is.
 
 use std::path::{Path, PathBuf};
 
@@ -15,14 +15,15 @@ use crate::config::is_git_checkout;
 use crate::hash::Key;
 use crate::sys::real_path;
 
-/// No real path starts like this, since one with a `$` is refused.
+/// This cannot clash with a real path, because paths with a `$` are refused.
 pub(super) const OUT_DIR: &str = "$OUT_DIR";
 const PACKAGE: &str = "$PACKAGE";
 /// All folders of the toolkit and the system share this name, since their number differs by machine.
 const SYSTEM: &str = "$SYSTEM";
 
-/// How to name a source or a folder to nvcc, which writes such names into `assert`: from the package
-/// if it is there, but in full if it is in `OUT_DIR`, so that it can be renamed.
+/// The path by which nvcc is given a source or a folder, and which it writes into `assert`
+/// messages. A path in the package is made relative. A path in `OUT_DIR` stays absolute, so that it
+/// can be renamed.
 pub(super) fn spelling(path: &Path, package_dir: &Path, out_dir: &Path) -> PathBuf {
     let full = package_dir.join(path);
     match full.strip_prefix(package_dir) {
@@ -31,10 +32,10 @@ pub(super) fn spelling(path: &Path, package_dir: &Path, out_dir: &Path) -> PathB
     }
 }
 
-/// The `OUT_DIR` of each other package of this build that has a folder on the search path. Shipped output
-/// has other names for those folders.
+/// The `OUT_DIR`s of other packages that contain a folder of the search path. The list is empty for
+/// prebuilt files, where those folders get `$INCLUDE` names instead.
 fn other_out_dirs<'a>(job: &Job, search: &'a Search) -> Vec<&'a Path> {
-    // Cargo's are `PROFILE/build/PACKAGE-HASH/out` or `PROFILE/build/PACKAGE/HASH/out`.
+    // Cargo's `OUT_DIR` is `PROFILE/build/PACKAGE-HASH/out` or `PROFILE/build/PACKAGE/HASH/out`.
     let build = job.out_dir.ancestors().skip(2).take(2).find(|folder| folder.ends_with("build"));
     let (Some(build), false) = (build, job.is_shipped) else { return Vec::new() };
     let depth = job.out_dir.components().count();
@@ -52,15 +53,16 @@ fn other_out_dirs<'a>(job: &Job, search: &'a Search) -> Vec<&'a Path> {
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct PathMap {
-    /// The folders of build output whose files are renamed, each with its name.
+    /// The `OUT_DIR`s that are renamed, each with its portable name.
     renamed: Vec<(String, String)>,
-    /// The other folders that are renamed, each with its name. Only the output and the compilers' messages
-    /// have these names. Keys keep the real folders.
+    /// The other renamed folders, each with its portable name. These names appear only in the
+    /// output and in the compilers' messages. Cache keys keep the real paths.
     hidden: Vec<(String, String)>,
-    /// A digest of the real folders that debug information names, if it does.
+    /// A digest of the real folders that debug information names. `None` if it names none.
     pub recorded: Option<u128>,
-    /// Debug information must name no real file. cicc makes each name absolute, and ptxas records the
-    /// time of any file that it finds, so both run in `/`, and even the package's files are renamed.
+    /// The debug information must name no real file, as in prebuilt files. cicc makes each path
+    /// absolute, and ptxas records the modification time of any file that it finds. So both run in
+    /// `/`, and even the package's files are renamed.
     pub hides_debug_paths: bool,
 }
 
@@ -137,7 +139,7 @@ impl PathMap {
         Key::new(&format!("{:?}", self.hidden)).number(self.recorded.unwrap_or(0)).finish()
     }
 
-    /// Whether keys leave out the place of an `OUT_DIR` that the job may read from.
+    /// Whether the job may read from an `OUT_DIR` whose real path is left out of cache keys.
     pub fn has_build_output(&self) -> bool {
         !self.renamed.is_empty()
     }
@@ -146,7 +148,8 @@ impl PathMap {
         self.has_build_output() || !self.hidden.is_empty()
     }
 
-    /// Each renamed folder and its name. A folder comes after any that holds it, and the last match counts.
+    /// Each renamed folder and its portable name. A folder comes after its ancestors, so that the
+    /// last match is the most specific.
     fn folders(&self) -> Vec<(&str, &str)> {
         let all = self.hidden.iter().chain(&self.renamed);
         let mut folders = Vec::from_iter(all.map(|(real, name)| (&**real, &**name)));
@@ -154,8 +157,8 @@ impl PathMap {
         folders
     }
 
-    /// A path, or an option that names one for a header or a source. Any other mention of `OUT_DIR`,
-    /// as in a define, is the user's data and stays.
+    /// Renames `OUT_DIR` in a path, or in an option that names a header folder or a source. Any
+    /// other mention of `OUT_DIR`, as in a define, is the user's data and is left alone.
     pub fn portable(&self, word: &str) -> String {
         let is_path = |(before, after): &(&str, &str)| {
             matches!(before.trim_end_matches('"'), "" | "-I" | "-isystem" | "-iquote" | "--ident=")

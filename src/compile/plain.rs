@@ -14,7 +14,8 @@ use super::timings::Timing;
 use crate::sys::{files, windows};
 use crate::toolkit::Compiler;
 
-/// nvcc may run `threads` processes at once.
+/// Compiles the source, with up to `threads` processes at once. If the launcher fails and the
+/// source is not to blame, nvcc is tried again without it.
 pub(super) fn compile(
     cached: &CachedJob,
     compiler: &Compiler,
@@ -80,7 +81,8 @@ fn call(
     let (facts, unchecked) = intermediates.facts()?;
     let messages = [finished.text(), unchecked.join("\n\n")].join("\n\n");
     let done = Done { messages, facts, timings, ..Done::default() };
-    // A build without the launcher shares the cache, and can find the facts that this one lacks.
+    // Do not cache a result whose checks the launcher prevented. A build without the launcher
+    // shares the cache, and would inherit the missing checks.
     if !unchecked.is_empty() && !launcher.is_empty() {
         return Ok(Done { read, ..done });
     }

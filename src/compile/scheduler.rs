@@ -19,14 +19,14 @@ use crate::error::Result;
 use crate::sys::{Pool, Task, Work, lock, memory};
 use crate::toolkit::Compiler;
 
-/// Sources that are preprocessed before their turn, to learn their size. Each takes some tens of
-/// megabytes of disk until it is done, so a further one is opened only to keep a job slot busy.
+/// How many sources are preprocessed ahead, to learn their sizes. Each takes tens of megabytes of
+/// disk until it is done, so more are opened only to keep a job slot busy.
 const LOOKAHEAD: usize = 16;
 
 /// The priority of quick steps, which either show how large a source is or let another job start.
 const AT_ONCE: Duration = Duration::MAX;
 
-/// What a source's first run of cicc gains in priority: more than any step takes.
+/// Added to the priority of each source's first run of cicc. It is longer than any step takes.
 const HEAD_START: Duration = Duration::from_secs(1 << 32);
 
 /// A peak of memory above this is stored, so that the next build plans for it.
@@ -46,17 +46,20 @@ enum Action {
 }
 
 struct State<'a> {
-    /// Jobs that have not started, by their last time and then their size. A new job comes first.
+    /// Jobs that have not started. The slowest in the last build comes first, and then the largest.
+    /// A job with no recorded time counts as the slowest.
     unopened: BinaryHeap<(Duration, u64, Reverse<usize>)>,
     /// Sources that have been started and not finished.
     started: usize,
-    /// Each job's progress, from its `Open` to its `Close`. It is kept after a fault in the source.
+    /// Each job's progress, from its `Open` to its `Close`. After an error in the source, it is
+    /// kept for the diagnosis.
     open: Vec<Option<Progress<'a>>>,
-    /// Actions that can start, by the time that their arch is likely to need from then.
+    /// Actions that can start. The priority is the estimated time from the action to the end of its
+    /// arch.
     ready: BinaryHeap<(Duration, Reverse<usize>, Action)>,
     /// The outcome of each job that has ended.
     outcomes: Vec<Option<Result<Done, Stopped>>>,
-    /// Actions that ran out of memory, with their jobs. Each runs once more, with nothing beside it.
+    /// Actions that ran out of memory, with their jobs. Each is retried once, alone.
     killed: Vec<(usize, Action)>,
     admission: Admission<'a>,
     has_failed: bool,
@@ -71,7 +74,8 @@ struct Scheduler<'a> {
     state: Mutex<State<'a>>,
 }
 
-/// Compiles sources until one fails. Steps that are running then are waited for, so the cache keeps them.
+/// Compiles sources until one fails. Running steps are then left to finish, so that their results
+/// are cached.
 pub(super) fn run(
     jobs: &[&CachedJob],
     compiler: &Compiler,
@@ -242,7 +246,8 @@ impl<'a> Scheduler<'a> {
             }
             // The job has already failed, with a better explanation.
             Err(_) if !progress.failed.is_empty() => {}
-            // An unknown toolkit must not make us fail a sound source, so nvcc gets a try.
+            // The step may have failed because fatbin misunderstands this toolkit, so retry the
+            // source with a plain nvcc call.
             Err(Stopped::Compiler(failed)) if !failed.ran_out_of_memory() => {
                 let failed_keys = progress.ran.iter().flatten().filter_map(|ran| ran.key).collect();
                 state.open[index] = None;
@@ -296,7 +301,7 @@ impl<'a> Scheduler<'a> {
 
 fn fallback(reason: &str) -> String {
     format!(
-        "compiling with plain nvcc calls, which is slower, because {reason}; FATBIN_PLAIN=1 does so without this warning"
+        "compiling with plain nvcc calls, which is slower, because {reason}; set FATBIN_PLAIN=1 to silence this warning"
     )
 }
 

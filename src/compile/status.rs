@@ -21,7 +21,7 @@ struct Counts {
 }
 
 impl Status {
-    /// Of `total` sources, `left` are not in the cache.
+    /// Starts the count. Of `total` sources, `left` are not in the cache and must be compiled.
     pub(super) fn start(&self, total: usize, left: usize) {
         *lock(&self.0) = Counts { total, left, running: Vec::new() };
     }

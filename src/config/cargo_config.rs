@@ -23,7 +23,8 @@ pub(super) fn file_in(folder: &Path) -> PathBuf {
     if old.is_file() { old } else { usual }
 }
 
-/// The configuration of a `.cargo` folder and the files that it includes, the strongest first.
+/// The configuration file of a `.cargo` folder and the files that it includes, in order of
+/// precedence.
 pub(super) fn files_in(folder: &Path) -> Vec<(PathBuf, Node)> {
     with_includes(file_in(folder))
 }
@@ -42,7 +43,7 @@ fn with_includes(file: PathBuf) -> Vec<(PathBuf, Node)> {
     files
 }
 
-/// The configuration files of a Cargo that runs in `folder`, the strongest first.
+/// The configuration files that Cargo reads when it runs in `folder`, in order of precedence.
 fn files(env: &Env, folder: &Path) -> Vec<(PathBuf, Node)> {
     let folders = folder.ancestors().map(|folder| folder.join(".cargo")).chain(cargo_home(env));
     folders.flat_map(|folder| files_in(&folder)).collect()
@@ -59,7 +60,8 @@ pub(crate) fn is_offline(env: &Env) -> bool {
     says_offline(env, &parent::arguments(), &folder.unwrap_or_default())
 }
 
-/// Cargo's order is its flags, each `--config` from the last to the first, the variable, and its files.
+/// Follows Cargo's precedence: `--offline` and `--frozen`, each `--config` from last to first,
+/// `CARGO_NET_OFFLINE`, then the configuration files.
 fn says_offline(env: &Env, args: &[String], folder: &Path) -> bool {
     let setting = |root: &Node| root.get("net.offline")?.flag().ok();
     let first = |files: Vec<(PathBuf, Node)>| files.iter().find_map(|(_, root)| setting(root));

@@ -18,13 +18,13 @@ pub(super) struct Node {
 #[derive(Clone, Debug)]
 pub(super) enum Value {
     Text(String),
-    /// As written, because `12.10` and `12.1` are different versions.
+    /// The number's text, because `12.10` and `12.1` are different versions.
     Number(String),
     Bool(bool),
-    /// Only a build script gives one. It need not be Unicode.
+    /// A path from a build script, which need not be Unicode. TOML has no such value.
     Path(PathBuf),
     List(Vec<Node>),
-    /// In the order of the file.
+    /// The entries, in the order of the file.
     Table(Vec<Node>),
     Date,
 }
@@ -109,7 +109,7 @@ impl Node {
             .try_fold(self, |node, key| node.children().iter().find(|child| child.key.value == key))
     }
 
-    /// The error for a value of the wrong type. `example` is a right value.
+    /// The error for a value of the wrong type. `example` is a valid value.
     pub fn expected(&self, what: &str, example: &str) -> Error {
         let found = match &self.value {
             Value::Text(text) => format!("the string \"{text}\""),
@@ -175,7 +175,7 @@ impl Node {
         })
     }
 
-    /// The error for this entry's key not being among `known`, the keys of `place`.
+    /// The error for an unknown key. `known` lists the valid keys of the table that `place` names.
     pub fn unknown(&self, place: &str, known: &[&str]) -> Error {
         const OTHER_WORDS: [(&str, &str); 12] = [
             ("architectures", "archs"),

@@ -27,7 +27,7 @@ impl Given {
         self.0.push(text(key, value));
     }
 
-    /// A value that a variable gives.
+    /// Adds a key whose value comes from an environment variable, which errors then point to.
     pub fn variable(&mut self, key: &str, value: Sourced<&str>) {
         self.0.push(Node { origin: value.origin, ..text(key, value.value) });
     }

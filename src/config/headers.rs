@@ -32,7 +32,7 @@ impl Headers {
             let error = other.unknown("a table of `include`", &KEYS);
             return Err(match &*other.key.value {
                 "branch" | "tag" => {
-                    error.help("only a commit stays the same: give its id as `rev`")
+                    error.help("a branch or a tag can move, so give a full commit id as `rev`")
                 }
                 _ => error,
             });
@@ -43,7 +43,7 @@ impl Headers {
             (Some(url), Some(rev)) => Some(Commit::new(&url, &rev)?),
             (None, None) => None,
             _ => {
-                return Err(invalid("`git` and `rev` go together", origin)
+                return Err(invalid("`git` and `rev` must be given together", origin)
                     .help("give the repository's URL as `git`, and a full commit id as `rev`"));
             }
         };

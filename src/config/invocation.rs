@@ -1,10 +1,12 @@
-//! What Cargo was asked to do. It does not tell a build script, so its command line is read.
+//! What Cargo was asked to do. Cargo does not tell a build script, so fatbin reads Cargo's command
+//! line.
 
 use std::path::{Path, PathBuf};
 
 use crate::sys::parent;
 
-/// The commands that build the workspace which the command line names. An alias can name another.
+/// Cargo's commands that build the workspace of the current folder or of `--manifest-path`. Any
+/// other command may be an alias, which could build another workspace.
 const BUILDING: [&str; 14] = [
     "b", "bench", "build", "c", "check", "d", "doc", "fix", "r", "run", "rustc", "rustdoc", "t",
     "test",
@@ -16,12 +18,13 @@ pub(crate) struct Invocation {
     pub(super) folder: PathBuf,
     /// A manifest of the workspace that it builds, where that is certain.
     pub(super) manifest: Option<PathBuf>,
-    /// It is `cargo install`, from a registry or git.
+    /// The command is `cargo install`, for a package from a registry or git.
     pub(super) installs_a_download: bool,
 }
 
 impl Invocation {
-    /// `None` under another build tool, and where the system does not tell of a parent process.
+    /// `None` if the parent process is not Cargo, or if its command line cannot be read, as outside
+    /// Linux.
     pub fn of_this_script() -> Option<Self> {
         Invocation::parse(&parent::arguments(), &parent::folder()?)
     }

@@ -12,8 +12,11 @@ pub(super) fn read(entry: &Node) -> Result<Sourced<RequiredLaunch>> {
     let Sourced { value: name, origin } = &entry.key;
     let (mut launch, mut floor) = (Launch::default(), None);
     if KEYS.contains(&name.as_str()) && !matches!(entry.value, Value::Table(_)) {
-        return Err(invalid(format!("`{name}` stands where the name of a kernel should"), origin)
-            .help("write the line as in `gemm = { threads = 256 }`"));
+        return Err(invalid(
+            format!("`{name}` is a key of a launch, but a kernel name is expected here"),
+            origin,
+        )
+        .help("write the line as in `gemm = { threads = 256 }`"));
     }
     for node in entry.table("{ threads = 256 }")? {
         match node.key.value.as_str() {
@@ -36,7 +39,7 @@ pub(super) fn read(entry: &Node) -> Result<Sourced<RequiredLaunch>> {
         }
     }
     if launch == Launch::default() && floor.is_none() {
-        return Err(invalid(format!("the launch of `{name}` states nothing"), origin)
+        return Err(invalid(format!("the launch of `{name}` is empty"), origin)
             .help("give it `threads`, `shared` or `min-arch`"));
     }
     Ok(origin.of(RequiredLaunch { pattern: lists::kernel_pattern(entry)?, launch, floor }))

@@ -32,7 +32,8 @@ pub(super) fn archs(node: &Node) -> Result<Vec<Sourced<ArchEntry>>> {
     Ok(lists.concat())
 }
 
-/// A list that must spell its targets out, in one of the given forms.
+/// Reads a list that must name each target, and so cannot use `all` or `native`. Each entry must
+/// have one of `forms`.
 pub(super) fn explicit_archs(node: &Node, forms: &[Form]) -> Result<Vec<Sourced<ArchEntry>>> {
     let entries = archs(node)?;
     for Sourced { value: entry, origin } in &entries {
@@ -82,7 +83,7 @@ pub(super) fn gpus(node: &Node) -> Result<Vec<WantedGpu>> {
     Ok(gpus)
 }
 
-/// The lowest capability that something applies to.
+/// Reads a minimum capability, as in `min-arch`. A generation stands for its lowest capability.
 pub(super) fn floor(node: &Node) -> Result<Sourced<Capability>> {
     let Sourced { value, origin } = node.text("\"8.0\"")?;
     let generation =
@@ -97,7 +98,7 @@ pub(super) fn floor(node: &Node) -> Result<Sourced<Capability>> {
     }
 }
 
-/// The key of an entry that names kernels.
+/// Reads an entry's key as a kernel name or glob.
 pub(super) fn kernel_pattern(entry: &Node) -> Result<KernelPattern> {
     let Sourced { value: text, origin } = &entry.key;
     text.parse().map_err(|cause: glob::PatternError| {

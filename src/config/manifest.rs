@@ -1,4 +1,4 @@
-//! Finding `[package.metadata.cuda]`, and the workspace's table behind it.
+//! Finding `[package.metadata.cuda]`, and the `[workspace.metadata.cuda]` that it may inherit.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,7 +23,7 @@ pub(super) struct Tables {
     pub has_library: bool,
 }
 
-/// What the command asks of a manifest that need not have a `cuda` table.
+/// The facts that `cargo fatbin` needs from any manifest, even one without a `cuda` table.
 pub(crate) struct Outline {
     pub name: String,
     pub has_table: bool,
@@ -54,7 +54,8 @@ pub(super) fn read(env: &Env, manifest: &Path, needs_table: bool) -> Result<Tabl
     Ok(Tables { package: Table { node, dir }, workspace, features: features(&root), has_library })
 }
 
-/// The folder of the workspace that a manifest belongs to, which is its own if it is in none.
+/// The root folder of a manifest's workspace, or the manifest's own folder if it is in no
+/// workspace.
 pub(super) fn workspace_root(env: &Env, manifest: &Path) -> Result<PathBuf> {
     let manifest = &real_path(manifest).unwrap_or_else(|| manifest.to_owned());
     let (package, dir) = (parse(env, manifest, manifest)?, manifest.parent().unwrap_or(manifest));
@@ -111,7 +112,7 @@ fn package_table(root: &Node, is_needed: bool) -> Result<Node> {
                 "it has no `[package]` either: use the manifest of the package with the CUDA code"
             }
             (_, Some(_)) => {
-                "to use the workspace's, add `[package.metadata.cuda]` with `workspace = true`"
+                "to use the workspace's table, add `[package.metadata.cuda]` with `workspace = true`"
             }
             (_, None) => "add it with `archs = [\"all-major\"]`, or run `cargo fatbin init`",
         };
@@ -128,8 +129,8 @@ fn workspace_table(env: &Env, package: &Node, dir: &Path, key: &Node) -> Result<
     let (root, dir) = if package.get("workspace").is_some() {
         (package.clone(), dir.to_owned())
     } else if dir.join("Cargo.toml.orig").exists() {
-        // Whatever workspace lies above a packaged crate is someone else's.
-        return Err(refuse("`cargo package` has left the workspace's table behind")
+        // A workspace above a packaged crate is not the one that the crate was written in.
+        return Err(refuse("`cargo package` does not copy the workspace's table into the crate")
             .note("Cargo.toml.orig beside the manifest marks a packaged crate")
             .help("the crate's author must write the keys into `[package.metadata.cuda]` before publishing"));
     } else {
@@ -146,7 +147,8 @@ fn workspace_table(env: &Env, package: &Node, dir: &Path, key: &Node) -> Result<
     Ok(Table { node: node.clone(), dir })
 }
 
-/// Cargo's own search: `package.workspace`, else the nearest workspace that does not exclude us.
+/// Finds the workspace as Cargo does: `package.workspace`, else the nearest workspace that does not
+/// exclude the package.
 fn find_workspace(env: &Env, package: &Node, dir: &Path) -> Result<Option<(Node, PathBuf)>> {
     if let Some(named) = package.get("package.workspace") {
         let dir = dir.join(named.text("\"..\"")?.value);

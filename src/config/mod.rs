@@ -79,13 +79,15 @@ pub(crate) struct Config {
     /// Further libraries, as the linker's `-l` names them.
     pub link: Vec<Sourced<String>>,
     pub allow: Vec<Allowance>,
-    /// Libraries in the order of the manifest, which is their link order, and modules.
+    /// The libraries and modules. Libraries are in the order of the manifest, which is their link
+    /// order.
     pub units: Vec<UnitConfig>,
     /// Variables that may replace `archs`, after `FATBIN_ARCHS`.
     pub archs_env: Vec<String>,
     /// `prefer-native = "dev"`.
     pub is_native_for_dev_only: bool,
-    /// `cargo install` is building this downloaded package from its own list.
+    /// `cargo install` is building this downloaded package, and no variable has replaced its
+    /// `archs`.
     pub is_being_installed: bool,
     /// The package's Cargo features, on or off.
     features: Vec<String>,
@@ -134,9 +136,9 @@ impl Config {
         Self::load_with(env, manifest, &Given::default(), Some(&cargo))
     }
 
-    /// Reads the manifest, with a build script's keys after the table's. If they give the archs,
-    /// there need be no table. Without `cargo`, the package's own workspace is taken to be the one
-    /// that is built.
+    /// Reads the manifest, and then the keys that the build script has `given`. If those include
+    /// `archs`, the manifest needs no `cuda` table. If `cargo` is `None`, Cargo is assumed to be
+    /// building the package's own workspace.
     pub fn load_with(
         env: &Env,
         manifest: &Path,
@@ -169,8 +171,8 @@ impl Config {
         Ok(config)
     }
 
-    /// Checks what a build script can add to as well as the manifest, and makes include folders
-    /// inside the package relative, so that the place of the checkout does not matter.
+    /// Validates the keys once the build script has added its own. Also makes include folders
+    /// inside the package relative, so that the output does not depend on where the checkout is.
     pub fn finish(mut self) -> Result<Self> {
         let units = self.units.iter_mut().flat_map(|unit| &mut unit.options.include);
         for folder in self.options.include.iter_mut().chain(units) {
@@ -198,8 +200,11 @@ impl Config {
                 unit.options.parsed_flags().iter().find(|flag| flag.option == "-ccbin")
             {
                 let origin = &unit.options.flags[flag.words.start].origin;
-                return Err(invalid("one package has one host compiler", origin)
-                    .help("move this to the package's `flags`"));
+                return Err(invalid(
+                    "a library or a module cannot choose its own host compiler",
+                    origin,
+                )
+                .help("move `-ccbin` to the package's `flags`"));
             }
         }
         Ok(self)
@@ -220,7 +225,8 @@ impl Config {
     }
 
     fn read_workspace(&mut self, workspace: &Table) -> Result<()> {
-        // Relative where possible, so that the place of the checkout stays out of the command line.
+        // Make the workspace's paths relative where possible, so that nvcc's arguments do not
+        // depend on where the checkout is.
         let base = match self.package_dir.strip_prefix(&workspace.dir) {
             Ok(below) => below.components().map(|_| "..").collect(),
             Err(_) => workspace.dir.clone(),
@@ -337,7 +343,8 @@ pub(crate) fn is_dev_build(env: &Env) -> bool {
     env.unwatched_var("PROFILE").is_some_and(|profile| profile == "debug")
 }
 
-/// The variable that asks for placeholders in place of a build, if one is set. `own` are the author's.
+/// The environment variable that asks to skip compilation, if one is set. `own` lists the names
+/// that the build script gave to `skip_env`.
 pub(crate) fn skip_requested(env: &Env, own: &[String]) -> Result<Option<Origin>> {
     for name in ["FATBIN_SKIP", "DOCS_RS"].into_iter().chain(own.iter().map(String::as_str)) {
         if let Some(set) = env.text(name)?.filter(|set| !is_off(set.value)) {

@@ -1,4 +1,4 @@
-//! Flags, include folders and defines, and what may not be said with them.
+//! The `flags`, `include` and `defines` keys, and the values that they refuse.
 //!
 //! nvcc pastes its arguments into shell commands, so text that a shell would act on is refused here.
 
@@ -17,13 +17,14 @@ pub(crate) struct Options {
     pub flags: Vec<Sourced<String>>,
     /// Absolute, or relative to the package.
     pub include: Vec<Sourced<PathBuf>>,
-    /// The tables of `include`, each with the number of folders that come before it.
+    /// The tables in `include`, each with the index in `include` at which its folder belongs.
     pub headers: Vec<(usize, Headers)>,
     /// `NAME` or `NAME=VALUE`.
     pub defines: Vec<Sourced<String>>,
 }
 
-/// Options that would change what is built behind the plan's back, and what to use for each.
+/// Groups of nvcc options that would make the output differ from the plan, each with the advice to
+/// give instead.
 const RESERVED: [(&str, &str); 6] = [
     (
         "-dlto --dlink-time-opt",
@@ -55,7 +56,8 @@ const RESERVED: [(&str, &str); 6] = [
 ];
 
 impl Options {
-    /// Takes `node` if it is `flags`, `include` or `defines`. Folders are relative to `base`.
+    /// Reads `node` if its key is `flags`, `include` or `defines`, and returns whether it was.
+    /// Folders are relative to `base`.
     pub(super) fn read(&mut self, node: &Node, base: &Path) -> Result<bool> {
         let owned = |text: Sourced<&str>| text.origin.of(text.value.to_owned());
         match (node.key.value.as_str(), &node.value) {
@@ -91,8 +93,8 @@ impl Options {
         Ok(())
     }
 
-    /// Puts the folders that the tables stand for in their places in `include`. `on_missing` decides
-    /// whether one that cannot be had is an error.
+    /// Finds the folder of each `git` or `env` table, and inserts it into `include`. `on_missing`
+    /// decides whether a folder that cannot be found is an error.
     pub fn locate_headers(
         &mut self,
         env: &Env,
@@ -139,7 +141,7 @@ impl Options {
         })
     }
 
-    /// The positions in the result are those in `flags`.
+    /// The flags as options with values. Each one's `words` are indices into `flags`.
     pub fn parsed_flags(&self) -> Vec<Flag> {
         flags::parse(self.flags.iter().map(|flag| &flag.value))
     }
@@ -159,7 +161,9 @@ impl Options {
             check_path(folder).map_err(|error| error.at(origin))?;
             let name = folder.to_string_lossy();
             if name.contains('\'') {
-                let what = format!("nvcc loses the include folder `{name}`, for its apostrophe");
+                let what = format!(
+                    "nvcc cannot use the include folder `{name}`, because it has an apostrophe"
+                );
                 return Err(invalid(what, origin).help("rename it, or name it through a symlink"));
             }
             if !package_dir.join(folder).is_dir() {
@@ -183,10 +187,11 @@ fn define(entry: &Node) -> Result<String> {
     }
 }
 
-/// `words` are the option and perhaps its value, which is not an option even if it looks like one.
+/// Checks one flag. `words` holds the option, then its value if that is a separate word. A value is
+/// never treated as an option, even if it looks like one.
 fn check_flag(option: &str, words: &[Sourced<String>]) -> Result<()> {
     let is_define = option == "-D";
-    // Other values can reach the shell with no quotes at all.
+    // nvcc quotes a define for the shell, but may pass other values with no quotes at all.
     let is_special = |c: &char| is_special_in_quotes(*c) || (!is_define && ";&|<>".contains(*c));
     for Sourced { value: word, origin } in words {
         if let Some(c) = word.chars().find(is_special) {

@@ -12,9 +12,10 @@ const URL_EXAMPLE: &str = "\"https://example.com/releases/v{version}\"";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Prebuilt {
-    /// From the package. It holds the index, and the files too unless there is a `url`.
+    /// The folder, relative to the package, that holds the index. Without a `url`, it holds the
+    /// files too.
     pub dir: PathBuf,
-    /// Of the folder that has the files. `{version}` stands for the package's version.
+    /// The URL of the folder that holds the files. `{version}` stands for the package's version.
     pub url: Option<String>,
 }
 
@@ -36,7 +37,7 @@ impl Prebuilt {
             invalid(format!("`{value}` is not a folder inside the package"), &origin)
                 .help(format!("for example: `prebuilt = {DIR_EXAMPLE}`"))
                 .help(format!(
-                    "a URL goes beside it: `{{ dir = {DIR_EXAMPLE}, url = {URL_EXAMPLE} }}`"
+                    "to download the files, give both keys: `{{ dir = {DIR_EXAMPLE}, url = {URL_EXAMPLE} }}`"
                 ))
         })?;
         Ok(origin.of(Prebuilt { dir, url: node.get("url").map(url).transpose()? }))
@@ -54,8 +55,8 @@ fn url(node: &Node) -> Result<String> {
     let mut names = url.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
     let is_word = |name: &str| name.chars().all(|c| c.is_ascii_alphabetic() || "_- ".contains(c));
     match names.find(|name| *name != "version" && is_word(name)) {
-        Some(name) => Err(invalid(format!("`{{{name}}}` stands for nothing in `url`"), &origin)
-            .note("only `{version}` is replaced; each file's name tells its unit and its target apart")
+        Some(name) => Err(invalid(format!("`{{{name}}}` is not a placeholder that `url` knows"), &origin)
+            .note("only `{version}` is replaced; each file's name already includes its unit and its target")
             .help(help)),
         None => Ok(url.to_owned()),
     }

@@ -1,4 +1,4 @@
-//! The variables that say how to compile, as opposed to what.
+//! The environment variables that control how sources are compiled: jobs, the cache, the launcher.
 
 use std::borrow::Cow;
 use std::ffi::OsString;
@@ -13,12 +13,12 @@ const DEFAULT_CACHE_SIZE: u64 = 4 << 30;
 #[derive(Debug)]
 pub(crate) struct Settings {
     pub jobs: Option<NonZeroUsize>,
-    /// One nvcc call a source.
+    /// Compile each source with one nvcc call.
     pub is_plain: bool,
     pub shows_timings: bool,
-    /// `None` leaves it to whether anyone is watching.
+    /// `None` if FATBIN_PROGRESS is unset. Progress is then shown only on a terminal.
     pub shows_progress: Option<bool>,
-    /// A program and its first arguments, or nothing.
+    /// FATBIN_LAUNCHER's program and arguments. Empty if there is no launcher.
     pub launcher: Vec<OsString>,
     pub cache: CacheSettings,
 }
@@ -68,7 +68,8 @@ impl CacheSettings {
     }
 }
 
-/// A limit cannot change what is built, so a new value is no reason to run the script again.
+/// Reads a limit on jobs or on the cache's size. Cargo does not watch it, since it cannot change
+/// what is built.
 fn limit<'a>(env: &'a Env, name: &str) -> Option<Cow<'a, str>> {
     env.unwatched_var(name).map(|value| value.to_string_lossy())
 }
@@ -94,7 +95,8 @@ pub(crate) fn size(text: &str) -> Option<u64> {
     Some((number * (1u64 << (10 * power)) as f64) as u64)
 }
 
-/// The value is one program, whose path may have spaces, or else a program and its arguments.
+/// Reads FATBIN_LAUNCHER. The whole value is first tried as one program, whose path may have
+/// spaces, and then as a program with arguments.
 fn launcher(env: &Env) -> Result<Vec<OsString>> {
     const NAME: &str = "FATBIN_LAUNCHER";
     let Some(text) = env.text(NAME)? else { return Ok(Vec::new()) };

@@ -1,4 +1,4 @@
-//! From a unit's paths and globs to its files.
+//! Expanding a unit's paths and globs into its source files.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -22,9 +22,9 @@ const EXTENSIONS: [&str; 5] = ["cu", "cpp", "cc", "cxx", "c"];
 /// A unit's files. Paths are absolute, or relative to the package.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Sources {
-    /// Sorted, and each once.
+    /// The unit's sources, sorted and without duplicates.
     pub files: Vec<PathBuf>,
-    /// Those of `fallback-sources`, which are never among `files`.
+    /// The files of `fallback-sources`, which are never among `files`.
     pub fallback: Vec<PathBuf>,
     /// The folders in which a new file could match a glob.
     pub folders: BTreeSet<PathBuf>,
@@ -38,7 +38,8 @@ impl Sources {
             excluded.push((tidy(&path.value), pattern(path)?));
         }
         let matches = |(name, glob): &(PathBuf, Pattern), file: &Path| {
-            // Either may be absolute and the other not.
+            // The exclusion may be absolute and the file relative, or the reverse, so try both
+            // forms.
             let full = package_dir.join(file);
             let mut paths = [&*full, full.strip_prefix(package_dir).unwrap_or(file)]
                 .into_iter()
@@ -89,7 +90,7 @@ impl Sources {
             let help = if unit.sources.is_empty() {
                 "add `sources = [\"cuda/*.cu\"]`"
             } else {
-                "`exclude` or `fallback-sources` removes them all"
+                "every file of `sources` is also in `exclude` or `fallback-sources`"
             };
             return Err(
                 invalid(format!("{unit} has no sources"), &unit.request.name.origin).help(help)
@@ -103,7 +104,8 @@ impl Sources {
         if package_dir.join(&path).is_file() {
             return Ok(vec![path]);
         }
-        // The fixed part is as much as exists, so a folder's own name may hold a bracket.
+        // Take the longest prefix that is an existing folder literally, so that a folder's name may
+        // contain a glob character such as `[`.
         let folder = path
             .ancestors()
             .find(|folder| package_dir.join(folder).is_dir())
@@ -180,7 +182,7 @@ pub(crate) fn is_device_code(file: &Path) -> bool {
     has_extension(file, &["ptx", "cubin", "fatbin"])
 }
 
-/// Device code that no tool has to compile or assemble.
+/// Whether a source is a cubin or a fatbin, which needs neither compiling nor assembling.
 pub(crate) fn is_built_already(file: &Path) -> bool {
     has_extension(file, &["cubin", "fatbin"])
 }
@@ -195,7 +197,7 @@ fn check_source(file: &Path, kind: UnitKind) -> Result<()> {
     if is_device_code(file) {
         return match kind {
             UnitKind::Module => Ok(()),
-            UnitKind::Lib => Err(refuse("is device code alone, which a library cannot launch")
+            UnitKind::Lib => Err(refuse("has only device code, which a library cannot launch")
                 .help("move it to a unit under `modules`, and load it through the driver")),
         };
     }

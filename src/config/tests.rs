@@ -92,7 +92,7 @@ fn errors_point_at_the_line_and_say_what_was_meant() {
         ("archs = 80\nlibs.k.source = \"a.cu\"", &["did you mean `sources`"]),
         ("archs = 80\nlibs.k = { only = \"90a\", min-arch = 80 }", &["together"]),
         ("archs = 80\nmodules.k.rdc = true", &["for libraries"]),
-        ("archs = 80\nlibs.\"../k\" = {}", &["plain word"]),
+        ("archs = 80\nlibs.\"../k\" = {}", &["one word"]),
         ("archs = 80\nlibs.k.flags = ['-ccbin=g++']", &["package's `flags`"]),
         ("archs = 80\nflags = ['--options-file', 'more.txt']", &["checked and watched"]),
         ("archs = 80\nlibs.cuda = {}", &["hide the system's library"]),
@@ -338,7 +338,7 @@ fn a_member_overrides_the_workspaces_values_and_adds_to_its_flags() {
     fs::write(tree.0.path().join("crates/app/Cargo.toml.orig"), "").unwrap();
     assert_refused(
         tree.load(&env, "crates/app/Cargo.toml"),
-        &["`cargo package` has left", "Cargo.toml:5:"],
+        &["`cargo package` does not copy", "Cargo.toml:5:"],
     );
 }
 
@@ -388,5 +388,5 @@ fn globs_find_each_source_once_and_skip_build_output() {
     );
     assert_refused(find("sources = 'k'"), &["`k/*.cu`"]);
     assert_refused(find("sources = 'k/b.*'"), &["b.cuh` is not a CUDA"]);
-    assert_refused(find("sources = 'a.cu', exclude = '*.cu'"), &["removes them all"]);
+    assert_refused(find("sources = 'a.cu', exclude = '*.cu'"), &["is also in `exclude`"]);
 }

@@ -30,7 +30,7 @@ pub(super) const KEYS: [&str; 17] = [
     "rdc",
 ];
 
-/// A library in the output folder would hide these from the linker.
+/// A library with one of these names in `OUT_DIR` would hide the system's library from the linker.
 const SYSTEM_LIBRARIES: &str =
     "c m dl rt util gcc gcc_s pthread cuda cudart cudart_static cudadevrt";
 
@@ -51,15 +51,15 @@ pub(crate) struct UnitConfig {
     pub exclude: Vec<Sourced<PathBuf>>,
     /// Compiled in place of `sources` when the unit is optional and skipped.
     pub fallback_sources: Vec<Sourced<PathBuf>>,
-    /// Set when the unit itself is built.
+    /// The cfgs to set when the unit's own sources are built, and not its fallback.
     pub cfgs: Vec<String>,
     pub required_features: Vec<Sourced<String>>,
     pub options: Options,
     pub toolkit: Option<Sourced<Requirement>>,
     pub rdc: bool,
-    /// Where it ships compiled.
+    /// Where the unit's prebuilt files are.
     pub prebuilt: Option<Sourced<Prebuilt>>,
-    /// The Rust file, from the package, that declares its kernels or functions.
+    /// The Rust file that declares the unit's kernels or functions, relative to the package.
     pub bindings: Option<Sourced<PathBuf>>,
     /// Neither the build script nor a missing feature has switched it off.
     pub is_enabled: bool,
@@ -98,7 +98,7 @@ impl UnitConfig {
         let name = &table.key.value;
         if KEYS.contains(&name.as_str()) && table.get("sources").is_none() {
             return Err(invalid(
-                format!("`{name}` stands where the name of a {kind} should"),
+                format!("`{name}` is a key, but the name of a {kind} is expected here"),
                 &table.key.origin,
             )
             .help(format!("put it under `[package.metadata.cuda.{group}.NAME]`")));
@@ -120,7 +120,7 @@ impl UnitConfig {
         Ok(unit)
     }
 
-    /// Takes what a build script says of the same unit.
+    /// Adds the keys that the build script gives for this unit.
     pub fn add(&mut self, given: &Given) -> Result<()> {
         for node in &given.0 {
             if matches!(&*node.key.value, "min-arch" | "only") {
@@ -131,7 +131,8 @@ impl UnitConfig {
         Ok(())
     }
 
-    /// Refuses a condition that could never be met. `features` are the package's.
+    /// Refuses `fallback-sources` on a unit that is never skipped, and `required-features` that are
+    /// not among the package's `features`.
     pub(super) fn check_conditions(&self, features: &[String]) -> Result<()> {
         if let Some(source) = self.fallback_sources.first().filter(|_| !self.request.optional) {
             return Err(invalid(
@@ -217,7 +218,8 @@ impl UnitConfig {
         Ok(true)
     }
 
-    /// The name becomes a file name, a linker argument, a cfg value and a Rust module.
+    /// Refuses a name that cannot serve as a file name, a linker argument, a cfg value and a Rust
+    /// module, or that clashes with an `earlier` unit's.
     pub(super) fn check_name(&self, earlier: &[UnitConfig]) -> Result<()> {
         let Sourced { value: name, origin } = &self.request.name;
         let refuse =
@@ -225,7 +227,7 @@ impl UnitConfig {
         let folded = |name: &str| name.to_ascii_lowercase().replace('-', "_");
         let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-');
         if !is_word || !name.starts_with(|c: char| c.is_ascii_alphabetic()) || name.len() > 100 {
-            Err(refuse("it is not a short plain word")
+            Err(refuse("a name must be one word of at most 100 characters")
                 .help("start with a letter, and use only letters, digits, `_` and `-`"))
         } else if ["self", "super", "crate"].contains(&folded(name).as_str()) {
             Err(refuse("Rust reserves it").help(format!("call it `{name}_kernels`")))

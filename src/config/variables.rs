@@ -39,7 +39,8 @@ impl Config {
         Ok(())
     }
 
-    /// A list drops `gpus` and `min-driver`, unless it is from the workspace that the package is in.
+    /// Replaces `archs` with the list from the variable `name`. That drops `gpus` and `min-driver`,
+    /// unless the package's own workspace sets the variable in its `[env]`.
     fn read_list(
         &mut self,
         env: &Env,
@@ -52,7 +53,8 @@ impl Config {
         let mut keys = Vec::new();
         keys.extend(request.gpus.first().map(|_| "gpus".to_owned()));
         keys.extend(request.min_driver.as_ref().map(|_| "min-driver".to_owned()));
-        // For any other package the files make no difference, so Cargo need not watch them.
+        // Only a local package with keys to drop, or with no units, depends on where the variable
+        // was set. For any other package, Cargo's configuration files are neither read nor watched.
         if (!keys.is_empty() || self.units.is_empty()) && !request.is_downloaded {
             let workspace = Workspace::of(env, manifest, cargo)?;
             if workspace.is_built_by(env, cargo) {

@@ -21,7 +21,8 @@ impl Workspace {
     pub fn of(env: &Env, manifest: &Path, cargo: Option<&Invocation>) -> Result<Self> {
         let root = manifest::workspace_root(env, manifest)?;
         let package = real_path(&manifest.with_file_name(""));
-        // `cargo package` can unpack a member far from the folder whose configuration it reads.
+        // Include the folder that Cargo runs in, because `cargo package` can unpack a member far
+        // from the configuration that it reads.
         let current = cargo.filter(|it| it.manifest.is_none() || it.folder.starts_with(&root));
         let starts = current.map(|cargo| &cargo.folder).into_iter().chain(&package).chain([&root]);
         // CI jobs often make the workspace's own `.cargo` their CARGO_HOME, in order to cache it.
@@ -38,14 +39,15 @@ impl Workspace {
         Ok(Workspace { root, folders })
     }
 
-    /// Whether Cargo builds this workspace, and not one that only depends on it by path. In doubt
-    /// it does, so that no check is lost.
+    /// Whether Cargo is building this workspace, and not another one that depends on it by path. If
+    /// that is unknown, the answer is yes, so that no check is lost.
     pub(super) fn is_built_by(&self, env: &Env, cargo: Option<&Invocation>) -> bool {
         let built = cargo.and_then(|cargo| cargo.manifest.as_ref());
         built.and_then(|it| manifest::workspace_root(env, it).ok()).is_none_or(|it| it == self.root)
     }
 
-    /// Each file that sets a variable, with the value, the nearest first. Cargo watches every file.
+    /// Each configuration file that sets the variable `name`, with its value, the nearest first.
+    /// Cargo is told to watch every file that is read.
     pub fn settings(&self, env: &Env, name: &str) -> Vec<(PathBuf, String)> {
         let mut settings = Vec::new();
         for (path, root) in self.folders.iter().flat_map(|folder| files_in(folder)) {

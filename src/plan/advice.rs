@@ -8,7 +8,7 @@ use crate::error::{Code, Error, Origin};
 use crate::toolkit::INSTALLABLE;
 
 impl PackagePlan {
-    /// Where a target has to be listed for `unit` to be built for it.
+    /// Names the lists to which the user must add a target for `unit` to be built for it.
     pub fn lists_of(&self, unit: &UnitPlan) -> String {
         match unit.scope {
             Scope::Only(_) => {
@@ -69,8 +69,9 @@ impl PackagePlan {
             .note(format!("this is {}", self.toolkit.identity));
         let first = gpu.capability.first_driver();
         if driver < first {
-            return error
-                .help(format!("check the versions: no driver before CUDA {first} operates it"));
+            return error.help(format!(
+                "check the versions: no driver before CUDA {first} operates that GPU"
+            ));
         }
         if let Some(last) = gpu.capability.last_driver().filter(|last| *last < needs) {
             error = error.note(format!("that GPU's last driver is for CUDA {last}"));
@@ -90,7 +91,8 @@ impl PackagePlan {
         error.help(older)
     }
 
-    /// A JIT variable, or the lack of the PTX compiler, keeps the driver from `image`, which would run.
+    /// The error for a GPU that could run `image`, but for a JIT environment variable or a missing
+    /// PTX compiler.
     pub(super) fn jit_setting(
         &self,
         unit: &UnitPlan,
@@ -141,7 +143,8 @@ impl PackagePlan {
             error = error.note("SASS is not promised to cross between a Jetson and another GPU");
         }
 
-        // The list would give the GPU code, so these images are prebuilt ones that stand in for it.
+        // The package's list covers this GPU, so the unit's images must be prebuilt ones that lack
+        // it.
         if unit.scope == Scope::Every && self.targets.cover(capability, release) {
             return error
                 .help(format!("ask only for GPUs that the prebuilt files serve, in {list}"));
@@ -152,7 +155,8 @@ impl PackagePlan {
             unit.targets.sass.iter().rev().filter(|arch| arch.variant == Variant::Specific)
         {
             let family = Arch { variant: Variant::Family, ..*narrow };
-            // The package's own entry is not in the list that the user can edit.
+            // If a variable has replaced the list, this `a` target may come from the package's own
+            // `archs`. The user cannot edit it there, so do not advise that.
             let is_taken = self.request.overridden
                 && named_archs(&self.request.archs).all(|(arch, _)| arch != *narrow);
             if !is_taken && family.sass_fits(capability) && self.toolkit.targets.contains(&family) {
@@ -181,7 +185,8 @@ impl PackagePlan {
         {
             fixes.push("set `ptx = \"auto\"`, the default, which covers it through JIT".to_owned());
         }
-        // The workspace's file can force its own list on the shell.
+        // Do not advise FATBIN_ARCHS if the workspace's `[env]` sets it, since that can override
+        // the shell.
         if gpu.origin.as_ref().is_none_or(|origin| matches!(origin, Origin::Variable(_)))
             && nearest.is_some()
             && self.request.list_file.is_none()

@@ -11,9 +11,9 @@ use crate::gpu::Machine;
 /// The GPUs and drivers that the plan serves, and that the built code must therefore serve too.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Deployments {
-    /// From `archs`, `gpus` and `min-driver`.
+    /// The deployments that `archs`, `gpus` and `min-driver` require.
     pub required: Vec<Deployment>,
-    /// This machine's, which count as `local-gpu` says.
+    /// This machine's GPUs with its driver. `local-gpu` decides whether they can fail the build.
     pub local: Vec<Deployment>,
     /// This machine has a driver and no GPU, so `local` holds the listed GPUs with that driver.
     pub is_login_node: bool,
@@ -22,7 +22,7 @@ pub(crate) struct Deployments {
 impl LocalGpu {
     /// Says that an error is about this machine's GPU, and how to build for another machine.
     pub fn explain(error: Error) -> Error {
-        error.note("this is the check of the machine that builds").help(
+        error.note("this GPU or driver belongs to the machine that builds").help(
             "if the program will run elsewhere, set FATBIN_GPUS=none, or `local-gpu = \"warn\"` in the manifest",
         )
     }
@@ -46,8 +46,9 @@ impl PackagePlan {
         Ok(served)
     }
 
-    /// A warning if only its being downloaded lets the package pass. Cargo shows it for a copy that
-    /// has kept the mark of a download, whose new owner expects the keys to hold.
+    /// A warning if the package passes only because it is marked as downloaded. Cargo hides the
+    /// warnings of real downloads. It shows this one for a local copy that still has the marker
+    /// file, whose owner expects `gpus` and `min-driver` to be checked.
     pub fn waiver(&self, units: &[UnitPlan]) -> Option<String> {
         if !self.request.is_downloaded {
             return None;
@@ -73,12 +74,13 @@ impl PackagePlan {
         drivers.find(holds).unwrap_or(release)
     }
 
-    /// A warning for each required GPU that needs no code only because no unit is meant for it.
+    /// A warning for each required GPU that every unit exempts, and that therefore gets no code.
     pub fn exemptions(&self, units: &[UnitPlan]) -> impl Iterator<Item = String> {
         self.required.iter().filter(|gpu| is_exempt(units, gpu)).map(exemption)
     }
 
-    /// Checks this machine as `local-gpu` says. Returns what holds, and warnings about the rest.
+    /// Checks this machine as `local-gpu` says. Returns the deployments that are covered, and
+    /// warnings about the others.
     pub fn check_local(
         &self,
         units: &[UnitPlan],
@@ -88,7 +90,8 @@ impl PackagePlan {
         if policy == LocalGpu::Ignore {
             return Ok(Default::default());
         }
-        // The user named a driver but no GPU, as on a login node: it is taken to drive those of the list.
+        // The user named a driver but no GPU, as on a cluster's login node. Check the listed GPUs
+        // with that driver.
         let is_login_node =
             local.driver_origin.is_some() && local.gpus_origin.is_none() && local.gpus.is_empty();
         let gpus = if is_login_node {
@@ -121,7 +124,8 @@ impl PackagePlan {
                 }
             }
         }
-        // These go last, since the others have a fix that keeps the GPU.
+        // Only the first refusal becomes the error, so put exempt GPUs last: the other refusals
+        // have a fix that makes the GPU work.
         refused.append(&mut exempt);
         let is_fatal = policy == LocalGpu::All || (policy == LocalGpu::Any && served.is_empty());
         if is_fatal && !refused.is_empty() {
@@ -145,7 +149,8 @@ impl PackagePlan {
         Ok((served, warnings))
     }
 
-    /// The error comes with the driver that would do, if the driver is what is wrong.
+    /// Checks that every unit runs on one deployment. If the driver is too old, the error comes
+    /// with the driver version that is needed.
     fn serve(
         &self,
         units: &[UnitPlan],
@@ -153,7 +158,8 @@ impl PackagePlan {
         deployment: Deployment,
     ) -> Result<(), (Error, Option<CudaVersion>)> {
         for unit in units.iter().filter(|unit| unit.scope.includes(gpu.capability)) {
-            // Code that is already built has no planned images, and is judged by those that it holds.
+            // A unit of `.cubin` and `.fatbin` files has no planned images. Its real images are
+            // checked later.
             if unit.targets.is_empty() {
                 continue;
             }

@@ -1,4 +1,4 @@
-//! From the entries of a list to what is asked for each target, and which targets then get PTX.
+//! Expanding the entries of a list into targets, and choosing which targets get PTX.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,12 +12,12 @@ use crate::error::{Code, Error, Origin, Result, Sourced, listed};
 
 pub(super) type RequestedTargets = BTreeMap<Arch, RequestedTarget>;
 
-/// All that the lists say about one target.
+/// What `archs` and `ptx` ask for one target.
 #[derive(Clone, Debug)]
 pub(super) struct RequestedTarget {
     pub sass: bool,
     pub ptx: bool,
-    /// The policy may add PTX: not every entry for it is `-real`.
+    /// The PTX policy may add PTX for this target, because not all of its entries are `-real`.
     pub open_to_ptx: bool,
     origin: Origin,
 }
@@ -78,7 +78,8 @@ pub(super) fn expand(
     Ok(list)
 }
 
-/// The targets that an entry stands for with this toolkit. `native` has none of its own.
+/// The targets that an entry stands for with this toolkit. The result is empty for `native`, whose
+/// targets depend on the machine.
 pub(super) fn selected(entry: &ArchEntry, toolkit: &Abilities) -> Vec<Arch> {
     let mut archs = Vec::from_iter(toolkit.plain_targets());
     match entry.selection {
@@ -136,8 +137,9 @@ impl Expanded {
         }
     }
 
-    /// A plain arch gives later GPUs its PTX. Where an `a` or `f` target has taken its place, the
-    /// package's own PTX does that, unless the list has a nearer plain arch.
+    /// Adds PTX for the GPUs after `gpu`. A plain arch would have given them its own PTX, but the
+    /// package's `a` or `f` target has replaced it. So they get the PTX that the package's own list
+    /// gives them, unless the new list has a nearer plain arch.
     fn add_ptx_after(&mut self, own: &OwnTargets<'_>, gpu: Capability) {
         let Some((later, target)) = own.ptx_after(gpu) else { return };
         let mut others = self.requested.range(later..);
@@ -220,7 +222,7 @@ impl PackagePlan {
         let mut targets =
             Targets { sass: those(|target| target.sass), ptx: those(|target| target.ptx) };
         let open = those(|target| target.open_to_ptx);
-        // Only plain PTX reaches later generations, which is what a fallback is for.
+        // Only PTX for a plain arch runs on later generations, so only that can be a fallback.
         let plain = || open.iter().copied().filter(|arch| arch.is_plain());
         match policy {
             PtxPolicy::None | PtxPolicy::List(_) => {}
@@ -248,7 +250,7 @@ fn nothing_left(request: &Request, toolkit: &Abilities) -> Error {
     )
     .note(format!("this is {}", toolkit.identity))
     .help(format!(
-        "add one that it can to {}: {}",
+        "add an arch that it supports to {}: {}",
         list_name(request),
         listed(toolkit.plain_targets(), "or")
     ));

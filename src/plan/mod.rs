@@ -52,29 +52,30 @@ impl Abilities {
     }
 }
 
-/// The package's images, and the GPUs that they answer for.
+/// The images to build for a package, and the GPUs that they must cover.
 #[derive(Clone, Debug)]
 pub(crate) struct PackagePlan {
     pub request: Request,
     pub toolkit: Abilities,
-    /// What a unit with no limit of its own gets.
+    /// The targets of a unit that has neither `min-arch` nor `only`.
     pub targets: Targets,
     /// The GPUs of `archs` and `gpus`, each once, in ascending order.
     pub required: Vec<WantedGpu>,
-    /// The GPUs that could be met on the target platform, the required ones among them.
+    /// The GPUs that exist on the target platform, including the required ones.
     pub known: BTreeSet<Capability>,
-    /// What was done in place of what was asked.
+    /// Warnings about entries that were left out or replaced.
     pub warnings: Vec<String>,
     /// What the list asks for, if `prefer-native` has narrowed the plan to this machine's GPUs.
     pub replaced: Option<GpuList>,
     requested: RequestedTargets,
-    /// The required GPUs that cannot fail the build, since only a downloaded package's `gpus` has them.
+    /// The required GPUs that cannot fail the build, because only a downloaded package's `gpus`
+    /// names them.
     waived: BTreeSet<Capability>,
 }
 
 impl PackagePlan {
-    /// `native` is this machine's GPUs, needed only if the list asks for them. `jetson` says
-    /// whether the target platform has such GPUs.
+    /// `native` holds this machine's GPUs, and is needed only if the list asks for them. `jetson`
+    /// says whether the target platform can be a Jetson.
     pub fn resolve(
         request: &Request,
         toolkit: &Abilities,
@@ -83,8 +84,9 @@ impl PackagePlan {
     ) -> Result<PackagePlan> {
         let entries::Expanded { requested, mut required, mut warnings } =
             entries::expand(request, toolkit, native)?;
-        // nvcc 12 still compiles for Jetsons whose drivers ended with CUDA 10. Lists name them for their
-        // features, or through `all`, so only `gpus` makes a promise of one.
+        // nvcc 12 still compiles for Jetsons whose last driver was for CUDA 10, and which cannot
+        // run its code. A list may name such an arch for its features, or through `all`. So the GPU
+        // is required only if `gpus` names it.
         let is_usable =
             |gpu: Capability| gpu.has_driver_for(CudaVersion::new(toolkit.release.major, 0));
         if required.iter().any(|gpu| is_usable(gpu.capability)) {
@@ -159,8 +161,9 @@ impl PackagePlan {
         if self.request.is_downloaded { None } else { self.request.oldest_driver() }
     }
 
-    /// The list for the build record. Later checks hold the units to it, so it leaves out what a
-    /// downloaded package's `gpus` and `min-driver` ask for and the units do not give.
+    /// The list to store in the build record. Later checks require the units to cover that list. So
+    /// for a downloaded package, it leaves out any part of `gpus` and `min-driver` that the units
+    /// do not meet.
     pub fn recorded(&self, units: &[UnitRecord]) -> GpuList {
         let mut list = self.listed();
         if !self.request.is_downloaded || self.replaced.is_some() {
@@ -175,7 +178,8 @@ impl PackagePlan {
         list
     }
 
-    /// Where the list is changed, as advice should name it.
+    /// The name by which advice refers to the list: `archs`, or the variable or option that
+    /// replaced it.
     pub fn list_name(&self) -> String {
         list_name(&self.request)
     }

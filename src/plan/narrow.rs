@@ -6,8 +6,8 @@ use crate::error::{Origin, Result};
 use crate::record::GpuList;
 
 impl PackagePlan {
-    /// The plan for `gpus` alone, which `origin` asks for. `None` if the toolkit can build for none
-    /// of them, as when there are none.
+    /// The plan for only `gpus`, which are this machine's. `origin` is the setting that asks for
+    /// that. `None` if there is no GPU that the toolkit can build for.
     pub fn narrow(
         request: &Request,
         toolkit: &Abilities,
@@ -24,7 +24,7 @@ impl PackagePlan {
         let mut narrowed = request.clone();
         narrowed.override_archs(vec![origin.of(ArchEntry::parse("native")?)]);
 
-        // A list that this toolkit cannot build does not stop a build that has no need of it.
+        // The whole list is only recorded here, so it is no error if this toolkit cannot build it.
         let whole = PackagePlan::resolve(request, toolkit, gpus, jetson);
         let replaced = GpuList {
             gpus: whole.map_or_else(|_| request.named_gpus(), |plan| plan.gpus()),

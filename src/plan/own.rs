@@ -1,13 +1,13 @@
-//! The package's own entries, where another list has replaced its `archs`.
+//! The package's own entries, for use when another list has replaced its `archs`.
 //!
-//! Its sources may need the features of an `a` or `f` target. Compiled for the plain arch, they would
-//! fail, or leave a kernel empty.
+//! The package's sources may need the features of an `a` or `f` target. Compiled for the plain
+//! arch, they would fail, or leave a kernel empty.
 
 use super::entries::{Expanded, RequestedTarget, RequestedTargets, selected};
 use super::{Abilities, Request};
 use crate::arch::{Arch, Capability, Form, Variant};
 
-/// What the replaced list asks for. It is empty if the list is the package's own.
+/// The targets of the package's own list. It is empty unless another list has replaced that one.
 pub(super) struct OwnTargets<'a> {
     targets: RequestedTargets,
     toolkit: &'a Abilities,
@@ -35,8 +35,8 @@ impl<'a> OwnTargets<'a> {
         targets.filter(|(arch, _)| self.toolkit.targets.contains(arch))
     }
 
-    /// The targets for this capability, else the nearest `f` target of its family. Plain PTX does not
-    /// count, since it is there for later GPUs.
+    /// The package's targets for the capability `gpu`, or else the nearest `f` target of its
+    /// family. A plain PTX-only target does not count, since it is meant for later GPUs.
     pub fn of(&self, gpu: Capability) -> Vec<(Arch, &RequestedTarget)> {
         let mut own =
             Vec::from_iter(self.buildable().filter(|(arch, target)| {

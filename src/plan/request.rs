@@ -23,9 +23,10 @@ pub(crate) struct Request {
     pub gpus: Vec<WantedGpu>,
     pub min_driver: Option<Sourced<CudaVersion>>,
     pub local_gpu: LocalGpu,
-    /// What asks that this machine's GPUs replace the list, if anything does.
+    /// The setting that asks to build for this machine's GPUs instead of the list, if there is one.
     pub prefer_native: Option<Origin>,
-    /// Which of `gpus` and `min-driver` a variable from outside the workspace has taken from a member.
+    /// The keys, among `gpus` and `min-driver`, that this workspace member has lost because a
+    /// variable from outside the workspace replaced its list.
     pub dropped_keys: Vec<String>,
     /// The package came from a registry or git, so `gpus` and `min-driver` cannot fail its build.
     pub is_downloaded: bool,
@@ -102,7 +103,8 @@ impl RequiredLaunch {
 }
 
 impl UnitRequest {
-    /// The targets of `only` that a unit with this scope lacks, unless it or they are optional.
+    /// The targets of `only` whose GPUs are outside `scope`, and which were therefore not built.
+    /// Optional targets are left out, and an optional unit has none.
     pub fn unbuilt(&self, scope: &Scope) -> Vec<Arch> {
         let ArchLimit::Only(list) = &self.limit else { return Vec::new() };
         let needed = named_archs(list).filter(|(_, entry)| !self.optional && !entry.value.optional);
@@ -127,19 +129,21 @@ impl Request {
         self.min_driver.as_ref().map(|driver| driver.value)
     }
 
-    /// The GPUs that can be told without a toolkit: those that are spelled out, and not optional.
+    /// The required GPUs that are known without a toolkit: those of `gpus`, and those that `archs`
+    /// names without a `?`.
     pub fn named_gpus(&self) -> Vec<Capability> {
         let archs = named_archs(&self.archs).filter(|(_, entry)| !entry.value.optional);
         let gpus = self.gpus.iter().map(|gpu| gpu.capability);
         Vec::from_iter(BTreeSet::from_iter(archs.map(|(arch, _)| arch.capability).chain(gpus)))
     }
 
-    /// Whether a target that the toolkit lacks may be left out, because no GPU that matters needs it.
+    /// Whether a target that the toolkit lacks may be left out, because `cargo install` is building
+    /// for a machine without that GPU.
     pub(super) fn can_do_without(&self, arch: Arch) -> bool {
         self.installed_for.as_ref().is_some_and(|gpus| !gpus.contains(&arch.capability))
     }
 
-    /// Lets another list choose what is compiled. `gpus` and `min-driver` still hold.
+    /// Replaces the list of archs to compile. `gpus` and `min-driver` are still checked.
     pub fn replace_archs(&mut self, archs: Vec<Sourced<ArchEntry>>) {
         let replaced = std::mem::replace(&mut self.archs, archs);
         if !self.overridden {
@@ -156,8 +160,9 @@ impl Request {
         self.prefer_native = None;
     }
 
-    /// For a package that compiles nothing. Its `archs` only says which GPUs must be covered, so the
-    /// workspace's list does not take that away.
+    /// Keeps the GPUs of the package's own `archs` required after the workspace's list has replaced
+    /// it. This is for a package that compiles nothing, whose `archs` only says which GPUs must be
+    /// covered.
     pub fn require_own_archs(&mut self) {
         let is_required = |entry: &ArchEntry| self.list_file.is_some() && !entry.optional;
         let own = named_archs(&self.own_archs).filter(|(_, entry)| is_required(&entry.value));
@@ -169,8 +174,8 @@ impl Request {
         self.gpus.extend(Vec::from_iter(wanted));
     }
 
-    /// Puts the end user's list in the author's place. The author's shipping targets go with the
-    /// old list, so that they cannot block someone's own build.
+    /// Replaces the author's list with the end user's, and drops `gpus` and `min-driver`. Those
+    /// keys say what the author ships for, and must not block a user's own build.
     pub fn override_archs(&mut self, archs: Vec<Sourced<ArchEntry>>) {
         self.replace_archs(archs);
         self.gpus.clear();
@@ -178,7 +183,8 @@ impl Request {
     }
 }
 
-/// The targets that a list spells out, each with its entry. Keywords spell out none.
+/// The targets that a list names, each with its entry. Keywords such as `all` and `native` name
+/// none.
 pub(crate) fn named_archs(
     list: &[Sourced<ArchEntry>],
 ) -> impl Iterator<Item = (Arch, &Sourced<ArchEntry>)> {

@@ -50,7 +50,8 @@ impl Targets {
         self.archs().map(entry).collect::<Vec<_>>().join(";")
     }
 
-    /// The PTX-only target, if there is one, whose added SASS in `torch_list` would clash with an `f` one.
+    /// A PTX-only target that `torch_list` cannot express, if there is one. That list adds SASS for
+    /// it, and nvcc refuses SASS for both a plain arch and its `f` twin.
     pub fn torch_clash(&self) -> Option<Arch> {
         let clashes = |arch: &Arch| {
             let pair = [Variant::Plain, Variant::Family].map(|variant| Arch { variant, ..*arch });

@@ -155,7 +155,10 @@ fn an_unsupported_arch_names_the_toolkit_that_has_it() {
     assert_refused(plan(&request("110a"), "12.9"), &["renamed", "write `101a`"]);
     assert_refused(plan(&request("blackwell"), "12.4"), &["`sm_100`", "`blackwell?`"]);
     assert_refused(plan(&request("800"), "13.0"), &["did you mean `80`"]);
-    assert_refused(plan(&request("120?"), "12.4"), &["[arch-unsupported]", "add one that it can"]);
+    assert_refused(
+        plan(&request("120?"), "12.4"),
+        &["[arch-unsupported]", "add an arch that it supports"],
+    );
     assert_refused(plan(&request("100 100f"), "13.0"), &["[arch-invalid]", "together"]);
 }
 

@@ -18,7 +18,7 @@ pub(crate) struct UnitPlan {
 }
 
 impl PackagePlan {
-    /// The plan of code with no limit of its own.
+    /// The plan of a unit that has neither `min-arch` nor `only`.
     pub fn whole(&self, name: &str) -> UnitPlan {
         UnitPlan {
             name: name.to_owned(),

@@ -1,10 +1,12 @@
-//! Why a toolkit lacks a target. nvcc says the same for too new, dropped, renamed and mistyped.
+//! Explaining why a toolkit lacks a target. nvcc gives the same error whether the target is too
+//! new, dropped, renamed or mistyped.
 
 use super::Abilities;
 use crate::arch::{Arch, ArchEntry, Capability, CudaVersion, Selection};
 use crate::error::{Code, Error, Origin, Sourced, listed};
 
-/// `list` names where `entry` stands, as advice should.
+/// The error for an `entry` whose `arch` the toolkit lacks. `list` is the name by which the advice
+/// refers to the entry's list.
 pub(super) fn unsupported(
     arch: Arch,
     entry: &Sourced<ArchEntry>,
@@ -26,7 +28,7 @@ pub(super) fn unsupported(
     }
 }
 
-/// The cause, and the toolkit that would do.
+/// An error that says why the toolkit lacks `arch`, and which toolkit has it.
 pub(super) fn explain(arch: Arch, toolkit: &Abilities, origin: &Origin) -> Error {
     let release = toolkit.release;
     let error =
@@ -62,10 +64,12 @@ pub(super) fn explain(arch: Arch, toolkit: &Abilities, origin: &Origin) -> Error
     }
 }
 
-/// How to get a release, where our installer has it.
+/// The command that installs `release`, to end a help line. Empty if fatbin cannot install it.
 pub(super) fn install_hint(release: CudaVersion) -> String {
     if release.major < 12 {
         return String::new();
     }
-    format!(": `cargo fatbin toolkit install {release}` prints an nvcc to set NVCC to")
+    format!(
+        ": `cargo fatbin toolkit install {release}` installs it, and prints the path to put in NVCC"
+    )
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crate::error::{Error, Result};
 
-/// How the name of a file ends until [`write`] has finished it.
+/// The suffix of the temporary file that [`write`] renames into place.
 pub(crate) const PARTIAL: &str = ".fatbin-partial";
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
@@ -19,7 +19,7 @@ pub(crate) fn create_dir(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(|cause| Error::io("create", path, &cause))
 }
 
-/// An empty folder, whatever was there before.
+/// Creates an empty folder, after removing whatever was at `path`.
 pub(crate) fn fresh_dir(path: &Path) -> Result<()> {
     remove(path)?;
     create_dir(path)
@@ -61,7 +61,8 @@ pub(crate) fn random_name() -> String {
     format!("{:016x}", RandomState::new().hash_one(std::process::id()))
 }
 
-/// Fails if the disk that holds `path` is full. ptxas exits 0 when it has written half of a file.
+/// Fails if the disk that holds `path` is full. This needs a check of its own, because ptxas exits
+/// 0 after writing half of a file.
 pub(crate) fn check_room(path: &Path) -> Result<()> {
     let probe = path.with_extension("room");
     let written = fs::write(&probe, [1; 8192]);
@@ -103,8 +104,8 @@ pub(crate) fn ordinary(path: PathBuf) -> PathBuf {
     }
 }
 
-/// Whether `inner` is somewhere below `folder`. Cargo watches a folder with all that is below it, so
-/// to watch one that holds the build's own output would rerun the script for ever.
+/// Whether `inner` is somewhere below `folder`. Cargo watches folders recursively, so watching one
+/// that contains the build's own output would rerun the script on every build.
 pub(crate) fn holds(folder: &Path, inner: &Path) -> bool {
     real_path(inner)
         .zip(real_path(folder))

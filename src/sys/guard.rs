@@ -10,21 +10,23 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-/// Descriptors are handed out lowest first, and a build script has a few dozen at most.
+/// The guard closes the file descriptors below this number. They are handed out lowest first, and a
+/// build script has a few dozen at most.
 const DESCRIPTORS: libc::c_int = 1024;
 
 /// Dropping it kills every process in its group.
 #[derive(Debug)]
 pub(crate) struct Guard {
     pub group: libc::pid_t,
-    /// Nothing is written to it. The guard waits for it to close.
+    /// A pipe to the guard, to which nothing is written. It closes when this process ends.
     lifeline: PipeWriter,
 }
 
 #[allow(unsafe_code)]
 impl Guard {
-    /// With `follows_cargo`, the group is also killed when the reader of standard output ends. A
-    /// script whose Cargo was killed would otherwise write to a folder that the next Cargo is using.
+    /// Forks the guard. With `follows_cargo`, the group is also killed when Cargo, which reads this
+    /// process's standard output, ends. Otherwise a script whose Cargo was killed would go on
+    /// writing to a folder that the next Cargo is using.
     pub fn start(follows_cargo: bool) -> io::Result<Guard> {
         let (watched, lifeline) = io::pipe()?;
         // SAFETY: the child makes only async-signal-safe system calls, and never returns.
@@ -38,8 +40,8 @@ impl Guard {
         Ok(Guard { group, lifeline })
     }
 
-    /// Starts a command in the group, with no controlling terminal. Fails if the guard has given up its
-    /// watch, since nothing would end the new process.
+    /// Starts a command in the group, with no controlling terminal. Fails if the guard has already
+    /// killed the group, since nothing would end the new process.
     ///
     /// The guard closes its end of the lifeline before it kills. So a child that joins the group too
     /// late for that kill is always noticed here, provided that the check comes after the start.
@@ -71,9 +73,9 @@ impl Drop for Guard {
     }
 }
 
-/// The guard's group is in the terminal's background, so one prompt on /dev/tty, such as ssh's, would
-/// stop all of it, the guard included. Without a terminal the prompt fails at once. `setsid` would also
-/// drop the terminal, but would take the child out of the group.
+/// Detaches a command from the terminal. The guard's group runs in the background, so a prompt on
+/// /dev/tty, such as ssh's, would stop the whole group, including the guard. Without a terminal the
+/// prompt fails at once. `setsid` would also detach the child, but would take it out of the group.
 #[allow(unsafe_code)]
 fn leave_terminal(command: &mut Command) {
     let Ok(terminal) = File::open("/dev/tty") else { return };
@@ -100,7 +102,7 @@ fn hang_up_of(fd: libc::c_int) -> libc::pollfd {
 #[allow(unsafe_code)]
 pub(crate) unsafe fn close_all_but(keep: Option<libc::c_int>) {
     for other in (libc::STDERR_FILENO..DESCRIPTORS).filter(|other| Some(*other) != keep) {
-        // SAFETY: the caller's.
+        // SAFETY: the caller guarantees that no owner of a descriptor is used again.
         unsafe { libc::close(other) };
     }
 }

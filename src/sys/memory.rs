@@ -1,11 +1,12 @@
-//! How much memory is left for compilers. Only Linux says.
+//! How much memory is left for compilers. This is known only on Linux.
 
 use std::fs;
 use std::path::Path;
 
 use super::Env;
 
-/// The bytes that can still be had: the least that the machine and each enclosing cgroup leave.
+/// The available memory in bytes: the smallest amount that the machine or any enclosing cgroup has
+/// left.
 pub(crate) fn available(env: &Env) -> Option<u64> {
     let read = |path: &Path| fs::read_to_string(path).ok();
     // FATBIN_SEARCH_ROOT hides this machine's toolkits and libraries, and must not hide its memory.
@@ -35,7 +36,8 @@ pub(crate) fn available(env: &Env) -> Option<u64> {
             let folder = root.join(mount).join(group);
             let number = |file: &str, name: &str| field(&read(&folder.join(file))?, name);
             let Some(usage) = number(usage, "") else { continue };
-            // The kernel gives up cached files when it must. One that was read twice counts as active.
+            // The kernel reclaims cached files when it must, so they count as free. That includes
+            // the active list, where a file goes once it has been read twice.
             let cached =
                 |list| number("memory.stat", &format!("{prefix}{list}_file ")).unwrap_or(0);
             let used = usage.saturating_sub(cached("active")).saturating_sub(cached("inactive"));

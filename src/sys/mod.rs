@@ -23,8 +23,8 @@ pub(crate) use pool::{Pool, Task, Work};
 pub(crate) use process::reap;
 pub(crate) use process::{Finished, Stream, command_line, doubled_before_quotes};
 
-/// Locks even if another thread panicked. That panic ends the build, so a change that it left half
-/// made cannot reach the output.
+/// Locks a mutex even if it is poisoned. The panic that poisoned it ends the build, so half-updated
+/// data cannot reach the output.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! The process that started this one, which for a build script is Cargo. Only Linux tells of it.
+//! The parent process, which for a build script is Cargo. It can be inspected only on Linux.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -11,19 +11,20 @@ fn entry(name: &str) -> Option<PathBuf> {
     id.map(|id| PathBuf::from(format!("/proc/{id}/{name}")))
 }
 
-/// Its own arguments: those before any `--`.
+/// The parent's command line, up to any `--`.
 pub(crate) fn arguments() -> Vec<String> {
     let bytes = entry("cmdline").and_then(|path| fs::read(path).ok()).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     text.split('\0').take_while(|word| *word != "--").map(str::to_owned).collect()
 }
 
-/// Its current folder.
+/// The parent's current folder.
 pub(crate) fn folder() -> Option<PathBuf> {
     fs::read_link(entry("cwd")?).ok()
 }
 
-/// Its standard error, unless that is a regular file, in which two writers would overwrite each other.
+/// The parent's standard error. `None` if that is a regular file, in which two writers would
+/// overwrite each other.
 pub(crate) fn stderr() -> Option<File> {
     let path = entry("fd/2").filter(|path| !path.is_file())?;
     let mut options = File::options();

@@ -16,7 +16,7 @@ use super::{Env, lock};
 pub(crate) struct Pool {
     server: Option<Client>,
     limit: usize,
-    /// Running tasks, and the spare slots that they have taken.
+    /// The job slots in use: one for each running task, plus the spare slots that tasks have taken.
     busy: AtomicUsize,
 }
 
@@ -24,14 +24,14 @@ pub(crate) type Task<'a> = Box<dyn FnOnce() + Send + 'a>;
 
 /// A supply of tasks, to which a running task may add.
 pub(crate) trait Work: Sync {
-    /// How many could start now.
+    /// How many tasks could start now.
     fn ready(&self) -> usize;
 
-    /// The most urgent of those.
+    /// Takes the most urgent task that can start.
     fn take(&self) -> Option<Task<'_>>;
 }
 
-/// Slots that a task holds beside its own, for a program that runs several processes.
+/// Extra job slots that a task holds while its program runs several processes or threads.
 pub(crate) struct Spare<'a> {
     pool: &'a Pool,
     tokens: Vec<Option<Acquired>>,
@@ -54,7 +54,8 @@ enum Event {
     TaskDone,
 }
 
-/// Says that a task is done even if it panics, so that the panic is seen and not waited for.
+/// Reports that a task is done when dropped. That happens on a panic too, so the pool does not wait
+/// for ever.
 struct DoneSignal(mpsc::Sender<Event>);
 
 impl Drop for DoneSignal {
@@ -110,7 +111,8 @@ impl Pool {
                     start(scope, task, DoneSignal(sender.clone()));
                 }
                 if running == 0 {
-                    // If every slot is taken, the caller is a task, and lends its own.
+                    // No slot is free only when this call comes from inside a task, so run the work
+                    // in that task's slot.
                     let Some(task) = work.take() else { break };
                     task();
                     continue;
@@ -149,7 +151,7 @@ impl Pool {
         self.server.clone()?.into_helper_thread(deliver).ok()
     }
 
-    /// As many of `wanted` more slots as are free at this moment. Call it from a task.
+    /// Takes up to `wanted` extra job slots, without waiting. Call it from a task.
     pub fn spare(&self, wanted: usize) -> Spare<'_> {
         let mut spare = Spare { pool: self, tokens: Vec::new() };
         while spare.count() < wanted && self.occupy() {
@@ -214,7 +216,8 @@ impl Work for InOrder<'_> {
 
     fn take(&self) -> Option<Task<'_>> {
         let mut next = Some(lock(&self.left).next()?);
-        // A task goes on to further items, since a thread for each would cost more than small ones do.
+        // One task works through several items, since starting a thread can cost more than a small
+        // item.
         Some(Box::new(move || {
             while let Some(index) = next {
                 if !(self.work)(index) {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::windows::decode;
 use super::{Env, lock};
 
-/// What a child did.
+/// The exit status and the output of a child process.
 #[derive(Debug)]
 pub(crate) struct Finished {
     pub status: ExitStatus,
@@ -111,7 +111,8 @@ fn piped(command: &mut Command) -> &mut Command {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped())
 }
 
-/// "Resource temporarily unavailable" is how Linux refuses one more process or thread.
+/// Rewords "Resource temporarily unavailable", which is how Linux refuses one more process or
+/// thread.
 fn explain_limit(cause: io::Error) -> io::Error {
     match cause.kind() {
         io::ErrorKind::WouldBlock => io::Error::other(
@@ -146,7 +147,7 @@ impl Stream {
         self.ended.recv_timeout(limit).is_ok()
     }
 
-    /// What has come so far.
+    /// The bytes that have been read so far.
     pub fn take(self) -> Vec<u8> {
         std::mem::take(&mut lock(&self.bytes))
     }

@@ -44,8 +44,8 @@ impl Sandbox {
     pub fn script(&self, relative: &str, body: &str) -> PathBuf {
         let text = self.file("script.txt", &format!("#!/bin/sh\nPATH=/usr/bin:/bin\n{body}\n"));
         let path = self.with_parent(relative);
-        // Were it written here, a child that another test forks meanwhile would hold it open, and
-        // running it would fail with "text file busy".
+        // `install` writes the script. If this process wrote it, a child that another test forks
+        // meanwhile would hold it open, and running it would fail with "text file busy".
         succeed(Env::current().command("install").arg(text).arg(&path));
         path
     }

@@ -71,7 +71,8 @@ mod platform {
         String::from_utf16_lossy(&wide[..written as usize])
     }
 
-    /// Whether the character comes back from the code page as itself, and not as `?` or a likeness.
+    /// Whether the character survives a round trip through the code page, and does not become `?`
+    /// or a similar letter.
     pub fn fits_code_page(c: char) -> bool {
         let (mut wide, mut bytes) = ([0; 2], [0; 8]);
         let len = c.encode_utf16(&mut wide).len() as i32;
@@ -91,14 +92,15 @@ mod platform {
         from_ansi(&bytes[..written as usize]).chars().eq([c])
     }
 
-    /// Such as `C:\PROGRA~1`. On a volume without short names it is the path itself.
+    /// The short form of a path, such as `C:\PROGRA~1`. On a volume without short names it is the
+    /// path itself.
     pub fn short_path(path: &Path) -> Option<PathBuf> {
         let long: Vec<u16> = path.as_os_str().encode_wide().chain([0]).collect();
         let mut short = [0; 1024];
         // SAFETY: `long` ends with a zero, and the length is that of `short`.
         let len =
             unsafe { GetShortPathNameW(long.as_ptr(), short.as_mut_ptr(), short.len() as u32) };
-        // A length beyond the buffer is the room that would be needed.
+        // If the buffer is too small, the result is the length that it would need.
         short.get(..len as usize).filter(|_| len > 0).map(|short| OsString::from_wide(short).into())
     }
 }

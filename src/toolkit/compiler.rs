@@ -38,7 +38,7 @@ pub(crate) struct Compiler {
 }
 
 impl Compiler {
-    /// `flags` are the package's.
+    /// Chooses the host compiler and finds the toolkit's folders. `flags` are the package's.
     pub fn new(
         env: &Arc<Env>,
         toolkit: &Toolkit,
@@ -63,7 +63,7 @@ impl Compiler {
         })
     }
 
-    /// Any of the toolkit's programs.
+    /// A command that runs one of the toolkit's programs in the package's folder.
     pub fn tool(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.host_compiler.command(&self.env, program);
         command.current_dir(&self.package_dir);
@@ -74,7 +74,8 @@ impl Compiler {
         self.launched_nvcc(&[])
     }
 
-    /// nvcc, behind a program such as sccache and its arguments if there are any.
+    /// A command that runs nvcc through `launcher`, which is a program such as sccache with its
+    /// arguments. If `launcher` is empty, nvcc runs directly.
     pub fn launched_nvcc(&self, launcher: &[OsString]) -> Command {
         let nvcc = &self.toolkit.nvcc;
         let mut command = self.tool(launcher.first().map_or(nvcc.as_os_str(), |name| name));

@@ -5,7 +5,7 @@ use super::shell::{self, Words};
 
 #[derive(Debug, Default)]
 pub(crate) struct DryRun {
-    /// What nvcc sets for its tools, in order.
+    /// The environment variables that nvcc sets for its tools, in order.
     pub variables: Vec<(String, String)>,
     pub commands: Vec<Words>,
     /// nvcc's own warnings.
@@ -52,7 +52,8 @@ impl DryRun {
     }
 }
 
-/// With `--threads` among the user's flags, nvcc collects what each step prints in temporary files.
+/// Removes the redirections from a command. With `--threads` among the user's flags, nvcc sends
+/// each step's output to temporary files.
 fn without_capture(line: &str) -> &str {
     let capture = line.trim_end().ends_with("_stderr").then(|| line.rsplit_once(" > ")).flatten();
     capture.filter(|(_, files)| files.contains("tmpxft_")).map_or(line, |(command, _)| command)

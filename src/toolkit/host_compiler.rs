@@ -10,13 +10,13 @@ use crate::arch::Platform;
 use crate::error::{Code, Error, Origin, Result, Sourced};
 use crate::sys::{Env, files};
 
-/// What to add to every nvcc command.
+/// The host compiler, as the arguments and the environment variables to add to every nvcc command.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HostCompiler {
     pub args: Vec<OsString>,
     /// The compiler or its folder, whether `args` or the package's flags name it.
     pub path: Option<PathBuf>,
-    /// MSVC finds its headers through variables.
+    /// The environment variables through which MSVC finds its headers.
     pub vars: Vec<(OsString, OsString)>,
 }
 
@@ -41,7 +41,7 @@ pub(crate) fn watch_tool_variables(env: &Env, tool: &str, platform: &Platform) -
     tool_variables(tool, platform).iter().filter(|name| env.var(name).is_some()).count() > 0
 }
 
-/// The names under which cc looks for a variable, the strongest first.
+/// The names under which `cc` looks for a variable such as `CXX`, in order of precedence.
 pub(crate) fn tool_variables(tool: &str, platform: &Platform) -> [String; 4] {
     let target = &platform.target;
     let side = if platform.host == *target { "HOST" } else { "TARGET" };
@@ -53,7 +53,8 @@ pub(crate) fn tool_variables(tool: &str, platform: &Platform) -> [String; 4] {
     ]
 }
 
-/// The compiler that a variable names. nvcc takes one program there, and gives it gcc's arguments.
+/// The host compiler that NVCC_CCBIN or CUDAHOSTCXX names. nvcc takes one program there, so a
+/// launcher or a command with arguments is an error, unless `-ccbin` overrules the variable.
 fn named_compiler(env: &Env, is_overruled: bool) -> Result<Option<PathBuf>> {
     let set =
         ["NVCC_CCBIN", "CUDAHOSTCXX"].into_iter().find_map(|name| Some((name, env.var(name)?)));
@@ -77,8 +78,8 @@ fn named_compiler(env: &Env, is_overruled: bool) -> Result<Option<PathBuf>> {
 }
 
 impl HostCompiler {
-    /// A command in the environment that this compiler needs. Whatever runs nvcc beyond asking its
-    /// version starts here, so that `doctor` and a build cannot disagree.
+    /// A command with the environment variables that this host compiler needs. Every nvcc call that
+    /// involves the host compiler is made here, so that `doctor` and a build cannot disagree.
     pub fn command(&self, env: &Env, program: impl AsRef<OsStr>) -> Command {
         let mut command = env.command(program);
         command.envs(self.vars.iter().cloned());
@@ -90,7 +91,7 @@ impl HostCompiler {
         self.args.iter().skip_while(|arg| *arg != "-ccbin").nth(1).map(OsString::as_os_str)
     }
 
-    /// `flags` are the package's own.
+    /// Chooses the host compiler and its arguments. `flags` are the package's own.
     pub fn choose(env: &Env, platform: &Platform, flags: &[Sourced<String>]) -> Result<Self> {
         Self::choose_with(env, platform, flags, || {
             let tool = quiet_cc(platform).cpp(true).try_get_compiler().map_err(|cause| {
@@ -119,7 +120,7 @@ impl HostCompiler {
                 Code::HostCompiler,
                 format!("nvcc cannot compile for {}", platform.target),
             )
-            .help("on Windows it works with MSVC alone: build for x86_64-pc-windows-msvc"));
+            .help("on Windows, nvcc works only with MSVC: build for x86_64-pc-windows-msvc"));
         }
         let mut chosen = HostCompiler::default();
         let words: Vec<String> = flags.iter().map(|flag| flag.value.clone()).collect();
@@ -151,8 +152,8 @@ impl HostCompiler {
             vec!["-fPIC".into()]
         };
         if let Some(found) = found {
-            // Only what says which machine the code is for. The rest of CXXFLAGS is meant for plain
-            // C++, and some of it, such as -flto, breaks the link of nvcc's objects.
+            // Pass on only the flags that choose the target machine. The rest of CXXFLAGS is meant
+            // for plain C++, and some flags, such as -flto, break the link of nvcc's objects.
             watch_tool_variables(env, "CXXFLAGS", platform);
             for arg in found.args.iter().filter_map(|arg| arg.to_str()) {
                 if let Some(("--target" | "--sysroot" | "--gcc-toolchain", _)) = arg.split_once('=')

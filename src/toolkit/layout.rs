@@ -8,13 +8,15 @@ use super::{DryRun, HostCompiler, Toolkit, flags};
 use crate::error::{Code, Error, Origin, Result};
 use crate::sys::{Env, command_line, files, real_path};
 
-/// Every path exists and has no `..` or symlinked folder in it.
+/// A toolkit's files and folders. Every path exists, and has no `..` or symlinked folder in it.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     pub ptxas: PathBuf,
-    /// Empty where the headers are in the system's own folder, as with Debian's packages.
+    /// The header folders. Empty if the headers are in the system's own folder, as with Debian's
+    /// packages.
     pub include_dirs: Vec<PathBuf>,
-    /// Without `stubs`, whose libcuda must never be found at run time.
+    /// The library folders. `stubs` is left out, because its libcuda must never be found at run
+    /// time.
     pub library_dirs: Vec<PathBuf>,
 }
 
@@ -23,7 +25,8 @@ const FLAG_VARIABLES: [&str; 4] =
     ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CUDAHOSTCXX"];
 
 impl Toolkit {
-    /// `args` are those that name folders or choose the host compiler, whose target decides the folders.
+    /// Asks nvcc where its folders are. `args` are the flags that name folders or choose the host
+    /// compiler, whose target decides which of the toolkit's folders are used.
     ///
     /// This shows that the host compiler runs, not that the toolkit's headers accept it: that takes
     /// a real compilation.
@@ -134,7 +137,8 @@ impl Toolkit {
     }
 }
 
-/// The wheels hold one processor's libraries, so a cross build with them has to name the target's.
+/// The folder that FATBIN_LIBRARY_DIR names. NVIDIA's wheels hold the libraries of one processor,
+/// so a cross build with them must name the target's libraries.
 fn named_library_dir(env: &Env) -> Result<Option<PathBuf>> {
     const NAME: &str = "FATBIN_LIBRARY_DIR";
     let Some(named) = env.var(NAME).map(Path::new) else { return Ok(None) };

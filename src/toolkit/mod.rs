@@ -41,9 +41,10 @@ use crate::sys::Env;
 /// A working nvcc.
 #[derive(Clone, Debug)]
 pub(crate) struct Toolkit {
-    /// Absolute, with symlinks resolved: through a link, nvcc cannot find its own headers.
+    /// The absolute path of nvcc. Symlinks are resolved, because nvcc cannot find its own headers
+    /// when it is run through one.
     pub nvcc: PathBuf,
-    /// As nvcc gives it: the third number is a build number, such as 12.4.131.
+    /// The version that nvcc prints. The third number is a build number, as in 12.4.131.
     pub version: semver::Version,
     pub found: Found,
     /// Everything that it compiles for, `a` and `f` targets included.
@@ -74,7 +75,7 @@ impl fmt::Display for Found {
     }
 }
 
-/// Something that should have been a toolkit.
+/// A candidate of the search that is not a working toolkit.
 #[derive(Clone, Debug)]
 pub(crate) struct Broken {
     /// The nvcc that does not work, or the value of a variable that leads to none.
@@ -83,7 +84,7 @@ pub(crate) struct Broken {
     pub error: Error,
 }
 
-/// What a search met, each part in search order.
+/// The working and the broken toolkits that a search found, each in search order.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Toolkits {
     pub toolkits: Vec<Toolkit>,
@@ -91,8 +92,8 @@ pub(crate) struct Toolkits {
 }
 
 impl Toolkits {
-    /// What [`Toolkit::find`] picks without a requirement: nothing while the first variable that is
-    /// set is wrong.
+    /// The toolkit that [`Toolkit::find`] picks without a requirement. `None` if there is no
+    /// toolkit, or if the first variable that is set has a wrong value.
     pub fn default_choice(&self) -> Option<&Toolkit> {
         let first = self.toolkits.first()?;
         let decisive = search::VARIABLES
@@ -109,8 +110,9 @@ impl Toolkits {
 }
 
 impl Toolkit {
-    /// The first toolkit in search order that meets `requirement`. A variable is an order, not a
-    /// hint: if the first one that is set gives no such toolkit, nothing else is tried.
+    /// The first toolkit in search order that meets `requirement`. If a variable such as NVCC is
+    /// set, it decides: when its toolkit is broken or does not meet the requirement, no other is
+    /// tried.
     pub fn find(env: &Env, requirement: Option<&Sourced<Requirement>>) -> Result<Toolkit> {
         let fits =
             |toolkit: &Toolkit| requirement.is_none_or(|r| r.value.matches(&toolkit.version));
@@ -134,7 +136,7 @@ impl Toolkit {
         Self::all_where(env, |_| true)
     }
 
-    /// Those whose nvcc `may_run`.
+    /// Like [`Toolkit::all`], but skips each nvcc whose path `may_run` rejects.
     pub fn all_where(env: &Env, may_run: impl Fn(&Path) -> bool) -> Toolkits {
         let mut survey = Toolkits::default();
         for outcome in search(env, may_run) {
@@ -162,8 +164,8 @@ pub(crate) fn release_of(version: &semver::Version) -> CudaVersion {
     CudaVersion::new(part(version.major), part(version.minor))
 }
 
-/// Tries each candidate when it is asked for, so that a search reads and watches only what came
-/// before its answer.
+/// Tries the candidates lazily, so that a search runs and watches nothing that comes after its
+/// answer.
 fn search(
     env: &Env,
     may_run: impl Fn(&Path) -> bool,
@@ -174,7 +176,8 @@ fn search(
             Ok(candidate) => candidate,
             Err(broken) => return Some(Err(broken)),
         };
-        // Those passed over are watched too: an upgrade in place can make one the answer.
+        // Watch the rejected candidates too, since an upgrade in place can make one of them the
+        // answer.
         nvcc::watch(env, &path);
         (may_run(&path) && seen.insert(nvcc::resolve(&path)))
             .then(|| Toolkit::at(env, &path, found).map_err(|error| Broken { path, found, error }))

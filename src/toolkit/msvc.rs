@@ -10,8 +10,9 @@ use crate::sys::{Env, windows::short_path};
 
 type Variables = Vec<(OsString, OsString)>;
 
-/// The variables with which nvcc runs `cl`, which is cl.exe or its folder. `found` are those of the
-/// default toolset, and are empty in a developer prompt, where `env` has them.
+/// The environment variables with which nvcc runs MSVC. `cl` is cl.exe or its folder. `found` holds
+/// the default toolset's variables. It is empty in a developer prompt, where `env` already has
+/// them.
 pub(super) fn variables(env: &Env, found: &Variables, cl: Option<&Path>) -> Result<Variables> {
     let bin = cl.and_then(|cl| if cl.is_dir() { Some(cl) } else { cl.parent() });
     let bin = bin.filter(|bin| bin.is_absolute());
@@ -32,7 +33,8 @@ pub(super) fn variables(env: &Env, found: &Variables, cl: Option<&Path>) -> Resu
     Ok(variables)
 }
 
-/// A folder of any toolset, as that of the toolset in `bin`: each compiler needs its own headers.
+/// If `folder` is in an MSVC toolset, returns the same folder in the toolset that holds `bin`,
+/// since each compiler needs its own headers. Any other folder is unchanged.
 fn in_toolset_of(bin: Option<&Path>, folder: PathBuf) -> PathBuf {
     let moved = || Some(toolset(bin?)?.join(folder.strip_prefix(toolset(&folder)?).ok()?));
     moved().unwrap_or(folder)
@@ -58,7 +60,7 @@ pub(crate) fn toolset_version(
     cl.and_then(of_path).or_else(of_libraries).or_else(declared).or_else(installed)
 }
 
-/// A folder to use as TEMP, if that has a space: nvcc 13.0 does not quote it when it probes cl.exe.
+/// A replacement for TEMP, if TEMP has a space: nvcc 13.0 does not quote it when it probes cl.exe.
 fn other_temp(env: &Env) -> Result<Option<PathBuf>> {
     let has_space = |path: &Path| path.to_string_lossy().contains(' ');
     let folder = |name| env.unwatched_var(name).map(PathBuf::from);

@@ -1,4 +1,4 @@
-//! One nvcc: where it really is, what Cargo must watch to notice a change, and asking it what it is.
+//! One nvcc: its real path, the paths that Cargo must watch for it, and its version and targets.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,8 +13,10 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(20);
 /// More links in a row than this are a loop.
 const LONGEST_CHAIN: usize = 16;
 
-/// Follows symlinks, except to a program such as ccache, which needs to be called `nvcc` to act as
-/// nvcc, and except in a toolkit that is made of symlinks, where nvcc finds its headers from the link.
+/// The path by which to run an nvcc. Symlinks are followed, with two exceptions. A link to a
+/// program such as ccache is kept, because that program acts as nvcc only under that name. A link
+/// in a toolkit that is made of symlinks is kept, because nvcc finds its headers from the link's
+/// folder.
 pub(super) fn resolve(path: &Path) -> PathBuf {
     let is_nvcc = |real: &PathBuf| {
         real.file_name().is_some_and(|name| name.to_string_lossy().to_lowercase().contains("nvcc"))
@@ -30,10 +32,10 @@ pub(super) fn resolve(path: &Path) -> PathBuf {
 
 /// Watches the nvcc at `path`, and the links to its toolkit that lead there.
 ///
-/// Cargo compares times of modification, and for a file it looks through links, so it misses a
-/// switch to an older toolkit. Only for a folder does it count the link's own time, and it then
-/// walks the whole folder on every build. So a link is watched only if it stands for a toolkit and
-/// nothing else, as /usr/local/cuda does and a linked /home or conda environment does not.
+/// Cargo compares modification times. For a file it follows symlinks, so it misses a link that is
+/// repointed to an older toolkit. For a folder it also counts the link's own time, but it then
+/// walks the whole folder on every build. So a linked folder is watched only if it holds nothing
+/// but a toolkit, as /usr/local/cuda does. A linked /home or conda environment is not watched.
 pub(super) fn watch(env: &Env, path: &Path) {
     let Some(real) = real_path(path) else { return };
     env.watch(path);
@@ -44,7 +46,8 @@ pub(super) fn watch(env: &Env, path: &Path) {
     }
 }
 
-/// `update-alternatives` repoints a link in the middle of a chain, so each one counts.
+/// Watches each symlink on the way to `path` that leads into the toolkit at `root`. Every link of a
+/// chain counts, because `update-alternatives` repoints one in the middle.
 fn links_to(env: &Env, root: &Path, path: &Path, hops_left: usize) {
     let Some(hops_left) = hops_left.checked_sub(1) else { return };
     for link in path.ancestors() {
@@ -90,7 +93,8 @@ impl NvccProbe<'_> {
 
     fn ask(&self, option: &str) -> Result<Finished> {
         let mut command = self.env.command(&self.nvcc);
-        // A slip in these would make a sound toolkit look broken. The dry run reports it.
+        // A mistake in these variables would make a working toolkit look broken. The dry run
+        // reports such a mistake later.
         command.arg(option).env_remove("NVCC_PREPEND_FLAGS").env_remove("NVCC_APPEND_FLAGS");
         let (why, output) = match self.env.run_within(&mut command, self.patience) {
             Ok(finished) if finished.status.success() => return Ok(finished),

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::arch::Arch;
 
-/// From `Cuda compilation tools, release 12.4, V12.4.131`, wherever a wrapper's own talk puts it.
+/// Reads the version from the line `Cuda compilation tools, release 12.4, V12.4.131`. A wrapper
+/// script may print other lines around it.
 pub(crate) fn version(text: &str) -> Option<semver::Version> {
     text.lines().filter(|line| line.to_ascii_lowercase().contains("cuda")).find_map(|line| {
         let (_, rest) = line.split_once(", release ")?;

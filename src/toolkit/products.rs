@@ -6,7 +6,7 @@ pub(crate) const DRIVER: &str = "cuda";
 /// Libraries that are installed together, such as cublas and cublasLt.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Product {
-    /// How the name of each of its libraries starts.
+    /// The prefix that the names of its libraries share.
     pub name: &'static str,
     pub wheel: Wheel,
     /// Its package on conda-forge.
@@ -17,7 +17,7 @@ pub(crate) struct Product {
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Wheel {
-    /// The extra of `cuda-toolkit` that has its name in lower case.
+    /// The product is an extra of the `cuda-toolkit` wheel, named after it in lower case.
     Extra,
     /// `nvidia-NAME-cuMAJOR`, which is released apart from the toolkit.
     Separate,

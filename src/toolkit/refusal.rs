@@ -1,4 +1,4 @@
-//! Saying that no toolkit will do, and how to get one.
+//! The errors for a missing or unsuitable toolkit, with advice on how to get one.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use super::{DEFAULT_RELEASE, INSTALLABLE, Requirement, Store, Toolkit, Toolkits}
 use crate::error::{Code, Error, Origin, Sourced, listed};
 use crate::sys::{Env, command_line};
 
-/// The variable `name` chose a toolkit that the requirement rules out.
+/// The error for a toolkit that the variable `name` chose, and that the requirement rules out.
 pub(super) fn variable_unfit(
     env: &Env,
     name: &str,
@@ -23,13 +23,12 @@ pub(super) fn variable_unfit(
         Some(Toolkit { nvcc, version, .. }) => {
             error.help(format!("set NVCC to `{}`, which is {version}", nvcc.display()))
         }
-        None => {
-            how_to_meet(env, error, wanted).help(format!("then unset {name}, or point it there"))
-        }
+        None => how_to_meet(env, error, wanted)
+            .help(format!("then unset {name}, or point it at that toolkit")),
     }
 }
 
-/// The whole search gave only what is in `passed`.
+/// The error for a search that found no suitable toolkit. `passed` holds those that it rejected.
 pub(super) fn nothing_fits(
     env: &Env,
     passed: &Toolkits,
@@ -82,7 +81,8 @@ fn how_to_meet(env: &Env, mut error: Error, requirement: &Requirement) -> Error 
              NVIDIA's update number: two numbers are usually meant",
         );
     }
-    // The nearest to the default asks the least of the driver without going back further than needed.
+    // Suggest the matching release that is nearest to the default. A newer one needs a newer
+    // driver, and an older one has fewer targets.
     let admitted = || INSTALLABLE.iter().filter(|release| requirement.admits(**release));
     match admitted().find(|release| **release >= DEFAULT_RELEASE).or(admitted().next_back()) {
         Some(release) => error.help(advise_install(env, &format!(" {release}"))),

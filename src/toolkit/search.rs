@@ -10,7 +10,8 @@ use super::{Broken, DEFAULT_RELEASE, Found, Store};
 use crate::error::{Code, Error, Origin};
 use crate::sys::{Env, files, find_program};
 
-/// The first two name nvcc itself, the others its toolkit's folder.
+/// The variables that choose a toolkit, in order. The first two name nvcc itself, and the others
+/// name a toolkit's folder.
 pub(super) const VARIABLES: [&str; 5] = ["NVCC", "CUDACXX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
 
 /// Lists the paths at which one place may have an nvcc. They need not exist.
@@ -59,7 +60,7 @@ fn program(env: &Env, name: &str, value: &OsStr) -> Result<PathBuf, Error> {
     if bare {
         env.var("PATH");
     }
-    // A file that cannot be run is let through: trying it gives the better message.
+    // Accept a file that is not executable, because trying to run it gives a better message.
     if let Some(nvcc) = env.which(value).or_else(|| (!bare && path.is_file()).then(|| path.into()))
     {
         return Ok(path::absolute(&nvcc).unwrap_or(nvcc));
@@ -153,7 +154,8 @@ fn in_conda(env: &Env) -> Vec<PathBuf> {
     vec![nvcc_under(prefix).unwrap_or_else(|| nvcc_in(&prefix.join("bin")))]
 }
 
-/// The package folders that variables lead to, which cost no start of Python.
+/// Looks in the `site-packages` folders that environment variables lead to, which needs no start of
+/// Python.
 fn in_named_site_packages(env: &Env) -> Vec<PathBuf> {
     let folder = |name| env.var(name).map(PathBuf::from);
     let user_base = folder("PYTHONUSERBASE").or_else(|| {
@@ -177,7 +179,8 @@ fn site_packages(prefix: &Path) -> Vec<PathBuf> {
     libs.into_iter().map(|lib| lib.join("site-packages")).collect()
 }
 
-/// Only Python knows its folders: it may be a shim of pyenv's, or Debian's with `dist-packages`.
+/// Asks Python for its package folders. They cannot be guessed, because it may be a pyenv shim, or
+/// Debian's Python with `dist-packages`.
 fn in_pythons_site_packages(env: &Env) -> Vec<PathBuf> {
     let ask = |name| {
         let mut python = env.command(env.which(name)?);

@@ -9,8 +9,8 @@ use crate::sys::windows::fits_code_page;
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct Words {
     pub words: Vec<String>,
-    /// A shell would do more than remove quotes and expand known variables, so the words are a guide
-    /// to the command and cannot be run in its place.
+    /// The line uses more of the shell than quotes and known variables. `words` then only
+    /// approximate the command, and must not be run in its place.
     pub needs_shell: bool,
 }
 

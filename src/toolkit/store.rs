@@ -1,4 +1,5 @@
-//! The releases that `cargo fatbin toolkit install` offers, and its per-user folder as builds read it.
+//! The releases that `cargo fatbin toolkit install` offers, and the per-user folder that it
+//! installs them in.
 
 use std::cmp::Reverse;
 use std::fs;
@@ -28,7 +29,8 @@ pub(crate) const INSTALLABLE: &[CudaVersion] = &[
     CudaVersion::new(13, 5),
 ];
 
-/// Holds a folder for each release, named as in `12.9`, and a file that ranks them.
+/// The folder of installed toolkits. It has a subfolder for each release, such as `12.9`, and a
+/// file that ranks them.
 #[derive(Clone, Debug)]
 pub(crate) struct Store {
     pub folder: PathBuf,
@@ -44,8 +46,8 @@ impl Store {
         self.folder.join(release.to_string())
     }
 
-    /// Lists releases, one a line, the last installed first. Every `install` that changes the
-    /// order rewrites it, which is how Cargo hears of one.
+    /// The file that lists the releases, one a line, the last installed first. Each `install` that
+    /// changes the order rewrites it, which makes Cargo rerun the build scripts that read it.
     pub fn ranking_file(&self) -> PathBuf {
         self.folder.join("ranking")
     }

@@ -1,4 +1,5 @@
-//! Targets whose programs cannot load the driver, which is a shared library that needs glibc.
+//! Refusing Rust targets whose programs cannot load the driver, which is a shared library that
+//! needs glibc.
 
 use crate::arch::Platform;
 use crate::error::{Code, Error, Result};
@@ -27,7 +28,7 @@ pub(crate) fn check_target(env: &Env, platform: &Platform) -> Result<()> {
     .help("or, for a program without CUDA, turn off the features that bring it in"))
 }
 
-/// What the last flag for rustc that names `crt-static` says.
+/// Whether rustc's flags turn `crt-static` on or off. The last flag that names it decides.
 fn crt_static_flag(env: &Env) -> Option<bool> {
     let flags = env.unwatched_var("CARGO_ENCODED_RUSTFLAGS").or(env.unwatched_var("RUSTFLAGS"))?;
     Some(flags.to_string_lossy().rsplit_once("crt-static")?.0.ends_with('+'))

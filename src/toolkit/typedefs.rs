@@ -1,4 +1,4 @@
-//! What a toolkit's headers say about the driver that first had each function.
+//! The first driver version that has each driver function, read from a toolkit's headers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use super::Layout;
 use crate::arch::{CudaVersion, DriverFunction};
 use crate::sys::files;
 
-/// For each function of the driver, the releases that gave it a new signature, with the first.
+/// For each driver function, the releases that introduced it or changed its signature.
 #[derive(Default)]
 pub(crate) struct DriverTypedefs(BTreeMap<String, BTreeSet<CudaVersion>>);
 
@@ -34,7 +34,8 @@ impl DriverTypedefs {
         }
     }
 
-    /// The symbol `NAME` is a function's first signature, and `NAME_v4` is its fourth.
+    /// The first driver that has `symbol`. `NAME` is a function's first signature, and `NAME_v4`
+    /// its fourth.
     pub fn first_driver(&self, symbol: &str) -> Option<CudaVersion> {
         let symbol = DriverFunction::without_stream_suffix(symbol);
         let (name, number) = symbol.rsplit_once("_v").unwrap_or((symbol, "1"));

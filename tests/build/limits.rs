@@ -90,9 +90,9 @@ fn shared_memory_is_held_to_each_gpu_and_to_the_opt_in() {
     line("reverse = { shared = '80KB' }").fails("launch-limit").says("`min-arch = \"80\"`");
     line("revers = { threads = 1 }").fails("kernel-missing").says("did you mean `reverse`?");
     for (wrong, complaint) in [
-        ("threads = 256", "where the name of a kernel should"),
+        ("threads = 256", "a kernel name is expected here"),
         ("reverse = 256", "takes a table"),
-        ("reverse = {}", "states nothing"),
+        ("reverse = {}", "is empty"),
         ("reverse = { threads = 0 }", "number of threads"),
         ("reverse = { shared = '1 page' }", "a size in bytes"),
         ("reverse = { thread = 1 }", "did you mean `threads`?"),

@@ -140,10 +140,10 @@ fn a_url_stays_text_and_its_secrets_stay_out_of_messages() {
     for (key, cause) in [
         ("{ dir = 'p', url = '-o/x' }", "must be an https or http URL"),
         ("{ dir = 'p', url = 'file:///x' }", "must be an https or http URL"),
-        ("{ dir = 'p', url = 'https://a.example/{verison}' }", "`{verison}` stands for nothing"),
+        ("{ dir = 'p', url = 'https://a.example/{verison}' }", "`{verison}` is not a placeholder"),
         ("{ url = 'https://a.example' }", "add `dir = "),
         ("{ dir = 'p', uri = 'https://a.example' }", "did you mean `url`?"),
-        ("'https://a.example/v1'", "a URL goes beside it"),
+        ("'https://a.example/v1'", "give both keys"),
     ] {
         project.table(&format!(
             "archs = ['80']\nmodules.ops = {{ sources = 'ops/*.cu', prebuilt = {key} }}"

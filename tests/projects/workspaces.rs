@@ -47,7 +47,7 @@ fn cargo_package_is_stopped_where_it_would_lose_the_workspaces_table() {
     add_crate(&project, "packed", "packed", "workspace = true");
     let packaged =
         project.cargo(&format!("package -p packed --config patch.crates-io.fatbin.path='{ROOT}'"));
-    packaged.fails("config-invalid").says("`cargo package` has left the workspace's table behind");
+    packaged.fails("config-invalid").says("`cargo package` does not copy the workspace's table");
 }
 
 #[test]

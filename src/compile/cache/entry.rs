@@ -1,9 +1,9 @@
-//! One result, and its form on disk: a header, a checksum, then parts that each start with a length.
+//! One cache entry, and its format on disk: a header, a checksum, then length-prefixed parts.
 
 use crate::compile::inputs::Inputs;
 use crate::hash::{Key, digest};
 
-/// Raise this whenever the layout changes, or what a key stands for.
+/// Raise this whenever the layout of an entry or the meaning of a cache key changes.
 pub(super) const FORMAT: u8 = 4;
 
 fn header() -> Vec<u8> {
@@ -12,7 +12,8 @@ fn header() -> Vec<u8> {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct CacheEntry {
-    /// Files that the key could not name, because only doing the work finds them.
+    /// The headers that the tool read. They are known only after it has run, so they cannot be part
+    /// of the cache key, and are checked on each hit instead.
     pub inputs: Option<Inputs>,
     /// What the tools printed.
     pub messages: String,
@@ -42,7 +43,7 @@ impl CacheEntry {
         bytes
     }
 
-    /// `None` if it is damaged, or of another version.
+    /// `None` if the entry is damaged, or has another format.
     pub(super) fn decode(key: u128, bytes: &[u8]) -> Option<Self> {
         let (sum, mut rest) = bytes.strip_prefix(&*header())?.split_first_chunk()?;
         if *sum != checksum(key, rest) {

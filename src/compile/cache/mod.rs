@@ -1,7 +1,7 @@
-//! Results by key, in a folder that outlives `OUT_DIR`.
+//! The compile cache: results by cache key, in a folder that outlives `OUT_DIR`.
 //!
-//! There are no locks. An entry is one file that arrives by a rename and carries its own checksum,
-//! so a reader finds all of it or takes it for a miss. No failure here fails a build.
+//! There are no locks. An entry is one file that is renamed into place and carries its own
+//! checksum, so a reader gets either the whole entry or a miss. No failure here fails a build.
 
 mod entry;
 
@@ -20,14 +20,14 @@ use crate::sys::{Env, files};
 /// An entry's file is called `KEY.FORMAT.fatbin-entry`. Before format 3, the name had no format.
 const ENDING: &str = ".fatbin-entry";
 
-/// An entry that has been half written for this long was left by a build that was killed.
+/// A partly written entry that is older than this was left by a build that was killed.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
 #[derive(Debug)]
 pub(crate) struct Cache {
     /// `None` if the cache is off.
     dir: Option<PathBuf>,
-    /// Tells the entries of this release of fatbin from those of others.
+    /// Mixed into every cache key, so that different releases of fatbin never share an entry.
     release: u128,
     size_limit: u64,
     has_grown: AtomicBool,
@@ -64,7 +64,8 @@ impl Cache {
         let key = key ^ self.release;
         let path = path_of(self.dir.as_ref()?, key);
         let entry = CacheEntry::decode(key, &fs::read(&path).ok()?)?;
-        // Eviction goes by this time. A read-only cache is not evicted from.
+        // Eviction removes the oldest modification times first. Setting the time fails in a
+        // read-only cache, where nothing is evicted anyway.
         let file = File::options().append(true).open(&path);
         let _ = file.and_then(|file| file.set_modified(SystemTime::now()));
         Some(entry)
@@ -83,7 +84,7 @@ impl Cache {
     pub fn warning(&self) -> Option<String> {
         let failure = self.failure.get()?;
         Some(format!(
-            "cannot write to the cache ({failure}); the build goes on, and the next will repeat its work"
+            "cannot write to the cache ({failure}); this build continues, but the next one will compile these sources again"
         ))
     }
 
@@ -118,13 +119,13 @@ impl Cache {
             if total <= self.size_limit {
                 break;
             }
-            // If another build was quicker, the space is free all the same.
+            // If another build has already removed the entry, its space is still free.
             let _ = fs::remove_file(entry.path);
             total -= entry.size;
         }
     }
 
-    /// The entries of every format in a cache's folder, without any other file that is there.
+    /// Lists the entries of every format in a cache's folder, and ignores other files.
     pub fn entry_files(dir: &Path) -> Vec<EntryFile> {
         let mut entries = Vec::new();
         for path in entry_folders(dir).flat_map(|folder| files::list(&folder)) {
@@ -143,7 +144,8 @@ fn entry_folders(dir: &Path) -> impl Iterator<Item = PathBuf> {
     (0..16).map(|digit| dir.join(format!("{digit:x}")))
 }
 
-/// One folder for each first digit, since ext4 slows down with very many files in one.
+/// Entries are spread over 16 folders by the first digit of their key, since ext4 slows down with
+/// very many files in one folder.
 fn path_of(dir: &Path, key: u128) -> PathBuf {
     dir.join(format!("{:x}/{key:032x}.{FORMAT}{ENDING}", key >> 124))
 }

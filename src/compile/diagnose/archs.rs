@@ -1,4 +1,5 @@
-//! Which archs a source fails for, and the key that would leave them out.
+//! Finding the archs for which a source fails, and suggesting the manifest key that leaves them
+//! out.
 
 use super::{Failed, output};
 use crate::arch::Arch;
@@ -11,7 +12,8 @@ use crate::toolkit::Compiler;
 
 pub(super) const UNRESOLVED: &str = "Unresolved extern function";
 
-/// The fix, if ptxas or nvlink refuses a kernel for its static shared memory. No plain arch takes more.
+/// The fix, if ptxas or nvlink says that a kernel has too much static shared memory. Every plain
+/// arch has the same limit, so `min-arch` would not help.
 pub(crate) fn shared_memory_help(complaint: &str) -> Option<&'static str> {
     complaint.contains("uses too much shared data").then_some(
         "static shared memory is limited to 48 KiB: use dynamic shared memory (`extern __shared__`), give its \
@@ -21,8 +23,8 @@ pub(crate) fn shared_memory_help(complaint: &str) -> Option<&'static str> {
 
 /// The error for a source that does not compile, and the failed runs that show why.
 ///
-/// The archs that work tell `min-arch` from `only` from a plain mistake. So each arch's steps are taken
-/// to their end, and no step that has run is repeated.
+/// The right advice depends on which archs do compile: `min-arch`, `only`, or correcting the
+/// source. So the remaining steps of each arch are run. No step is run twice.
 pub(super) fn blame(
     job: &Job,
     failed: &Failed,
@@ -45,7 +47,8 @@ pub(super) fn blame(
         _ => {}
     }
 
-    // PTX that no step assembles could have the same fault.
+    // If ptxas found the error, an arch passes only once ptxas has run for it. An arch that gets
+    // only PTX could have the same error, although none of its steps would report it.
     let last_tool = if is_from_ptxas(&failed.output) { Tool::Ptxas } else { Tool::Cicc };
     let is_last = |arch| job.targets.archs().all(|it| it == arch || failed.assembled.contains(&it));
     let outcome_of = |&arch: &Arch| match progress.and_then(|steps| steps.outcome(arch, last_tool))
@@ -80,7 +83,8 @@ pub(super) fn blame(
     } else {
         Error::new(Code::CompileFailed, format!("`{source}` does not compile for {names}"))
     };
-    // A floor at the lowest listed arch that works would exempt the GPUs below it that work too.
+    // Look for a lower `min-arch` among the archs that are not listed. Suggesting the lowest listed
+    // arch that compiles could needlessly exempt GPUs below it.
     if required_arch(complaint).is_none() && shared_memory_help(complaint).is_none() {
         let is_between = |arch: &Arch| {
             is_above(arch, &failing) && working.first().is_some_and(|good| arch < good)
@@ -99,8 +103,8 @@ fn is_from_ptxas(output: &str) -> bool {
     output::errors(output).any(|(place, _)| place.starts_with("ptxas"))
 }
 
-/// Whether the first error is in the form of gcc, clang or MSVC. Of their errors, only the preprocessor's
-/// `#error` is likely to depend on the arch.
+/// Whether the first error comes from gcc, clang or MSVC, going by its format, and so is the same
+/// for every arch. `#error` does not count, because it often depends on the arch.
 fn is_from_host_compiler(output: &str) -> bool {
     output::errors(output).next().is_some_and(|(place, text)| {
         let has_column =
@@ -140,7 +144,8 @@ fn try_alone(compiler: &Compiler, job: &Job, arch: Arch) -> Result<Result<(), Fa
     Ok(Failed::of(&command, &finished).map_or(Ok(()), Err))
 }
 
-/// The fix for code that suits some archs and not others. Both lists are in ascending order.
+/// Adds the fix for code that compiles for some archs and not others. `failing` and `working` are
+/// in ascending order.
 pub(crate) fn advise(
     error: Error,
     unit: &str,

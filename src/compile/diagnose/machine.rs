@@ -19,7 +19,8 @@ const UNSUPPORTED: [&str; 3] = [
 ];
 const NO_CXX: [&str; 3] =
     ["cannot execute 'cc1plus'", "cannot execute ‘cc1plus’", "error trying to exec 'cc1plus'"];
-/// "out of memory" alone could be a string in a line that the compiler quotes.
+/// What tools print when they run out of memory. The bare words "out of memory" are not enough,
+/// since they could be in a source line that the compiler quotes.
 pub(super) const NO_MEMORY: [&str; 6] = [
     "--error 0x89",
     "died due to signal 9",
@@ -57,7 +58,7 @@ pub(super) fn blame(
         (Code::HostCompiler, "the host compiler cannot compile C++".to_owned(), fix)
     } else if failed.ran_out_of_memory() {
         let what = format!("the compiler was killed on `{source}`, most likely for lack of memory");
-        let fix = "it was killed again when it ran alone: give the build more memory, or split the file; `cargo build -j1` keeps other crates' compilers away, which FATBIN_JOBS does not";
+        let fix = "the compiler was killed again when it ran alone: give the build more memory, or split the file; `cargo build -j1` also stops other crates from compiling at the same time, which FATBIN_JOBS does not";
         (Code::CompileFailed, what, fix)
     } else if says(&["Resource temporarily unavailable", "Cannot fork"]) {
         let fix = "raise `ulimit -u` or the container's limit on processes, or set FATBIN_JOBS=1";
@@ -98,7 +99,7 @@ fn fitting_compiler(env: &Env, output: &str) -> String {
     }
 }
 
-/// From "gcc versions later than 13 are not supported!".
+/// Reads the version from nvcc's "gcc versions later than 13 are not supported!".
 fn newest_gcc(output: &str) -> Option<u32> {
     let (_, rest) = output.split_once("gcc versions later than ")?;
     rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok().filter(|version| *version < 100)

@@ -1,4 +1,4 @@
-//! From a failed nvcc call to its cause and the fix.
+//! Explaining a failed compilation: its cause, and the fix.
 
 mod archs;
 mod machine;
@@ -17,7 +17,7 @@ use crate::error::{Error, Origin};
 use crate::sys::{Finished, Pool, command_line};
 use crate::toolkit::Compiler;
 
-/// Why a job was not done.
+/// Why a job failed.
 pub(super) enum Stopped {
     Compiler(Failed),
     Other(Error),
@@ -51,8 +51,9 @@ impl Failed {
         })
     }
 
-    /// Whether the tool reports a fault in the user's code, which a plain nvcc call would only repeat.
-    /// An error in a file that passes between the steps, or in opening one, may be fatbin's own.
+    /// Whether the tool reports an error in the user's code, which a plain nvcc call would only
+    /// repeat. An error in an intermediate file, or in opening one, does not count: fatbin may have
+    /// caused it.
     pub fn blames_source(&self) -> bool {
         !self.ran_out_of_memory()
             && output::errors(&self.output).any(|(place, text)| {
@@ -82,7 +83,8 @@ impl Failed {
     }
 }
 
-/// `progress` has the steps that ran, unless the source was left to a plain nvcc call.
+/// The error to report for a failed job. `progress` has the steps that ran, and is `None` if the
+/// source was compiled by a plain nvcc call.
 pub(super) fn explain(
     job: &Job,
     failed: &Failed,
@@ -99,7 +101,8 @@ pub(super) fn explain(
     let log: String =
         failures.iter().map(|run| format!("$ {}\n{}\n", run.command, run.output)).collect();
     let error = error.at(&Origin::File(job.source.clone())).output(&quote(&failures[0].output));
-    // After a plain call, the runs for single archs are only probes, with other options and no launcher.
+    // After a plain nvcc call, show that call's command. The runs for single archs were only for
+    // diagnosis, and had other options and no launcher.
     let command = if progress.is_some() { &failures[0].command } else { &failed.command };
     output::with_log(error, &log, &job.output.with_extension("log")).command(command)
 }

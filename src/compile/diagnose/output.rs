@@ -7,10 +7,11 @@ use crate::sys::files;
 
 /// How many lines of a compiler's output an error quotes.
 const QUOTED_LINES: usize = 60;
-/// gcc prints every `#include` and instantiation that led to a diagnostic before the diagnostic.
+/// How many lines to keep before a diagnostic, where gcc lists every `#include` and template
+/// instantiation that led to it.
 const LEAD_IN_LINES: usize = 12;
 
-/// In the order in which they are quoted.
+/// The kinds of diagnostic, in the order in which they are quoted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Severity {
     Error,
@@ -84,7 +85,8 @@ pub(crate) fn quote_and_log(error: Error, output: &str, log: &Path) -> Error {
     with_log(error.output(&quote(output)), output, log)
 }
 
-/// If the log cannot be written, the compiler's error is still the one to report.
+/// Saves `output` as `log`, and names the log in `error`. A failure to write the log is ignored,
+/// because the compiler's error matters more.
 pub(super) fn with_log(error: Error, output: &str, log: &Path) -> Error {
     match files::write(log, output.as_bytes()) {
         Ok(()) => error.note(format!("the whole output is in {}", log.display())),

@@ -1,26 +1,27 @@
 //! Guessing the value of an expression in host code.
 //!
-//! A guess only chooses the launches that the host compiler is asked about. So a wrong value costs
-//! time or misses a launch, and never raises an alarm. There is no guess for what depends on a
-//! parameter of a function or of a template.
+//! A guess only decides which launches the host compiler is asked to confirm. So a wrong guess can
+//! cost time or miss a launch, but never causes a false alarm. An expression that depends on a
+//! parameter of a function or a template gets no guess.
 
 use memchr::memmem;
 
 use super::text::{Tokens, earlier_mentions, is_name, is_word, previous_word, stands_alone};
 
-/// A `dim3`. A number is one whose other dimensions are 1.
+/// A `dim3`. A plain number `n` is `[n, 1, 1]`.
 pub(in crate::compile) type Value = [i64; 3];
 
-/// How many names and brackets are followed, one inside another.
+/// The recursion limit for nested brackets, and for names that are defined by other names.
 const DEEPEST: u32 = 48;
 /// A declaration whose scope has not ended after this many bytes is taken to be global.
 const LONGEST_FUNCTION: usize = 8 << 10;
-/// How many declarations of one name are looked at.
+/// How many declarations of one name are examined, at most.
 const MOST_DECLARATIONS: usize = 32;
-/// The guess for what seems constant and is not understood. It fits no GPU, so the compiler is asked.
+/// The guess for an expression that seems constant but cannot be evaluated here. It is too large
+/// for any GPU, so the host compiler is asked for the real value.
 const ASK: Value = [i64::MAX, 1, 1];
 
-/// From the loosest to the tightest.
+/// C++'s binary operators, from the lowest precedence to the highest.
 const OPERATORS: [&str; 10] =
     ["||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %"];
 
@@ -29,8 +30,9 @@ pub(in crate::compile) fn value(text: &[u8], at: usize) -> Option<Value> {
     whole(&mut Tokens { text, at }, DEEPEST)
 }
 
-/// The value of the template argument that starts at `at`, if it is a literal or a constant that is one.
-/// A wrong value would hide the instance that is launched, so nothing more is guessed.
+/// The value of the template argument that starts at `at`, if it is a literal or a constant that is
+/// initialised with a literal. Nothing else is guessed, because a wrong value would rule out the
+/// template instance that is really launched.
 pub(in crate::compile) fn template_argument(text: &[u8], at: usize) -> Option<u64> {
     let literal = |word: &[u8]| match word {
         b"true" | b"false" => Some(u64::from(word == b"true")),
@@ -47,7 +49,8 @@ pub(in crate::compile) fn template_argument(text: &[u8], at: usize) -> Option<u6
         rest.eat(b"=").then(|| literal(rest.next()?))?.filter(|_| rest.eat(b";"))
     };
     let value = initialiser(declarations(text, at, word).find(|&it| is_in_scope(text, it, at))?)?;
-    // A namespace that is opened again, or a member further down, can bring another into scope.
+    // A reopened namespace or a later class member could bring another constant of this name into
+    // scope, so all constants of this name must have the same value.
     let assigned = [word, b" = "].concat();
     let mut others = memmem::find_iter(text, &assigned)
         .filter(|&start| stands_alone(text, start, word) && !is_in_template_head(text, start));
@@ -89,7 +92,7 @@ fn binary(tokens: &mut Tokens<'_>, loosest: usize, depth: u32) -> Option<Value> 
     Some(value)
 }
 
-/// How tightly a binary operator binds, if the token is one.
+/// The precedence of a binary operator, or `None` if the token is not one.
 pub(in crate::compile) fn operator_rank(token: &[u8]) -> Option<usize> {
     OPERATORS.iter().position(|rank| rank.split(' ').any(|it| it.as_bytes() == token))
 }
@@ -155,7 +158,8 @@ fn operand(tokens: &mut Tokens<'_>, depth: u32) -> Option<Value> {
             }
         }
     };
-    // The digits after a decimal point are read as a member too.
+    // Subscripts and members. The digits after a decimal point are also read as a member, so a
+    // floating-point literal gives `ASK`.
     loop {
         if tokens.eat(b"[") {
             value = list(tokens, depth).map(|_| ASK)?;
@@ -169,7 +173,7 @@ fn operand(tokens: &mut Tokens<'_>, depth: u32) -> Option<Value> {
     }
 }
 
-/// The values up to the bracket that closes the one just read.
+/// Reads comma-separated values, up to the bracket that closes the one just read.
 fn list(tokens: &mut Tokens<'_>, depth: u32) -> Option<Vec<Value>> {
     if tokens.eat(b")") || tokens.eat(b"}") {
         return Some(Vec::new());
@@ -207,7 +211,8 @@ fn is_type(word: &[u8]) -> bool {
     word.ends_with(b"_t") || TYPES.split(' ').any(|it| it.as_bytes() == word)
 }
 
-/// Whether the `(` just read holds a type and nothing else. A name in brackets is one if a value follows.
+/// Whether the `(` just read starts a cast. An unknown name in brackets is taken for a type if a
+/// value follows the brackets.
 fn is_cast(mut tokens: Tokens<'_>) -> bool {
     let words = Vec::from_iter(tokens.by_ref().take_while(|word| *word != b")").take(8));
     let is_value_next = tokens.peek().first().is_some_and(|&byte| is_word(byte) || byte == b'(');
@@ -216,7 +221,8 @@ fn is_cast(mut tokens: Tokens<'_>) -> bool {
     !words.is_empty() && words.iter().all(is_part)
 }
 
-/// The inner `None` is for a size that only the compiler knows.
+/// Evaluates the bracketed operand of `sizeof`. The inner `None` means that only the compiler knows
+/// the size.
 fn size_of_type(tokens: &mut Tokens<'_>) -> Option<Option<i64>> {
     let mut inside = tokens.eat(b"(").then(|| tokens.clone())?;
     tokens.arguments()?;
@@ -230,13 +236,13 @@ fn size_of_type(tokens: &mut Tokens<'_>) -> Option<Option<i64>> {
         b"short" | b"half" | b"__half" | b"__nv_bfloat16" | b"int16_t" | b"uint16_t" => Some(2),
         b"int" | b"unsigned" | b"float" | b"int32_t" | b"uint32_t" => Some(4),
         b"long" | b"double" | b"size_t" | b"int64_t" | b"uint64_t" => Some(8),
-        // A template's parameter is usually a number's type.
+        // A template parameter usually stands for a numeric type, so guess 8 bytes.
         _ => declarations(tokens.text, at, name).next().is_some_and(is_parameter).then_some(8),
     })
 }
 
-/// The initialiser of the declaration that is in scope at `at`. A name from a class or a namespace
-/// could be any of the declarations, so they must agree.
+/// The value of `name`, from the initialiser of the declaration that is in scope at `at`. A name
+/// from a class or a namespace could mean any of its declarations, so they must all agree.
 fn named(text: &[u8], at: usize, name: &[u8], depth: u32) -> Option<Value> {
     let initialiser = |start: usize| {
         let mut tokens = Tokens { text, at: start + name.len() };
@@ -254,7 +260,8 @@ fn named(text: &[u8], at: usize, name: &[u8], depth: u32) -> Option<Value> {
         }
         others.push(start);
     }
-    // The names within so many initialisers are not followed in turn.
+    // Evaluating several declarations at every level of nesting would be slow, so a deeply nested
+    // name is left to the compiler.
     if others.len() > 1 && depth < DEEPEST / 2 {
         return Some(ASK);
     }
@@ -287,7 +294,7 @@ fn is_declared(text: &[u8], at: usize, name: &[u8]) -> bool {
         || (follows_another && matches!(rest, [b'(' | b'{', ..]))
 }
 
-/// Whether anything in the text but a function, even further on, is declared with this name.
+/// Whether `name` is declared as anything but a `void` function, anywhere in the text.
 pub(in crate::compile) fn names_a_variable(text: &[u8], name: &[u8]) -> bool {
     let is_variable = |at: usize| is_declared(text, at, name) && previous_word(text, at) != b"void";
     memmem::find_iter(text, name).any(|at| stands_alone(text, at, name) && is_variable(at))

@@ -1,8 +1,9 @@
 //! What a library's host code does with kernels: the [`HostFacts`] of one source.
 //!
-//! The facts come from the files that cudafe++ and cicc write for the host compiler, and from what the
-//! host compiler makes of markers in them. When fatbin runs the steps, most markers go into the real
-//! compilation. After a plain nvcc call they need a second one, whose object is thrown away.
+//! The facts come from the code that cudafe++ and cicc write for the host compiler. fatbin inserts
+//! markers into that code, and reads which of them reach the object file. When fatbin runs nvcc's
+//! steps itself, most markers go into the real compilation. After a plain nvcc call, they need a
+//! second compilation, whose object is thrown away.
 
 pub(super) mod guess;
 mod probe;
@@ -30,9 +31,9 @@ use crate::read::{Binary, HostObject};
 use crate::sys::files;
 use crate::toolkit::Compiler;
 
-/// How the name of cudafe++'s output ends.
+/// The suffix of cudafe++'s output file.
 pub(super) const HOST_CODE: &str = ".cudafe1.cpp";
-/// The object of a second compilation.
+/// The file name of the object from the second compilation.
 pub(super) const COPY: &str = "fatbin-copy.o";
 
 const UNKNOWN_HOST_CODE: &str = "this toolkit writes host code that fatbin does not know";
@@ -55,7 +56,7 @@ pub(super) fn mark_host_code(code: &[u8]) -> Vec<u8> {
     unregistered::with_markers(code)
 }
 
-/// `ptx` is what the same run of cicc wrote.
+/// Inserts the markers for parameter sizes into cicc's stubs. `ptx` is from the same run of cicc.
 pub(super) fn mark_stubs(code: &[u8], ptx: Option<&Image>) -> Vec<u8> {
     text::edited(code, stubs::markers(&stubs::parse(&text::ascii(code)), ptx))
 }
@@ -67,7 +68,7 @@ pub(super) fn unchecked(source: &str, reason: &str) -> String {
     )
 }
 
-/// Runs a command of the host compiler that writes `object`, as [`Recompile`] must.
+/// Runs a host compiler command that writes `object`. The result is what a [`Recompile`] returns.
 pub(super) fn compile_copy(
     compiler: &Compiler,
     command: &mut Command,
@@ -103,7 +104,7 @@ impl HostCode<'_> {
         ))
     }
 
-    /// The inner error says why it has stopped.
+    /// Fills in `facts`. The inner error is the reason why some facts could not be found.
     fn add_facts(&self, object: &[u8], facts: &mut HostFacts) -> Result<Result<(), String>> {
         let stubs_path = self.path.with_extension("stub.c");
         let (mut code, mut stub_code) = (files::read(self.path)?, files::read(&stubs_path)?);
@@ -161,7 +162,8 @@ impl HostCode<'_> {
         Ok(unregistered::check_markers(&code).and(stubs::check(&stub_text, &stubs)))
     }
 
-    /// The launches that, by their guessed sizes, might not fit some GPU with some kernel of their name.
+    /// The launches whose guessed sizes might not fit some GPU, for some kernel of the launched
+    /// name.
     fn suspects<'a>(
         &self,
         sites: &'a [Site],
@@ -236,8 +238,9 @@ fn undefined_symbols(object: &[u8]) -> BTreeSet<&[u8]> {
     HostObject::parse(object).iter().flat_map(HostObject::undefined_symbols).collect()
 }
 
-/// The function that a site launches, if the object imports one of its name. It is the symbol where only
-/// one can be meant, and otherwise the name. MSVC's symbols are not those of the device code.
+/// The kernel that a site launches, if the object imports a function of that name. The result is
+/// the mangled symbol if only one import matches, and otherwise the bare name. With MSVC it is
+/// always the name, because MSVC mangles differently from the device code.
 fn imported(site: &Site, imports: &BTreeSet<&[u8]>) -> Option<String> {
     let name = site.name.as_ref()?;
     let imports = imports.iter().filter_map(|symbol| str::from_utf8(symbol).ok());

@@ -18,8 +18,9 @@ const PREFIX: &str = "fatbin_probe_";
 const SIZES: [(&str, &str); 4] =
     [("x", "block.x"), ("y", "block.y"), ("z", "block.z"), ("s", "shared")];
 
-/// A kernel's host function must be inlined, although `-G` marks it `noinline` and `-fPIC` lets another
-/// library replace it. A sanitiser would keep the sizes in memory.
+/// The flags for compiling the copy. They let the compiler inline each kernel's host function,
+/// which `-G` marks `noinline` and `-fPIC` makes interposable. Sanitisers are turned off, because
+/// they would keep the sizes in memory.
 pub(super) const FLAGS: &[&str] = if cfg!(windows) {
     &["/O2", "/w", "/Dnoinline="]
 } else {
@@ -43,15 +44,15 @@ const INLINE: &str = if cfg!(windows) {
 /// A launch that might not fit.
 pub(super) struct Suspect<'a> {
     pub site: &'a Site,
-    /// The kernels that it might launch and not fit, as positions among the stubs.
+    /// The kernels that it might launch and that its sizes might not fit, as indices of stubs.
     pub kernels: Vec<usize>,
 }
 
-/// What the compiler has proved of a launch that it keeps.
+/// What the host compiler has proved about a launch that is not dead code.
 pub(super) struct Proved {
     pub block: Option<[u32; 3]>,
     pub shared: Option<u32>,
-    /// Those of the suspect's kernels that it launches. `None` if the compiler cannot tell the kernel.
+    /// Which of the suspect's kernels are launched. `None` if the compiler cannot tell.
     pub kernels: Option<Vec<usize>>,
 }
 
@@ -59,7 +60,7 @@ type Edits = Vec<(Range<usize>, String)>;
 
 /// The edits to the host code and to the stubs.
 pub(super) fn edits(text: &[u8], suspects: &[Suspect<'_>], stubs: &[Stub<'_>]) -> [Edits; 2] {
-    // The new functions follow the declaration of the one that they replace.
+    // The probe's functions go after the declaration of `PUSH`, the function that they replace.
     let declared = memmem::find(text, PUSH.as_bytes()).filter(|_| !suspects.is_empty());
     let Some(after) = declared.and_then(|at| Some(at + memchr::memchr(b';', &text[at..])? + 1))
     else {
@@ -102,7 +103,8 @@ fn definitions(site: usize, kernels: &[usize], stubs: usize) -> String {
     )
 }
 
-/// The suspects that are not dead code. `undefined` are the undefined symbols of the copy's object.
+/// What was proved about each suspect that is not dead code. `undefined` holds the undefined
+/// symbols of the copy's object.
 pub(super) fn proved<'a>(
     suspects: &[Suspect<'a>],
     undefined: &BTreeSet<&[u8]>,

@@ -31,20 +31,21 @@ pub(super) struct Site {
     pub name: Option<String>,
     pub guess: Launch,
     has_shared_size: bool,
-    /// Those of the kernel's template arguments that are known to be these numbers.
+    /// The values of the kernel's template arguments, for those that are known numbers.
     numbers: Vec<u64>,
 }
 
-/// One call that may opt a kernel in.
+/// One call that may raise a kernel's limit on shared memory or on cluster size.
 pub(super) struct Setter {
     at: usize,
     opt_in: OptIn,
-    /// As in [`HostFacts::opt_ins`].
+    /// The kernel's name, as in [`HostFacts::opt_ins`].
     name: String,
 }
 
 impl Site {
-    /// Whether a mangled symbol has the numbers among the template arguments, each written as in `Li4E`.
+    /// Whether this site could launch the kernel `symbol`: the site's numeric template arguments
+    /// must appear in the mangled symbol, in order. The number 4 is mangled as `Li4E`.
     pub fn may_launch(&self, symbol: &str) -> bool {
         let mut found = symbol.split('E').filter_map(|part| {
             part[part.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].parse::<u64>().ok()
@@ -119,12 +120,13 @@ pub(super) fn setters(text: &[u8]) -> Vec<Setter> {
         let mut tokens = Tokens { text, at };
         let is_call = tokens.qualified_name().is_some_and(|(_, name)| SETTERS.contains(&name))
             && !matches!(previous_word(text, at), b"cudaError_t" | b"CUresult");
-        // That header has a template which only passes its arguments on.
+        // cuda_runtime.h has a template overload that only forwards its arguments.
         if !is_call || place(text, at).0 == "cuda_runtime.h" {
             continue;
         }
         let first = tokens.eat(b"(").then(|| tokens.clone());
-        // Nothing confirms this name, so it must be beyond doubt.
+        // The host compiler does not confirm this name. If a variable has the same name, assume
+        // that the call may be for any kernel.
         let name = first
             .and_then(function_name)
             .filter(|it| !guess::names_a_variable(text, it.as_bytes()));
@@ -146,9 +148,10 @@ pub(super) fn opt_ins(setters: &[Setter]) -> BTreeSet<(OptIn, String)> {
     setters.iter().map(|setter| (setter.opt_in, setter.name.clone())).collect()
 }
 
-/// Whether each opt-in of the site's kernel to large shared memory is in another function, which makes
-/// a large launch of that kernel itself, and which the site's function does not call. The site then
-/// works only after that function has run.
+/// Whether a launch relies on an opt-in to large shared memory that was written for another launch.
+/// That is so if every opt-in for its kernel is in another function, which makes its own large
+/// launch of the kernel and which the site's function does not call. The launch then works only
+/// after that other function has run.
 pub(super) fn borrows_opt_in(text: &[u8], site: &Site, all: &[Site], setters: &[Setter]) -> bool {
     let is_for_it = |setter: &&Setter| {
         setter.opt_in == OptIn::Shared
@@ -173,7 +176,7 @@ pub(super) fn borrows_opt_in(text: &[u8], site: &Site, all: &[Site], setters: &[
     own.peek().is_some() && own.all(is_for_another_launch)
 }
 
-/// Where the body of the innermost named function around a position starts, and its name.
+/// The start of the body, and the name, of the innermost named function around `at`.
 fn function_around(text: &[u8], mut at: usize) -> Option<(usize, &[u8])> {
     loop {
         at = opener(text, at, *b"{}")?;

@@ -1,7 +1,8 @@
 //! The stubs that cicc writes for the host: one for each kernel, which passes its parameters on.
 //!
-//! cicc and the host compiler each lay out a parameter's type, and they can disagree. So a stub gets
-//! a marker for such a parameter, which reaches the object only if the host's size is another.
+//! cicc and the host compiler each lay out a parameter's type, and they can disagree. So a stub
+//! gets a marker for each parameter at risk. The marker reaches the object file only if the host's
+//! size differs from the device's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -29,8 +30,9 @@ pub(super) struct Stub<'a> {
     pub body: usize,
 }
 
-/// A stub launches `((void (*)(int *))ns::k)`, and the same words stand beside the symbol where the
-/// kernel is registered.
+/// Finds the stubs, and the symbol of each one's kernel. A stub names its kernel with an expression
+/// such as `((void (*)(int *))ns::k)`. The call that registers the kernel has the same expression,
+/// followed by the symbol.
 pub(super) fn parse(text: &str) -> Vec<Stub<'_>> {
     let symbols = BTreeMap::from_iter(registrations(text));
     let stub = |body: usize| {
@@ -42,7 +44,7 @@ pub(super) fn parse(text: &str) -> Vec<Stub<'_>> {
     memmem::find_iter(text.as_bytes(), PROLOGUE).filter_map(stub).collect()
 }
 
-/// Each kernel as host code names it, with a cast to its type, and the kernel's symbol.
+/// For each registered kernel, the cast expression that names it in host code, and its symbol.
 pub(in crate::compile) fn registrations(text: &str) -> impl Iterator<Item = (&str, &str)> {
     memmem::find_iter(text.as_bytes(), REGISTRATION).filter_map(|at| kernel_after(text, at, ", "))
 }
@@ -86,7 +88,8 @@ pub(super) fn markers(stubs: &[Stub<'_>], ptx: Option<&Image>) -> Vec<(Range<usi
     edits
 }
 
-/// `declared` is a parameter's type. A stub takes a struct by reference.
+/// Whether the host and the device could give a parameter of the type `declared` different sizes. A
+/// stub takes a struct by reference.
 fn may_differ(declared: &str) -> bool {
     let name = declared.trim_end_matches([' ', '&']).rsplit(' ').next().unwrap_or_default();
     let family = name.trim_start_matches(':').trim_end_matches(|c: char| c.is_ascii_digit());
@@ -104,7 +107,7 @@ fn type_name(declared: &str) -> String {
     kept.skip_while(|&c| c == ':').take(LONGEST_TYPE_NAME).collect()
 }
 
-/// The markers in an object.
+/// The parameters whose markers reached the object, and whose sizes therefore differ.
 pub(super) fn marked_parameters(object: &[u8]) -> BTreeSet<HostParameter> {
     let parameter = |at: usize| {
         let size = u32::from_le_bytes(*object[..at].last_chunk()?);

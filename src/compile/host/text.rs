@@ -1,7 +1,7 @@
 //! The C++ that cudafe++ and cicc write for the host compiler, as tokens.
 //!
-//! A source has megabytes of it, and build scripts are not optimised. So callers search for a word,
-//! and read tokens only from there on.
+//! One source gives megabytes of this code, and build scripts are not optimised. So callers first
+//! search for a word, and tokenise only from there.
 
 use memchr::memmem;
 
@@ -22,13 +22,13 @@ pub(in crate::compile) fn is_name(token: &[u8]) -> bool {
     token.first().is_some_and(|&byte| is_word(byte) && !byte.is_ascii_digit())
 }
 
-/// The word that ends at `end`. It is empty if something else is there.
+/// The word that ends at `end`. It is empty if the byte before `end` is not part of a word.
 pub(in crate::compile) fn word_before(text: &[u8], end: usize) -> &[u8] {
     let len = text[..end].iter().rev().take_while(|&&byte| is_word(byte)).count();
     &text[end - len..end]
 }
 
-/// The word before the spaces that end at `end`.
+/// The last word before `end`, ignoring any whitespace in between.
 pub(in crate::compile) fn previous_word(text: &[u8], end: usize) -> &[u8] {
     word_before(text, text[..end].trim_ascii_end().len())
 }
@@ -39,7 +39,7 @@ pub(in crate::compile) fn place(text: &[u8], at: usize) -> (String, u32) {
     (path.rsplit(['/', '\\']).next().unwrap_or_default().to_owned(), line)
 }
 
-/// Where the innermost of these brackets that is still open at `end` was opened.
+/// The position of the innermost `open` bracket that is still unclosed at `end`.
 pub(in crate::compile) fn opener(text: &[u8], end: usize, [open, close]: [u8; 2]) -> Option<usize> {
     let mut depth = 0;
     text[..end].iter().rposition(|&byte| {
@@ -66,8 +66,8 @@ pub(in crate::compile) fn marker(text: &[u8], at: usize) -> (String, u32) {
     (String::new(), 0)
 }
 
-/// The text with `?` for each other byte, so that positions in it hold for the original. The paths in a
-/// file need not be UTF-8, and must stay as they are.
+/// Replaces each non-ASCII byte with `?`, which keeps every position the same. Edits are applied to
+/// the original bytes, because the paths in them need not be UTF-8 and must not change.
 pub(in crate::compile) fn ascii(text: &[u8]) -> String {
     let bytes = Vec::from_iter(text.iter().map(|&byte| if byte.is_ascii() { byte } else { b'?' }));
     String::from_utf8(bytes).unwrap_or_default()

@@ -14,7 +14,7 @@ const WRAPPER: &[u8] = b"__wrapper__device_stub_";
 const NULL_LAUNCH: &[u8] = b"::cudaLaunchKernel(0, 0, 0, 0, 0, 0);";
 const MARKER: &str = "fatbin unregistered launch: ";
 
-/// cudafe++'s output with the markers. No line moves.
+/// cudafe++'s output with the markers inserted. Line numbers stay the same.
 pub(super) fn with_markers(host_code: &[u8]) -> Vec<u8> {
     let (mut marked, mut copied) = (Vec::with_capacity(host_code.len()), 0);
     for at in memmem::find_iter(host_code, NULL_LAUNCH) {
@@ -52,8 +52,9 @@ pub(super) fn check_markers(marked: &[u8]) -> Result<(), String> {
     Ok(())
 }
 
-/// Whether an object that was compiled without markers could have used a generic wrapper. In CUDA
-/// 12.9 and later, a registered launch calls `__cudaLaunchKernel`, so that few sound objects could.
+/// Whether an object that was compiled without markers could have used a generic wrapper, which
+/// calls `cudaLaunchKernel`. From CUDA 12.9, a registered launch calls `__cudaLaunchKernel`
+/// instead, so this is false for most correct objects.
 pub(super) fn may_launch_null(object: &[u8]) -> bool {
     let is_launch = |name: &[u8]| {
         name.ends_with(b"cudaLaunchKernel") || name.ends_with(b"cudaLaunchKernel_ptsz")

@@ -1,9 +1,10 @@
-//! Whether the preprocessor may be skipped: would it read the same again?
+//! Deciding whether the preprocessor can be skipped, because it would read the same text again.
 //!
-//! The files that it read must have the same contents, and it must find the same files. Where every
-//! name is a literal, each path that such a name could mean must still exist or still not. Where any is
-//! computed, we do not guess it: the search folders must hold exactly the same names as before. In
-//! any other case the preprocessor runs.
+//! The files that it read must have the same contents, and each `#include` must find the same file.
+//! If every included name is a literal, no file may have appeared or vanished at any path that such
+//! a name could mean. If a macro computes a name, fatbin does not expand it, and instead requires
+//! the search folders to hold exactly the same file names as before. In any other case the
+//! preprocessor runs.
 
 mod scan;
 mod search;
@@ -34,7 +35,7 @@ use crate::sys::{files, lock, real_path};
 /// and Cargo runs the script on every build.
 pub(super) const UNKNOWN_INPUT: &str = "Cargo.toml/file-read-by-the-assembler";
 
-/// The files that went into a result, and the state that they and their surroundings were in.
+/// The files that went into a result, and a digest of their contents and of the include search.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Inputs {
     state: u128,
@@ -55,7 +56,7 @@ impl fmt::Display for Inputs {
     }
 }
 
-/// Values that many threads want and one should compute.
+/// Values by key, each computed once however many threads ask for it.
 struct Memo<V>(Mutex<BTreeMap<String, Arc<OnceLock<V>>>>);
 
 impl<V: Clone> Memo<V> {
@@ -70,8 +71,8 @@ impl<V: Clone> Memo<V> {
 pub(super) struct InputChecker {
     pub package_dir: PathBuf,
     out_dir: PathBuf,
-    /// The stamp of a file that was written before any input was read. The system's clock would not do,
-    /// because it runs ahead of the clock that stamps files.
+    /// The stamp of a file that was written before any input was read, which marks the start of the
+    /// build. The system clock would not do, because it runs ahead of the clock that stamps files.
     start: Option<Stamp>,
     headers: Memo<Option<Arc<Header>>>,
     snapshots: Memo<Option<Arc<Snapshot>>>,
@@ -79,13 +80,15 @@ pub(super) struct InputChecker {
     watched: Mutex<BTreeSet<PathBuf>>,
 }
 
-/// All that is known now of the files that a compiler read.
+/// The current state of the files that a compiler read.
 struct InputState {
-    /// `None` if nothing can show that the compiler would read the same again.
+    /// A digest of that state. `None` if it cannot prove that the compiler would read the same text
+    /// again, as when a file uses `__TIME__`.
     state: Option<u128>,
     snapshots: [Arc<Snapshot>; 2],
     trees: Vec<Arc<Tree>>,
-    /// What Cargo must watch besides the files that were read: their copies, and the user's folders.
+    /// What Cargo must watch besides the files that were read: `#pragma once` copies of those
+    /// files, and the user's folders.
     also_watched: Vec<PathBuf>,
 }
 
@@ -110,15 +113,16 @@ impl InputChecker {
         self.header(file).map(|header| header.digest)
     }
 
-    /// Whether one of the user's files among these may make the assembler read another.
+    /// Whether the command line, or any of the user's own `files`, mentions `.incbin` or
+    /// `.include`.
     pub fn has_assembler_input(&self, files: &[String], search: &Search) -> bool {
         let mut own = files.iter().filter(|file| !search.is_system(file));
         search.command_line.has_assembler_input
             || own.any(|file| self.header(file).is_some_and(|it| it.scan.has_assembler_input))
     }
 
-    /// nvcc lists the names in `#line` directives among the files that it read. This removes those
-    /// that are no file.
+    /// nvcc's depfile also lists the names in `#line` directives. This removes each such name that
+    /// is not a real file.
     pub fn without_line_names(&self, files: Vec<String>) -> Vec<String> {
         let headers: Vec<_> = files.iter().map(|file| self.header(file)).collect();
         let is_line_name = |file: &str| {
@@ -132,7 +136,8 @@ impl InputChecker {
         files.into_iter().zip(&headers).filter(is_kept).map(|(file, _)| file).collect()
     }
 
-    /// If nothing has changed, notes the files for Cargo to watch and returns them.
+    /// Checks the inputs of a cache entry. If none has changed, records the files for Cargo to
+    /// watch, and returns them.
     pub fn confirm(&self, inputs: &Inputs, cached: &CachedJob) -> Option<Vec<String>> {
         let files: Vec<String> =
             inputs.files.lines().map(|file| cached.paths.local(file)).collect();
@@ -141,8 +146,8 @@ impl InputChecker {
         Some(files)
     }
 
-    /// Notes the files that a compiler has just read, for Cargo to watch. Returns `None` if they cannot
-    /// vouch for its result, as when one changed while it ran.
+    /// Records the files that a compiler has just read, for Cargo to watch. Returns `None` if the
+    /// result must not be cached, as when a file changed while the compiler ran.
     pub fn record(&self, files: &[String], cached: &CachedJob) -> Option<Inputs> {
         let Some(input_state) = self.input_state(files, cached) else {
             lock(&self.watched).extend(files.iter().map(|file| self.package_dir.join(file)));
@@ -243,7 +248,8 @@ impl InputChecker {
         }
         state.text(&Vec::from_iter(copies).join("\n"));
 
-        // A header may come from anywhere, so its folder is the user's only inside the package.
+        // Watch a header's folder only if it is inside the package. Any other could be large, or
+        // change for unrelated reasons.
         let package = real_path(&self.package_dir).unwrap_or_default();
         let in_package =
             |folder: &PathBuf| real_path(folder).is_some_and(|real| real.starts_with(&package));

@@ -1,4 +1,4 @@
-//! A linear test of a source or a header: is every file that it can ask for written out in it?
+//! A single pass over a source or a header, to find the names of the files that it can include.
 //!
 //! Nothing is evaluated or expanded. Whatever is not plainly a literal name counts as computed.
 
@@ -13,7 +13,7 @@ pub(crate) struct Scan {
     pub names: Vec<Name>,
     /// The text may ask for a file whose name is not among `names`.
     pub is_computed: bool,
-    /// The text may test for such a file with `__has_include`.
+    /// The text may use `__has_include` on a name that is not among `names`.
     pub has_computed_test: bool,
     /// A macro or a condition has text that could name a file outside the search folders.
     pub has_outside_path: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Scan {
     pub line_names: Vec<String>,
     /// The text has `#pragma once` or `#import`, so the preprocessor may skip a copy of a file.
     pub skips_copies: bool,
-    /// The lines of all directives, from which any computed name must be made.
+    /// The text of all directives. Any name that a macro computes is made from this text.
     directives: Vec<u8>,
 }
 
@@ -37,8 +37,8 @@ pub(crate) struct Name {
     pub is_tested: bool,
 }
 
-/// The directives that a line may belong to. Comments and strings are not told from code, so a line can
-/// have several.
+/// Bit flags for the kinds of directive that a line may belong to. The scan does not tell comments
+/// and strings from code, so a line can have several.
 const DEFINE: u8 = 1;
 const CONDITION: u8 = 2;
 const OTHER: u8 = 4;
@@ -111,7 +111,7 @@ pub(crate) fn scan(text: &[u8]) -> Scan {
     scan
 }
 
-/// The word that starts `text` after any blanks, and what follows its own blanks.
+/// Splits `text` into its first word and the rest, dropping the blanks around that word.
 fn word(text: &[u8]) -> (&[u8], &[u8]) {
     let text = without_blanks(text);
     let len = text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || **byte == b'_').count();
@@ -141,7 +141,8 @@ fn literal(text: &[u8]) -> Option<Name> {
 }
 
 impl Scan {
-    /// Whether a directive has `name` as a whole word, so that a computed path could go through it.
+    /// Whether any directive contains `name` as a whole word, so that a computed path could include
+    /// a folder of that name.
     pub fn mentions(&self, name: &[u8]) -> bool {
         let text = &self.directives;
         let is_word =
@@ -150,7 +151,7 @@ impl Scan {
             .any(|at| !is_word(at.wrapping_sub(1)) && !is_word(at + name.len()))
     }
 
-    /// `text` follows a `#`. Returns the kind of the directive.
+    /// Scans a directive, given the text after its `#`. Returns the kind of the directive.
     fn directive(&mut self, text: &[u8]) -> u8 {
         let (name, operand) = word(text);
         self.skips_copies |=
@@ -172,7 +173,7 @@ impl Scan {
         OTHER
     }
 
-    /// `text` follows `__has_`.
+    /// Scans a `__has_include` or `__has_embed` test, given the text after `__has_`.
     fn test(&mut self, text: &[u8], directive: u8) {
         let (name, after) = word(text);
         let is_split = after.starts_with(b"\\") && b"include".starts_with(name);
@@ -180,7 +181,8 @@ impl Scan {
             return;
         }
         let is_computed = match after {
-            // In a macro, even a literal may hold a parameter, and is looked for beside the macro's user.
+            // In a macro definition, even a literal name counts as computed: it may contain a macro
+            // parameter, and it is looked up beside the file that expands the macro.
             _ if directive & DEFINE != 0 => true,
             [b'(', operand @ ..] => match literal(without_blanks(operand)) {
                 Some(name) => return self.names.push(Name { is_tested: true, ..name }),

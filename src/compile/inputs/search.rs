@@ -15,12 +15,13 @@ pub(crate) struct Search {
     pub(super) system: Vec<String>,
     /// The scan of the `-D` and `-include` options.
     pub(super) command_line: Scan,
-    /// Tells the searches of one build apart.
+    /// A digest of the other fields, which tells one `Search` from another within a build.
     pub(super) key: u128,
 }
 
 impl Search {
-    /// `directives` says in source text what the command line says.
+    /// `directives` holds the `-D` and `-include` options, rewritten as `#define` and `#include`
+    /// lines.
     pub fn new(own: Vec<String>, mut system: Vec<String>, directives: &str) -> Self {
         // gcc lists a system header by its real path if that is shorter.
         for index in 0..system.len() {
@@ -45,7 +46,8 @@ impl Search {
         is_under(&self.system) && !is_under(&self.own)
     }
 
-    /// Whether the file is among the toolkit's headers although the user has named their folder.
+    /// Whether `file` is a toolkit header in a folder that the user has also named as an include
+    /// folder.
     pub fn is_toolkits(&self, file: &str) -> bool {
         let mut folders = self.own.iter().filter(|folder| inside(file, folder).is_some());
         folders.any(|folder| Path::new(folder).join("cuda_runtime.h").exists())

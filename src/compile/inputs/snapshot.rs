@@ -1,4 +1,5 @@
-//! The state of some files, and of every place where the preprocessor could look on their behalf.
+//! The state of a set of files, and of every path at which their `#include` lines could find a
+//! file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -37,9 +38,11 @@ pub(super) struct Snapshot {
     /// One of the files, or the command line, may ask for a file by a computed name.
     pub is_computed: bool,
     pub reads_clock: bool,
-    /// The files that were read and may have `#pragma once`, each after its size and time.
+    /// The files that were read and may have `#pragma once`, each with its size and modification
+    /// time.
     pub read_once: Vec<(u128, String)>,
-    /// Every file that was read or could have been, by its size and time.
+    /// Every file that was read or that a literal name could mean, by its size and modification
+    /// time.
     pub by_size_and_time: BTreeMap<u128, BTreeSet<String>>,
     /// Files and folders that must not have changed while the compiler ran.
     pub checked_paths: BTreeSet<PathBuf>,
@@ -81,7 +84,8 @@ impl Snapshot {
         for candidate in candidates(files, &headers, search) {
             let path = package.join(&candidate);
             let Some(found) = fs::metadata(&path).ok().filter(|found| found.is_file()) else {
-                // The file may have been there when the compiler looked.
+                // The file may have been deleted after the compiler looked, so its folder must not
+                // have changed during the build.
                 let is_users =
                     !search.is_system(&candidate) && !checker.out_dir.starts_with(path.parent()?);
                 snapshot.checked_paths.extend(
@@ -91,7 +95,8 @@ impl Snapshot {
             };
             state.text(&paths.portable(&candidate));
             if !read.contains(candidate.as_str()) {
-                // gcc may list a header by its real path, which stays as it is when a symlink moves on.
+                // gcc may list a header by its real path, which still exists after a symlink to it
+                // is repointed. So the symlink's target is part of the state.
                 state.text(&paths.portable(&real_name(&candidate, package)));
                 snapshot
                     .by_size_and_time
@@ -143,7 +148,7 @@ fn candidates(files: &[&str], headers: &[Arc<Header>], search: &Search) -> Vec<S
     candidates
 }
 
-/// A file's path without symlinks. One that is relative to the package stays so.
+/// A file's path with symlinks resolved. A path that is relative to the package stays relative.
 fn real_name(file: &str, package: &Path) -> String {
     let real = real_path(&package.join(file)).unwrap_or_default();
     let from_package =
@@ -162,7 +167,7 @@ fn add_route(path: &Path, route: &mut BTreeSet<PathBuf>) {
         if !route.insert(step.to_owned()) {
             return;
         }
-        // A loop of links makes ever longer paths, until the system refuses to read them.
+        // A symlink loop ends this recursion too: the path grows until `read_link` fails.
         if let (Ok(target), Some(parent)) = (fs::read_link(step), step.parent()) {
             add_route(&parent.join(target), route);
         }

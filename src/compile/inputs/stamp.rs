@@ -1,4 +1,4 @@
-//! What the file system says of a file's last change.
+//! File metadata that shows whether a file has changed.
 
 use std::fs::{self, Metadata};
 use std::path::Path;
@@ -9,8 +9,8 @@ use crate::hash::Key;
 /// The coarsest clock of a file system in use, which is FAT's.
 const COARSE_TICK: Duration = Duration::from_secs(2);
 
-/// What ptxas 13.0 writes of a source into line information: its size, and its time of
-/// modification in seconds. A debugger checks the file against them.
+/// The size and the modification time, in seconds, that ptxas 13.0 records for a source in line
+/// information. A debugger checks the file against them.
 pub(crate) fn as_debuggers_see(path: &Path) -> u128 {
     path.metadata().map_or(0, |metadata| size_and_time(&metadata))
 }
@@ -25,7 +25,8 @@ pub(super) fn size_and_time(metadata: &Metadata) -> u128 {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp {
     pub len: u64,
-    /// The time of the last change, since 1970. On Unix it is the inode's time, which no program can set back.
+    /// The time of the last change, since 1970. On Unix it is the ctime, which no program can set
+    /// back.
     changed: Duration,
     modified: Option<SystemTime>,
     /// The device and the inode.
@@ -43,7 +44,7 @@ impl Stamp {
         self.changed + if is_coarse { COARSE_TICK } else { Duration::ZERO } < other.changed
     }
 
-    /// Whether the two may differ only by a change that writes nothing, such as a new hard link.
+    /// Whether the two stamps differ at most in their ctime, as they do after a new hard link.
     pub fn is_same_but_for_status(&self, other: &Stamp) -> bool {
         Stamp { changed: other.changed, ..*self } == *other
     }

@@ -1,5 +1,5 @@
-//! The names of all the files below a folder. While they are the same, so is the answer to any search
-//! there, whatever name a macro computes.
+//! The names of all the files below a folder. While those names stay the same, any `#include` finds
+//! the same file there, even one whose name a macro computes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -11,15 +11,15 @@ use super::stamp::size_and_time;
 use crate::hash::Key;
 use crate::sys::{files, real_path};
 
-/// To list more than this costs about as much as to run the preprocessor.
+/// Listing more entries than this takes about as long as running the preprocessor.
 const MOST_ENTRIES: usize = 100_000;
 
 pub(super) struct Tree {
     pub digest: u128,
     /// Each folder that was listed, the root first.
     pub folders: Vec<PathBuf>,
-    /// The names of the hidden folders and those of build output. They change all the time, so they are
-    /// not listed, and the digest says nothing of a path through one.
+    /// The names of hidden folders and of folders of build output. Such folders change all the
+    /// time, so they are not listed, and the digest does not cover the files in them.
     pub skipped: BTreeSet<OsString>,
     by_size_and_time: OnceLock<BTreeMap<u128, Vec<PathBuf>>>,
 }

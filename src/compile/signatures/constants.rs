@@ -1,7 +1,8 @@
 //! The values of array lengths, alignments and enumerators.
 //!
-//! cicc's C has only literals there. In C++ the operands' types are not all followed, so the host
-//! compiler confirms whatever depends on more than a literal.
+//! cicc's C has only literals in those places. C++ has expressions, which are evaluated here
+//! without tracking every operand's type. So the host compiler must confirm any value that is more
+//! than a literal.
 
 use super::declarations::{Attributes, Type, is_among, text};
 use super::definitions::Types;
@@ -26,7 +27,8 @@ impl<'a> Types<'a> {
         value
     }
 
-    /// The name and the value of each enumerator that starts before `end`, in the list that starts at `start`.
+    /// The names and values of an enum's enumerators. The list starts at `start`, and enumerators
+    /// that start after `end` are left out.
     pub fn enumerators(&mut self, start: usize, end: usize) -> Option<Vec<(&'a str, i128)>> {
         let mut values = Vec::<(_, i128)>::new();
         for at in (Tokens { text: self.code, at: start }).arguments()? {
@@ -107,7 +109,7 @@ impl<'a> Types<'a> {
     }
 }
 
-/// A value as an integer of this type holds it.
+/// Wraps `value` to the range of the integer type `to`, as a C cast does.
 pub(super) fn wrapped(value: i128, to: &Type) -> Option<i128> {
     let unused = 128_u32.checked_sub(to.layout?.size.checked_mul(8)?).filter(|&bits| bits < 128)?;
     let is_unsigned = to.rust.starts_with('u') || to.rust == "c_ulong";

@@ -25,9 +25,9 @@ pub(super) struct Type {
     pub rust: String,
     pub layout: Option<Layout>,
     pub is_const: bool,
-    /// It is or holds a struct of which only the bytes are known.
+    /// The type is, or contains, a struct that Rust sees only as opaque bytes.
     pub is_opaque: bool,
-    /// For an array.
+    /// The element type, if this is an array.
     pub element: Option<String>,
 }
 
@@ -59,12 +59,12 @@ impl Type {
         Type::new(VOID, None)
     }
 
-    /// The name in it: `f32` for `*const [f32; 4]`.
+    /// The innermost type name: `f32` for `*const [f32; 4]`.
     pub fn base(&self) -> &str {
         self.rust.split(';').next().and_then(|it| it.rsplit([' ', '[']).next()).unwrap_or_default()
     }
 
-    /// The same pointer or array around another name, whose type must have the same layout.
+    /// Replaces the innermost type name with `base`, which must have the same layout.
     pub fn with_base(self, base: &str) -> Self {
         let replaced = |rust: &str| rust.replace(self.base(), base);
         Type {
@@ -126,7 +126,8 @@ impl Attributes {
 }
 
 impl<'a> Types<'a> {
-    /// Moves past the attributes that come next, and adds what they say.
+    /// Moves past the attributes that come next, and adds their effect on the layout to
+    /// `attributes`.
     pub fn attributes(&mut self, attributes: &mut Attributes, tokens: &mut Tokens<'a>) {
         for at in attributes.read(tokens) {
             let align = self.constant(at).and_then(|it| it.try_into().ok());
@@ -154,7 +155,7 @@ impl<'a> Types<'a> {
         self.declarator(tokens, &base)
     }
 
-    /// Reads the part of a declaration that its names share.
+    /// Reads the specifiers of a declaration: the `const int` of `const int *a, b`.
     pub fn specifiers(&mut self, tokens: &mut Tokens<'a>) -> Option<Declared> {
         let (mut base, mut words, mut is_const) = (None, Vec::new(), false);
         let mut attributes = Attributes::default();
@@ -234,7 +235,8 @@ impl<'a> Types<'a> {
         Some(Declared { name, of, attributes })
     }
 
-    /// Rust gets a type with no layout, whose name changes with the function's signature.
+    /// The type that a function pointer points to. It has no layout, and is named after the
+    /// function's signature, so that a change to the signature makes the bindings stale.
     fn function_type(&mut self, result: &Type, starts: &[usize]) -> Type {
         let parameters = self.parameters(starts).into_iter();
         let parameters = String::from_iter(parameters.flatten().map(|it| it.of.rust + " "));
@@ -242,7 +244,7 @@ impl<'a> Types<'a> {
         Type { is_const: true, ..Type::new(&names::path(&name), None) }
     }
 
-    /// A reference is passed as a pointer.
+    /// Reads the `*`, `&` and `const` that follow a type. A reference is passed as a pointer.
     fn pointers(
         &mut self,
         tokens: &mut Tokens<'a>,

@@ -10,7 +10,7 @@ use super::scopes::{Declaration, Kind, Name, Scopes, TAG_KEYWORDS};
 use crate::compile::host::text::{Tokens, is_name, marker};
 use crate::coverage::{demangle, source_name, unqualified};
 
-/// How many definitions and brackets are followed, one inside another.
+/// The recursion limit for nested definitions and brackets.
 const DEEPEST: usize = 64;
 
 /// The types of one text: cicc's C, cudafe++'s C++, or the preprocessed source.
@@ -18,25 +18,26 @@ pub(super) struct Types<'a> {
     pub code: &'a [u8],
     pub scopes: Scopes<'a>,
     is_system: &'a dyn Fn(&str) -> bool,
-    /// For cicc's C, the preprocessed source.
+    /// When `code` is cicc's C: the types of the preprocessed source that cicc read.
     pub source: Option<Box<Types<'a>>>,
-    /// For cicc's C, where the list of each enum starts, by its path.
+    /// When `code` is cicc's C: the position of each enum's list of values, by the enum's path.
     pub enums: Option<BTreeMap<String, usize>>,
     /// The declaration being read is in an instance of a template.
     pub is_in_template: bool,
-    /// The line for each struct and enum that has been met, by its name.
+    /// The signature line of each struct and enum that has been read, by its name.
     pub lines: BTreeMap<String, String>,
-    /// By the name of each struct that has been met.
+    /// The members of each struct that has been read, by its name.
     pub members: BTreeMap<String, Vec<Member>>,
-    /// By the position of each expression that has been met.
+    /// The value of each constant expression that has been read, by its position.
     pub constants: BTreeMap<usize, Option<i128>>,
-    /// How often a value or a member's type has taken more than reading a literal or a keyword.
+    /// Counts the values and member types that took more than a literal or a keyword to read, and
+    /// so may have been misread. A definition is doubted if this count rises while it is read.
     pub doubts: usize,
-    /// The host compiler has disagreed with what was read, so a definition with a doubt gets no layout.
+    /// The host compiler has rejected a doubted layout, so no doubted definition gets a layout.
     pub is_refuted: bool,
-    /// The layout of each struct and enum with a doubt, and how C++ names it, by its path.
+    /// The doubted structs and enums by path, each with its layout and its name in C++.
     pub doubted: BTreeMap<String, (Layout, String)>,
-    /// By the position of the name in its declaration.
+    /// The types that have been resolved, by the position of the name in each declaration.
     known: BTreeMap<usize, Type>,
     depth: usize,
 }
@@ -61,12 +62,12 @@ impl<'a> Types<'a> {
         }
     }
 
-    /// Whether the toolkit's or the system's headers wrote this place. They change between releases.
+    /// Whether `at` is in a header of the toolkit or the system. Those change between releases.
     pub fn is_system(&self, at: usize) -> bool {
         (self.is_system)(&marker(self.code, at).0)
     }
 
-    /// Runs a step that may come back to its caller, unless too many are under way.
+    /// Runs a recursive step, or returns `None` at the recursion limit.
     pub fn deeper<T>(&mut self, step: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.depth += 1;
         let result = if self.depth < DEEPEST { step(self) } else { None };
@@ -74,7 +75,7 @@ impl<'a> Types<'a> {
         result
     }
 
-    /// The lines of the structs and the enums that these lines name, and of those that they name in turn.
+    /// The signature lines of all the structs and enums that `items` refer to, directly or not.
     pub fn lines_for<'b>(&'b self, items: impl Iterator<Item = &'b str>) -> BTreeSet<&'b str> {
         let (mut found, mut unread) = (BTreeSet::new(), Vec::from_iter(items));
         while let Some(line) = unread.pop() {
@@ -94,7 +95,8 @@ impl<'a> Types<'a> {
         let tag = is_name(tokens.peek()) || tokens.peek() == b"::";
         let tag = if tag { Some(Name::read(tokens)?) } else { None };
         tokens.eat(b"final");
-        // What follows the colon is a base or an enum's integer, unless it is a bit-field's width.
+        // A colon introduces a base class or an enum's underlying type, unless it is a bit-field's
+        // width.
         if tokens.peek() == b":" && (!is_enum || tokens.clone().nth(1).is_some_and(is_name)) {
             while !matches!(tokens.peek(), b"{" | b";") {
                 tokens.next()?;
@@ -114,7 +116,7 @@ impl<'a> Types<'a> {
         })
     }
 
-    /// `is_tag` says that the name follows a keyword such as `struct`.
+    /// Resolves a type's name. `is_tag` says that the name follows a keyword such as `struct`.
     pub fn named(&mut self, name: &Name<'_>, is_tag: bool) -> Type {
         let plain = if name.word.starts_with("_ZSt") { &demangle(name.word) } else { name.word };
         let is_standard = name.qualifiers.first().is_none_or(|it| matches!(*it, "std" | "cuda"));
@@ -180,7 +182,8 @@ impl<'a> Types<'a> {
         let (keyword, mut attributes) = (tokens.next().unwrap_or_default(), Attributes::default());
         let is_scoped = tokens.eat(b"class") || tokens.eat(b"struct");
         self.attributes(&mut attributes, &mut tokens);
-        // A function may have the name of a tag, and then only the keyword shows that the type is meant.
+        // A function may have the same name as a type, and C++ then needs the keyword to mean the
+        // type.
         let mut in_source = format!("::{name}");
         if is_name(tokens.peek()) {
             tokens.next();
@@ -210,7 +213,7 @@ impl<'a> Types<'a> {
         defined.unwrap_or(Type::new(&name, None))
     }
 
-    /// The type that the declaration at `start` defines or uses, if it has no name of its own.
+    /// If the declaration at `start` defines or uses an unnamed type, defines that type as `name`.
     pub fn unnamed(&mut self, start: usize, name: &str) -> Option<Type> {
         let mut tokens = Tokens { text: self.code, at: start };
         while !is_among(TAG_KEYWORDS, tokens.peek()) {
@@ -220,18 +223,20 @@ impl<'a> Types<'a> {
         tokens.next();
         Attributes::default().read(&mut tokens);
         if tokens.peek() == b"{" {
-            // C++ cannot name it, so only the struct around it is confirmed.
+            // A `static_assert` cannot name this type, so only the enclosing struct is confirmed.
             let defined = self.define(name, keyword);
             self.doubted.remove(name);
             return Some(defined);
         }
-        // cicc numbers such types, and the numbers depend on the toolkit's headers.
+        // cicc gives unnamed types numbers, which depend on the toolkit's headers and so cannot be
+        // used as names.
         let tag = Name::read(&mut tokens).filter(|tag| demangle(tag.word).ends_with('}'))?;
         let found = self.scopes.look_up(&tag, &[Kind::Definition])?;
         Some(self.define(name, found.start))
     }
 
-    /// `integer` is the enum's unless its text gives one. Without either, the values decide.
+    /// Reads an enum. Its underlying type is the one that its text gives, else `integer`, else a
+    /// type that fits its values.
     pub fn enumeration(
         &mut self,
         name: &str,

@@ -49,7 +49,7 @@ pub(in crate::compile) fn of_host_code(
     Ok(if is_confirmed { signatures } else { read(true).0 })
 }
 
-/// What the line of a doubted struct or enum says, as C++ that compiles only if that is so.
+/// The `static_assert`s that check the signature line of a doubted struct or enum.
 fn claims(line: &str, types: &Types<'_>) -> Option<String> {
     let (name, rest) =
         line.split_once(' ').filter(|(kind, _)| *kind != "function")?.1.split_once('(')?;
@@ -70,7 +70,8 @@ fn claims(line: &str, types: &Types<'_>) -> Option<String> {
         } else if let Some(((field, _), (_, offset))) =
             member.split_once(": ").zip(member.split_once(" @"))
         {
-            // MSVC cannot be told to show private members.
+            // MSVC has no `-fno-access-control`, so `offsetof` would fail there on a private
+            // member.
             if !cfg!(windows) && !field.starts_with("anonymous") {
                 claims.push(format!("__builtin_offsetof({in_source}, {field}) == {offset}"));
             }
@@ -79,11 +80,13 @@ fn claims(line: &str, types: &Types<'_>) -> Option<String> {
     Some(claims.iter().map(|claim| format!("\nstatic_assert({claim}, \"\");\n")).collect())
 }
 
-/// The line for a symbol, if the user defined it as a function. A kernel has no definition here.
+/// The signature line for a symbol, if the user defined it as a function. Kernels have no
+/// definition in this text, so they get none.
 fn function(types: &mut Types<'_>, name: &[u8]) -> Option<String> {
     let mut found = BTreeMap::<_, Vec<_>>::new();
     for at in earlier_mentions(types.code, name, types.code.len()) {
-        // C++ functions may have the name too. One that was declared `extern "C"` earlier need not say so.
+        // C++ overloads may share the name, so prefer a definition that says `extern "C"`. A
+        // definition need not say so if an earlier declaration did.
         if let Some(is_c) = definition(types, at, name) {
             found.entry(is_c).or_default().push(at);
         }
@@ -95,12 +98,13 @@ fn function(types: &mut Types<'_>, name: &[u8]) -> Option<String> {
     Some(format!("function {}{}", text(name), signature.unwrap_or("(?)".to_owned())))
 }
 
-/// `None` unless the name at `at` is in a function's definition. Otherwise it says whether that is `extern "C"`.
+/// Whether the function that is defined at `at` is `extern "C"`. `None` if `at` is not the
+/// definition of one of the user's exported host functions.
 fn definition(types: &Types<'_>, at: usize, name: &[u8]) -> Option<bool> {
     let mut tokens = Tokens { text: types.code, at: at + name.len() };
     tokens.eat(b"(").then(|| tokens.arguments())??;
     let has_body = tokens.find(|word| matches!(*word, b"{" | b";" | b"="))? == b"{";
-    // The host's copy of a `__device__` function only exits.
+    // Skip the placeholder body that cudafe++ gives a `__device__` function in host code.
     let is_for_device = tokens.take(3).eq([&b"int"[..], b"volatile", b"___"]);
     if !has_body || is_for_device || types.is_system(at) {
         return None;

@@ -28,13 +28,13 @@ use crate::coverage::instance_name;
 use crate::error::Result;
 use crate::sys::files;
 
-/// How the name of cicc's C ends.
+/// The suffix of the C file that cicc writes.
 pub(super) const DEVICE_CODE: &str = ".cudafe1.gpu";
 
 type IsSystem<'a> = &'a dyn Fn(&str) -> bool;
 
-/// A module's kernels and variables for one arch. `path` is cicc's C, and its input, its stubs and its PTX
-/// are beside it.
+/// A module's kernels and variables for one arch. `path` is cicc's C file. cicc's input, stubs and
+/// PTX must be in the same folder.
 pub(super) fn of_device_code(path: &Path, is_system: IsSystem<'_>) -> Result<Signatures> {
     let ptx_path = path.with_extension("").with_extension("ptx");
     let (code, ptx) = (files::read(path)?, files::read(&ptx_path)?);
@@ -131,7 +131,8 @@ fn kernel<'a>(
 }
 
 fn parameter(name: Option<String>, index: usize, of: &Type) -> String {
-    // For a parameter without a name, or of a pack, cicc makes up one that differs between archs.
+    // cicc invents names for unnamed parameters and for parameter packs, and those names differ
+    // between archs.
     let is_made_up = |name: &str| {
         name.strip_prefix("__")
             .is_some_and(|it| it.trim_start_matches('T').starts_with(|c: char| c.is_ascii_digit()))
@@ -148,7 +149,8 @@ fn stub_parameters(cast: &str) -> Option<Vec<&str>> {
     Some(starts.iter().zip(ends).map(|(&start, &end)| &cast[start..end - 1]).collect())
 }
 
-/// A type as it is if the PTX gives it the same size, and otherwise opaque bytes of the PTX's layout.
+/// Checks a type against the PTX. If the sizes differ, the type becomes opaque bytes with the PTX's
+/// layout.
 fn confirmed(types: &mut Types<'_>, of: Type, in_ptx: Option<Layout>) -> Option<Type> {
     match (of.layout, in_ptx) {
         (Some(own), Some(real)) if own.size == real.size => Some(of),
@@ -172,7 +174,8 @@ fn layout_in(ptx: &[u8], name: &str) -> Option<Layout> {
     })
 }
 
-/// The symbol and the line of the variable that is declared at `at`, if it is the user's and can be written.
+/// The symbol and the signature line of the variable that is declared at `at`, if the user defined
+/// it and it is not `const`.
 fn variable<'a>(types: &mut Types<'a>, at: usize, ptx: &[u8]) -> Option<(String, String)> {
     let mut tokens = Tokens { text: types.code, at };
     // cicc has variables of its own, and one for each `static` in a function.

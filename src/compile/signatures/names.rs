@@ -34,7 +34,7 @@ const FIXED: [(&str, &str, u32); 26] = [
     ("__nv_fp8_e5m2", "f8e5m2", 1),
 ];
 
-/// The words of which an integer's type is made.
+/// The keywords that make up an integer type.
 pub(super) const INTEGER_WORDS: [&str; 8] =
     ["signed", "unsigned", "char", "short", "int", "long", "__int64", "__int128"];
 
@@ -47,8 +47,9 @@ pub(super) fn fixed(name: &str) -> Option<(&'static str, u32)> {
     FIXED.iter().find(|(known, ..)| *known == name).map(|&(_, rust, size)| (rust, size))
 }
 
-/// The Rust name and the size of an integer. An instance of a template has no typedefs, so a `long` in
-/// it is most likely an `int64_t`, and `by_size` names it as one.
+/// The Rust name and the size of an integer type. With `by_size`, a `long` is named by its size and
+/// not `c_long`. That is for template instances, where typedefs are lost and a `long` was most
+/// likely written as `int64_t`.
 pub(super) fn integer(words: &[&str], by_size: bool) -> (String, u32) {
     let has = |word| words.contains(&word);
     let (is_unsigned, longs) = (has("unsigned"), words.iter().filter(|it| **it == "long").count());
@@ -77,8 +78,8 @@ pub(super) fn is_number(name: &str) -> bool {
         || name.strip_prefix(['i', 'u']).is_some_and(has_bits)
 }
 
-/// The path of the class that declares a member of `outer`, and the member's name. cicc calls a base
-/// `__b_4Base`, or puts that before the name of each of its members.
+/// The path of the class that declares a member of `outer`, and the member's name. cicc names a
+/// base class `__b_4Base`, or else flattens the base and puts that prefix on each of its members.
 pub(super) fn of_member(outer: &str, name: &str) -> (String, String) {
     let Some(mangled) = name.strip_prefix("__b_") else {
         return (outer.to_owned(), name.to_owned());
@@ -96,7 +97,7 @@ pub(super) fn of_member(outer: &str, name: &str) -> (String, String) {
     }
 }
 
-/// `Box_int` for `ns::Box< int>`, as C++ text has it.
+/// The name of a template instance that is written in C++: `Box_int` for `ns::Box< int>`.
 pub(super) fn of_instance(written: &[u8]) -> String {
     let words = Vec::from_iter(Tokens { text: written, at: 0 }.map(text));
     let is_shown = |&(at, word): &(usize, &&str)| *word != "::" && words.get(at + 1) != Some(&"::");
@@ -128,7 +129,7 @@ fn of_type(name: &str) -> String {
     path(&format!("{template}_{}{}", arguments.replace("::", "_"), &name[end + 1..]))
 }
 
-/// Each is a number, `true`, `false` or the name of a type.
+/// Splits a list of template arguments. Each becomes a number, `true`, `false` or a type's name.
 fn arguments(list: &str) -> Vec<String> {
     let mut depth = 0;
     let parts = list.split(|c| {
@@ -142,7 +143,8 @@ fn arguments(list: &str) -> Vec<String> {
             (Ok(number), _) if cast == "(bool" => (number != 0).to_string(),
             (Ok(number), _) => number.to_string(),
             (_, Some((rust, _))) => rust.to_owned(),
-            // Rust's `c_char` is one of the other two.
+            // Rust's `c_char` is only an alias of `i8` or `u8`, so it cannot name an instance of
+            // its own.
             _ if text == "char" => "i8".to_owned(),
             _ if words.iter().all(|word| INTEGER_WORDS.contains(word)) => integer(&words, true).0,
             _ => match text.strip_suffix('*') {
@@ -154,8 +156,9 @@ fn arguments(list: &str) -> Vec<String> {
     parts.map(str::trim).filter(|text| !text.is_empty()).map(argument).collect()
 }
 
-/// nvcc hides a source's private names in a namespace. Thrust, CUB and libcu++ have inline namespaces
-/// that are named after their version and the list of archs.
+/// Whether a namespace's name depends on the build. nvcc puts a source's private names in such a
+/// namespace. Thrust, CUB and libcu++ name inline namespaces after their version and the list of
+/// archs.
 fn is_hidden_namespace(name: &str) -> bool {
     let mut versions =
         ["THRUST_", "CUB_", "_V_", "__"].iter().filter_map(|it| name.strip_prefix(it));

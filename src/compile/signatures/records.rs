@@ -17,22 +17,22 @@ pub(super) struct Member {
     name: String,
     of: Type,
     attributes: Attributes,
-    /// For a bit-field.
+    /// The width, if the member is a bit-field.
     bits: Option<i128>,
 }
 
 /// What a statement in a struct declares.
 enum Statement {
     Data,
-    /// It changes nothing: a method, a static member or a typedef.
+    /// A declaration that does not affect the layout: a method, a static member or a typedef.
     Other,
-    /// A destructor or a copy constructor, with which the struct is not passed as C passes it.
+    /// A destructor or a copy constructor, which changes how the struct is passed by value.
     Special,
     Virtual,
 }
 
 impl<'a> Types<'a> {
-    /// `tokens` are after the struct's tag.
+    /// Reads the definition of a struct or a union. `tokens` start after its tag.
     pub fn record(
         &mut self,
         name: &str,
@@ -42,7 +42,7 @@ impl<'a> Types<'a> {
     ) -> Option<Type> {
         let (pack, mut members, mut is_special) = (self.pack_at(tokens.at)?, Vec::new(), false);
         self.doubts += usize::from(pack != u32::MAX);
-        // Only C++ has these, and each compiler places them in its own way.
+        // Base classes. Each compiler lays them out in its own way, so the layout is unknown.
         while tokens.eat(b":") || tokens.eat(b",") {
             while is_among("public private protected virtual", tokens.peek()) {
                 tokens.next();
@@ -119,7 +119,8 @@ impl<'a> Types<'a> {
         }
     }
 
-    /// Defines a struct whose members Rust does not get. Its line lists them, so that a change is seen.
+    /// Defines a struct that Rust sees as opaque bytes. Its signature line still lists the members,
+    /// so that a change to one makes the bindings stale.
     pub fn opaque(&mut self, name: &str, layout: Option<Layout>) -> Type {
         let sizes = layout.map_or("?".to_owned(), |it| format!("{}, {}", it.size, it.align));
         let is_named = name != VOID && !name.starts_with(['[', '*']) && !names::is_number(name);
@@ -137,7 +138,7 @@ impl<'a> Types<'a> {
         Type { is_opaque: true, ..Type::new(&name, layout) }
     }
 
-    /// The most that `#pragma pack` lets a member be aligned to.
+    /// The maximum alignment that `#pragma pack` allows at the position `end`.
     fn pack_at(&self, end: usize) -> Option<u32> {
         let mut stack = vec![u32::MAX];
         for at in memmem::find_iter(&self.code[..end], "#pragma pack") {
@@ -185,7 +186,7 @@ fn lay_out(
     (!attributes.is_unknown).then_some((Layout { size, align }, is_natural.then_some(fields)))
 }
 
-/// `None` for a statement that is not understood. `class` is the name of the struct.
+/// Classifies the next statement in the struct named `class`. `None` if it is not understood.
 fn statement(mut tokens: Tokens<'_>, class: &str) -> Option<Statement> {
     let mut words = Vec::new();
     loop {

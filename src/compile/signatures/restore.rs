@@ -1,5 +1,6 @@
-//! cicc's C writes `__int128` as `long long`, and an enum of another size than `int` as its integer. The
-//! stubs show the real type of a parameter, and the preprocessed source shows that of anything else.
+//! Restoring the types that cicc's C loses. It writes `__int128` as `long long`, and an enum whose
+//! size is not that of `int` as its underlying integer. The stubs show the real type of a
+//! parameter, and the preprocessed source shows the real type of anything else.
 
 use memchr::memmem;
 
@@ -10,7 +11,8 @@ use super::scopes::{Kind, Name};
 use crate::compile::host::text::{Tokens, is_name};
 
 impl Types<'_> {
-    /// `in_stub` is the parameter's type as the stub has it.
+    /// The real type of a kernel's parameter. `in_stub` is its type in the stub, and `of` in cicc's
+    /// C.
     pub fn restored_parameter(&mut self, in_stub: &str, of: Type) -> Type {
         if !may_stand_in(&of) {
             return of;
@@ -23,7 +25,7 @@ impl Types<'_> {
         words.fold(of, |of, word| self.with_enum(&names::of_tag(text(word)), of))
     }
 
-    /// The type of the typedef, the variable or the member with this path.
+    /// The real type of the typedef, variable or member at `path`, whose type in cicc's C is `of`.
     pub fn restored(&mut self, path: &str, of: Type) -> Type {
         let Some(source) = self.source.as_mut().filter(|_| may_stand_in(&of)) else { return of };
         let mut qualifiers = Vec::from_iter(path.split("::"));
@@ -43,7 +45,7 @@ impl Types<'_> {
         }
     }
 
-    /// Puts the enum with this path, if there is one, in the place of the integer.
+    /// Replaces the integer in `of` with the enum at `path`, if there is such an enum.
     fn with_enum(&mut self, path: &str, of: Type) -> Type {
         let enums = self.enums.get_or_insert_with(|| {
             let definitions = memmem::find_iter(self.code, "enum ").filter_map(|at| {
@@ -58,7 +60,8 @@ impl Types<'_> {
             "c_char" => 1,
             base => base[1..].parse().map_or(names::LONG, |bits: u32| bits / 8),
         };
-        // The C has `long` for `int64_t`, which is `long long` on Windows.
+        // Name the integer by its size: cicc's C has `long` for `int64_t`, which is `long long` on
+        // Windows.
         let integer = match of.base() {
             "c_long" | "c_ulong" => {
                 format!("{}{}", if of.base() == "c_long" { 'i' } else { 'u' }, size * 8)
@@ -78,7 +81,8 @@ fn may_stand_in(of: &Type) -> bool {
     names::is_number(of.base()) && !matches!(of.base(), "i32" | "f16" | "f32" | "f64")
 }
 
-/// Whether the template's arguments have that type, or anything of this name has it.
+/// Whether the member `name` could be an `__int128`: `path` has it as a template argument, or the
+/// source declares something of that name as one.
 fn may_be_int128(source: &[u8], path: &str, name: &str) -> bool {
     let declares = |at| {
         Tokens { text: source, at }.skip(1).find(|word| *word != b"*") == Some(name.as_bytes())

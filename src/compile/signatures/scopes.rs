@@ -15,7 +15,8 @@ pub(super) const TAG_KEYWORDS: &str = "struct class union enum";
 pub(super) struct Name<'a> {
     pub qualifiers: Vec<&'a str>,
     pub word: &'a str,
-    /// Where it is used. A name that starts with `::` is used at the end of the text.
+    /// The position of the use. For a name that starts with `::`, it is the end of the text, which
+    /// is in the global scope.
     pub at: usize,
 }
 
@@ -53,7 +54,7 @@ struct Scope<'a> {
 
 pub(super) struct Scopes<'a> {
     code: &'a [u8],
-    /// From each `{` to its `}`, in the order of their starts.
+    /// The range from each `{` to its `}`, sorted by start.
     braces: OnceCell<Vec<Range<usize>>>,
     /// Each `using namespace`, by its position.
     directives: OnceCell<Vec<(usize, Vec<&'a str>)>>,
@@ -61,7 +62,7 @@ pub(super) struct Scopes<'a> {
 }
 
 impl<'a> Name<'a> {
-    /// Any template arguments are passed over.
+    /// Reads a qualified name, and skips any template arguments.
     pub fn read(tokens: &mut Tokens<'a>) -> Option<Self> {
         let (mut inside, start) = (tokens.clone(), tokens.at);
         let (end, word) = tokens.qualified_name()?;
@@ -78,8 +79,8 @@ impl<'a> Scopes<'a> {
         Scopes { code, braces, directives, declarations }
     }
 
-    /// The declaration of one of these kinds that a name means. Of several in one scope, it is the one
-    /// whose kind is first in [`Kind`].
+    /// Finds the declaration that `name` refers to, among those of the given `kinds`. If one scope
+    /// has several, the kind that comes first in [`Kind`] wins.
     pub fn look_up(&self, name: &Name<'_>, kinds: &[Kind]) -> Option<Declaration<'a>> {
         let mut known = self.declarations.borrow_mut();
         let all = known.entry(name.word.to_owned()).or_insert_with(|| {
@@ -104,13 +105,13 @@ impl<'a> Scopes<'a> {
         })
     }
 
-    /// A name with those of the namespaces and the classes around its position.
+    /// Qualifies `name` with the namespaces and the classes that enclose `at`.
     pub fn qualified(&self, at: usize, name: &str) -> String {
         let outer = self.path(at).into_iter().flatten().map(|scope| scope.name);
         Vec::from_iter(outer.filter(|name| !name.is_empty()).chain([name])).join("::")
     }
 
-    /// `None` in a class or a function. Otherwise it says whether the place is in `extern "C" { … }`.
+    /// Whether `at` is in an `extern "C" { … }` block. `None` if it is in a class or a function.
     pub fn is_in_c_block(&self, at: usize) -> Option<bool> {
         let keywords = Vec::from_iter(self.path(at)?.iter().map(|scope| scope.keyword));
         let is_outside = !keywords.iter().any(|it| is_among(TAG_KEYWORDS, it.as_bytes()));
@@ -177,7 +178,7 @@ impl<'a> Scopes<'a> {
                 .is_some_and(|it| it.keyword == "enum")
     }
 
-    /// `None` in a function or a template.
+    /// The scopes that enclose `at`, the outermost first. `None` in a function or a template.
     fn path(&self, at: usize) -> Option<Vec<Scope<'a>>> {
         let (braces, mut path) = (self.braces(), Vec::new());
         for brace in &braces[..braces.partition_point(|it| it.start < at)] {
@@ -226,7 +227,8 @@ impl<'a> Scopes<'a> {
         })
     }
 
-    /// This is the one pass over the whole text, so it is a plain loop.
+    /// Matches all braces. This is the only pass over every byte of the text, so it is a plain
+    /// loop, which is quick even without optimisation.
     fn braces(&self) -> &[Range<usize>] {
         self.braces.get_or_init(|| {
             let (code, mut braces, mut open, mut at) = (self.code, Vec::new(), Vec::new(), 0);
@@ -255,7 +257,8 @@ impl Tokens<'_> {
     }
 }
 
-/// The position of the quote that closes the one at `at`. The one in `1'000` has none.
+/// The position of the quote that closes the literal at `at`. `None` for a digit separator, as in
+/// `1'000`.
 fn literal_end(code: &[u8], at: usize) -> Option<usize> {
     let prefix = word_before(code, at);
     if prefix.first().is_some_and(u8::is_ascii_digit) {

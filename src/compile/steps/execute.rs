@@ -37,18 +37,18 @@ pub(in crate::compile) struct JobSteps<'a> {
 #[derive(Default)]
 pub(in crate::compile) struct Ran {
     pub messages: String,
-    /// Sources and headers.
+    /// The sources and headers that the step read.
     pub read: Vec<String>,
-    /// `None` for a cache hit.
+    /// How long the step took. `None` for a cache hit.
     pub time: Option<Duration>,
     /// Its cache key, if it has one.
     pub key: Option<u128>,
-    /// What the PTX that it wrote, or the host code that it compiled, shows.
+    /// The facts from the PTX that the step wrote, or from the host code that it compiled.
     facts: FileFacts,
 }
 
 impl<'a> JobSteps<'a> {
-    /// The inner error says why nvcc must run this source's steps itself.
+    /// Asks nvcc for the job's steps. The inner error says why the source needs a plain nvcc call.
     pub fn open(cached: &'a CachedJob<'a>, compiler: &'a Compiler) -> Result<Result<Self, String>> {
         let job = cached.job;
         let Some(dry_run) = dry_run(compiler, job, &job.source_arg())? else {
@@ -78,7 +78,7 @@ impl<'a> JobSteps<'a> {
         files::remove(&self.dir)?;
         let mut done = Done { messages: self.dry_run.messages.clone(), ..Done::default() };
         let (mut read, mut has_compiled) = (BTreeSet::new(), false);
-        // For each step, the time from the start of its longest chain to its end.
+        // For each step, when it would end if every step started as soon as its inputs were ready.
         let mut ends: Vec<Duration> = Vec::new();
         let mut facts: Vec<FileFacts> = Vec::new();
         for (step, mut ran) in self.graph.steps.iter().zip(ran) {
@@ -109,7 +109,7 @@ impl<'a> JobSteps<'a> {
         self.cached.save(&Vec::from_iter(read), done)
     }
 
-    /// The size of what a step reads, once it is there.
+    /// The total size of a step's input files. Those that are not yet written count as empty.
     pub fn input_size(&self, index: usize) -> u64 {
         let sizes =
             self.graph.steps[index].reads.iter().flat_map(|file| self.dir.join(file).metadata());
@@ -154,8 +154,8 @@ impl<'a> JobSteps<'a> {
         Ok(Ran { key, ..ran })
     }
 
-    /// `None` for the preprocessor, whose input is not known beforehand, and for fatbinary, which is
-    /// as quick as the cache.
+    /// A step's cache key. `None` for the preprocessor, whose inputs are not known beforehand, and
+    /// for fatbinary, which is as quick as the cache.
     fn key(&self, step: &Step) -> Result<Option<u128>> {
         let CachedJob { toolchain, paths, .. } = self.cached;
         let (Some(identity), Some(program)) = (toolchain.identity, self.program(step).digest)
@@ -174,7 +174,9 @@ impl<'a> JobSteps<'a> {
             key.number(self.cached.job.reads_signatures.into());
         }
         key.number(program).number(identity.data).number(paths.key());
-        // nvcc names its files after the whole list of archs. cicc and ptxas copy such a name only for `-G`.
+        // The names of nvcc's intermediate files depend on the whole list of archs. cicc and ptxas
+        // write those names into their output only with `-G`. Otherwise the key leaves the names
+        // out, so that adding an arch does not recompile the others.
         let is_nameless = matches!(step.tool, Tool::Cicc | Tool::Ptxas) && !step.has_arg("-g");
         for arg in self.args(step) {
             match arg.split_once(WORK) {
@@ -325,7 +327,8 @@ impl<'a> JobSteps<'a> {
         Ok(ptx)
     }
 
-    /// There are none unless the step has compiled cudafe++'s output. A warning says if some are missing.
+    /// The facts about the host code, if this step compiled cudafe++'s output. The warning says
+    /// which facts could not be found.
     fn host_facts(&self, step: &Step) -> Result<(FileFacts, Option<String>)> {
         let Some(code) = step.reads.iter().find(|file| file.ends_with(HOST_CODE)) else {
             return Ok(Default::default());
@@ -375,8 +378,8 @@ impl<'a> JobSteps<'a> {
         command
     }
 
-    /// Takes this build's folders and its number of threads out of what a step wrote, and adds the
-    /// markers for host code.
+    /// Makes a step's output reproducible, by removing this build's folders and its number of
+    /// threads. Also inserts the markers into host code.
     fn edit_outputs(&self, step: &Step, threads: usize, ptx: Option<&Image>) -> Result<()> {
         let paths = &self.cached.paths;
         for file in &step.writes {
@@ -403,7 +406,7 @@ fn sources_in(ptx: &str) -> impl Iterator<Item = &str> {
     ptx.lines().filter_map(|line| line.strip_prefix("\t.file")?.split('"').nth(1))
 }
 
-/// cicc's stubs point back at themselves, by their full path.
+/// Removes the absolute path from the line markers in which cicc's stub file names itself.
 fn without_own_path(stubs: &[u8]) -> Vec<u8> {
     let mut kept = Vec::with_capacity(stubs.len());
     for line in stubs.split_inclusive(|&byte| byte == b'\n') {

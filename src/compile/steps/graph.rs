@@ -1,4 +1,5 @@
-//! Recognising each step, and which files it takes from which.
+//! Turning the commands of nvcc's dry run into a graph of steps, linked by the files that they
+//! share.
 //!
 //! Anything unfamiliar is refused. nvcc then runs the steps itself, which is slower but gives the same code.
 
@@ -9,10 +10,10 @@ use crate::error::Result;
 use crate::toolkit::shell::Words;
 use crate::toolkit::{Compiler, DryRun};
 
-/// Stands for the folder of a job's intermediate files, so that a dry run is the same in any build.
-/// nvcc never opens it.
+/// A placeholder for the folder of a job's intermediate files, so that a dry run prints the same
+/// commands in every build. nvcc never opens it.
 pub(super) const WORK: &str = "/.fatbin-work/";
-/// The job's output, in that folder.
+/// The file name of the job's output in that folder.
 pub(super) const OUTPUT: &str = "fatbin.output";
 
 /// What nvcc would run for `source` with the arguments of `job`. `None` if nvcc refuses them.
@@ -107,12 +108,13 @@ impl Step {
 #[derive(Debug)]
 pub(crate) struct Graph {
     pub steps: Vec<Step>,
-    /// The file from which the steps read the name that sets a source's private symbols apart.
+    /// The file from which the steps read the module id, which sets a source's private symbols
+    /// apart.
     pub module_id: Option<String>,
 }
 
 impl Graph {
-    /// Fails with what was not understood.
+    /// The error says which of nvcc's commands was not understood.
     pub fn of(dry_run: &DryRun) -> Result<Graph, String> {
         let mut graph = Graph { steps: Vec::new(), module_id: None };
 
@@ -129,7 +131,9 @@ impl Graph {
         if graph.writer_of(OUTPUT).is_none() {
             return Err("none of nvcc's steps writes the output".to_owned());
         }
-        // A cached cicc run must have its stubs, since a later build may take them from that arch.
+        // Keep only the outputs that a later step reads, and cicc's stubs. The host code includes
+        // the stubs of just one arch, but a later build with another list may need those of a
+        // cached run.
         let has_host_code = graph.steps.iter().any(|step| step.tool == Tool::HostCompiler);
         for index in (0..graph.steps.len()).rev() {
             let (step, later) =
@@ -186,7 +190,8 @@ impl Graph {
         Some(Step { tool, program, args, reads, writes, needs, arch })
     }
 
-    /// What cudafe++ writes includes one arch's stubs, which include the fatbin as an array.
+    /// The files that cudafe++'s output includes: one arch's stubs, and through them the fatbin as
+    /// a C array.
     fn included_by_host_code(&self) -> Vec<String> {
         let mut names = Vec::new();
         for step in &self.steps {

@@ -1,4 +1,4 @@
-//! Which of a job's steps have run, and what the rest would show once one has failed.
+//! Which of a job's steps have run. After a failure, more of them are run to diagnose it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,8 +24,9 @@ impl<'a> Progress<'a> {
         Progress { steps: Arc::new(steps), ran, failed: BTreeMap::new(), released: BTreeSet::new() }
     }
 
-    /// The failure of a step that serves every arch, and whether the device code is known to be free of it.
-    /// No choice of archs would mend such a failure, so cicc and ptxas are not run to explain it.
+    /// The failure of a step that all archs share, if there is one, and whether only the host code
+    /// has the error. No choice of archs would fix such a failure, so cicc and ptxas are not run to
+    /// explain it.
     pub fn host_failure(&self) -> Option<(Failed, bool)> {
         let is_front_end = |step: &Step| {
             step.arch.is_none() && matches!(step.tool, Tool::Preprocessor | Tool::Cudafe)
@@ -37,7 +38,8 @@ impl<'a> Progress<'a> {
             return Some((failed.clone(), true));
         }
         let (tool, failed) = self.complete(is_front_end)?.err()?;
-        // cudafe++ parses the kernels too, so only cicc could show that its error is the host's alone.
+        // cudafe++ parses the kernels too, so its errors may be in device code. Only a preprocessor
+        // error can be shown to be in the host code alone, by preprocessing for each arch.
         let is_device_text = |step: &Step| step.arch.is_some() && step.tool == Tool::Preprocessor;
         let is_host_only =
             tool == Tool::Preprocessor && matches!(self.complete(is_device_text), Some(Ok(())));

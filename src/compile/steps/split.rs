@@ -8,9 +8,9 @@ use memchr::memmem;
 use super::graph::{Step, Tool};
 use crate::arch::CudaVersion;
 
-/// One digit, so that the note's length is fixed. More threads gain little.
+/// The number has one digit, so that it can be overwritten in the note. More threads gain little.
 pub(in crate::compile) const MOST_THREADS: usize = 8;
-/// ptxas is done with less in a few tenths of a second.
+/// ptxas assembles smaller PTX in a few tenths of a second, so threads would not help.
 const SMALLEST_PTX: u64 = 200 << 10;
 const FIRST_RELEASE: CudaVersion = CudaVersion::new(12, 9);
 
@@ -27,7 +27,8 @@ pub(super) fn option(threads: usize) -> String {
     format!("--split-compile={threads}")
 }
 
-/// Makes the cubin that `threads` threads wrote the one that a single thread writes.
+/// Rewrites the number of threads in a cubin's note to 1, so that the cubin is the same for any
+/// number.
 pub(super) fn as_from_one_thread(mut cubin: Vec<u8>, threads: usize) -> Vec<u8> {
     let quoted = format!(" -split-compile {threads} ");
     if let Some(at) = memmem::find(&cubin, quoted.as_bytes()) {

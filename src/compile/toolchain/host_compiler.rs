@@ -7,7 +7,7 @@ use crate::compile::job::Job;
 use crate::error::Result;
 use crate::toolkit::{COMPILER_VARIABLES, Compiler, DryRun};
 
-/// What gcc or clang says with `-v`. Wrappers and variables have had their say in it.
+/// What gcc or clang prints with `-v`. It reflects any wrapper script and environment variable.
 #[derive(Default)]
 pub(super) struct HostCompilerInfo {
     pub text: String,
@@ -17,7 +17,8 @@ pub(super) struct HostCompilerInfo {
 }
 
 impl HostCompilerInfo {
-    /// `args` are those of one of nvcc's steps for `source`.
+    /// Runs the host compiler `program` with `-v`. `args` are those of one of nvcc's steps for
+    /// `source`.
     pub fn of(
         compiler: &Compiler,
         dry_run: &DryRun,
@@ -65,7 +66,8 @@ impl HostCompilerInfo {
         HostCompilerInfo { parts: parts.into(), ..HostCompilerInfo::default() }
     }
 
-    /// `args` are those of one of the host compiler's steps, if any could be read.
+    /// The job's header search path. `args` are those of a host compiler step, or empty if the dry
+    /// run showed none.
     pub fn search(&self, compiler: &Compiler, job: &Job, args: &[String]) -> Search {
         let variables = COMPILER_VARIABLES.iter().filter_map(|name| compiler.env.var(name));
         let user_text = job.args.iter().map(|arg| arg.as_os_str()).chain(variables);
@@ -94,7 +96,7 @@ impl HostCompilerInfo {
     }
 }
 
-/// Whether `folder` is a whole path in some flags or a list of paths.
+/// Whether `text`, which holds flags or a list of paths, contains `folder` as a whole path.
 fn names(text: &str, folder: &str) -> bool {
     text.match_indices(folder).any(|(at, _)| {
         let (before, after) = (&text[..at], text[at + folder.len()..].trim_start_matches('/'));
@@ -104,7 +106,8 @@ fn names(text: &str, folder: &str) -> bool {
     })
 }
 
-/// For a compiler that does not list its folders, such as MSVC.
+/// Guesses the search path from flags and variables, for a compiler that does not print it, such as
+/// MSVC.
 fn likely_folders(compiler: &Compiler, user_text: &[String]) -> Vec<String> {
     let env = &compiler.env;
     let flags =

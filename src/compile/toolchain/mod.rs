@@ -1,7 +1,8 @@
-//! All that decides a source's output apart from the source and its headers: the programs, and what
-//! every flag, variable, options file and wrapper comes to.
+//! Everything that decides a source's output, apart from the source and its headers: the programs,
+//! and the combined effect of every flag, environment variable, options file and wrapper script.
 //!
-//! It is found once for all the sources that share their arguments, from a dry run for a made-up one.
+//! Sources with the same arguments share one toolchain, which is found from a dry run for a made-up
+//! source.
 
 mod host_compiler;
 pub(super) mod programs;
@@ -28,7 +29,7 @@ pub(super) struct Toolchain {
     pub route: Route,
     /// The program that runs nvcc, and its arguments, if there is one.
     pub launcher: Vec<OsString>,
-    /// `None` if nothing may be cached.
+    /// The toolchain's part of the cache keys. `None` if nothing may be cached.
     pub identity: Option<Identity>,
     programs: Vec<Executable>,
     pub search: Search,
@@ -36,7 +37,8 @@ pub(super) struct Toolchain {
     pub records_paths: bool,
     /// The host compiler is gcc, whose assembler can list the files that it reads.
     pub has_gnu_assembler: bool,
-    /// Each file that the identity speaks of, with its digest and its stamp from before that was taken.
+    /// Each file that `identity` covers, with its digest, and its stamp from just before it was
+    /// hashed.
     files: Vec<(PathBuf, Option<u128>, Option<Stamp>)>,
 }
 
@@ -47,29 +49,31 @@ pub(super) enum Route {
     /// One nvcc call, as the user has asked, or so that nvcc can say what is wrong with the flags.
     #[default]
     Plain,
-    /// One nvcc call, for this reason.
+    /// One nvcc call, because fatbin cannot run the steps. The text says why.
     Fallback(String),
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Identity {
     pub whole: u128,
-    /// Its parts, its version, and the flags as it understands them.
+    /// A digest of the host compiler's programs and its `-v` output, which shows its version and
+    /// flags.
     pub host_compiler: u128,
-    /// Files that tools read on their own: libdevice, and those that a flag names.
+    /// A digest of the files that tools read on their own: libdevice, and any file that a flag
+    /// names.
     pub data: u128,
 }
 
 #[derive(Debug)]
 pub(super) struct Executable {
-    /// As nvcc calls it.
+    /// The program's name in nvcc's commands.
     name: String,
     pub path: PathBuf,
     pub digest: Option<u128>,
 }
 
 impl Toolchain {
-    /// Whether two jobs have one toolchain.
+    /// Whether two jobs have the same toolchain.
     pub fn is_shared(one: &Job, other: &Job) -> bool {
         one.unit == other.unit && one.source.extension() == other.source.extension()
     }
@@ -137,7 +141,7 @@ impl Toolchain {
         let identity = || {
             let paths = PathMap::of_build_output(job, &search);
             let verbose = paths.portable_text(&info.text);
-            // clang repeats its working folder.
+            // clang prints its working folder, which must stay out of the cache key.
             let verbose =
                 verbose.replace(&format!("-dir={}", compiler.package_dir.display()), "-dir=.");
             let host_compiler = joint(&verbose, &parts)?;
@@ -149,7 +153,7 @@ impl Toolchain {
             Some(Identity { whole: whole.finish(), host_compiler, data: joint("data", &data)? })
         };
 
-        // A tool that was not found could be replaced unnoticed.
+        // Cache nothing if a tool was not found, since a change to that tool would go unnoticed.
         let is_known = |words: &[String]| {
             Tool::of(words).is_none() || found.iter().any(|program| program.name == words[0])
         };
@@ -181,8 +185,9 @@ impl Toolchain {
         self.programs.iter().find(|program| program.name == name)
     }
 
-    /// Whether the programs are still those that the identity speaks of. conda and uv make hard links to
-    /// them for each new environment, which must not cost a long build its results.
+    /// Whether the programs are unchanged since `identity` was computed. conda and uv hard-link
+    /// them into each new environment, which changes their ctime. Such a file is hashed again, so
+    /// that a long build can still cache its results.
     pub fn is_unchanged(&self, cache: &Cache) -> bool {
         self.files.iter().all(|(file, digest, before)| match (Stamp::of(file), before) {
             (Some(now), Some(before)) if now != *before => {
@@ -227,8 +232,9 @@ fn records_paths(command: &[String]) -> bool {
     command.iter().any(|word| is_msvcs(word) || STARTS.iter().any(|start| word.starts_with(start)))
 }
 
-/// The variables that nvcc sets are left out. They hold PATH and Cargo's LD_LIBRARY_PATH, which differ
-/// between profiles, and what they lead to is in the commands or among the programs.
+/// A key for nvcc's commands. The environment variables that nvcc sets are left out: they hold PATH
+/// and Cargo's LD_LIBRARY_PATH, which differ between profiles. Their effect is already covered by
+/// the commands and by the digests of the programs.
 fn commands_key(dry_run: &DryRun, paths: &PathMap) -> Key {
     let mut key = Key::new("commands");
     for line in &dry_run.commands {
@@ -239,7 +245,8 @@ fn commands_key(dry_run: &DryRun, paths: &PathMap) -> Key {
     key
 }
 
-/// MSVC reads these, and has no `-v` that would show their effect.
+/// The environment variables that MSVC reads, for the cache key. MSVC has no `-v` that would show
+/// their effect.
 fn host_variables(compiler: &Compiler) -> String {
     let names = if cfg!(windows) { &["INCLUDE", "CL", "_CL_"][..] } else { &[] };
     let given = compiler.host_compiler.vars.iter().filter(|(name, _)| name == "INCLUDE");
@@ -262,7 +269,8 @@ fn data_files(compiler: &Compiler, dry_run: &DryRun) -> Vec<PathBuf> {
     paths.filter(|path| path.is_file()).collect()
 }
 
-/// Files that nvcc reads itself, which only these variables can name. What they say is in the dry run.
+/// The options files that nvcc's environment variables name; `flags` cannot name one. Cargo must
+/// watch them, but the cache key needs only the dry run, which shows their effect.
 fn options_files(compiler: &Compiler) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for name in ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"] {

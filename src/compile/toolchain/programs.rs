@@ -12,11 +12,12 @@ use crate::hash::{self, Key};
 
 const CHUNK: u64 = 1 << 20;
 
-/// A toolkit is 200 MB, so a large file's digest is kept for as long as its stamp stays the same.
-/// `None` if it cannot be read, or the cache is off and has no use for it.
+/// The digest of a program's contents. A toolkit has 200 MB, so a large file's digest is cached
+/// until its stamp changes. `None` if the file cannot be read, or if the cache is off.
 pub(crate) fn digest(cache: &Cache, path: &Path) -> Option<u128> {
     let stamp = Stamp::of(path).filter(|_| cache.is_on())?;
-    // A second change within one tick of the file system's clock would leave the stamp as it is.
+    // Do not cache the digest of a file that has just changed. A second change within one tick of
+    // the file system's clock would leave the stamp the same.
     let key = (stamp.len > CHUNK && stamp.is_older_than(Duration::from_secs(3))).then(|| {
         Key::new("program").bytes(path.as_os_str().as_encoded_bytes()).number(stamp.key()).finish()
     });
