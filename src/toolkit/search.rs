@@ -6,13 +6,15 @@ use std::ffi::OsStr;
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
-use super::{Broken, Found, Store};
+use super::{Broken, DEFAULT_RELEASE, Found, Store};
 use crate::error::{Code, Error, Origin};
-use crate::sys::{Env, files};
+use crate::sys::{Env, files, find_program};
 
-/// The first two name nvcc itself, the others its toolkit's folder.
+/// The variables that choose a toolkit, in order. The first two name nvcc itself, and the others
+/// name a toolkit's folder.
 pub(super) const VARIABLES: [&str; 5] = ["NVCC", "CUDACXX", "CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"];
 
+/// Lists the paths at which one place may have an nvcc. They need not exist.
 type Finder = fn(&Env) -> Vec<PathBuf>;
 
 const PLACES: [(Found, Finder); 6] = [
@@ -36,10 +38,20 @@ pub(super) fn candidates(env: &Env) -> impl Iterator<Item = Result<(PathBuf, Fou
         let broken = |error| Broken { path: value.into(), found, error };
         Some(nvcc.map(|nvcc| (nvcc, found)).map_err(broken))
     });
-    let searched = PLACES
-        .into_iter()
-        .flat_map(|(found, place)| place(env).into_iter().map(move |nvcc| Ok((nvcc, found))));
+    let searched = PLACES.into_iter().flat_map(move |(found, place)| {
+        let present = place(env).into_iter().filter(|nvcc| is_present(env, nvcc));
+        present.map(move |nvcc| Ok((nvcc, found)))
+    });
     named.chain(searched)
+}
+
+/// Whether the search finds a file at `path`. If nothing is there, a toolkit that is installed later
+/// could change the search's answer, so Cargo is told to rerun the script when the file appears.
+fn is_present(env: &Env, path: &Path) -> bool {
+    if path.is_absolute() && !path.exists() {
+        env.watch_absent(path);
+    }
+    path.is_file()
 }
 
 fn program(env: &Env, name: &str, value: &OsStr) -> Result<PathBuf, Error> {
@@ -48,7 +60,7 @@ fn program(env: &Env, name: &str, value: &OsStr) -> Result<PathBuf, Error> {
     if bare {
         env.var("PATH");
     }
-    // A file that cannot be run is let through: trying it gives the better message.
+    // Accept a file that is not executable, because trying to run it gives a better message.
     if let Some(nvcc) = env.which(value).or_else(|| (!bare && path.is_file()).then(|| path.into()))
     {
         return Ok(path::absolute(&nvcc).unwrap_or(nvcc));
@@ -98,17 +110,20 @@ fn wrong_value(name: &str, value: &Path, fault: &str) -> Error {
 /// The nvcc of a toolkit's folder, of its `bin`, of a conda prefix or of a `pip --target` folder.
 pub(crate) fn nvcc_under(folder: &Path) -> Option<PathBuf> {
     let bins = [folder.join("bin"), folder.to_owned(), folder.join("Library").join("bin")];
-    bins.iter().find_map(|bin| nvcc_in(bin)).or_else(|| in_wheels(folder).into_iter().next())
+    bins.iter().map(|bin| nvcc_in(bin)).chain(in_wheels(folder)).find(|nvcc| nvcc.is_file())
 }
 
-fn nvcc_in(bin: &Path) -> Option<PathBuf> {
-    Some(bin.join(format!("nvcc{EXE_SUFFIX}"))).filter(|nvcc| nvcc.is_file())
+fn nvcc_in(bin: &Path) -> PathBuf {
+    bin.join(format!("nvcc{EXE_SUFFIX}"))
 }
 
 /// NVIDIA's wheels share a folder for each major version, such as `nvidia/cu13`.
 fn in_wheels(site_packages: &Path) -> Vec<PathBuf> {
-    let folders = children(&site_packages.join("nvidia"), "cu");
-    folders.iter().filter_map(|folder| nvcc_in(&folder.join("bin"))).collect()
+    let nvidia = site_packages.join("nvidia");
+    let mut folders = children(&nvidia, "cu");
+    // pip may yet install the default release here.
+    folders.push(nvidia.join(format!("cu{}", DEFAULT_RELEASE.major)));
+    folders.iter().map(|folder| nvcc_in(&folder.join("bin"))).collect()
 }
 
 /// The entries whose names start with `prefix`, the highest version first.
@@ -125,15 +140,22 @@ fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
 }
 
 fn on_path(env: &Env) -> Vec<PathBuf> {
-    env.var("PATH");
-    env.which_all("nvcc")
+    let (here, mut paths) = (std::env::current_dir().unwrap_or_default(), Vec::new());
+    for folder in env.var("PATH").into_iter().flat_map(std::env::split_paths) {
+        paths.extend(find_program("nvcc".as_ref(), Some(folder.as_ref()), &here));
+        // A file that exists and was not found is not executable, so it is no candidate.
+        paths.extend(Some(nvcc_in(&folder)).filter(|nvcc| !nvcc.exists()));
+    }
+    paths
 }
 
 fn in_conda(env: &Env) -> Vec<PathBuf> {
-    env.var("CONDA_PREFIX").and_then(|prefix| nvcc_under(prefix.as_ref())).into_iter().collect()
+    let Some(prefix) = env.var("CONDA_PREFIX").map(Path::new) else { return Vec::new() };
+    vec![nvcc_under(prefix).unwrap_or_else(|| nvcc_in(&prefix.join("bin")))]
 }
 
-/// The package folders that variables lead to, which cost no start of Python.
+/// Looks in the `site-packages` folders that environment variables lead to, which needs no start of
+/// Python.
 fn in_named_site_packages(env: &Env) -> Vec<PathBuf> {
     let folder = |name| env.var(name).map(PathBuf::from);
     let user_base = folder("PYTHONUSERBASE").or_else(|| {
@@ -157,7 +179,8 @@ fn site_packages(prefix: &Path) -> Vec<PathBuf> {
     libs.into_iter().map(|lib| lib.join("site-packages")).collect()
 }
 
-/// Only Python knows its folders: it may be a shim of pyenv's, or Debian's with `dist-packages`.
+/// Asks Python for its package folders. They cannot be guessed, because it may be a pyenv shim, or
+/// Debian's Python with `dist-packages`.
 fn in_pythons_site_packages(env: &Env) -> Vec<PathBuf> {
     let ask = |name| {
         let mut python = env.command(env.which(name)?);
@@ -184,12 +207,12 @@ fn in_usual_folders(env: &Env) -> Vec<PathBuf> {
         folders.extend(children(&sdk, "").iter().flat_map(|sdk| children(&sdk.join("cuda"), "")));
         folders
     };
-    folders.iter().filter_map(|folder| nvcc_in(&folder.join("bin"))).collect()
+    folders.iter().map(|folder| nvcc_in(&folder.join("bin"))).collect()
 }
 
 fn installed(env: &Env) -> Vec<PathBuf> {
     let Some(store) = Store::locate(env) else { return Vec::new() };
-    if store.ranking_file().is_file() {
+    if is_present(env, &store.ranking_file()) {
         env.watch(&store.ranking_file());
     }
     store

@@ -100,6 +100,7 @@ fn the_search_stops_at_its_answer_and_watches_nothing_beyond_it() {
     assert_eq!(calls, "12.4 --version\n12.4 --help\n");
     assert_eq!(Vec::from_iter(env.watched_vars()), ["CUDACXX", "CUDA_HOME", "NVCC"]);
     assert_eq!(Vec::from_iter(env.watched_paths()), [nvcc]);
+    assert!(env.absent_files().is_empty());
 
     let env = sandbox.env();
     assert_eq!(find(&env, None).unwrap().found, Found::Path);
@@ -238,6 +239,21 @@ fn a_masquerading_cache_keeps_its_name_and_the_layout_is_that_of_the_nvcc_behind
 }
 
 #[test]
+fn each_place_before_the_answer_is_watched_for_a_new_toolkit_and_none_after_it() {
+    let sandbox = Sandbox::new();
+    toolkit(&sandbox, "usr/local/cuda", "12.4");
+    sandbox.file("conda/lib/python3.12/site-packages/keep", "");
+    let env = sandbox.env().with_var("CONDA_PREFIX", sandbox.path("conda"));
+    find(&env, None).unwrap();
+    let earlier =
+        ["bin/nvcc", "conda/bin/nvcc", "conda/lib/python3.12/site-packages/nvidia/cu13/bin/nvcc"];
+    assert_eq!(Vec::from_iter(env.absent_files()), earlier.map(|path| sandbox.path(path)));
+
+    refusal(&env, Some("13"));
+    assert!(env.absent_files().contains(&sandbox.path(&format!("{STORE}/ranking"))));
+}
+
+#[test]
 fn every_link_that_stands_for_the_toolkit_is_watched_and_no_wider_one() {
     let sandbox = Sandbox::new();
     toolkit(&sandbox, "disk/cuda-12.4", "12.4");
@@ -303,4 +319,10 @@ fn a_failed_dry_run_is_blamed_on_its_cause() {
         assert_eq!(error.code(), code);
         assert_says(error, &[complaint, "-ccbin g++-99", "NVCC_APPEND_FLAGS"]);
     }
+}
+
+#[test]
+fn the_advice_installs_the_command_from_the_source_of_this_library() {
+    let error = refusal(&Sandbox::new().env(), None);
+    assert_says(error, &["`cargo install --path ", env!("CARGO_MANIFEST_DIR"), " --features cli"]);
 }
