@@ -66,6 +66,12 @@ fn a_library_with_a_hopper_kernel_builds_alone_and_for_applications_with_and_wit
         library.write(file, &documented(LIBRARY, &format!("// {file}")));
     }
     library.cli("bindings").exits(0);
+    let rehearsal =
+        documented(LIBRARY, "cargo package").replace("$PWD/../fatbin", ROOT).replace('"', "");
+    library
+        .cargo(rehearsal.trim().strip_prefix("cargo ").unwrap())
+        .succeeds()
+        .says("Verifying addone");
 
     let page = "docs/ship-an-application.md";
     let table = documented(page, "min-driver").split_once("cuda]\n").unwrap().1.to_owned();
