@@ -99,7 +99,9 @@ fn the_users_git_settings_and_a_hooks_variables_do_not_stop_a_fetch() {
     let git = |args: &str| {
         Outcome::of(command("git").args(args.split(' ')).current_dir(&repository)).succeeds().stdout
     };
-    project.write("a $(b); c/include/tile.h", "#define TILE 16");
+    project.write("a $(b); c/include/real.h", "#define TILE 16");
+    Outcome::of(command("ln").args(["-sf", "real.h", "include/tile.h"]).current_dir(&repository))
+        .succeeds();
     project.write("a $(b); c/.gitmodules", "[submodule \"sub\"]\npath = sub\nurl = ../sub");
     git("add .");
     git(&format!("update-index --add --cacheinfo 160000,{rev},sub"));
@@ -109,6 +111,7 @@ fn the_users_git_settings_and_a_hooks_variables_do_not_stop_a_fetch() {
     let filter = "'filter.lfs.smudge=false' 'filter.lfs.required=true'";
     for (variable, value) in [
         ("GIT_DEFAULT_HASH", "sha256"),
+        ("GIT_CONFIG_PARAMETERS", "'core.symlinks=false'"),
         ("GIT_QUARANTINE_PATH", "/no/such/folder"),
         ("GIT_CONFIG_PARAMETERS", "'init.defaultObjectFormat=sha256'"),
         ("GIT_CONFIG_PARAMETERS", "'submodule.recurse=true' 'submodule.active=.'"),
@@ -164,6 +167,24 @@ fn a_prompt_from_ssh_fails_at_once_and_the_error_says_how_to_avoid_it() {
     let prompt = "read answer </dev/tty || echo Host key verification failed. >&2; exit 255";
     let (_, outcome) = fetch_at_a_terminal(prompt);
     outcome.fails("io-failed").says("Host key verification failed").says("`ssh-add`");
+}
+
+#[test]
+fn a_fetch_runs_no_askpass_program() {
+    let (project, _) = with_repository();
+    project.edit("Cargo.toml", "file://", "ssh://host.invalid");
+    let askpass = project.program("askpass", ": >asked");
+    // This stand-in asks as OpenSSH does, and then makes git ask as it would for an HTTP password.
+    let ssh = project.program(
+        "ssh",
+        "[ \"$SSH_ASKPASS_REQUIRE\" = never ] || \"$SSH_ASKPASS\"
+        echo url=https://host.invalid | git -c credential.helper= -c credential.interactive=true credential fill
+        : >connected; exit 255",
+    );
+    let mut build = project.script_command();
+    build.env("GIT_SSH_COMMAND", ssh).env("GIT_ASKPASS", &askpass).env("SSH_ASKPASS", &askpass);
+    Outcome::of(&mut build).fails("io-failed").says("askpass");
+    assert!(project.dir.join("connected").exists() && !project.dir.join("asked").exists());
 }
 
 #[test]
