@@ -6,6 +6,7 @@ mod support;
 mod agreement;
 mod archives;
 mod between_crates;
+mod cards;
 mod diff;
 mod doctor;
 mod driver_functions;
