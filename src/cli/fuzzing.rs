@@ -20,7 +20,7 @@ pub fn archive(bytes: &[u8]) {
         match member {
             ScannedFile::Binary(input) => drop(accepted(input.binary)),
             ScannedFile::Image(image) => drop(image.resolve("lib/a.so", |_| false)),
-            ScannedFile::HardLink(..) => {}
+            ScannedFile::HardLink(..) | ScannedFile::Skipped(..) => {}
             ScannedFile::FileList(path, list) => {
                 InstalledPackages::default().add_list(&path, &list)
             }

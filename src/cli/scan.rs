@@ -17,6 +17,8 @@ pub(super) enum ScannedFile {
     FileList(String, Vec<u8>),
     /// A hard link in an archive: its path, and that of the member which has the data.
     HardLink(String, String),
+    /// The path and the description of an installer or a system package in an image, which was not read.
+    Skipped(String, String),
     /// A container image, after its files.
     Image(Box<ImageSetup>),
 }
@@ -31,6 +33,8 @@ pub(super) struct Input {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Source {
     Named,
+    /// A named file with an archive appended to it, which may hold all the device code.
+    NamedWithArchive,
     Folder,
     Archive,
 }
@@ -40,6 +44,7 @@ impl ScannedFile {
         match self {
             ScannedFile::Binary(Input { path, .. })
             | ScannedFile::FileList(path, _)
+            | ScannedFile::Skipped(path, _)
             | ScannedFile::HardLink(path, _) => path,
             ScannedFile::Image(image) => &image.path,
         }
@@ -58,7 +63,8 @@ impl Input {
 
 /// Whether a path stands for many files.
 pub(super) fn is_collection(path: &Path) -> bool {
-    path.is_dir() || format(path).is_ok_and(Format::is_archive)
+    path.is_dir()
+        || format(path).is_ok_and(|(format, has_appended)| format.is_archive() || has_appended)
 }
 
 /// Visits `path`, or every binary in it: those of a folder in the order of their names, and those of
@@ -76,37 +82,53 @@ pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(ScannedFile)) {
         let action = format!("reading {}/{total}", index + 1);
         progress.show(&action, &file);
         let path = file.display().to_string();
-        let mut visit_member = |mut member: ScannedFile| {
-            // A program that ends in a zip is not a member of it. It is judged as a folder's file
-            // would be, since all the device code may be in the zip.
-            if let ScannedFile::Binary(input @ Input { binary: Ok(_), .. }) = &mut member
-                && input.path == path
-            {
-                input.source = Source::Folder;
-            }
+        let mut visit_member = |member: ScannedFile| {
             progress.show(&action, Path::new(member.path()));
             visit(member);
         };
-        if format.is_ok() && file.is_dir() {
-            unpack::each_in_image(&path, &file, &mut visit_member);
-            continue;
+        if let Err(error) = format.and_then(|it| read(&file, it, source, &mut visit_member)) {
+            visit(ScannedFile::Binary(Input { path, source, binary: Err(error) }));
         }
-        let open = || File::open(&file).map_err(|cause| Error::io("read", &file, &cause));
-        let binary = match format.and_then(|it| it.is_archive().then(open).transpose()) {
-            Err(error) => Err(error),
-            Ok(None) => Binary::open(&file),
-            Ok(Some(archive)) => {
-                unpack::each_member(&path, &archive, &mut visit_member);
-                continue;
-            }
-        };
-        visit(ScannedFile::Binary(Input { path, source, binary }));
     }
+}
+
+/// Visits one file and the members in it, or the files of an image that is saved as a folder.
+fn read(
+    file: &Path,
+    (format, has_appended): (Format, bool),
+    source: Source,
+    visit: &mut dyn FnMut(ScannedFile),
+) -> Result<()> {
+    let path = file.display().to_string();
+    let open = || File::open(file).map_err(|cause| Error::io("read", file, &cause));
+    let is_named = source == Source::Named;
+    if file.is_dir() {
+        unpack::each_in_image(&path, file, visit);
+    } else if format.is_archive() {
+        unpack::each_member(&path, &open()?, visit);
+    } else if format == Format::Binary || !has_appended {
+        let source = if is_named && has_appended { Source::NamedWithArchive } else { source };
+        visit(ScannedFile::Binary(Input {
+            path: path.clone(),
+            source,
+            binary: Binary::open(file),
+        }));
+    }
+    if has_appended {
+        // A named file is searched for device code whatever its format is.
+        unpack::each_appended(&path, &open()?, is_named && format != Format::Binary, visit);
+    }
+    Ok(())
 }
 
 /// Links are followed, since package managers build environments out of them, but nothing is
 /// visited twice.
-fn search(folder: &Path) -> Vec<(PathBuf, Result<Format>)> {
+fn search(folder: &Path) -> Vec<(PathBuf, Result<(Format, bool)>)> {
+    let real_folder = folder.canonicalize().ok();
+    // A library's `$ORIGIN` is the folder of its path, so a symlink must not stand in for the real file.
+    let real_path_inside = |path: &Path| {
+        Some(folder.join(path.canonicalize().ok()?.strip_prefix(real_folder.as_ref()?).ok()?))
+    };
     let mut seen = HashSet::new();
     let mut is_new = |path: &Path| path.canonicalize().map_or(true, |real| seen.insert(real));
     let mut inputs = Vec::new();
@@ -126,11 +148,14 @@ fn search(folder: &Path) -> Vec<(PathBuf, Result<Format>)> {
                 for (_, part) in &parts {
                     is_new(part);
                 }
-                (entry.into_path(), Ok(Format::Tar))
+                (entry.into_path(), Ok((Format::Tar, false)))
             }
             Ok(entry) if entry.file_type().is_file() => match format(entry.path()) {
-                Ok(Format::Other) => continue,
+                Ok((Format::Other | Format::Script, false)) => continue,
                 Ok(_) if !is_new(entry.path()) => continue,
+                format @ Ok((Format::Binary, _)) => {
+                    (real_path_inside(entry.path()).unwrap_or(entry.into_path()), format)
+                }
                 format => (entry.into_path(), format),
             },
             Ok(_) => continue,
@@ -147,13 +172,15 @@ fn search(folder: &Path) -> Vec<(PathBuf, Result<Format>)> {
             }
         });
     }
+    inputs.sort_by(|(a, _), (b, _)| a.cmp(b));
     inputs
 }
 
-fn format(path: &Path) -> Result<Format> {
+/// The format of a file, and whether an archive is appended to it.
+fn format(path: &Path) -> Result<(Format, bool)> {
     // Opening a FIFO would wait for a writer.
     if !path.is_file() {
-        return Ok(Format::Other);
+        return Ok((Format::Other, false));
     }
     let format = File::open(path).and_then(|file| Format::of_file(&path.to_string_lossy(), &file));
     format.map_err(|cause| Error::io("read", path, &cause))

@@ -55,6 +55,8 @@ pub(crate) struct Loaded {
     /// In the loader's order.
     pub found: Vec<(PathBuf, HostInfo)>,
     pub missing: Vec<Missing>,
+    /// The libraries that are in `found`, but only in folders that the loader skips on some processors.
+    pub conditional: Vec<Missing>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -151,23 +153,22 @@ impl<F: FileSystem> Loader<F> {
                 } else {
                     self.elf_candidates(name, &folders)
                 };
-                let before = loaded.found.len();
+                let (before, mut is_certain) = (loaded.found.len(), false);
                 for Candidate { path, is_conditional } in candidates {
                     let Some((real_path, library)) = self.loadable(&path, &host) else { continue };
                     names.extend(soname(&library));
                     loaded.found.push((real_path, library.clone()));
                     queue.push_back((path, library, rpath.clone()));
                     if !is_conditional {
+                        is_certain = true;
                         break;
                     }
                 }
-                if loaded.found.len() == before && !is_windows_own(name) {
+                if !is_certain && !is_windows_own(name) {
+                    let is_found = loaded.found.len() > before;
+                    let list = if is_found { &mut loaded.conditional } else { &mut loaded.missing };
                     let is_delayed = host.delayed.contains(name);
-                    loaded.missing.push(Missing {
-                        name: name.clone(),
-                        user: file.clone(),
-                        is_delayed,
-                    });
+                    list.push(Missing { name: name.clone(), user: file.clone(), is_delayed });
                 }
             }
         }

@@ -25,7 +25,7 @@ pub(crate) use explain::{
 pub(crate) use findings::Findings;
 pub(crate) use host_code::{Library, shared_launcher};
 pub(crate) use jit_time::JitTime;
-pub(crate) use loader::{FileSystem, Loader, cached_libraries};
+pub(crate) use loader::{FileSystem, Loader, Missing, cached_libraries};
 pub(crate) use ptxas::{Assembled, Ptxas};
 pub(crate) use records::{DroppedCode, PackageGpus, RecordFile, Tracker, embedded_records};
 pub(crate) use unit::{Provenance, Source, UnitFile, UnitFiles, UnitVerifier};

@@ -155,9 +155,7 @@ fn a_zip_is_read_after_a_script_or_a_program_wherever_it_is() {
             for outer in ["x.tar", "x.zip", "i"] {
                 assert_both(&scratch, outer, &format!("{outer}!d/app"));
             }
-            if prefix != "batch" {
-                assert_both(&scratch, "app.gz", "app.gz!app");
-            }
+            assert_both(&scratch, "app.gz", "app.gz!app");
         }
     }
     scratch.with_kernel("d/app", "int main() {}", "").sh("cat plain >> d/app");
@@ -179,6 +177,51 @@ fn what_follows_an_installers_script_is_read_or_reported() {
     }
     scratch.sh("(cat script /bin/sh; tar cf - lib) > d/x.run");
     scratch.cli("verify d --gpu 9.0").exits(2).says("a script with a program after it");
+}
+
+#[test]
+fn a_payload_is_found_after_a_script_of_any_length_and_before_a_signature() {
+    let scratch = two_libraries();
+    scratch.write("script", format!("#!/bin/sh\n{}exit\n", "# The licence.\n".repeat(30_000)));
+    for compression in ["", "gz", "bz2", "xz"] {
+        scratch.sh(&python_tar("payload", compression));
+        scratch
+            .sh("mkdir -p d; (cat script payload; echo; echo signed) > d/x.run; tar czf x.tgz d");
+        assert_both(&scratch, "d", "d/x.run");
+        assert_both(&scratch, "x.tgz", "x.tgz!d/x.run");
+    }
+    scratch.sh(&python_zip("zip", "DEFLATED"));
+    for payload in [
+        "cat payload; echo; cat payload",
+        "echo text | gzip; cat zip",
+        r"printf '\004\042\115\030\0'",
+        r"printf ']\0\0\200\0'",
+    ] {
+        scratch.sh(&format!("(cat script; {payload}) > d/x.run"));
+        scratch.cli("verify d --gpu 9.0").exits(2).says("d/x.run");
+    }
+    scratch.write("policy.toml", "[[except]]\nfiles = 'x.run'\nreason = 'a leftover'");
+    scratch.sh("cp lib/a.so d; tar czf x.tgz d").cli("verify x.tgz --gpu 9.0").says("[[except]]");
+    scratch.cli("verify x.tgz --gpu 9.0 --policy policy.toml").exits(0);
+}
+
+#[test]
+fn an_appended_zip_is_read_before_padding_and_before_another_zip() {
+    let scratch = two_libraries();
+    scratch.write("script", "#!/bin/sh\n").write("blob", "junkjunk").write("padding", [0; 8]);
+    scratch
+        .compile("program", "int main() {}", "")
+        .sh(&format!("{ZIP} a lib/a.so; {ZIP} b lib/b.so"));
+    for prefix in ["script", "blob", "program"] {
+        scratch.sh(&format!("mkdir -p d; cat {prefix} b a padding > d/app; tar czf x.tgz d"));
+        for (given, app) in [("d", "d/app"), ("x.tgz", "x.tgz!d/app")] {
+            let outcome = scratch.cli(&format!("verify {given} --gpu 9.0 --json")).exits(1);
+            assert_eq!(files(&outcome), [format!("{app}!a.so sass"), format!("{app}!b.so none")]);
+        }
+    }
+    let outcome =
+        scratch.sh("cat blob lib/b.so a > app").cli("verify app --gpu 9.0 --json").exits(1);
+    assert_eq!(files(&outcome), ["app!a.so sass", "app none"]);
 }
 
 #[test]
@@ -218,7 +261,7 @@ fn a_member_that_a_zips_directory_hides_is_read_or_reported() {
     let scratch = two_libraries();
     scratch.write(
         "make.py",
-        "import zipfile
+        "import types, zipfile
 def make(name, *members):
     with zipfile.ZipFile(name, 'w') as z:
         for file, inner in members:
@@ -226,6 +269,13 @@ def make(name, *members):
     return open(name, 'rb').read()
 make('twice', ('lib/b.so', 'x.so'), ('lib/b.so', 'x.so'), ('lib/a.so', 'x.so'))
 good, bad = make('good', ('lib/a.so', None)), make('bad', ('lib/b.so', None))
+# Without a way to seek, Python writes each member's sizes after its data.
+with open('streamed', 'wb') as out:
+    with zipfile.ZipFile(types.SimpleNamespace(write=out.write, flush=out.flush), 'w') as z:
+        z.write('lib/b.so', 'x.so')
+        z.write('lib/a.so', 'x.so')
+open('unlisted', 'wb').write(bad[:-30] + good)
+open('trailing', 'wb').write(good + bad[:-30])
 open('joined', 'wb').write(bad + good)
 open('cut', 'wb').write(make('outer', ('lib/b.so', None), ('good', None))[:-30])
 both = make('both', ('lib/a.so', None), ('lib/b.so', None))
@@ -238,7 +288,11 @@ with zipfile.ZipFile('good', 'a') as z:
     );
     let outcome = scratch.sh("python3 make.py").cli("verify twice --gpu 9.0 --json").exits(1);
     assert_eq!(files(&outcome), ["twice!x.so sass", "twice!x.so none", "twice!x.so none"]);
-    for name in ["joined", "cut", "miscounted"] {
+    for name in ["streamed", "joined", "miscounted"] {
+        let outcome = scratch.cli(&format!("verify {name} --gpu 9.0 --json")).exits(1);
+        assert_eq!(files(&outcome).len(), 2, "{name}");
+    }
+    for name in ["cut", "unlisted", "trailing"] {
         scratch.cli(&format!("verify {name} --gpu 9.0")).exits(2).fails("binary-invalid");
     }
     scratch.cli("verify good --gpu 9.0").exits(0);
@@ -276,6 +330,7 @@ fn an_unusual_start_does_not_hide_device_code() {
         ("app", b"\x7fELF\x02\x01\x01\0AI\x02\0\0\0\0\0".to_vec(), 2),
     ];
     scratch.fatbin("d/good", &["s75"]).write("d/libc.so", "GROUP ( libc.so.6 )");
+    scratch.write("d/System.dll.br", b"\x1b\xff\x03");
     scratch.write("d/model.pth.tar", b"\x80\x02").write("d/table.csv.lz4", b"\x04\x22\x4d\x18");
     for (name, bytes, status) in cases {
         scratch.write(&format!("d/{name}"), bytes);

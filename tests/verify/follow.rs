@@ -193,3 +193,15 @@ fn the_drivers_video_library_belongs_to_the_machine() {
     scratch.stand_in("kit/libnvcuvid.so.1", "", "").with_kernel("app", MAIN, "kit/libnvcuvid.so.1");
     scratch.cli("verify app --follow --deny-warnings --gpu 9.0").exits(0);
 }
+
+#[test]
+fn in_a_folder_a_symlink_does_not_replace_a_librarys_origin() {
+    let scratch = Scratch::new();
+    scratch.library("deps/libgpu.so", ".nv_fatbin", &container("s80"), "");
+    let flags = "-shared -Ldeps -lgpu -Wl,-rpath,'$ORIGIN/../../deps'";
+    scratch.with_kernel("d/real/liba.so", "", flags);
+    for link in ["ln -s real/liba.so d/a.so", "rm d/a.so; mkdir d/a; ln -s ../real d/a/b"] {
+        let outcome = scratch.sh(link).cli("verify d --follow --gpu 9.0 --json").exits(1);
+        assert_eq!(files(&outcome)[0], "d/real/liba.so sass");
+    }
+}

@@ -144,6 +144,57 @@ fn a_blob_of_an_unknown_media_type_is_no_error_and_is_read_by_its_contents() {
     assert_eq!(files(&outcome), ["x.tar!blobs/sha256/d1 none"]);
 }
 
+/// An image whose index and manifest.json list the layer `b0`, which passes on 9.0.
+fn one_layer() -> (Scratch, Value) {
+    let scratch = two_layers();
+    scratch
+        .fatbin("0/own.so", &["s90"])
+        .sh("tar cf i/blobs/sha256/b0 -C 0 .; rm i/blobs/sha256/[fa]?");
+    scratch.write("i/manifest.json", r#"[{"Layers": ["blobs/sha256/b0"]}]"#);
+    let image =
+        write_manifest(&scratch, "10", descriptor(CONFIG, "c0"), &[descriptor(LAYER, "b0")]);
+    (scratch, image)
+}
+
+#[test]
+fn a_layer_that_is_truncated_or_of_an_unknown_kind_does_not_pass_unread() {
+    let (scratch, _) = one_layer();
+    scratch.write("i/blobs/sha256/d0", [&[0; 1024][..], b"\xe2\xe1\xf5\xe0"].concat());
+    let mut truncated = descriptor(LAYER, "e3");
+    truncated["size"] = json!(1 << 30);
+    for (layer, said) in [
+        (descriptor("application/vnd.erofs.layer.v1", "d0"), "a layer is not a tar"),
+        (descriptor("application/vnd.example.layer", "absent"), "absent` is missing"),
+        (truncated, "e3` is truncated"),
+    ] {
+        let layers = [descriptor(LAYER, "b0"), layer];
+        write_index(&scratch, &[write_manifest(&scratch, "10", descriptor(CONFIG, "c0"), &layers)]);
+        scratch.cli("verify x.tar --gpu 9.0").exits(2).says(said);
+    }
+}
+
+#[test]
+fn only_another_platform_may_be_saved_without_its_layers() {
+    let (scratch, saved) = one_layer();
+    let layers = [descriptor(LAYER, "b0"), descriptor(LAYER, "absent")];
+    let other = write_manifest(&scratch, "11", descriptor(CONFIG, "c1"), &layers);
+    write_index(&scratch, &[saved, other]);
+    for (config, status) in [(r#"{"architecture": "arm64"}"#, 0), ("{}", 2)] {
+        scratch.write("i/blobs/sha256/c1", config).cli("verify i --gpu 9.0").exits(status);
+    }
+}
+
+#[test]
+fn a_leftover_installer_or_package_in_an_image_is_a_warning() {
+    let (scratch, _) = one_layer();
+    scratch.write("0/keyring.deb", "!<arch>\ndebian-binary");
+    scratch.sh("(echo '#!/bin/sh'; cat /bin/sh) > 0/conda.sh; tar cf i/blobs/sha256/b0 -C 0 .");
+    let outcome = scratch.cli("verify i --gpu 9.0").exits(0);
+    outcome.says("`i!conda.sh` is an installer").says("`i!keyring.deb` is a Debian package");
+    scratch.cli("verify i --gpu 9.0 --deny-warnings").exits(1);
+    scratch.cli("verify 0 --gpu 9.0").exits(2);
+}
+
 /// The files of an image. Each layer is words: `name<file`, a hard link `name=target`, or a symlink
 /// `name>target`. The files `old` and `new` have code for 8.0 and for 9.0.
 fn files_of_layers(layers: &[&str], status: i32) -> Vec<String> {
@@ -178,6 +229,11 @@ fn a_hard_link_keeps_the_file_that_a_lower_layer_had_under_that_name() {
         (&["a<old", "b=a a<new"], &["i!a sass", "i!b none"]),
         (&["a<old", "b=a", "c=b", ".wh.a<empty .wh.b<empty"], &["i!c none"]),
         (&["usr/lib/a<old lib>usr/lib", "b=lib/a", "usr/.wh..wh..opq<empty"], &["i!b none"]),
+        (
+            &["lib/a<new", "lib>usr/lib usr/lib/a<old", "b=lib/a", "usr/lib/.wh.a<empty"],
+            &["i!b none"],
+        ),
+        (&["lib>usr/lib", "lib/a<old b=usr/lib/a"], &["i!lib/a none"]),
     ] {
         assert_eq!(files_of_layers(layers, 1), expected, "{layers:?}");
     }

@@ -296,3 +296,19 @@ fn what_python_loads_and_what_a_policy_excepts_is_not_a_program_that_cannot_star
     scratch.sh("cp kit/libcudart.so.13 env/torch");
     doctor(&scratch, "env", "none").exits(0);
 }
+
+#[test]
+fn a_library_that_only_some_processors_find_draws_a_warning() {
+    let scratch = program("-Wl,-rpath,'$ORIGIN/$PLATFORM:$ORIGIN'");
+    scratch.sh("install -D kit/libcudart.so.13 root/app/glibc-hwcaps/x86-64-v4/libcudart.so.13");
+    doctor(&scratch, "root/app/run", "absent").exits(0).says("unless the processor matches");
+    scratch.sh("cp kit/libcudart.so.13 root/app");
+    doctor(&scratch, "root/app/run", "absent").exits(0).never_says("unless the processor");
+}
+
+#[test]
+fn a_named_program_needs_its_libraries_even_with_a_zip_after_it() {
+    let scratch = program("");
+    scratch.compile("app", MAIN, NEEDS).sh("python3 -m zipfile -c zip root; cat zip >> app");
+    doctor(&scratch, "app", "absent").exits(1).says("`app` cannot start");
+}

@@ -56,7 +56,7 @@ impl Environment {
     pub fn observe(&mut self, found: &ScannedFile) -> bool {
         let known = self.assemblers.len();
         match found {
-            ScannedFile::FileList(..) | ScannedFile::HardLink(..) => {}
+            ScannedFile::FileList(..) | ScannedFile::HardLink(..) | ScannedFile::Skipped(..) => {}
             ScannedFile::Binary(input) => {
                 self.assemblers.extend(BundledPtxas::of(input));
                 self.linked.add(input);

@@ -11,7 +11,7 @@ use crate::coverage::is_cuda_library;
 use crate::error::{Code, Error, some_of};
 use crate::read::HostInfo;
 use crate::sys::Env;
-use crate::verify::{FileSystem, Loader};
+use crate::verify::{FileSystem, Loader, Missing};
 
 /// No system takes a longer path.
 const LONGEST_PATH: usize = 4096;
@@ -78,7 +78,7 @@ impl LinkedFiles {
             own_code.map(|(at, it)| (it.path.clone(), at)).collect();
         let mut lacks = BTreeMap::<Lack<'_>, BTreeSet<&str>>::new();
         for (path, LinkedFile { source, host, is_python_extension }) in &self.files {
-            let is_named = *source == Source::Named;
+            let is_named = matches!(source, Source::Named | Source::NamedWithArchive);
             let is_wanted = is_named || own_code.contains_key(path);
             if !(is_wanted || host.is_program) || *is_python_extension || policy.excuses(path) {
                 continue;
@@ -95,18 +95,22 @@ impl LinkedFiles {
                 _ if *source == Source::Archive => continue,
                 _ => (None, this_machine.libraries(Path::new(path), host.clone())),
             };
-            let mut missing = loaded.missing;
-            missing.retain(|library| is_cuda_library(&library.name) && !library.is_delayed);
+            let mut missing = Vec::from_iter(loaded.missing.into_iter().map(|it| (it, false)));
+            missing.extend(loaded.conditional.into_iter().map(|it| (it, true)));
+            missing.retain(|(library, _)| is_cuda_library(&library.name) && !library.is_delayed);
             // A package loads its CUDA libraries itself, and has tools that nobody runs.
             if missing.is_empty() || (!(is_named && host.is_program) && is_installed(path)) {
                 continue;
             }
-            for library in missing.into_iter().map(|library| library.name) {
+            for (Missing { name: library, .. }, is_conditional) in missing {
                 let copy = self.copy_of(&library, image).filter(|_| !is_named);
                 let may_be_wrapped = !is_first && image.is_none_or(ImageSetup::has_command);
                 let doubt = match copy {
                     // The program that loads this library may have loaded that one already.
                     Some(_) if !host.is_program => continue,
+                    _ if is_conditional => Some(
+                        "the processor matches a `$PLATFORM` or glibc-hwcaps folder that has the library",
+                    ),
                     Some(_) if may_be_wrapped => Some("a script sets the loader's path"),
                     _ if !is_wanted && !is_command => Some("that program is never used"),
                     _ if image.is_none() && !(is_this_machine && is_native(host)) => {

@@ -110,6 +110,11 @@ impl Survey<'_> {
                 ScannedFile::HardLink(link, target) => {
                     return links.entry(target).or_default().push(link);
                 }
+                ScannedFile::Skipped(path, what) => {
+                    return self.warnings.push(format!(
+                        "`{path}` is {what}, so its contents were not checked; delete it from the image if it is a leftover"
+                    ));
+                }
                 ScannedFile::Image(_) => return,
             };
             if let (Err(error), true) = (&input.binary, input.is_test_data(path)) {

@@ -2,6 +2,9 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use bzip2::bufread::BzDecoder;
+use flate2::bufread::GzDecoder;
+use lzma_rust2::XzReader;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
@@ -20,10 +23,11 @@ impl Codec {
     pub(super) fn decoder<'a>(self, data: &'a mut dyn Read) -> Box<dyn Read + 'a> {
         let data = BufReader::with_capacity(64 << 10, data);
         match self {
-            Codec::Gzip => Box::new(Gzip(Some(flate2::bufread::GzDecoder::new(data)))),
-            Codec::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(data)),
+            Codec::Gzip => Streams::boxed(data, GzDecoder::new, GzDecoder::into_inner),
+            Codec::Bzip2 => Streams::boxed(data, BzDecoder::new, BzDecoder::into_inner),
             Codec::Xz => {
-                Box::new(lzma_rust2::XzReader::new_mem_limit(data, true, LARGEST_WINDOW >> 10))
+                let open = |data| XzReader::new_mem_limit(data, false, LARGEST_WINDOW >> 10);
+                Streams::boxed(data, open, XzReader::into_inner)
             }
             Codec::Zstd => {
                 let mut frame = FrameDecoder::new();
@@ -34,22 +38,53 @@ impl Codec {
     }
 }
 
-/// Unlike flate2's own reader of several streams, it accepts the zeros with which bsdtar pads them.
-struct Gzip<R>(Option<flate2::bufread::GzDecoder<R>>);
+/// Skips the zeros with which bsdtar pads an archive, and text that ends the data, such as an
+/// installer's signature. Returns whether other data follows.
+pub(super) fn has_more(data: &mut dyn BufRead) -> io::Result<bool> {
+    loop {
+        let buffer = data.fill_buf()?;
+        match buffer.first() {
+            None => return Ok(false),
+            Some(0) => {
+                let zeros = buffer.iter().take_while(|&&byte| byte == 0).count();
+                data.consume(zeros);
+            }
+            Some(b'\n' | b'\r' | b'#' | b'-') => break,
+            Some(_) => return Ok(true),
+        }
+    }
+    for byte in data.bytes() {
+        if byte? == 0 {
+            return Err(io::Error::other("binary data follows the end of the archive"));
+        }
+    }
+    Ok(false)
+}
 
-impl<R: BufRead> Read for Gzip<R> {
+/// Reads concatenated streams with a decoder for one. The crates' own readers of several streams
+/// refuse what [`has_more`] skips.
+struct Streams<R, D> {
+    current: Option<D>,
+    open: fn(R) -> D,
+    close: fn(D) -> R,
+}
+
+impl<'a, R: BufRead + 'a, D: Read + 'a> Streams<R, D> {
+    fn boxed(data: R, open: fn(R) -> D, close: fn(D) -> R) -> Box<dyn Read + 'a> {
+        Box::new(Streams { current: Some(open(data)), open, close })
+    }
+}
+
+impl<R: BufRead, D: Read> Read for Streams<R, D> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while let Some(mut stream) = self.0.take() {
+        while let Some(mut stream) = self.current.take() {
             let count = stream.read(buffer)?;
             if count > 0 || buffer.is_empty() {
-                self.0 = Some(stream);
+                self.current = Some(stream);
                 return Ok(count);
             }
-            let mut rest = stream.into_inner();
-            while rest.fill_buf()?.first() == Some(&0) {
-                rest.consume(1);
-            }
-            self.0 = (!rest.fill_buf()?.is_empty()).then(|| flate2::bufread::GzDecoder::new(rest));
+            let mut rest = (self.close)(stream);
+            self.current = has_more(&mut rest)?.then(|| (self.open)(rest));
         }
         Ok(0)
     }
@@ -65,7 +100,7 @@ struct Zstd<R> {
 impl<R: BufRead> Zstd<R> {
     /// `false` at the end of the data.
     fn begin_frame(&mut self) -> io::Result<bool> {
-        while !self.data.fill_buf()?.is_empty() {
+        while has_more(&mut self.data)? {
             let length = match self.frame.reset(&mut self.data) {
                 Ok(()) => return Ok(true),
                 Err(FrameDecoderError::ReadFrameHeaderError(ReadFrameHeaderError::SkipFrame {

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::io::{self, Read};
 
+use super::appended;
 use super::codec::Codec;
 use super::spool::Window;
-use super::zips::ends_in_zip;
 use crate::read::{SNIFF_LEN, looks_like_binary};
 
 /// How much is read of a file that starts with a script or a comment, to find what follows.
@@ -14,36 +14,44 @@ const LONGEST_PREAMBLE: u64 = 256 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::cli) enum Format {
     Binary,
-    /// `start` is the length of the script before the zip, as in a pex or a zipapp.
-    Zip {
-        start: u64,
-    },
+    Zip,
     Tar,
     Compressed(Codec),
-    /// A script of `start` bytes with another kind of archive after it, as from makeself.
-    Installer {
-        start: u64,
-    },
-    /// An archive that could hold device code, in words.
+    /// A script that is not known to be all text, so an archive may be appended to it.
+    Script,
+    /// The description of a system package, which cannot be read.
+    Package(&'static str),
+    /// The description of another archive that cannot be read, and that could hold device code.
     Unsupported(&'static str),
     Other,
 }
 
-const ZIP: Format = Format::Zip { start: 0 };
+/// The magic numbers of lz4, legacy lz4, lzma, lzip, lzop, compress, bzip3 and `openssl enc`, which
+/// installers use for their payloads.
+const UNSUPPORTED_CODECS: [&[u8]; 8] = [
+    b"\x04\x22\x4d\x18",
+    b"\x02\x21\x4c\x18",
+    b"\x5d\0\0",
+    b"LZIP\x01",
+    b"\x89LZO\0",
+    b"\x1f\x9d",
+    b"BZ3v1",
+    b"Salted__",
+];
 
-/// Each with its offset.
+/// The offset and the magic number of each format.
 const MAGICS: [(usize, &[u8], Format); 15] = [
     // AppleDouble: macOS keeps the attributes of `x.zip` in `._x.zip`, whose name must not count.
     (0, b"\0\x05\x16\x07", Format::Other),
-    (0, b"PK\x03\x04", ZIP),
-    (0, b"PK\x05\x06", ZIP),
+    (0, b"PK\x03\x04", Format::Zip),
+    (0, b"PK\x05\x06", Format::Zip),
     (0, b"\x1f\x8b\x08", Format::Compressed(Codec::Gzip)),
     (0, b"\x28\xb5\x2f\xfd", Format::Compressed(Codec::Zstd)),
     (0, b"\xfd7zXZ\0", Format::Compressed(Codec::Xz)),
     (0, b"7z\xbc\xaf\x27\x1c", Format::Unsupported("a 7z archive")),
     (0, b"Rar!\x1a\x07", Format::Unsupported("a RAR archive")),
-    (0, b"\xed\xab\xee\xdb", Format::Unsupported("an RPM package")),
-    (0, b"!<arch>\ndebian-binary", Format::Unsupported("a Debian package")),
+    (0, b"\xed\xab\xee\xdb", Format::Package("an RPM package")),
+    (0, b"!<arch>\ndebian-binary", Format::Package("a Debian package")),
     (0, b"hsqs", Format::Unsupported("a SquashFS image")),
     (0, b"#!/usr/bin/env run-singularity\n", Format::Unsupported("a SIF image")),
     (0, b"MSCF\0\0\0\0", Format::Unsupported("a cabinet file")),
@@ -58,18 +66,22 @@ const TAR_NAMES: &str = "tgz tbz tbz2 txz tzst";
 const COMPRESSED_NAMES: &str = "gz zst bz2 xz lz4 lz lzma lzo br z";
 
 impl Format {
-    /// Also finds a zip that follows something else.
-    pub fn of_file(path: &str, file: &File) -> io::Result<Format> {
+    /// The format of a file, and whether an archive is appended to it.
+    pub fn of_file(path: &str, file: &File) -> io::Result<(Format, bool)> {
         // The kernel's own files claim to be empty, and reading some of them never ends.
         let window = Window::whole(file)?;
         let format = Format::of(path, &read_start(&mut { window })?);
-        Ok(if !format.is_archive() && ends_in_zip(window)? { ZIP } else { format })
+        Ok((format, !format.is_archive() && appended::find(window)?.is_some()))
     }
 
     /// `start` is from [`read_start`].
     pub(super) fn of(path: &str, start: &[u8]) -> Format {
-        let by_contents = Format::of_contents(start).or_else(|| Format::after_script(start));
-        by_contents.unwrap_or_else(|| Format::of_name(path, start))
+        let may_have_payload = || start.len() as u64 == LONGEST_PREAMBLE || start.contains(&0);
+        Format::of_contents(start).unwrap_or_else(|| match Format::of_name(path, start) {
+            format @ (Format::Zip | Format::Binary) => format,
+            _ if start.starts_with(b"#!") && may_have_payload() => Format::Script,
+            format => format,
+        })
     }
 
     fn of_contents(start: &[u8]) -> Option<Format> {
@@ -95,30 +107,27 @@ impl Format {
         })
     }
 
-    /// What is appended to a script starts on a line of its own, which is not text.
-    fn after_script(start: &[u8]) -> Option<Format> {
-        let first_nul = memchr::memchr(0, start).filter(|_| start.starts_with(b"#!"))?;
-        memchr::memchr_iter(b'\n', &start[..first_nul]).find_map(|end| {
-            let (start, rest) = (end as u64 + 1, &start[end + 1..]);
-            match Format::of_contents(&rest[..rest.len().min(size_of::<tar::Header>())])? {
-                Format::Zip { .. } => Some(Format::Zip { start }),
-                // In conda's installers, the packages follow that program.
-                Format::Binary if rest.starts_with(b"\x7fELF") => {
-                    Some(Format::Unsupported("a script with a program after it"))
-                }
-                // The script's own lines can quote PTX, or stand where a tar's first name would.
-                Format::Binary => None,
-                Format::Tar if !has_tar_checksum(rest) => None,
-                _ => Some(Format::Installer { start }),
-            }
-        })
+    /// The format of the payload that starts at this line of a script, if one does.
+    pub(super) fn of_payload(rest: &[u8]) -> Option<Format> {
+        let start = &rest[..rest.len().min(size_of::<tar::Header>())];
+        if UNSUPPORTED_CODECS.iter().any(|magic| start.starts_with(magic)) {
+            return Some(Format::Unsupported("data in an unsupported compression"));
+        }
+        match Format::of_contents(start)? {
+            // The script's own lines can quote PTX, or stand where a tar's first name would.
+            Format::Binary if !start.starts_with(b"\x7fELF") => None,
+            Format::Tar if !has_tar_checksum(start) => None,
+            format => Some(format),
+        }
     }
 
     fn of_name(path: &str, start: &[u8]) -> Format {
         let stem = path.rsplit_once('.').map_or("", |(stem, _)| stem);
         let hides_code = [BINARY_NAMES, ZIP_NAMES, "a dll exe"].iter().any(|it| is_named(stem, it));
+        // Blazor publishes a Brotli copy of each .NET assembly, for web servers to send to browsers.
+        let is_web_asset = path.ends_with(".dll.br");
         if is_named(path, ZIP_NAMES) {
-            ZIP
+            Format::Zip
         } else if is_named(path, BINARY_NAMES) {
             Format::Binary
         } else if is_named(path, "tar") && start.starts_with(&[0; size_of::<tar::Header>()]) {
@@ -126,7 +135,7 @@ impl Format {
             Format::Tar
         } else if promises_tar(path) {
             Format::Unsupported("a tar whose compression is unknown or damaged")
-        } else if hides_code && is_named(path, COMPRESSED_NAMES) {
+        } else if hides_code && !is_web_asset && is_named(path, COMPRESSED_NAMES) {
             Format::Unsupported("a file whose compression is unknown or damaged")
         } else {
             Format::Other
@@ -134,7 +143,7 @@ impl Format {
     }
 
     pub fn is_archive(self) -> bool {
-        !matches!(self, Format::Binary | Format::Other)
+        !matches!(self, Format::Binary | Format::Script | Format::Other)
     }
 }
 

@@ -14,6 +14,7 @@ use super::spool::Window;
 use super::tars::normal;
 use super::{LARGEST_LIST, read_up_to, unreadable};
 use crate::error::Result;
+use crate::read::SNIFF_LEN;
 
 /// Docker allows 127 layers in an image.
 const MOST_LAYERS: usize = 4096;
@@ -58,6 +59,13 @@ struct ImageConfig {
     config: RunConfig,
 }
 
+#[derive(Deserialize, PartialEq)]
+struct Platform {
+    architecture: Option<String>,
+    os: Option<String>,
+    variant: Option<String>,
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Descriptor {
@@ -78,9 +86,20 @@ impl Descriptor {
         self.media_type.is_empty() || media_types.contains(&self.media_type.as_str())
     }
 
-    fn is_tar(&self) -> bool {
-        self.media_type.is_empty()
-            || self.media_type.split(['.', '+', '-', '/']).any(|it| it == "tar")
+    /// Whether a blob that an image lists among its layers is a document, such as an SBOM or a signature.
+    /// Any other blob may hold the container's files.
+    fn is_document(&self, parts: &Parts<'_>) -> bool {
+        let says = |words: &[&str]| {
+            self.media_type.split(['.', '+', '-', '/']).any(|word| words.contains(&word))
+        };
+        let is_text = |mut part| {
+            read_up_to("", &mut part, SNIFF_LEN as u64)
+                .is_ok_and(|start| !start.is_empty() && !start.contains(&0))
+        };
+        !self.media_type.is_empty()
+            && !says(&["tar"])
+            && (says(&["json", "text", "xml"])
+                || parts.get(&self.blob()).copied().is_some_and(is_text))
     }
 }
 
@@ -129,12 +148,7 @@ pub(super) fn images<'a>(
     };
     if is_oci {
         // containerd lists one platform of an image in manifest.json, and all of them in the index.
-        match oci(path, parts) {
-            Ok(all) => named.extend(all),
-            Err(error) if named.is_empty() => return Err(error),
-            // Docker loads such an archive. The layers that manifest.json leaves out are read alone.
-            Err(_) => {}
-        }
+        named.extend(oci(path, parts, !named.is_empty())?);
     }
     let (mut images, mut used, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     for ContainerImage { name, layers: mut names, config } in named {
@@ -177,14 +191,23 @@ fn run_config(path: &str, parts: &Parts<'_>, name: Option<String>) -> RunConfig 
     read.map(|image| image.config).unwrap_or_default()
 }
 
-/// The images that the index leads to. What else it lists, such as a signature, an SBOM or a blob of
-/// an unknown media type, stays in `parts` and is read by its contents.
-fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<ContainerImage<String>>> {
-    let (mut images, mut absent, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+/// The images that the index leads to. Any other blob, such as a signature or an SBOM, stays in `parts`
+/// and is read by its contents. `has_docker_images` says that manifest.json lists images, in which case
+/// Docker loads the archive even if the index is invalid.
+fn oci(
+    path: &str,
+    parts: &Parts<'_>,
+    has_docker_images: bool,
+) -> Result<Vec<ContainerImage<String>>> {
+    let (mut complete, mut incomplete, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
     let (mut pending, mut has_artifact) = (vec!["index.json".to_owned()], false);
     let is_held = |blob: &Descriptor| parts.contains_key(&blob.blob());
     while let Some(name) = pending.pop() {
-        let Some(manifest) = json::<OciManifest>(path, parts, &name).transpose()? else { continue };
+        let manifest = match json::<OciManifest>(path, parts, &name) {
+            Some(Ok(manifest)) => manifest,
+            Some(Err(error)) if !has_docker_images => return Err(error),
+            _ => continue,
+        };
         for entry in manifest.manifests.iter().flatten().rev() {
             if !entry.is(&MANIFEST_TYPES) {
                 has_artifact |= is_held(entry);
@@ -199,7 +222,7 @@ fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<ContainerImage<String>>> {
             // A layer needs no end marker, so only its size shows that it was cut between two files.
             if parts.get(&blob).is_some_and(|part| part.len() < layer.size) {
                 return Err(unreadable(path, &format_args!("the layer `{blob}` is truncated")));
-            } else if is_image && layer.is_tar() {
+            } else if is_image && !layer.is_document(parts) {
                 layers.push(blob);
             } else {
                 has_artifact |= is_held(layer);
@@ -208,19 +231,33 @@ fn oci(path: &str, parts: &Parts<'_>) -> Result<Vec<ContainerImage<String>>> {
         if layers.is_empty() {
             continue;
         }
-        // An archive need hold only some platforms. containerd saves the bare manifests of the others.
-        let is_absent = manifest.config.as_ref().is_some_and(|config| !is_held(config))
-            && !layers.iter().all(|layer| parts.contains_key(layer));
+        let config = manifest.config.as_ref().map(Descriptor::blob);
+        let lacks_config = manifest.config.is_some_and(|config| !is_held(&config));
+        let platform = config.as_ref().and_then(|name| json::<Platform>(path, parts, name)?.ok());
         let name = super::base_name(&name).chars().take(12).collect();
-        let config = run_config(path, parts, manifest.config.as_ref().map(Descriptor::blob));
-        let list = if is_absent { &mut absent } else { &mut images };
-        list.push(ContainerImage { name, layers, config });
+        let image = ContainerImage { name, layers, config: run_config(path, parts, config) };
+        if image.layers.iter().all(|layer| parts.contains_key(layer)) {
+            complete.push((image, platform));
+        } else {
+            incomplete.push((image, platform, lacks_config));
+        }
     }
-    if images.is_empty() && absent.is_empty() && !has_artifact {
+    let has_image = has_docker_images || !complete.is_empty();
+    if !has_image && incomplete.is_empty() && !has_artifact {
         return Err(unreadable(path, &"its index leads to no image"));
     }
-    // If the archive holds no platform, the caller names a layer that is missing.
-    Ok(if images.is_empty() { absent } else { images })
+    // An archive need hold only some platforms. Of the others, containerd saves the manifest and perhaps
+    // the configuration. Any other incomplete image is kept, and the caller names its missing layer.
+    let used = BTreeSet::from_iter(complete.iter().flat_map(|(image, _)| &image.layers));
+    incomplete.retain(|(image, platform, lacks_config)| {
+        let has_own_layer =
+            image.layers.iter().any(|it| parts.contains_key(it) && !used.contains(it));
+        let is_other_platform = complete.iter().all(|(_, saved)| saved != platform);
+        let was_not_saved = *lacks_config || (is_other_platform && !has_own_layer);
+        !(has_image && was_not_saved)
+    });
+    let incomplete = incomplete.into_iter().map(|(image, ..)| image);
+    Ok(complete.into_iter().map(|(image, _)| image).chain(incomplete).collect())
 }
 
 fn json<T: DeserializeOwned>(path: &str, parts: &Parts<'_>, name: &str) -> Option<Result<T>> {

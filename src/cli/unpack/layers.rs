@@ -23,7 +23,7 @@ struct Mask {
     folders: HashSet<u128>,
 }
 
-pub(super) fn key(name: &str) -> u128 {
+fn key(name: &str) -> u128 {
     fingerprint(name.as_bytes())
 }
 
@@ -124,7 +124,8 @@ impl Unpacker<'_> {
             (self.visit)(ScannedFile::HardLink(path.clone(), format!("{}!{target}", setup.path)));
         }
         let TarKind::File(data, _) = entry.kind else { return Ok(()) };
-        self.member(&path, &mut start.as_slice().chain(data), None, depth)
+        let unpacker = &mut Unpacker { budget: self.budget, visit: self.visit, is_in_image: true };
+        unpacker.member(&path, &mut start.as_slice().chain(data), None, depth)
     }
 }
 

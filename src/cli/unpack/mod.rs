@@ -3,6 +3,7 @@
 //! Members are streamed. Only a binary, or an archive that needs seeking, is copied, into a temporary
 //! file with no name. A member's own name is only ever shown, so it cannot direct a write.
 
+mod appended;
 mod budget;
 mod codec;
 mod format;
@@ -21,6 +22,7 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use budget::Budget;
+use codec::Codec;
 pub(super) use format::Format;
 pub(super) use image::image_files;
 pub(super) use setup::ImageSetup;
@@ -39,6 +41,24 @@ pub(super) fn each_member(path: &str, file: &File, visit: &mut dyn FnMut(Scanned
     unpack(path, visit, |unpacker| {
         let window = spool::whole(path, file)?;
         unpacker.open(path, &mut BufReader::new(window), Some(window), 0)
+    });
+}
+
+/// Visits the members of the archive that is appended to a file. With `visits_prefix`, the bytes before
+/// the archive are visited too, as a binary.
+pub(super) fn each_appended(
+    path: &str,
+    file: &File,
+    visits_prefix: bool,
+    visit: &mut dyn FnMut(ScannedFile),
+) {
+    unpack(path, visit, |unpacker| {
+        let window = spool::whole(path, file)?;
+        let prefix_len = unpacker.appended(path, window, 0)?;
+        if visits_prefix {
+            unpacker.binary(path, &mut window.part(0, prefix_len))?;
+        }
+        Ok(())
     });
 }
 
@@ -62,7 +82,7 @@ fn unpack(
     read: impl FnOnce(&mut Unpacker<'_>) -> Result<()>,
 ) {
     let budget = Budget::default();
-    let mut unpacker = Unpacker { budget: &budget, visit };
+    let mut unpacker = Unpacker { budget: &budget, visit, is_in_image: false };
     let result = read(&mut unpacker);
     if let Some(error) = budget.refusal().map(|error| at(error, path)).or(result.err()) {
         unpacker.found(path, Err(error));
@@ -72,6 +92,7 @@ fn unpack(
 struct Unpacker<'a> {
     budget: &'a Budget,
     visit: &'a mut dyn FnMut(ScannedFile),
+    is_in_image: bool,
 }
 
 impl Unpacker<'_> {
@@ -132,50 +153,73 @@ impl Unpacker<'_> {
                 (self.visit)(ScannedFile::FileList(path.to_owned(), list));
             }
             Format::Other => match window {
-                Some(window) => self.appended_zip(path, window, depth)?,
-                None => self.appended_zip_in_stream(path, data, depth)?,
+                Some(window) => _ = self.appended(path, window, depth)?,
+                None => {
+                    if let Some(file) = appended::copy_from_first_member(path, data)? {
+                        self.appended(path, spool::whole(path, &file)?, depth)?;
+                    }
+                }
             },
             Format::Binary => {
-                let file = spool::copy(path, &mut self.budget.one_binary(data))?;
-                self.found(path, Binary::of_file(path.into(), &file));
-                self.appended_zip(path, spool::whole(path, &file)?, depth)?;
+                let file = self.binary(path, data)?;
+                self.appended(path, spool::whole(path, &file)?, depth)?;
+            }
+            Format::Script => {
+                spool::seekable(path, data, window, |file| self.appended(path, file, depth))?;
+            }
+            Format::Zip => {
+                let depth = self.budget.deeper(depth)?;
+                spool::seekable(path, data, window, |file| self.zip(path, file, 0, depth))?;
             }
             Format::Tar => self.tar(path, data, window, self.budget.deeper(depth)?)?,
-            Format::Zip { start } => match window {
-                Some(window) => self.zip(path, window, start, self.budget.deeper(depth)?)?,
-                None => {
-                    let file = spool::copy(path, data)?;
-                    self.zip(path, spool::whole(path, &file)?, start, self.budget.deeper(depth)?)?;
-                }
-            },
-            Format::Installer { start } => {
-                drain(path, &mut data.take(start))?;
-                let payload = window.map(|window| window.part(start, u64::MAX));
-                self.open(path, data, payload, self.budget.deeper(depth)?)?;
-            }
             Format::Compressed(codec) => {
-                let mut plain = self.budget.metered(codec.decoder(data));
-                let start = format::read_start(&mut plain).map_err(|it| unreadable(path, &it))?;
-                let plain = &mut start.as_slice().chain(plain);
                 let depth = self.budget.deeper(depth)?;
-                let stem = Path::new(base_name(path)).file_stem().unwrap_or_default();
-                let inner = format!("{path}!{}", stem.display());
-                match Format::of(&inner, &start) {
-                    Format::Tar => self.tar(path, plain, None, depth)?,
-                    // Only the checksum can show that damage has hidden a tar.
-                    _ if format::promises_tar(path) => self.member(&inner, plain, None, depth)?,
-                    // A compressed data set is not worth unpacking to its end.
-                    Format::Other if !start.starts_with(b"#!") => {}
-                    _ => self.open(&inner, plain, None, depth)?,
-                }
+                self.compressed(path, codec, data, format::promises_tar(path), depth)?;
             }
-            Format::Unsupported(what) => {
-                let error = Error::new(Code::BinaryInvalid, format!("cannot read {what}"));
-                return Err(
-                    at(error, path).help("unpack it with its own tool, and give the folder")
-                );
-            }
+            Format::Package(what) => self.not_installed(path, what)?,
+            Format::Unsupported(what) => return Err(unsupported(path, what)),
         }
+        Ok(())
+    }
+
+    /// Visits a binary, and returns the temporary file that it was copied to.
+    fn binary(&mut self, path: &str, data: &mut dyn Read) -> Result<File> {
+        let file = spool::copy(path, &mut self.budget.one_binary(data))?;
+        self.found(path, Binary::of_file(path.into(), &file));
+        Ok(file)
+    }
+
+    /// `expects_archive` says that the file's name, or a script before the data, suggests an archive.
+    fn compressed(
+        &mut self,
+        path: &str,
+        codec: Codec,
+        data: &mut dyn Read,
+        expects_archive: bool,
+        depth: u32,
+    ) -> Result<()> {
+        let mut plain = self.budget.metered(codec.decoder(data));
+        let start = format::read_start(&mut plain).map_err(|cause| unreadable(path, &cause))?;
+        let plain = &mut start.as_slice().chain(plain);
+        let stem = Path::new(base_name(path)).file_stem().unwrap_or_default();
+        let inner = format!("{path}!{}", stem.display());
+        match Format::of(&inner, &start) {
+            Format::Tar => self.tar(path, plain, None, depth),
+            // Only the checksum can show that damage has hidden a tar.
+            _ if expects_archive => self.member(&inner, plain, None, depth),
+            // A compressed data set is not worth unpacking to its end.
+            Format::Other if zips::find_member(&start).is_none() => Ok(()),
+            _ => self.open(&inner, plain, None, depth),
+        }
+    }
+
+    /// Refuses an installer or a system package that cannot be read. In a container image it is only
+    /// skipped: images often keep them, and the files that they installed are judged.
+    fn not_installed(&mut self, path: &str, what: &str) -> Result<()> {
+        if !self.is_in_image {
+            return Err(unsupported(path, what));
+        }
+        (self.visit)(ScannedFile::Skipped(path.to_owned(), what.to_owned()));
         Ok(())
     }
 }
@@ -199,6 +243,12 @@ fn unreadable(path: &str, cause: &dyn std::fmt::Display) -> Error {
     at(Error::new(Code::BinaryInvalid, format!("cannot unpack the archive: {cause}")), path).help(
         "if it is truncated or damaged, download it again; if not, unpack it and give the folder",
     )
+}
+
+fn unsupported(path: &str, what: &str) -> Error {
+    at(Error::new(Code::BinaryInvalid, format!("cannot read {what}")), path)
+        .help("unpack it with its own tool, and check the unpacked files instead")
+        .help("if it is in a folder or an archive, remove it, or name it in an `[[except]]` of --policy")
 }
 
 fn at(error: Error, path: &str) -> Error {

@@ -28,6 +28,19 @@ pub(super) fn copy(path: &str, data: &mut dyn Read) -> Result<File> {
     Ok(file)
 }
 
+/// Calls `read` with `window`, or else with a temporary copy of `data`, which has the same bytes.
+pub(super) fn seekable<T>(
+    path: &str,
+    data: &mut dyn Read,
+    window: Option<Window<'_>>,
+    read: impl FnOnce(Window<'_>) -> Result<T>,
+) -> Result<T> {
+    match window {
+        Some(window) => read(window),
+        None => read(whole(path, &copy(path, data)?)?),
+    }
+}
+
 /// Not `io::copy`, whose error does not say whether the archive or the disk is at fault.
 pub(super) fn append<'a>(
     mut file: &'a File,

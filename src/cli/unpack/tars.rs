@@ -2,11 +2,11 @@
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
 
 use super::budget::{Budget, Counted};
 use super::spool::{self, Window};
-use super::{Unpacker, drain, image, unreadable};
+use super::{Unpacker, codec, drain, image, unreadable};
 use crate::cli::scan::ScannedFile;
 use crate::error::{Code, Error, Result};
 
@@ -147,13 +147,8 @@ pub(super) fn each_entry(
     }
     let has_end = !is_at_end.get();
     // A blanked header looks like the end marker, and would hide every member after it.
-    let mut rest = BufReader::new(data);
-    while let padding @ [_, ..] = rest.fill_buf().map_err(fault)? {
-        if padding.iter().any(|&byte| byte != 0) {
-            return Err(unreadable(path, &"the tar goes on after its end marker"));
-        }
-        let len = padding.len();
-        rest.consume(len);
+    if codec::has_more(&mut BufReader::new(data)).map_err(fault)? {
+        return Err(unreadable(path, &"the tar goes on after its end marker"));
     }
     Ok(has_end)
 }
