@@ -6,7 +6,8 @@ use super::Capability;
 use super::spelling;
 use crate::error::{Code, Error, Result, listed};
 
-/// Names by capability. Those before a `|` are the familiar ones that reports show.
+/// The names of the cards of each capability. Reports show the familiar names, which come before
+/// the `|`.
 const CARDS: [(u32, &str); 22] = [
     (
         35,
@@ -119,9 +120,9 @@ fn reduce(name: &str) -> (String, bool) {
     (model.strip_suffix("ti").unwrap_or(&model).to_owned(), has_profile)
 }
 
-/// The card that a mistyped name stands for. A name that is close to another's is no evidence, since a
-/// T1000 and a P1000 are different generations: the model's number must be the same but for its zeros, and be one
-/// capability's alone.
+/// The card that a mistyped name probably means. Similar spelling is not enough, since a T1000 and
+/// a P1000 are different generations. The model numbers must differ only in their zeros, and all
+/// cards with that number must have the same capability.
 fn likely_card(text: &str) -> Option<&'static str> {
     let numbers = |name: &str| -> Vec<String> {
         let words =
@@ -174,7 +175,8 @@ fn namesakes(text: &str) -> Vec<String> {
     names().filter(|(name, _)| is_namesake(name)).map(|(name, _)| format!("`{name}`")).collect()
 }
 
-/// The card that `name` stands for, if only Arm machines have it, unlike others of its capability.
+/// The card that `name` stands for, if that card is found only in Arm machines while others of its
+/// capability are not.
 pub(crate) fn arm_card(name: &str) -> Option<&'static str> {
     ["T4G", "GH200", "GB200", "GB300", "VR NVL72"]
         .into_iter()
@@ -211,7 +213,8 @@ pub(crate) fn parse_gpu(text: &str) -> Result<Capability> {
             );
             return Err(refuse().help(help));
         }
-        // Read as 80.0, the slip "800" would be covered by any PTX.
+        // A major version of 20 or more needs a dot. Otherwise the typo "800" would be 80.0, which
+        // any PTX covers.
         Ok(arch) if name.contains('.') || arch.capability.major() < 20 => {
             return Ok(arch.capability);
         }
@@ -235,7 +238,8 @@ pub(crate) fn parse_gpu_list(list: &str) -> Result<Vec<(&str, Capability)>> {
     let spelled = |text| parse_gpu(text).map(|gpu| (text, gpu));
     let mut gpus = Vec::new();
     for item in list.split([',', ';', '\n']).map(str::trim).filter(|item| !item.is_empty()) {
-        // A name may hold spaces, as `RTX 4090` does, so they separate only where the whole is no name.
+        // A name may hold spaces, as `RTX 4090` does, so an item is split at spaces only if it is
+        // not a name.
         match (spelled(item), item.split_whitespace().map(spelled).collect::<Result<Vec<_>>>()) {
             (Err(_), Ok(several)) => gpus.extend(several),
             (one, _) => gpus.push(one?),

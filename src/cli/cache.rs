@@ -46,7 +46,7 @@ pub(super) fn run(args: &Args, env: Env) -> Result<Outcome> {
     let env = with_cargo_variables(env, &std::env::current_dir().unwrap_or_default());
     let settings = CacheSettings::read(&env)?;
     let folder = folder(&env, settings.place)?;
-    // A folder that cannot be read would seem to be empty.
+    // Without this check, a folder that cannot be read would be reported as empty.
     if let Err(cause) = folder.read_dir()
         && cause.kind() != std::io::ErrorKind::NotFound
     {
@@ -98,7 +98,7 @@ fn folder(env: &Env, place: CachePlace) -> Result<PathBuf> {
     }
 }
 
-/// The prebuilt files that builds have downloaded, without any other file that is in their folder.
+/// The prebuilt files that builds have downloaded. Other files in the same folder are left out.
 fn kept_downloads(env: &Env) -> Vec<PathBuf> {
     let mut paths = download_dir(env).map(|folder| files::list(&folder)).unwrap_or_default();
     let is_hash = |text: &str| text.len() == 16 && u64::from_str_radix(text, 16).is_ok();

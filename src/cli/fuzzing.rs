@@ -1,4 +1,4 @@
-//! The fuzz targets for what only the command reads.
+//! The fuzz targets for the formats that only the command reads.
 
 use std::io::Write;
 use std::path::Path;
@@ -9,8 +9,8 @@ use super::scan::ScannedFile;
 use super::unpack::each_member;
 use crate::fuzzing::accepted;
 
-/// Any file as an archive: zips, tars, their compression, and the manifests and layers of images.
-/// Also as the text files that come with one.
+/// Reads arbitrary bytes as an archive, which covers zips, tars, compression and container images,
+/// and as each of the text formats in [`lists`].
 pub fn archive(bytes: &[u8]) {
     lists(bytes);
     let mut file = tempfile::tempfile().expect("a temporary file");
@@ -41,7 +41,7 @@ fn with_tar_checksums(bytes: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// Any text as a policy, a RECORD and a conda-meta file.
+/// Reads arbitrary bytes as a policy, a RECORD and a conda-meta file.
 fn lists(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     if let Some(policy) = accepted(Policy::parse(Path::new("policy.toml"), &text)) {

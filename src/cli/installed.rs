@@ -36,7 +36,8 @@ pub(super) fn is_file_list(path: &str) -> bool {
 }
 
 impl InstalledPackages {
-    /// A list that cannot be read is left out: its files are still judged, under their own names.
+    /// Adds a package's list of files. An invalid list is ignored, and its files are then reported
+    /// under their own names.
     pub fn add_list(&mut self, path: &str, bytes: &[u8]) {
         let path = key(path);
         let Some((folder, root)) = path.parent().and_then(|it| Some((it, it.parent()?))) else {
@@ -58,14 +59,15 @@ impl InstalledPackages {
         let package = Rc::new(package);
         for file in files {
             let file = key(&root.join(file).to_string_lossy());
-            // What conda installed can have a RECORD too, but it is conda's to replace.
+            // A conda package can have a RECORD too, but conda stays the owner, since the user
+            // updates it with conda.
             if wheel.is_none() || !self.owners.contains_key(&file) {
                 self.owners.insert(file, Rc::clone(&package));
             }
         }
     }
 
-    /// The package that installed a file, or else the package's archive that holds it.
+    /// The package that installed a file, or else the package archive that contains the file.
     pub fn holder(&mut self, path: &str) -> Option<Package> {
         const PACKAGES: [&str; 4] = [".whl", ".conda", ".tar.bz2", ".tgz"];
         self.owner(path).or_else(|| {
@@ -75,7 +77,8 @@ impl InstalledPackages {
         })
     }
 
-    /// Looks for lists in every folder above the file, so that a part of an environment works too.
+    /// Looks for file lists in every folder above the file, so that checking a part of an
+    /// environment works.
     pub fn owner(&mut self, path: &str) -> Option<Package> {
         let real = Path::new(path).canonicalize().ok();
         let on_disk = [std::path::absolute(path).ok().filter(|_| real.is_some()), real];
@@ -99,7 +102,7 @@ impl InstalledPackages {
     }
 }
 
-/// A path with archives as folders, and without `..`.
+/// Normalises a path: archives become folders, and `..` is resolved.
 pub(super) fn key(path: &str) -> PathBuf {
     let mut key = PathBuf::new();
     for part in Path::new(&path.replace('!', "/")).components() {

@@ -1,4 +1,4 @@
-//! The `cargo fatbin` command: one file a subcommand.
+//! The `cargo fatbin` command, with a module for each subcommand.
 
 mod bindings;
 mod cache;
@@ -63,7 +63,7 @@ enum Command {
     Cache(cache::Args),
 }
 
-/// The errors that give exit status 1. Every other gives 2.
+/// The error codes that give exit status 1. All others give 2.
 const NOT_COVERED: [Code; 7] = [
     Code::BindingsStale,
     Code::LaunchLimit,
@@ -74,7 +74,7 @@ const NOT_COVERED: [Code; 7] = [
     Code::CrateConflict,
 ];
 
-/// How a command that ran to its end went, as its exit status.
+/// The result of a command that ran to its end, which is also its exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Outcome {
     Fine = 0,
@@ -83,7 +83,7 @@ enum Outcome {
     BadInput = 2,
 }
 
-/// The whole of the `cargo-fatbin` binary, and of the wheel's `fatbin`.
+/// The entry point of the `cargo-fatbin` binary, and of the wheel's `fatbin`.
 pub fn main() -> ExitCode {
     let mut args: Vec<_> = std::env::args_os().collect();
     // Cargo passes the subcommand's own name first.

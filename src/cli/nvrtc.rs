@@ -12,7 +12,7 @@ use crate::read::release_in_banner;
 use crate::sys::real_path;
 use crate::verify::Loader;
 
-/// A copy of the compiler. It is read, never run.
+/// A copy of the NVRTC library. The file is read and never run.
 pub(super) struct Nvrtc {
     pub path: String,
     soname: String,
@@ -22,11 +22,12 @@ pub(super) struct Nvrtc {
 /// How a file uses NVRTC.
 pub(super) struct NvrtcUse {
     pub output: NvrtcOutput,
-    /// The name by which it loads the library. It has none if it leaves that to its program.
+    /// The name by which the file loads NVRTC. `None` if the file relies on its program to load it.
     pub needed: Option<String>,
-    /// The folders of its RPATH and RUNPATH, as paths in the archive or the folder that holds it.
+    /// The folders of the file's RPATH and RUNPATH, as paths in the archive or folder that holds
+    /// the file.
     folders: Vec<String>,
-    /// The copy that this machine's loader finds for it.
+    /// The NVRTC that this machine's loader finds for the file.
     pub loaded: Option<Nvrtc>,
 }
 
@@ -76,8 +77,9 @@ impl NvrtcUse {
         Some(NvrtcUse { output: NvrtcOutput { ptx, cubin }, needed, folders, loaded })
     }
 
-    /// Of the copies that were given, the loader's choice or else the nearest. A Python package loads
-    /// its own copy first, so one from elsewhere on this machine counts only if none was given.
+    /// The NVRTC that the file would use: among the `given` copies, the one that the loader finds,
+    /// or else the nearest. A Python package loads its own copy first, so a copy from elsewhere on
+    /// this machine counts only if none was given.
     pub fn nvrtc<'a>(&'a self, user: &str, given: &'a [Nvrtc]) -> Option<&'a Nvrtc> {
         let fits = |copy: &&Nvrtc| {
             let names = [&*copy.soname, base_name(&copy.path)];

@@ -1,4 +1,4 @@
-//! Writing to the terminal, or to whatever stands in for it.
+//! Writing to standard output and standard error.
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
@@ -10,7 +10,7 @@ use crate::coverage::{Verdict, Way};
 use crate::error::{Error, Printable, Result};
 use crate::sys::Env;
 
-/// Prints a command's result and a newline. A reader that has gone, as `head` does, is no error.
+/// Prints a command's result and a newline. A closed pipe, as after `head`, is not an error.
 pub(super) fn print(text: &str) -> Result<()> {
     match writeln!(io::stdout().lock(), "{text}") {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
@@ -20,7 +20,7 @@ pub(super) fn print(text: &str) -> Result<()> {
     }
 }
 
-/// Prints one line of JSON in which no character can steer a terminal.
+/// Prints one line of JSON, with every character that could control a terminal escaped.
 pub(super) fn print_json(value: &impl Serialize) -> Result<()> {
     let json = serde_json::to_string(value).expect("strings, numbers and lists are valid JSON");
     let mut safe = String::with_capacity(json.len());
@@ -35,7 +35,7 @@ pub(super) fn print_json(value: &impl Serialize) -> Result<()> {
     print(&safe)
 }
 
-/// In JSON, these types are the strings that they print as.
+/// Serializes each of these types as the string that it displays.
 macro_rules! serialize_as_text {
     ($($type:ty),*) => {$(
         impl Serialize for $type {
@@ -72,23 +72,23 @@ pub(super) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// Tells of something that does not stop the command. It may hold anyone's text.
+/// Prints a warning. Control characters are escaped, since the text may come from an untrusted file.
 pub(super) fn warn(text: &str) {
     tell(&format!("warning: {}", Printable(text)));
 }
 
 /// Prints progress, a warning or an error on standard error.
 pub(super) fn tell(text: &str) {
-    // There is nowhere left to report this failing.
+    // If standard error fails, there is nowhere to report that.
     let _ = writeln!(io::stderr().lock(), "{text}");
 }
 
-/// Joins lines that may hold anyone's text.
+/// Joins lines, and escapes their control characters.
 pub(super) fn lines(lines: &[String]) -> String {
     Vec::from_iter(lines.iter().map(|line| Printable(line).to_string())).join("\n")
 }
 
-/// Lays rows out in aligned columns. Cells may hold anyone's text.
+/// Lays rows out in aligned columns, and escapes the control characters in the cells.
 pub(super) fn table(rows: &[Vec<String>]) -> String {
     let rows: Vec<Vec<String>> = rows
         .iter()
@@ -116,7 +116,7 @@ pub(super) fn bytes(size: u64) -> String {
     }
 }
 
-/// The values of each key, with the keys in the order in which they first come.
+/// Groups values by key, with the keys in order of first appearance.
 pub(super) fn grouped<K: PartialEq, V>(
     pairs: impl IntoIterator<Item = (K, V)>,
 ) -> Vec<(K, Vec<V>)> {

@@ -41,12 +41,12 @@ impl Packages {
             .find(|it| real_path(it.manifest_path.as_ref()) == real_path(manifest))
     }
 
-    /// The package that was asked about; for a workspace without one, its default members.
+    /// The package that the command is about or, in a virtual workspace, the default members.
     pub fn roots(&self) -> Vec<&Package> {
         self.0.root_package().map_or_else(|| self.0.workspace_default_packages(), |root| vec![root])
     }
 
-    /// `roots` and all that can be linked into them.
+    /// `roots` and every package that can be linked into them.
     pub fn linked_into(&self, mut roots: Vec<PackageId>) -> HashSet<PackageId> {
         let mut reached = HashSet::new();
         while let Some(package) = roots.pop() {
@@ -62,7 +62,7 @@ impl Packages {
         reached
     }
 
-    /// What the roots link that has a `cuda` table and builds with fatbin.
+    /// The dependencies of the roots that have a `cuda` table and build with fatbin.
     pub fn dependencies_with_tables(&self) -> Vec<&Package> {
         let linked = self.linked_into(self.roots().iter().map(|root| root.id.clone()).collect());
         let is_shown = |package: &&Package| {
@@ -86,7 +86,7 @@ impl Packages {
         self.0.resolve.as_ref()?.nodes.iter().find(|node| node.id == *id)
     }
 
-    /// The roots' features that would turn CUDA on. It needs the packages of `--all-features`.
+    /// The features of the roots that would turn CUDA on. The metadata must come from `--all-features`.
     pub fn cuda_features(&self) -> Vec<String> {
         let mut names = Vec::new();
         for root in self.roots() {
@@ -95,7 +95,8 @@ impl Packages {
                 features.filter(|it| self.turns_on_cuda(root, it, &mut Vec::new())).cloned(),
             );
         }
-        // The shortest is likely to be `cuda` itself, and not one that merely implies it.
+        // The shortest name is likely to be the CUDA feature itself, rather than a feature that
+        // implies it.
         names.sort_by_key(|name| (!name.contains("cuda"), name.len(), name.clone()));
         names.dedup();
         names

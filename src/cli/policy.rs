@@ -1,4 +1,4 @@
-//! `--policy`: a fleet of GPUs, and the files that need not run on all of it.
+//! `--policy`: a fleet of GPUs, and the files that need not run on all of them.
 
 use std::path::{MAIN_SEPARATOR, Path, PathBuf};
 
@@ -18,16 +18,16 @@ pub(super) struct Policy {
     /// The fleet's GPUs as they are written.
     pub cards: Vec<String>,
     pub exceptions: Vec<Exception>,
-    /// On each GPU, one of the files that each of these matches must run.
+    /// For each of these globs and on each GPU, at least one matching file must run.
     pub any_of: Vec<Files>,
-    /// The paths that it is applied to.
+    /// The paths that were given on the command line.
     roots: Vec<PathBuf>,
 }
 
 /// Where a file lies in the archive or the folder that was given.
 pub(super) struct Place {
-    /// What a glob must match: the file's name, and those of its hard links. Nothing above the given
-    /// path is in them.
+    /// The names that a glob must all match: the file's own, and those of its hard links. They are
+    /// relative to the given path.
     names: Vec<String>,
     /// The path of the innermost archive that holds the file, if one does.
     pub archive: Option<String>,
@@ -36,7 +36,7 @@ pub(super) struct Place {
 pub(super) struct Exception {
     pub files: Files,
     pub reason: String,
-    /// `None` for all.
+    /// The GPUs that the exception applies to, or `None` for every GPU.
     pub gpus: Option<Vec<Capability>>,
 }
 
@@ -103,7 +103,7 @@ impl Policy {
         self.exceptions.iter().filter(is_for_gpu).any(|it| it.files.matches(place))
     }
 
-    /// Whether any of its globs matches the file.
+    /// Whether any glob of the policy matches the file.
     pub fn names(&self, place: &Place) -> bool {
         self.exceptions
             .iter()
@@ -183,13 +183,13 @@ impl Files {
 }
 
 impl Place {
-    /// `path` is that of a report, and `root` is the given path in which the file was found.
+    /// `path` is the file's path in the report, and `root` is the given path in which it was found.
     pub fn of(root: &Path, path: &str) -> Self {
         let marks = || path.rmatch_indices('!').map(|(at, _)| at);
         let on_disk =
             [path.len()].into_iter().chain(marks()).find(|&end| Path::new(&path[..end]).exists());
         let (file, member) = path.split_at(on_disk.unwrap_or(path.len()));
-        // A compressed file has one member, which is named as it is without its last extension.
+        // A compressed file has one member, whose name is the file's name without the last extension.
         let is_compressed = |at: usize| {
             Path::new(base_name(&path[..at])).file_stem()
                 == path[at + 1..].split('!').next().map(AsRef::as_ref)
@@ -211,9 +211,10 @@ impl Place {
     }
 }
 
-/// The path of the real file behind any links, from `root`. Of a file that lies elsewhere, as many of the
-/// last parts are kept as its link has, since package managers link to a copy of the same folders. The
-/// folders that are also above `root` are never kept.
+/// The path of the real file, with symlinks resolved, relative to `root`. If the real file is
+/// outside `root`, its path is cut to as many components as the symlink's has, since package
+/// managers link to a copy of the same folders. Folders that are also ancestors of `root` are
+/// always cut.
 fn real_name(root: &Path, file: &Path) -> PathBuf {
     let real = real_path(file).unwrap_or(file.to_owned());
     let real_root = real_path(root).unwrap_or_default();

@@ -15,12 +15,12 @@ use crate::script::prebuilt::{INDEX, Index, IndexedFile};
 use crate::script::request::Request;
 use crate::sys::{Env, files};
 
-/// What crates.io accepts unless it is asked for more.
+/// The default limit of crates.io on the size of a package.
 const PACKAGE_LIMIT: u64 = 10 << 20;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// Leave the folders alone, and exit 1 unless they hold exactly what the sources give
+    /// Write nothing, and exit 1 if a prebuilt folder differs from a fresh build
     #[arg(long)]
     check: bool,
     /// Write the files of units that have a `url` to this folder, for you to upload
@@ -35,12 +35,12 @@ pub(super) struct Args {
 
 /// What one unit's folder should hold.
 struct Folder {
-    /// From the package.
+    /// The folder's path, relative to the package.
     path: PathBuf,
     index: Index,
-    /// Those of `index.files`.
+    /// The contents of each file in `index.files`.
     contents: Vec<Vec<u8>>,
-    /// Why a build cannot use what the folder holds now. It is empty if a build can.
+    /// Why a build cannot use the folder's present files, or an empty string if it can.
     staleness: String,
 }
 
@@ -58,7 +58,7 @@ impl Folder {
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let manifest = manifest::locate(args.script.manifest_path.as_deref())?;
     let package = manifest.parent().unwrap_or(Path::new(""));
-    // A script may add flags for dev builds alone, and those are not to be shipped.
+    // A script may add flags in the dev profile, and those must not be shipped.
     let mut cargo_options = vec!["--release"];
     cargo_options.extend(args.target.iter().flat_map(|triple| ["--target", triple]));
     let question = Question {
@@ -75,7 +75,7 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     let answer = script::ask(env, &manifest, &args.script, &question)?;
     let folders: Vec<Folder> =
         answer.units.iter().map(|dir| read_folder(dir)).collect::<Result<_>>()?;
-    // One build refuses this itself, but a script can make several.
+    // A single build refuses two units in one folder, but a script can run several builds.
     let mut paths = BTreeSet::new();
     if let Some(folder) = folders.iter().find(|folder| !paths.insert(&folder.path)) {
         let what = format!("two units are prebuilt into `{}`", folder.path.display());
@@ -165,7 +165,7 @@ fn difference(dir: &Path, new: &Folder) -> Option<Error> {
             differing.push(format!("`{}`", file.name));
         }
     }
-    // The names of the system's headers differ between machines, and an index of version 1 has fewer facts.
+    // The names of system headers differ between machines, and an index of version 1 records less.
     let agrees = |old: &Index| {
         old.version < new.index.version
             || (&old.files, &old.inputs.headers, &old.host)
@@ -182,9 +182,9 @@ fn difference(dir: &Path, new: &Folder) -> Option<Error> {
     Some(if new.staleness.is_empty() { error } else { error.note(&new.staleness) }.help(again))
 }
 
-/// Touches only the index and the files that an index lists, and replaces each in one step. The index
-/// goes first, so that wherever the command is killed, every file that it wrote is known to be its
-/// own. A build refuses a folder that is half written, because the hashes do not match.
+/// Replaces the index and the files that it lists, each atomically, and touches no other file. The
+/// index is written first, so that after a kill it still lists every file that this command wrote.
+/// A build refuses a half-written folder, because the hashes do not match.
 fn replace(dir: &Path, new: &Folder) -> Result<()> {
     let old = Index::listed_files(&dir.join(INDEX));
     for (file, _) in new.packaged() {

@@ -9,12 +9,12 @@ use crate::read::{Binary, Container, LARGEST_STUB};
 use crate::sys::Pool;
 use crate::verify::{Expectation, Verified, Verifier};
 
-/// The known GPUs, with Thor under its present number alone.
+/// The known GPUs. Thor appears only under the capability that it has had since CUDA 13.
 pub(super) fn gpus() -> impl Iterator<Item = Capability> {
     Capability::known().filter(|&gpu| gpu != Capability::THOR_BEFORE_13)
 }
 
-/// With a result for each of `gpus`, on a driver that is new enough.
+/// Judges a binary on each of `gpus`, and assumes a driver that is new enough.
 pub(super) fn verify(
     binary: &Binary,
     containers: &[Container<'_>],
@@ -30,8 +30,9 @@ pub(super) fn verify(
     )
 }
 
-/// Of containers whose headers list the same images, one: the smallest that is too large to be a stub,
-/// or else the largest. They fit the same GPUs, so little of a large file need be decompressed.
+/// Picks one container from each group whose headers list the same images: the smallest that is too
+/// large to be a stub, or else the largest. The containers of a group fit the same GPUs, so only a
+/// small part of a large file has to be decompressed.
 pub(super) fn sample<'a>(containers: &[Container<'a>]) -> Vec<Container<'a>> {
     let headers = |container: &Container<'_>| {
         let images = container.images().into_iter();

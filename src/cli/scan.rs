@@ -15,16 +15,16 @@ pub(super) enum ScannedFile {
     Binary(Input),
     /// The path and the bytes of a package's list of files, from an archive.
     FileList(String, Vec<u8>),
-    /// A hard link in an archive: its path, and that of the member which has the data.
+    /// A hard link in an archive: its path, and the path of the member that has the data.
     HardLink(String, String),
     /// The path and the description of an installer or a system package in an image, which was not read.
     Skipped(String, String),
-    /// A container image, after its files.
+    /// A container image. It is visited after its files.
     Image(Box<ImageSetup>),
 }
 
 pub(super) struct Input {
-    /// As in `x.whl!lib/a.so` for a member of an archive.
+    /// The file's path. For a member of an archive, it has the form `x.whl!lib/a.so`.
     pub path: String,
     pub source: Source,
     pub binary: Result<Binary>,
@@ -52,7 +52,8 @@ impl ScannedFile {
 }
 
 impl Input {
-    /// Whether it is in an archive that a test suite under `root` keeps. Python's own has damaged ones.
+    /// Whether the file is an archive, or a member of one, in a test folder below `root`. Python's
+    /// own test suite has archives that are damaged on purpose.
     pub fn is_test_data(&self, root: &Path) -> bool {
         let below = self.path.strip_prefix(&root.display().to_string()).unwrap_or_default();
         let mut folders = below.rsplit(['/', '\\', '!']).skip(1);
@@ -61,7 +62,7 @@ impl Input {
     }
 }
 
-/// Whether a path stands for many files.
+/// Whether a path is a folder or an archive.
 pub(super) fn is_collection(path: &Path) -> bool {
     path.is_dir()
         || format(path).is_ok_and(|(format, has_appended)| format.is_archive() || has_appended)
@@ -121,8 +122,8 @@ fn read(
     Ok(())
 }
 
-/// Links are followed, since package managers build environments out of them, but nothing is
-/// visited twice.
+/// Lists the binaries, archives and saved images in a folder, each once. Symlinks are followed,
+/// since package managers build environments out of them.
 fn search(folder: &Path) -> Vec<(PathBuf, Result<(Format, bool)>)> {
     let real_folder = folder.canonicalize().ok();
     // A library's `$ORIGIN` is the folder of its path, so a symlink must not stand in for the real file.
@@ -201,7 +202,7 @@ impl ProgressLine {
 
     fn write(&self, line: &str) {
         if self.is_shown {
-            // Progress that cannot be shown is no loss.
+            // A failure to show progress does not matter.
             let _ = write!(io::stderr(), "{line:0$.0$}\r", Self::WIDTH);
         }
     }

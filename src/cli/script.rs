@@ -1,5 +1,5 @@
 //! Running a package's real build script for `prebuild` and `bindings`. `script::request` describes
-//! how the two talk.
+//! how the command and the script communicate.
 
 use std::ffi::OsString;
 use std::fs;
@@ -30,12 +30,13 @@ pub(super) struct ScriptOptions {
 }
 
 pub(super) struct Question<'a> {
-    /// The empty files that tell the script what is wanted.
+    /// The names of the empty files that tell the script what to produce.
     pub markers: &'a [&'a str],
     pub cargo_options: &'a [&'a str],
-    /// The file that the answer has for each unit that was built.
+    /// The name of a file that the script writes for each unit that it built.
     pub proof: &'a str,
-    /// The key that such a unit has, and words that can follow "add".
+    /// The manifest key that selects a unit for this command, and advice that can follow the word
+    /// "add".
     pub key: &'a str,
     pub example: &'a str,
 }
@@ -43,7 +44,7 @@ pub(super) struct Question<'a> {
 pub(super) struct Answer {
     /// The folder of each unit that was built.
     pub units: Vec<PathBuf>,
-    /// The crate itself need not compile, so these matter only if there are no units.
+    /// rustc's errors. The crate itself need not compile, so they matter only if no unit was built.
     rustc_errors: String,
     _scratch: TempDir,
 }
@@ -86,7 +87,7 @@ pub(super) fn read(unit: &Path, name: &str) -> Result<String> {
     files::read(&unit.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// Cargo runs a build script only on the way to its crate.
+/// Cargo cannot run a build script alone, so this asks it to compile the crate too.
 fn run(
     env: &Env,
     manifest: &Path,
@@ -120,7 +121,7 @@ fn run(
         }
     }
     if let Ok(failure) = fs::read_to_string(scratch.path().join(Request::FAILURE)) {
-        // Cargo has shown the error, unless the script went on after it.
+        // Cargo has shown the error already, unless the script ignored it and went on.
         let unseen = if has_answered { failure } else { String::new() };
         return Err(Error::new(
             refusal.unwrap_or(Code::CompileFailed),

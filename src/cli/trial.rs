@@ -1,4 +1,4 @@
-//! Compiling a small kernel: nothing less shows that a toolkit accepts the host compiler.
+//! Compiling a small kernel, which is the only proof that a toolkit accepts the host compiler.
 
 use std::ffi::OsStr;
 use std::fmt;
@@ -19,7 +19,7 @@ const SOURCE: &str = "__global__ void trial(float *x) { *x = sqrtf(*x); }\n";
 pub(super) struct Trial {
     name: String,
     version: Option<String>,
-    /// Why the toolkit in use compiles nothing with it, and the fix.
+    /// Why the toolkit in use cannot compile with this host compiler, and the fix.
     pub problem: Option<String>,
 }
 
@@ -27,7 +27,7 @@ pub(super) fn run(env: &Env, toolkit: &Toolkit) -> Result<Trial> {
     let scratch = super::scratch()?;
     files::write(&scratch.path().join("trial.cu"), SOURCE.as_bytes())?;
 
-    // The very choice that a build makes.
+    // The host compiler is chosen exactly as in a build.
     let chosen = match HostCompiler::choose(env, &Platform::from_here(None), &[]) {
         Ok(chosen) => chosen,
         Err(error) => {
@@ -37,7 +37,7 @@ pub(super) fn run(env: &Env, toolkit: &Toolkit) -> Result<Trial> {
     };
     let name = chosen.program().unwrap_or(OsStr::new("gcc"));
     let banner = env.run_within(chosen.command(env, name).arg("--version"), PATIENCE);
-    // cl.exe has no such option, but starts its standard error with its version.
+    // cl.exe has no `--version`, but prints its version at the start of its standard error.
     let banner = banner.ok().map(|it| if cfg!(windows) { it.stderr } else { it.text() });
     let version = banner.and_then(|text| text.lines().next().map(str::to_owned));
 
@@ -58,7 +58,7 @@ pub(super) fn run(env: &Env, toolkit: &Toolkit) -> Result<Trial> {
         };
         format!("nvcc {} cannot compile a kernel ({line}); {fix}", toolkit.release())
     });
-    // A build asks for the layout first, and can fail there.
+    // A build first asks nvcc for its layout, which can fail too.
     let problem =
         problem.or_else(|| toolkit.layout(env, &chosen, &[]).err().map(Error::into_warning));
     Ok(Trial { name: name.to_string_lossy().into_owned(), version, problem })

@@ -12,7 +12,8 @@ use super::headers::Fetch;
 use crate::error::{Code, Error, Result, Sourced};
 use crate::sys::{Env, command_line, files};
 
-/// These describe another repository. Git sets them for its hooks, and a hook may run Cargo.
+/// These variables point git at another repository. Git sets them for its hooks, and a hook may run
+/// Cargo.
 const REPOSITORY_VARIABLES: [&str; 11] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -27,7 +28,8 @@ const REPOSITORY_VARIABLES: [&str; 11] = [
     "GIT_ATTR_SOURCE",
 ];
 
-/// The user's configuration says how to reach a server. What it says of working copies is overruled.
+/// The user's git configuration decides how to reach a server, but these settings override it, so
+/// that the checkout is the same for everyone and never waits for input.
 const SETTINGS: [&str; 9] = [
     "core.autocrlf=false",
     "core.eol=lf",
@@ -58,7 +60,8 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Clone, Debug)]
 pub(super) struct Commit {
     url: String,
-    /// In lower case. It decides the contents, so it alone names the checkout.
+    /// The commit id in lower case. It determines the contents, so the checkout is named after it
+    /// alone.
     pub id: String,
 }
 
@@ -84,7 +87,8 @@ impl Commit {
         Ok(Commit { url: url.value.to_owned(), id: rev.value.to_ascii_lowercase() })
     }
 
-    /// The folder with the commit's files. `variable` is the one that could replace it.
+    /// Returns the folder with the commit's files, and fetches them if `fetch` allows it.
+    /// `variable` is the environment variable with which the user can name another folder.
     pub fn checkout(
         &self,
         env: &Env,
@@ -230,7 +234,8 @@ fn decoded(text: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Cargo runs a script again if a watched file is newer than the start of its last run.
+/// Gives the files an old modification time, because Cargo reruns a script if a watched file is
+/// newer than the start of its last run.
 fn backdate(path: &Path) {
     if path.is_symlink() {
         return;

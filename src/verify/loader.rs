@@ -15,7 +15,7 @@ const LIB_VALUES: [&str; 4] = ["lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu", 
 const HWCAPS: [&str; 3] =
     ["glibc-hwcaps/x86-64-v4", "glibc-hwcaps/x86-64-v3", "glibc-hwcaps/x86-64-v2"];
 
-/// How the names of Windows's families of DLLs start, those of Microsoft's C++ runtime included.
+/// The name prefixes of Windows's families of DLLs, including Microsoft's C++ runtime.
 const WINDOWS_FAMILIES: &str =
     "api-ms- ext-ms- concrt d3d msvcp msvcr ucrtbase vcomp vcruntime xinput";
 /// Windows's other DLLs, and those that come with NVIDIA's driver but are not part of CUDA.
@@ -40,9 +40,9 @@ pub(crate) struct ThisMachine;
 
 pub(crate) struct Loader<F = ThisMachine> {
     files: F,
-    /// From LD_LIBRARY_PATH.
+    /// The folders of LD_LIBRARY_PATH.
     pub library_path: Vec<PathBuf>,
-    /// From PATH.
+    /// The folders of PATH, where Windows searches for DLLs.
     dll_path: Vec<PathBuf>,
     /// The libraries in this machine's ld.so.cache.
     cached: Vec<PathBuf>,
@@ -52,7 +52,7 @@ pub(crate) struct Loader<F = ThisMachine> {
 /// What a file loads, directly or not. The driver's libraries and Windows's own are left out.
 #[derive(Default)]
 pub(crate) struct Loaded {
-    /// In the loader's order.
+    /// The libraries that were found, in the order in which they are loaded.
     pub found: Vec<(PathBuf, HostInfo)>,
     pub missing: Vec<Missing>,
     /// The libraries that are in `found`, but only in folders that the loader skips on some processors.
@@ -64,7 +64,7 @@ pub(crate) struct Missing {
     pub name: String,
     /// The file that loads it.
     pub user: PathBuf,
-    /// The program starts without it.
+    /// The library is delay-loaded, so the program starts without it.
     pub is_delayed: bool,
 }
 
@@ -72,7 +72,8 @@ pub(crate) struct Missing {
 #[derive(Clone)]
 struct Candidate {
     path: PathBuf,
-    /// Whether the loader tries it depends on the processor, so the search also goes on past it.
+    /// The loader tries this path only on some processors, so the search goes on even if the file
+    /// exists.
     is_conditional: bool,
 }
 
@@ -104,7 +105,8 @@ impl Loader {
 }
 
 impl<F: FileSystem> Loader<F> {
-    /// `configured` are the folders that `ldconfig` puts before the system's. They lie below `root`.
+    /// `configured` are the folders that `ldconfig` puts before the system's folders, relative to
+    /// `root`.
     pub fn new(files: F, root: &Path, configured: Vec<String>) -> Self {
         let mut seen = HashSet::new();
         let folders = configured.into_iter().chain(SYSTEM_FOLDERS.split(' ').map(str::to_owned));
@@ -124,7 +126,7 @@ impl<F: FileSystem> Loader<F> {
             library_path.extend(self.expand(&folder.to_string_lossy(), &root, &host));
         }
         let (mut loaded, mut names) = (Loaded::default(), HashSet::new());
-        // A library that is loaded also answers to its SONAME.
+        // A loaded library also satisfies a later request for its SONAME.
         let soname = |host: &HostInfo| (!host.is_windows).then(|| host.name.clone());
         names.extend(soname(&host));
         let mut queue = VecDeque::from([(root.clone(), host, Vec::new())]);
@@ -191,7 +193,7 @@ impl<F: FileSystem> Loader<F> {
         candidates
     }
 
-    /// Windows seeks every DLL in the program's folder and then on PATH, in any case of letters.
+    /// Windows searches for every DLL in the program's folder and then on PATH, ignoring case.
     fn dll_candidates(&self, name: &str, program: &Path) -> Vec<Candidate> {
         // The system's folder comes before PATH.
         let on_path = if is_windows_own(name) { &[] } else { &self.dll_path[..] };
@@ -225,7 +227,8 @@ impl<F: FileSystem> Loader<F> {
         paths.into_iter().map(|path| Candidate { path: path.into(), is_conditional }).collect()
     }
 
-    /// `$LIB` names the folder that glibc itself is installed in. Without a glibc, it may be any.
+    /// The possible values of `$LIB`. It names the folder that glibc is installed in, so if no
+    /// glibc is found, every value is possible.
     fn lib_values(&self, host: &HostInfo) -> &'static [&'static str] {
         for folder in &self.system {
             if let Some((libc, _)) = self.loadable(&folder.join("libc.so.6"), host)
@@ -238,7 +241,8 @@ impl<F: FileSystem> Loader<F> {
         &LIB_VALUES
     }
 
-    /// The loader passes over a library for another processor. A damaged one is kept, to be reported.
+    /// The loader skips a library for another processor. A damaged library counts as found, so that
+    /// it is reported.
     fn loadable(&self, path: &Path, user: &HostInfo) -> Option<(PathBuf, HostInfo)> {
         let real_path = self.files.real_path(path)?;
         match self.files.host(&real_path) {

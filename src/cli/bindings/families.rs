@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::items::Item;
 
-/// Each dtype as Rust names it, and then the other suffixes that people write for it.
+/// Each entry is a dtype's Rust name, followed by the other suffixes that kernel names use for it.
 pub(super) const DTYPES: [&str; 14] = [
     "f8e4m3 f8_e4m3 fp8_e4m3 fp8e4m3",
     "f8e5m2 f8_e5m2 fp8_e5m2 fp8e5m2",
@@ -32,16 +32,17 @@ pub(super) enum ArgumentKind {
 pub(super) struct Family<'a> {
     pub root: &'a str,
     pub kinds: Vec<ArgumentKind>,
-    /// Each member's position among the source's kernels, by its arguments.
+    /// Maps each member's arguments to its index among the source's kernels.
     pub members: BTreeMap<Vec<&'a str>, usize>,
 }
 
-/// How one parameter's type depends on the member. It is a pointer's element where the parameter is one.
+/// How a parameter's type differs between the members of a family. For a pointer, this describes
+/// the element type.
 pub(super) enum Varies<'a> {
     Never(&'a str),
-    /// It is the family's argument at this position.
+    /// The type is the family's argument at this index.
     AsArgument(usize),
-    /// In another way. The types are in the order of the members.
+    /// The type follows no argument. These are its values, in the order of the members.
     Otherwise(Vec<&'a str>),
 }
 
@@ -75,7 +76,8 @@ fn split_suffixes(mut root: &str) -> (&str, Vec<&str>) {
     (root, dtypes)
 }
 
-/// A template is a family even with one instance, and a suffix makes one only with two.
+/// Groups kernels into families. One instance of a template is enough, but names with dtype
+/// suffixes make a family only if there are at least two.
 pub(super) fn of<'a>(kernels: &[Item<'a>]) -> Vec<Family<'a>> {
     let mut families = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (position, kernel) in kernels.iter().enumerate() {
@@ -104,7 +106,7 @@ pub(super) fn of<'a>(kernels: &[Item<'a>]) -> Vec<Family<'a>> {
 }
 
 impl<'a> Family<'a> {
-    /// `None` if the members' parameters differ in more than their types.
+    /// The family's parameters, or `None` if its members' parameters differ in more than their types.
     pub fn parameters(&self, kernels: &[Item<'a>]) -> Option<Vec<Parameter<'a>>> {
         let lists = Vec::from_iter(self.members.values().map(|&at| kernels[at].parameters()));
         let first =
@@ -115,7 +117,8 @@ impl<'a> Family<'a> {
             let is_argument = |&at: &usize| {
                 self.members.keys().zip(&types).all(|(arguments, of)| arguments[at] == *of)
             };
-            // With one member, a parameter that has the argument's type is taken to follow it.
+            // In a family with one member, a parameter that has an argument's type is assumed to
+            // follow that argument.
             let varies = match (0..self.kinds.len()).find(is_argument) {
                 Some(at) => Varies::AsArgument(at),
                 None if types.iter().all(|of| *of == types[0]) => Varies::Never(types[0]),

@@ -12,7 +12,8 @@ use crate::script::bindings::Listing;
 const KERNELS: &str = include_str!("../../../templates/bindings/kernels.rs.in");
 const CUDARC: &str = include_str!("../../../templates/bindings/cudarc.rs.in");
 
-/// The file lands in crates with lints and formatting of their own. Its names are those of the CUDA code.
+/// Exempts the generated code from the lints and formatting of the user's crate. It keeps the names
+/// of the CUDA code, which break Rust's conventions.
 const ATTRIBUTES: &str = "#[rustfmt::skip]\n\
     #[allow(dead_code, unused, unreachable_pub, unused_qualifications, unreachable_patterns, missing_docs, nonstandard_style, unsafe_code)]\n\
     #[allow(improper_ctypes, clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]";

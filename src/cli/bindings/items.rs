@@ -7,13 +7,13 @@ use crate::script::bindings::Listing;
 const KEYWORDS: &str = "as async await break const continue dyn else enum extern false fn for gen if impl in let loop match \
     mod move mut pub ref return static struct trait true try type unsafe use where while abstract become box do final \
     macro override priv typeof unsized virtual yield";
-/// These cannot be written as raw identifiers.
+/// The keywords that cannot be written as raw identifiers.
 const UNSPEAKABLE: [&str; 5] = ["self", "Self", "super", "crate", "_"];
 
 /// Rust's own types, and those of `core::ffi`.
 pub(super) const PRIMITIVES: &str =
     "i8 u8 i16 u16 i32 u32 i64 u64 i128 u128 isize usize f32 f64 bool c_char c_long c_ulong c_void";
-/// The scalars that Rust lacks, with the integer that holds each.
+/// The float types that Rust lacks, each with the integer type that holds its bits.
 pub(super) const SMALL_FLOATS: [(&str, &str); 4] =
     [("f16", "u16"), ("bf16", "u16"), ("f8e4m3", "u8"), ("f8e5m2", "u8")];
 
@@ -54,7 +54,7 @@ impl<'a> Item<'a> {
         )
     }
 
-    /// Whether it is a struct or an enum whose size is known.
+    /// Whether the item is a struct or an enum whose size is known.
     pub fn is_type(&self) -> bool {
         matches!(self.kind, "struct" | "enum") && self.inside != "?"
     }
@@ -69,7 +69,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// The types that it names, as paths.
+    /// The C++ paths of the types that the item refers to.
     pub fn mentions(&self) -> Vec<&'a str> {
         let types = match self.kind {
             "struct" => self.members().iter().map(|field| field.of).collect(),
@@ -119,7 +119,7 @@ impl Scope {
         self
     }
 
-    /// An identifier that is as close to `wanted` as Rust and the earlier ones allow.
+    /// Reserves an identifier as close to `wanted` as Rust's rules and the identifiers in use allow.
     pub fn take(&mut self, wanted: &str) -> String {
         let wanted = wanted.replace('-', "minus");
         let words = wanted.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
@@ -137,7 +137,8 @@ impl Scope {
         }
     }
 
-    /// One identifier for each C++ path: its last part, or all of it where two paths end alike.
+    /// Reserves an identifier for each C++ path: the last segment, or the whole path if two paths
+    /// have the same last segment.
     pub fn take_all(&mut self, paths: &[&str], spell: fn(&str) -> String) -> Vec<String> {
         let short = |path: &str| spell(crate::coverage::unqualified(path));
         let mut counts = BTreeMap::<String, usize>::new();

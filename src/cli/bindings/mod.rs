@@ -27,7 +27,7 @@ use crate::sys::{Env, files, real_path};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// Leave the files alone, and exit 1 unless they are exactly what the sources give
+    /// Write nothing, and exit 1 if a bindings file is out of date
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -38,12 +38,12 @@ pub(super) struct Args {
 #[derive(Default)]
 pub(super) struct Dependencies {
     pub cudarc: Option<Cudarc>,
-    /// The names in Rust of `half` and `float8`, by the names of their packages.
+    /// Maps the packages `half` and `float8` to the names under which the crate imports them.
     scalars: BTreeMap<String, String>,
 }
 
 pub(super) struct Cudarc {
-    /// Its name in Rust.
+    /// The name under which the crate imports the dependency.
     name: String,
     /// A `cfg` attribute on a line of its own if the dependency is optional, and otherwise nothing.
     gate: String,
@@ -57,7 +57,7 @@ impl Dependencies {
         }
     }
 
-    /// Only a file outside src/ can use a dev-dependency.
+    /// The dependencies that `file` can use. Dev-dependencies count only for a file outside src/.
     fn of(package: &Package, file: &Path) -> Self {
         let mut found = Dependencies::default();
         for dependency in &package.dependencies {
@@ -96,7 +96,7 @@ impl Dependencies {
         found
     }
 
-    /// The path of the type that a dependency has for one of CUDA's small floats.
+    /// The Rust path of a dependency's type for one of CUDA's small float types.
     fn scalar(&self, name: &str) -> Option<String> {
         Some(match name {
             "f16" | "bf16" => format!("{}::{name}", self.scalars.get("half")?),
@@ -166,7 +166,8 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// `old` is what the file holds, and `earlier` are the files of the other units.
+/// Fails if `path` holds something other than this unit's bindings. `old` is the file's present
+/// text, and `earlier` are the bindings files of the other units.
 fn refuse_to_overwrite(path: &str, old: Option<&str>, earlier: &[String]) -> Result<()> {
     let why = match old {
         _ if earlier.iter().any(|other| other == path) => "holds the bindings of another unit",

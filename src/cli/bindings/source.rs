@@ -13,27 +13,27 @@ pub(super) struct Source<'a> {
     module: String,
     loader: String,
     types: &'a Types<'a>,
-    /// The names of the whole file, which nothing inside may hide.
+    /// The file's top-level names, which no inner item may shadow.
     outer: Scope,
     kernels: Vec<Item<'a>>,
-    /// The struct of each kernel.
+    /// The name of each kernel's struct.
     structs: Vec<String>,
     variables: Vec<Item<'a>>,
-    /// Each with its trait.
+    /// Each family with the name of its trait.
     families: Vec<(Family<'a>, String)>,
 }
 
-/// A method's parameter: its name, `*const `, `*mut ` or nothing, and its type or its element as Rust.
-/// There is no element if any will do.
+/// A method's parameter: its name; `*const `, `*mut ` or an empty string; and its Rust type, which
+/// for a pointer is the element type. The type is `None` if any element type is accepted.
 type MethodParameter<'a> = (&'a str, &'a str, Option<String>);
 
-/// One part stands alone.
+/// Writes a tuple, or just the element if there is only one.
 fn tuple(parts: Vec<String>) -> String {
     if let [part] = &parts[..] { part.clone() } else { format!("({})", parts.join(", ")) }
 }
 
 impl<'a> Source<'a> {
-    /// `names` are those of its Rust module and its loader.
+    /// `names` are the names of the source's Rust module and of its loader.
     pub fn new(
         stem: &'a str,
         items: &[Item<'a>],
@@ -64,7 +64,7 @@ impl<'a> Source<'a> {
         self.types.rust(self.stem, of)
     }
 
-    /// What needs no dependency.
+    /// Writes the source's module, which needs no dependency.
     pub fn write_module(&self, out: &mut Writer) {
         out.open(&format!(
             "/// The kernels of the source `{}`.\npub mod {} {{",
@@ -107,7 +107,7 @@ impl<'a> Source<'a> {
         out.close("}");
     }
 
-    /// The type that chooses a member. `arguments` are Rust.
+    /// The type that selects a member of the family. `arguments` are Rust types.
     fn key(family: &Family<'_>, arguments: impl Iterator<Item = String>) -> String {
         let parts =
             Vec::from_iter(family.kinds.iter().zip(arguments).map(|(kind, argument)| match kind {
@@ -118,7 +118,8 @@ impl<'a> Source<'a> {
         tuple(parts)
     }
 
-    /// For each parameter that varies in its own way: its position, its associated type and the members' types.
+    /// The parameters whose types follow no argument of the family. Each comes with its index, the
+    /// name of its associated type, and its type in each member.
     fn associated(&self, family: &Family<'a>) -> Vec<(usize, String, Vec<&'a str>)> {
         let (mut scope, mut found) = (Scope::default().with("ID"), Vec::new());
         for (index, Parameter { name, varies, .. }) in
@@ -152,7 +153,7 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Only for a family whose arguments are all dtypes.
+    /// Writes the function that selects a kernel at run time, if all the family's arguments are dtypes.
     fn write_choice(&self, out: &mut Writer, family: &Family<'a>, name: &str) {
         let is_dtype = |argument: &&str| DTYPES.iter().any(|it| dtype_name(it) == *argument);
         let members = Vec::from_iter(

@@ -6,20 +6,20 @@ use super::Dependencies;
 use super::items::{Field, Item, PRIMITIVES, SMALL_FLOATS, Scope, base_of, camel_case};
 use super::writer::Writer;
 
-/// A struct or an enum, after the stem of a source that defines it.
+/// The stem of a source, and a struct or an enum that the source defines.
 type Definition<'a> = (&'a str, Item<'a>);
 
 /// The Rust types for the C++ paths of each source.
 pub(super) struct Types<'a> {
-    /// By the source's stem and the path.
+    /// Maps a source's stem and a C++ path to the Rust name.
     names: BTreeMap<(&'a str, &'a str), String>,
-    /// By the Rust name: the path, and the definition if there is one.
+    /// Maps a Rust name to the C++ path and, if it is known, the definition.
     definitions: BTreeMap<String, (&'a str, Option<Definition<'a>>)>,
     small_floats: BTreeSet<&'a str>,
 }
 
 impl<'a> Types<'a> {
-    /// Sources share a type unless they define its path differently, or one of the types in it.
+    /// Sources share a Rust type unless they define the C++ type, or a type within it, differently.
     pub fn new(sources: &BTreeMap<&'a str, Vec<Item<'a>>>, scope: &mut Scope) -> Self {
         let all = || {
             sources.iter().flat_map(|(&stem, items)| items.iter().map(move |&item| (stem, item)))
@@ -48,7 +48,7 @@ impl<'a> Types<'a> {
             defined.contains_key(key)
                 || !(is_small(path) || PRIMITIVES.split(' ').any(|it| it == *path))
         });
-        // A source that shows no layout may mean another struct than the source that does.
+        // A source that only declares a struct may not mean the struct that another source defines.
         let is_defined = |path: &str| defined.keys().any(|it| it.1 == path);
         let owner = |key @ (stem, path): (&'a str, &'a str)| {
             let is_own = split.contains(path) || (!defined.contains_key(&key) && is_defined(path));
@@ -73,14 +73,15 @@ impl<'a> Types<'a> {
         types
     }
 
-    /// A scope in which their names are taken. A function or a parameter cannot have that of a tuple struct.
+    /// A scope in which the types' names are reserved, because a function or a parameter cannot
+    /// have the name of a tuple struct.
     pub fn names(&self) -> Scope {
         let names =
             self.definitions.keys().map(String::as_str).chain(self.small_floats.iter().copied());
         names.fold(Scope::default(), Scope::with)
     }
 
-    /// A type of the listing, as Rust.
+    /// Translates a type from the listing's notation to Rust.
     pub fn rust(&self, stem: &str, of: &str) -> String {
         let named = base_of(of).and_then(|path| Some((path, self.names.get(&(stem, path))?)));
         let Some((path, name)) = named else { return of.to_owned() };
@@ -88,7 +89,7 @@ impl<'a> Types<'a> {
         format!("{before}{name}{after}")
     }
 
-    /// Whether a slice of this type can exist. A pointer to any other takes memory of any type.
+    /// Whether a slice of this type can exist. If not, a pointer to the type accepts any buffer.
     pub fn is_storable(&self, stem: &str, of: &str) -> bool {
         let named = base_of(of).and_then(|path| self.names.get(&(stem, path)));
         !of.starts_with('*')
@@ -156,7 +157,7 @@ impl<'a> Types<'a> {
     }
 }
 
-/// C++ lets an enum hold values that it does not name, and Rust does not.
+/// Writes an enum as a struct with constants, because a C++ enum can hold values that it does not name.
 fn write_enum(out: &mut Writer, name: &str, item: Item<'_>) {
     out.item(&format!("/// The enum `{}`.\n#[repr(transparent)]\n#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]", item.name));
     out.line(&format!("pub struct {name}(pub {});", item.inside));

@@ -29,7 +29,7 @@ impl Writer {
         self.depth += 1;
     }
 
-    /// Starts a block right under the last line.
+    /// Like [`Writer::open`], with no blank line before the block.
     pub fn open_here(&mut self, text: &str) {
         self.line(text);
         self.depth += 1;

@@ -40,7 +40,7 @@ pub(super) struct Change {
     pub kind: ChangeKind,
 }
 
-/// From the worst to the best.
+/// The variants are ordered from the worst change to the best.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(tag = "change", rename_all = "kebab-case")]
 pub(super) enum ChangeKind {
@@ -55,7 +55,7 @@ pub(super) enum ChangeKind {
 }
 
 impl Difference {
-    /// The drivers of `fleet`, where it has any, say which newer drivers matter.
+    /// If `fleet` names drivers, they decide whether the need for a newer driver counts as a change.
     pub fn of(old: &Build, new: &Build, fleet: &[Deployment]) -> Self {
         let pairing = Pairing::of(&old.files, &new.files);
         let mut changes = Vec::new();
@@ -129,7 +129,8 @@ impl Change {
         Change { file: file.to_owned(), gpu, kernel: None, kind }
     }
 
-    /// A newer driver is no change for machines that have it.
+    /// Whether the change matters to the fleet. Needing a newer driver does not, if the machines
+    /// have it.
     fn affects(&self, fleet: &[Deployment]) -> bool {
         let ChangeKind::NewerDriver { to, .. } = self.kind else { return true };
         let mut machines = fleet.iter().filter(|it| it.gpu == self.gpu);
@@ -137,10 +138,10 @@ impl Change {
     }
 }
 
-/// Compares a file with the best of those that take its place. The changes are given `name`.
+/// Compares an old file with the best of the files that replace it. `name` labels the changes.
 fn compare(name: &str, old: &File, new: &[&File]) -> Vec<Change> {
     let runs: BTreeMap<Capability, Support> = best_of(new);
-    // Of a file that ran in part before, a smaller part may run now.
+    // A file that already ran only in part can still lose kernels.
     let loses_kernel = |gpu: &Capability| {
         old.kernels.iter().filter(|(_, gpus)| gpus.contains(gpu)).any(|(kernel, _)| {
             let mut holders = new.iter().filter_map(|file| file.kernels.get(kernel)).peekable();

@@ -24,12 +24,12 @@ use crate::verify::{Loader, name_gpus};
 pub(super) struct Args {
     /// The earlier binary, archive or folder
     old: PathBuf,
-    /// The later one
+    /// The later binary, archive or folder
     new: PathBuf,
     /// A GPU to compare on, such as 9.0 or H100 [default: the policy's fleet, or every known GPU]
     #[arg(long = "gpu", value_name = "CC|NAME", value_delimiter = ',')]
     gpus: Vec<String>,
-    /// A TOML file with a fleet of GPUs, and the files that need not run on all of it
+    /// A TOML file that lists a fleet of GPUs, and the files that need not run on all of them
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// Print JSON

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::build::File;
 use crate::cli::unpack::base_name;
 
-/// A hash in a name has at least this many digits, as auditwheel's have.
+/// The fewest digits that count as a hash in a file name. auditwheel writes eight.
 const SHORTEST_HASH: usize = 8;
 
 pub(super) struct Pairing<'a> {
@@ -17,7 +17,8 @@ pub(super) struct Pairing<'a> {
 }
 
 impl<'a> Pairing<'a> {
-    /// Pairs by path, then by path without hashes, then without versions too, then by such a name alone.
+    /// Pairs files in four rounds: by path, by path without hashes, by path without hashes or
+    /// versions, and by file name without hashes or versions.
     pub fn of(old: &'a [File], new: &'a [File]) -> Self {
         let (mut removed, mut added) = (Vec::from_iter(old), Vec::from_iter(new));
         let keys: [&dyn Fn(&str) -> String; 5] = [
@@ -32,15 +33,16 @@ impl<'a> Pairing<'a> {
         Pairing { pairs, removed, added, new }
     }
 
-    /// The files of the new build that have a kernel which their predecessors, if any, did not have.
+    /// The files of the new build that have gained this kernel, including new files that have it.
     pub fn new_homes(&self, kernel: &str) -> Vec<&'a File> {
         let lacked = self.pairs.iter().filter(|(old, _)| !old.kernels.contains_key(kernel));
         let files = lacked.map(|(_, new)| *new).chain(self.added.iter().copied());
         files.filter(|file| file.kernels.contains_key(kernel)).collect()
     }
 
-    /// Where the code of a removed file went. Each set holds the files that have one of its kernels,
-    /// and a GPU needs one file of each set. New files come before those that have a predecessor.
+    /// The files that took over the kernels of a removed file. There is a set for each kernel, and
+    /// a GPU needs one file from each set. New files are preferred to files that the old build had
+    /// too.
     pub fn heirs(&self, removed: &File) -> Vec<Vec<&'a File>> {
         let all = Vec::from_iter(self.new);
         let holders = |kernel: &String| {
@@ -59,7 +61,8 @@ impl<'a> Pairing<'a> {
     }
 }
 
-/// Also drops digits and dots, as in `libfoo.so.1.2` and `foo-1.2/`. An arch, as in `sm_90`, stays.
+/// Drops hashes, and the digits and dots of versions, as in `libfoo.so.1.2` and `foo-1.2/`. An arch
+/// such as `sm_90` stays.
 fn without_versions(name: &str) -> String {
     let mut kept = String::new();
     for c in without_hashes(name).chars() {
@@ -88,7 +91,7 @@ fn without_hashes(name: &str) -> String {
     kept
 }
 
-/// Removes and returns the files whose key is that of just one file on each side.
+/// Pairs the files whose key occurs exactly once in each build, and removes them from the lists.
 fn take_pairs<'a>(
     old: &mut Vec<&'a File>,
     new: &mut Vec<&'a File>,

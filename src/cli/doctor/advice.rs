@@ -1,4 +1,4 @@
-//! Why a package does not run, and a fix that someone who did not build it can make.
+//! Why a package does not run, with a fix for a user who did not build the package.
 
 use std::collections::BTreeSet;
 
@@ -18,13 +18,13 @@ const HARMLESS: &str = "this may be harmless, since the package may never load t
 #[derive(PartialEq, Serialize)]
 pub(super) struct Advice {
     pub reason: String,
-    /// As the program prints it.
+    /// The CUDA error, as the program prints it.
     #[serde(skip)]
     pub error: Option<String>,
     pub fix: String,
 }
 
-/// What [`advise`] writes in place of the GPUs, so that its advice is equal for those that fail alike.
+/// Placeholders that [`advise`] writes for the GPUs, so that GPUs which fail alike get equal advice.
 const NUMBERS: &str = "{numbers}";
 const THESE_ARE: &str = "{these are}";
 
@@ -46,7 +46,7 @@ pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optiona
         true => format!("{} of {package}", base_name(&file.path)),
         false => package.to_string(),
     };
-    // A row about NVRTC names no images, and neither do the fixes below apply to it.
+    // A row about NVRTC lists no images, and the fixes below do not apply to it.
     let is_own_code =
         !row.built_for.is_empty() || matches!(row.cause, Some(Cause::FunctionTooNew(_)));
     let is_linked_library =
@@ -93,7 +93,8 @@ pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optiona
     Advice { reason, error: row.symptom(), fix }
 }
 
-/// "5.0 to 9.0 with no PTX". A range that holds the GPU is spelled out.
+/// Describes the images, as in "5.0 to 9.0 with no PTX". If the range would include `gpu`, each
+/// capability is listed instead.
 fn built_for(images: &BTreeSet<ImageKind>, gpu: Capability) -> String {
     let archs: BTreeSet<Arch> = images.iter().filter_map(|image| image.arch()).collect();
     let gpus: BTreeSet<Capability> = archs.iter().map(|arch| arch.capability).collect();
@@ -114,7 +115,8 @@ fn built_for(images: &BTreeSet<ImageKind>, gpu: Capability) -> String {
     }
 }
 
-/// Names a toolkit only where the one that made the file cannot compile for the GPU.
+/// Advises another build of the package. It names a toolkit only if the toolkit that built the file
+/// cannot compile for the GPU.
 fn other_build(name: &str, file: &FileReport, row: &Row) -> String {
     let archs = || row.built_for.iter().filter_map(|image| image.arch());
     let is_newer = archs().all(|arch| arch.capability < row.gpu);

@@ -18,11 +18,11 @@ use crate::coverage::{Deployment, Verdict};
 use crate::error::some_of;
 use crate::sys::Env;
 
-/// With the machine and the summary, these fit in 25 lines.
+/// How many culprits are explained in full. With the machine and the summary, they fit in 25 lines.
 const EXPLAINED: usize = 3;
 const NAMED: usize = 8;
 
-/// What is seen in an environment beside device code.
+/// What the scan of an environment finds besides device code.
 #[derive(Default)]
 pub(super) struct Environment {
     pub packages: InstalledPackages,
@@ -34,7 +34,7 @@ pub(super) struct Environment {
 pub(super) struct Culprit {
     #[serde(skip)]
     rank: Rank,
-    /// With its version. Files that no package owns stand for themselves.
+    /// The package's name and version, or the name of a file that no package owns.
     package: String,
     files: Vec<String>,
     #[serde(flatten)]
@@ -44,15 +44,16 @@ pub(super) struct Culprit {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Fails,
-    /// NVIDIA's libraries come with the package that needs them, and are replaced with it.
+    /// NVIDIA's libraries are installed with the package that needs them, and are replaced with it.
     Nvidia,
     Partial,
-    /// The package may never load this: it has other code that runs, or this is a file for one arch.
+    /// The package may never load the file: other code in the package runs, or the file is for one
+    /// arch.
     Optional,
 }
 
 impl Environment {
-    /// Says whether it is a ptxas.
+    /// Records a scanned file, and returns whether it is a ptxas.
     pub fn observe(&mut self, found: &ScannedFile) -> bool {
         let known = self.assemblers.len();
         match found {
@@ -66,7 +67,7 @@ impl Environment {
         self.assemblers.len() > known
     }
 
-    /// A file that no package holds stands for itself.
+    /// The package that owns a file. A file without an owner counts as a package of its own.
     fn owner(&mut self, path: &str) -> Package {
         let itself = || Package { name: base_name(path).to_owned(), version: String::new() };
         self.packages.holder(path).unwrap_or_else(itself)
@@ -84,7 +85,7 @@ impl Environment {
         self.linked.check(env, is_this_machine, policy, is_installed, report);
     }
 
-    /// Adds to the report what is wrong with the bundled assemblers, and returns those that fail.
+    /// Reports the faults of each bundled ptxas, and returns a culprit for each that fails the check.
     pub fn check_assemblers(
         &mut self,
         report: &mut Report,
@@ -101,7 +102,8 @@ impl Environment {
         culprits
     }
 
-    /// One for each package, rank and way of failing, and the number of packages with device code.
+    /// Returns a culprit for each package, rank and kind of failure, and the number of packages
+    /// that have device code.
     pub fn culprits(
         &mut self,
         report: &Report,
@@ -139,11 +141,12 @@ impl Environment {
     }
 }
 
-/// `at` is the position of the GPU among the rows.
+/// How likely a failing file is to be the user's problem. `at` is the index of the GPU's row.
 fn rank(file: &FileReport, at: usize, package: &[&FileReport]) -> Rank {
     let stem = |file: &FileReport| base_name(&file.path).replace(char::is_numeric, "");
     let runs = |row: &Row| matches!(row.verdict, Verdict::Runs(_) | Verdict::Partial);
-    // A build of the same library for another CUDA, or the main library beside a narrower one.
+    // Another file can replace this one if it is the same library for another CUDA version, or the
+    // package's main library with code for more GPUs.
     let stands_in = |other: &&FileReport| {
         let is_main = other.profile.uses_runtime && other.generations() > file.generations();
         runs(&other.gpus[at]) && !other.profile.is_nvidia && (is_main || stem(other) == stem(file))

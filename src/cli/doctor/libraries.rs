@@ -42,7 +42,7 @@ struct Lack<'a> {
     image: Option<&'a str>,
     /// A copy that is not on the loader's path.
     copy: Option<&'a str>,
-    /// Why the files may start all the same.
+    /// The condition under which the files start anyway. With one, the error is only a warning.
     doubt: Option<&'static str>,
 }
 
@@ -98,7 +98,8 @@ impl LinkedFiles {
             let mut missing = Vec::from_iter(loaded.missing.into_iter().map(|it| (it, false)));
             missing.extend(loaded.conditional.into_iter().map(|it| (it, true)));
             missing.retain(|(library, _)| is_cuda_library(&library.name) && !library.is_delayed);
-            // A package loads its CUDA libraries itself, and has tools that nobody runs.
+            // A pip or conda package loads its CUDA libraries itself, and may ship tools that
+            // nobody runs.
             if missing.is_empty() || (!(is_named && host.is_program) && is_installed(path)) {
                 continue;
             }
@@ -106,7 +107,7 @@ impl LinkedFiles {
                 let copy = self.copy_of(&library, image).filter(|_| !is_named);
                 let may_be_wrapped = !is_first && image.is_none_or(ImageSetup::has_command);
                 let doubt = match copy {
-                    // The program that loads this library may have loaded that one already.
+                    // The program that loads this file may already have loaded the missing library.
                     Some(_) if !host.is_program => continue,
                     _ if is_conditional => Some(
                         "the processor matches a `$PLATFORM` or glibc-hwcaps folder that has the library",

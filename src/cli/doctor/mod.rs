@@ -28,16 +28,16 @@ pub(super) struct Args {
     /// Environments, binaries or archives to check against this machine's GPUs and driver
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Another machine's GPU, such as 9.0 or H100
+    /// Check for this GPU instead of this machine's, such as 9.0 or H100
     #[arg(long = "gpu", value_name = "CC|NAME", value_delimiter = ',')]
     gpus: Vec<String>,
-    /// The CUDA version of that machine's driver, or `none`
+    /// The CUDA version of the driver to check for, or `none`
     #[arg(long, value_name = "X.Y")]
     driver: Option<String>,
-    /// A policy, of which the exceptions apply
+    /// A policy file, of which only `except` and `any-of` apply
     #[arg(long, value_name = "FILE", requires = "paths")]
     policy: Option<PathBuf>,
-    /// Accept foreign code of which only some containers serve a GPU
+    /// Accept code that fatbin did not build even if only some of its containers run on a GPU
     #[arg(long)]
     allow_partial: bool,
     /// Print JSON
@@ -60,7 +60,7 @@ struct Diagnosis {
 }
 
 pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
-    // The driver of another machine's GPU is not taken to be this machine's.
+    // With `--gpu`, the other machine is not assumed to have this machine's driver.
     let asked = verify::Asked::parse(&args.gpus, args.driver.as_deref())?;
     let machine = asked.machine(env, Machine::from_variables)?;
     let policy = Policy::load(args.policy.as_deref(), &args.paths)?;
@@ -141,7 +141,8 @@ fn missing_gpu(machine: &Machine) -> Option<Problem> {
     Some(Problem(Error::new(Code::GpuNotFound, what).help(help)))
 }
 
-/// The toolkits and the host compiler. Finding them runs them, so those in `folders` are left out.
+/// Finds the toolkits and tries the host compiler. That runs them, so any within `folders` are left
+/// out.
 fn build_tools(folders: &[PathBuf], env: &Env) -> Result<(Toolkits, Option<trial::Trial>)> {
     let folders: Vec<PathBuf> = folders.iter().filter_map(|it| real_path(it)).collect();
     let is_inside = |path: &Path| {
@@ -150,7 +151,7 @@ fn build_tools(folders: &[PathBuf], env: &Env) -> Result<(Toolkits, Option<trial
     };
     let outside = env.without_paths(is_inside);
     let toolkits = Toolkit::all_where(&outside, |nvcc| !is_inside(nvcc));
-    // `cc` chooses and runs a compiler by this process's own variables.
+    // The `cc` crate chooses and runs a compiler according to this process's own environment variables.
     let mut choosers = env.names().filter(|name| *name == "PATH" || name.contains("CXX"));
     let may_try = choosers.all(|name| env.var(name) == outside.var(name));
     let host_compiler = match toolkits.default_choice() {
@@ -160,7 +161,7 @@ fn build_tools(folders: &[PathBuf], env: &Env) -> Result<(Toolkits, Option<trial
     Ok((toolkits, host_compiler))
 }
 
-/// Toolkits that are broken, or whose output would not run here.
+/// Describes each toolkit that is broken, or whose output would not run on this machine.
 fn mismatches(machine: &Machine, toolkits: &Toolkits) -> Vec<String> {
     let mut found: Vec<String> =
         toolkits.broken.iter().map(|broken| broken.error.clone().into_warning()).collect();

@@ -1,4 +1,4 @@
-//! A ptxas that a package brings along, to compile kernels as the program runs. It is read, never run.
+//! A ptxas that a package bundles, to compile kernels at run time. The file is read and never run.
 
 use super::advice::Advice;
 use crate::arch::CudaVersion;
@@ -23,8 +23,9 @@ impl BundledPtxas {
         Some(BundledPtxas { path: input.path.clone(), release })
     }
 
-    /// SASS needs a driver of its toolkit's major version. Triton is sure to use its own ptxas, so that
-    /// fails the check. Any other ptxas that is newer than the driver draws a warning.
+    /// SASS needs a driver of its toolkit's major version. Triton always uses its own ptxas, so a
+    /// newer major version there fails the check. Any other ptxas that is newer than the driver
+    /// draws a warning.
     pub fn check(
         &self,
         package: &str,

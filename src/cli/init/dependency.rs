@@ -14,7 +14,7 @@ pub(super) enum Dependency {
 }
 
 impl Dependency {
-    /// The checkout that `--path` names. `is_in_package` says that this runs beside the manifest.
+    /// The checkout that `--path` names. `is_in_package` says that the current folder is the package's.
     pub fn at_path(dir: &Path, is_in_package: bool) -> Result<Self> {
         let refuse = |why: &str| {
             Error::new(Code::ConfigInvalid, format!("`{}` {why}", dir.display()))
@@ -24,7 +24,8 @@ impl Dependency {
         if !holds_fatbin(dir) {
             return Err(refuse("does not hold the fatbin crate"));
         }
-        // Cargo reads a relative path from the manifest, which need not be where this runs.
+        // Cargo resolves a relative path from the manifest's folder, which may not be the current
+        // folder.
         let path = if is_in_package {
             dir.to_owned()
         } else {

@@ -16,12 +16,13 @@ pub(super) struct MinDriver {
 }
 
 impl MinDriver {
-    /// For the package as it will be once its table has `archs`.
+    /// The oldest driver that the package will need once its table lists `archs`.
     pub fn implied(env: &Env, manifest: &Path, archs: &[String]) -> Result<Self> {
         let mut given = Given::default();
         given.list("archs", archs);
         let load = |env: &Env| Config::load_with(env, manifest, &given, None);
-        // A list in the shell drops the key. One in the workspace's `[env]` is held to it.
+        // FATBIN_ARCHS in the shell makes a build ignore `min-driver`, so it does not count here. A
+        // list in the workspace's `[env]` must meet `min-driver`, so it does.
         let shell = env.without(&["FATBIN_ARCHS"]).with_var("FATBIN_NATIVE", "0");
         let own = load(&shell)?;
         let env = &with_cargo_variables(shell, &manifest.with_file_name(""));
@@ -31,8 +32,8 @@ impl MinDriver {
         };
         let mut driver = CudaVersion::new(release.major, 0);
         for config in [own, load(env)?] {
-            // `native` has no plan without a GPU. It needs no more: it gives PTX only to a GPU whose
-            // first driver is newer than the toolkit.
+            // Without a GPU, `native` cannot be planned. That loses nothing: it gives PTX only to a
+            // GPU whose first driver is newer than the toolkit.
             let planner = Planner::for_release(env, &config, &Platform::from_here(None), release);
             let Ok(planner) = planner else { continue };
             let mut units = vec![planner.plan.whole("")];
@@ -42,7 +43,7 @@ impl MinDriver {
         Ok(MinDriver { driver, release })
     }
 
-    /// Whom the build leaves out, and how to reach them, in lines for a comment.
+    /// The lines of a comment that says which drivers the build excludes, and how to support them.
     pub fn explanation(&self) -> Vec<String> {
         let MinDriver { driver, release } = *self;
         let left_out = match driver.minor {

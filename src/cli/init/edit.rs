@@ -53,8 +53,8 @@ impl Manifest {
             .then(|| name.replace('-', "_"))
     }
 
-    /// Cargo links the kernels into the package's library if it has one, and an example cannot use
-    /// one that is only for other languages.
+    /// Cargo links the kernels into the package's library if it has one, and an example cannot link
+    /// a library that is only a cdylib or a staticlib.
     pub fn examples_can_link(&self) -> bool {
         let types = self.get(&["lib", "crate-type"]).and_then(Item::as_array);
         types.is_none_or(|types| {
@@ -73,7 +73,7 @@ impl Manifest {
         }
     }
 
-    /// Sets a key that is not set yet, making the tables above it. Says whether it did.
+    /// Sets a key unless it is set, and creates the tables above it. Returns whether it set the key.
     fn add(&mut self, tables: &[&str], key: &str, item: Item) -> Result<bool> {
         let mut table: &mut dyn TableLike = self.document.as_table_mut();
         let mut is_inline = false;
@@ -114,8 +114,8 @@ impl Manifest {
         self.add(&["build-dependencies"], "fatbin", item).map(drop)
     }
 
-    /// With these features cudarc builds with no toolkit, and asks little enough of the driver to
-    /// work with any from CUDA 12.0.
+    /// With these features, cudarc builds without a toolkit and works with any driver from CUDA
+    /// 12.0 on.
     pub fn add_cudarc(&mut self) -> Result<()> {
         if self.get(&["dev-dependencies", "cudarc"]).is_some() {
             return Ok(());
@@ -134,7 +134,7 @@ impl Manifest {
         self.get(&TABLE)?.get(key)
     }
 
-    /// Whether the table has a list, or inherits one.
+    /// Whether the `cuda` table sets or inherits `archs`.
     pub fn has_archs(&self) -> bool {
         self.key("archs").is_some() || self.key("workspace").and_then(Item::as_bool) == Some(true)
     }
@@ -143,7 +143,7 @@ impl Manifest {
         self.add(&TABLE, "archs", value(Array::from_iter(archs))).map(drop)
     }
 
-    /// Says whether the key was written. An inline table has no room for the comment.
+    /// Returns whether the key was written. In an inline table, the comment is left out.
     pub fn add_min_driver(&mut self, driver: &str, comment: &[String]) -> Result<bool> {
         let is_new = self.add(&TABLE, "min-driver", value(driver))?;
         let table = TABLE.iter().fold(self.document.as_item_mut(), |item, key| &mut item[key]);
@@ -156,7 +156,7 @@ impl Manifest {
         Ok(is_new)
     }
 
-    /// Adds a unit to `libs` or `modules`, unless that group has one. Says whether it did.
+    /// Adds a unit to `libs` or `modules`, unless that group has a unit. Returns whether it added one.
     pub fn add_unit(&mut self, group: &str, name: &str, sources: &str) -> Result<bool> {
         let unit = ["package", "metadata", "cuda", group, name];
         let units = self.get(&unit[..4]).and_then(Item::as_table_like);
@@ -179,7 +179,7 @@ impl Manifest {
         if !self.is_changed {
             return Ok(false);
         }
-        // The parser drops the byte order mark and carriage returns, which are the file's own habit.
+        // The parser drops a byte order mark and carriage returns, so they are restored here.
         let mut text = self.document.to_string();
         if self.original.contains("\r\n") {
             text = text.replace("\r\n", "\n").replace('\n', "\r\n");

@@ -29,7 +29,7 @@ pub(super) struct Args {
     /// The architectures to build for [default: all-major]
     #[arg(long, value_name = "LIST")]
     archs: Option<String>,
-    /// What to start from
+    /// The kind of CUDA build to set up
     #[arg(long, value_enum, default_value = "lib")]
     template: Template,
     /// Depend on the fatbin in this folder [default: the source that this program was built from]
@@ -49,7 +49,7 @@ enum Template {
     Lib,
     /// Device code only, loaded with cudarc
     Module,
-    /// No CUDA source: the GPUs of a program whose dependencies have the kernels
+    /// No CUDA source: only the list of GPUs, for a program whose dependencies have the kernels
     App,
 }
 
@@ -65,10 +65,11 @@ struct Sample {
     /// The table that the unit goes in.
     group: &'static str,
     name: &'static str,
-    /// These two are each a path in the package and the file's text.
+    /// This field and the next each hold a path in the package and the text of that file.
     kernel: (&'static str, &'static str),
     example: (&'static str, &'static str),
-    /// The path of the bindings, and the signatures in `kernel`. They are given, because `init` needs no toolkit.
+    /// The path of the bindings, and the signatures in `kernel`. The signatures are stated here so
+    /// that `init` needs no toolkit.
     bindings: (&'static str, &'static str),
 }
 
@@ -172,7 +173,8 @@ fn add_sample(
 ) -> Result<()> {
     let Sample { group, name, kernel, example, bindings } = sample;
     let sources = format!("{}/*.cu", kernel.0.split('/').next().unwrap_or_default());
-    // A unit that exists has its own sources: samples that were deleted should not come back.
+    // An existing unit has its own sources, and sample files that the user deleted should not come
+    // back.
     if !manifest.add_unit(group, name, &sources)? {
         return Ok(());
     }
@@ -216,7 +218,7 @@ fn add_sample(
     Ok(())
 }
 
-/// The entries of a list as they were written.
+/// Validates a list of archs, and returns its entries as the user wrote them.
 fn checked_archs(list: &str, origin: Origin) -> Result<Vec<String>> {
     let entries = parse_archs(&origin.of(list))?;
     let with_sass = named_archs(&entries).filter(|(_, entry)| entry.value.form != Form::PtxOnly);
@@ -224,7 +226,7 @@ fn checked_archs(list: &str, origin: Origin) -> Result<Vec<String>> {
     Ok(entries.into_iter().map(|entry| entry.value.text).collect())
 }
 
-/// Writes a file unless one is there.
+/// Writes a file unless it exists.
 fn create(dir: &Path, name: &str, text: &str) -> Result<()> {
     let path = dir.join(name);
     files::create_dir(path.parent().unwrap_or(dir))?;

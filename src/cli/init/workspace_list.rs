@@ -15,12 +15,12 @@ const NAME: &str = "FATBIN_ARCHS";
 
 pub(super) struct WorkspaceList {
     file: PathBuf,
-    /// The value that the workspace has already.
+    /// The value of FATBIN_ARCHS that the workspace already has.
     pub existing: Option<String>,
 }
 
 impl WorkspaceList {
-    /// A file above the workspace counts too, since a new value would hide the one there.
+    /// A configuration file above the workspace counts too, since a new value would override its value.
     pub fn find(env: &Env, manifest: &Path) -> Result<Self> {
         let workspace = Workspace::of(env, manifest, None)?;
         Ok(match workspace.settings(env, NAME).into_iter().next() {

@@ -16,7 +16,7 @@ const LEGEND: &str = "Under each arch are the kernel's registers. `threads` is i
 pub(super) struct KernelEntry {
     name: String,
     symbol: String,
-    /// Only SASS has them.
+    /// `None` for PTX, whose resources depend on the GPU that compiles it.
     #[serde(flatten)]
     resources: Option<ResourceEntry>,
 }
@@ -34,10 +34,10 @@ struct ResourceEntry {
     is_relocatable: bool,
 }
 
-/// One kernel in each image that has it.
+/// The resources of one kernel in each image that has the kernel.
 type ByImage = BTreeMap<ImageKind, Option<ResourceEntry>>;
 
-/// A heading, and the figure under it.
+/// A column's heading, and the function that gives its figure.
 type Column = (&'static str, fn(&ResourceEntry) -> Option<u32>);
 
 /// The columns after the registers.
@@ -103,7 +103,7 @@ fn figure(value: Option<u32>) -> String {
     value.map_or("?".to_owned(), |value| value.to_string())
 }
 
-/// The name comes last, because it can be very long.
+/// Lays out the table. The kernel's name is the last column, because it can be very long.
 fn lines(sass: &[ImageKind], kernels: &[(&str, ByImage)]) -> String {
     if sass.is_empty() {
         return table(&Vec::from_iter(kernels.iter().map(|&(name, _)| vec![name.to_owned()])));
@@ -144,7 +144,8 @@ fn lines(sass: &[ImageKind], kernels: &[(&str, ByImage)]) -> String {
 }
 
 impl ResourceEntry {
-    /// For two kernels of one name in different containers. The input of a device link gives way to its result.
+    /// Merges the figures of two kernels with the same name in different containers. The result of
+    /// a device link takes precedence over its input.
     fn worst(self, other: Self) -> Self {
         if self.is_relocatable != other.is_relocatable {
             return if self.is_relocatable { other } else { self };

@@ -24,7 +24,7 @@ pub(super) struct Args {
     /// Binaries, archives or folders
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
-    /// List the kernels too, with their registers and limits, which takes decompressing every image
+    /// Also list the kernels, with their registers and limits; this decompresses every image
     #[arg(long)]
     kernels: bool,
     /// Count the bytes that none of these GPUs would use
@@ -51,7 +51,7 @@ struct FileEntry {
     nvidia_library: Option<NvidiaCode>,
     #[serde(skip)]
     has_code: bool,
-    /// Of the images that none of the GPUs of `--gpu` would load.
+    /// The size of the images that no GPU of `--gpu` would load.
     #[serde(skip_serializing_if = "Option::is_none")]
     unused_bytes: Option<u64>,
 }
@@ -144,7 +144,7 @@ fn read(binary: &Binary, with_kernels: bool, gpus: &BTreeSet<Capability>) -> Res
     let size: usize = found.iter().map(|container| container.bytes.len()).sum();
     let sample = (size as u64 > OPENED_UNASKED).then(|| reach::sample(&found));
     let judged = sample.as_ref().unwrap_or(&found);
-    // Only an opened image shows large parameters, which raise the oldest driver.
+    // Large kernel parameters raise the oldest driver, and show only in a decompressed image.
     let unpacked = found.iter().flat_map(Container::sizes).map(|sizes| sizes.uncompressed);
     let opens_every_image = unpacked.fold(0, u64::saturating_add) <= OPENED_UNASKED;
     let verified = reach::verify(binary, judged, &reach::gpus().collect(), opens_every_image)?;
@@ -170,7 +170,8 @@ fn read(binary: &Binary, with_kernels: bool, gpus: &BTreeSet<Capability>) -> Res
     })
 }
 
-/// The driver reads the inputs of a device link only where it has to link them again.
+/// The size of the images that no GPU loads. The driver reads the inputs of a device link only if
+/// it has to link them again.
 fn unused(containers: &[Container<'_>], verified: &Verified) -> u64 {
     let judgements = || verified.results.iter().map(|(judgement, _)| judgement);
     let deployments: Vec<Deployment> = judgements().map(|it| it.deployment).collect();
@@ -184,7 +185,7 @@ fn unused(containers: &[Container<'_>], verified: &Verified) -> u64 {
         }
         let sizes = container.sizes().into_iter().enumerate();
         let spare = sizes.filter(|(image, _)| !used.contains(&(at, *image)));
-        // A program may link its own inputs for any GPU.
+        // A program may link relocatable code itself, for any GPU.
         if !container.is_linker_input() {
             unused += spare.map(|(_, sizes)| sizes.stored).sum::<u64>();
         }

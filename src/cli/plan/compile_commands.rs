@@ -1,4 +1,4 @@
-//! compile_commands.json, in clang's words, since clangd does not understand nvcc's.
+//! compile_commands.json, with clang's flags, since clangd does not understand nvcc's.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use crate::script::Planner;
 use crate::sys::Env;
 use crate::toolkit::Compiler;
 
-/// An entry for every source, whatever the features and the list: an editor opens those too.
+/// An entry for every source, even one that the features or the archs leave out, since an editor
+/// opens those too.
 pub(super) fn of(env: &Arc<Env>, config: &Config, platform: &Platform) -> Result<Value> {
     let (planner, toolkit) = &Planner::find(env, config, platform)?;
     let dir = &config.package_dir;
@@ -29,7 +30,7 @@ pub(super) fn of(env: &Arc<Env>, config: &Config, platform: &Platform) -> Result
             Ok(())
         };
         options.locate_headers(env, dir, Fetch::Never, go_on)?;
-        // The build script may generate them all.
+        // The build script may generate all of a unit's sources, so none need exist yet.
         let sources =
             if unit.sources.is_empty() { Sources::default() } else { Sources::find(unit, dir)? };
         for source in sources.files.iter().chain(&sources.fallback).filter(|it| !is_device_code(it))
@@ -54,7 +55,8 @@ fn language(source: &Path, unit: &UnitConfig, planner: &Planner) -> Vec<String> 
     match source.extension().and_then(|extension| extension.to_str()) {
         Some("c") if unit.kind == UnitKind::Lib => words("clang"),
         Some("cpp" | "cc" | "cxx") if unit.kind == UnitKind::Lib => words("clang++"),
-        // clang does not recognise every layout as a toolkit, so it is given what it would take from one.
+        // clang does not recognise every toolkit layout, so the flags state what it would read from
+        // the toolkit.
         _ => words(&format!(
             "clang++ -xcuda --cuda-gpu-arch=sm_{} -nocudainc -nocudalib --no-cuda-version-check \
              -Xclang -target-sdk-version={} -include __clang_cuda_runtime_wrapper.h",
@@ -64,7 +66,7 @@ fn language(source: &Path, unit: &UnitConfig, planner: &Planner) -> Vec<String> 
     }
 }
 
-/// The lowest, which an older clang is the most likely to know.
+/// The unit's lowest arch, which an older clang is the most likely to know.
 fn lowest_arch(unit: &UnitConfig, planner: &Planner) -> Arch {
     let listed = planner.plan.targets.archs().next().expect("a plan has a target");
     match &unit.request.limit {
@@ -74,7 +76,7 @@ fn lowest_arch(unit: &UnitConfig, planner: &Planner) -> Arch {
     }
 }
 
-/// The folders and defines, and those flags that change how a source reads.
+/// The flags for include folders and defines, and the other flags that change how a source is parsed.
 fn preprocessor(options: &Options, dir: &Path, is_cxx: bool) -> Vec<String> {
     let folders = options.include.iter().map(|it| format!("-I{}", dir.join(&it.value).display()));
     let mut arguments: Vec<_> =

@@ -24,7 +24,7 @@ use crate::toolkit::{Toolkit, check_target};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    /// Plan for this list; no manifest is read unless --manifest-path names one
+    /// Plan for these architectures; no manifest is read unless --manifest-path names one
     #[arg(long, value_name = "LIST")]
     archs: Option<String>,
     /// Print the plan for another tool
@@ -66,7 +66,7 @@ struct Planned {
     config: Config,
     planner: Planner,
     toolkit: Toolkit,
-    /// For each unit of the configuration; `None` where it is skipped or switched off.
+    /// The plan of each configured unit, or `None` for a unit that is skipped or switched off.
     units: Vec<Option<UnitPlan>>,
     /// The warnings, or why a build would be refused.
     checked: Result<Vec<String>>,
@@ -108,10 +108,11 @@ pub(super) fn run(args: Args, env: Env) -> Result<Outcome> {
         }
         Some(format) => {
             let mut config = configuration(&args, env)?;
-            // No unit changes the flags, and Cargo need not be asked which are on.
+            // These formats do not depend on the units, so there is no need to ask Cargo which
+            // features are on.
             config.keep_to_features(|_| false);
             let own = Planned::new(env, config, platform)?;
-            // Flags would be pasted into a build, so a failed plan gives none.
+            // The user would paste these flags into a build, so a plan that fails prints none.
             let (warnings, targets) = (own.checked?, &own.planner.plan.targets);
             print(&match format {
                 PlanFormat::Cmake => targets.cmake_list(),
@@ -126,7 +127,8 @@ pub(super) fn run(args: Args, env: Env) -> Result<Outcome> {
     Ok(Outcome::Fine)
 }
 
-/// Reports on the package and on its dependencies, even where a plan fails, since that shows why.
+/// Prints the plans of the package and its dependencies. A failed plan is printed too, since it
+/// shows the cause.
 fn show_all(args: &Args, env: &Env, platform: &Platform) -> Result<()> {
     let (own, dependencies) = plan_all(args, env, platform)?;
     if args.format.is_some() {
@@ -208,8 +210,8 @@ fn plan_all(
     Ok((Some(Planned::new(env, config, platform)?), dependencies))
 }
 
-/// Asks Cargo, if the package has dependencies or units that depend on features. A package that can be
-/// planned without the answer does not wait for a download.
+/// Runs `cargo metadata` if the package has dependencies, or units that depend on features. If the
+/// package can be planned without the metadata, nothing is downloaded for it.
 fn packages(args: &Args, env: &Env, own: Option<&Config>) -> Result<Option<Packages>> {
     let Some(path) = args.manifest()? else { return Ok(None) };
     let Outline { has_table, has_dependencies, .. } = Outline::read(env, &path)?;
@@ -246,7 +248,7 @@ fn torch_list(targets: &Targets) -> Result<String> {
 }
 
 impl Args {
-    /// `None` for `--archs` alone.
+    /// The manifest to read, or `None` for `--archs` without `--manifest-path`.
     fn manifest(&self) -> Result<Option<PathBuf>> {
         let is_read = self.archs.is_none() || self.manifest_path.is_some();
         is_read.then(|| manifest::locate(self.manifest_path.as_deref())).transpose()
@@ -265,7 +267,8 @@ fn configuration(args: &Args, env: &Env) -> Result<Config> {
     if let Some(path) = args.manifest()? {
         config = Config::load(env, &path)?.finish()?;
     } else {
-        // A list alone is a question about other machines.
+        // `--archs` without a manifest asks about other machines, so leaving out this one's GPU is
+        // only a warning.
         config.request.local_gpu = LocalGpu::Warn;
     }
     args.override_archs(&mut config).map(|()| config)

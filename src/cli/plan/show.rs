@@ -47,7 +47,7 @@ pub(super) fn report(planned: &Planned) -> String {
     let plan = &planner.plan;
     let whole = plan.whole("runs");
     let mut summary = vec![vec!["toolkit".to_owned(), planned.toolkit.describe()]];
-    // Units with no limit share one column, and each of the others has its own.
+    // The units without `min-arch` or `only` share one column. Every other unit has its own.
     let mut columns: Vec<&UnitPlan> = Vec::new();
     if units.is_empty() {
         summary.push(vec!["images".to_owned(), plan.targets.to_string()]);

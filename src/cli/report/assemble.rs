@@ -15,14 +15,14 @@ use crate::verify::{Assemble, Assembled, Ptxas};
 
 pub(in crate::cli) struct Assembler<'a> {
     env: &'a Env,
-    /// The one that builds use comes first.
+    /// The toolkit that builds use comes first.
     toolkits: Vec<Toolkit>,
     scratch: TempDir,
     proves_all: bool,
 }
 
 impl<'a> Assembler<'a> {
-    /// With `proves_all`, as for `--assemble`, there must be a toolkit.
+    /// With `proves_all`, which `--assemble` sets, finding no toolkit is an error.
     pub fn find(env: &'a Env, proves_all: bool) -> Result<Self> {
         if proves_all {
             Toolkit::find(env, None).map_err(|error| error.at(&Origin::Option("--assemble")))?;
@@ -31,7 +31,7 @@ impl<'a> Assembler<'a> {
         Ok(Assembler { env, toolkits: Toolkit::all(env).toolkits, scratch, proves_all })
     }
 
-    /// A ptxas that knows the PTX version and the GPU. An older one would refuse sound code.
+    /// Finds a ptxas that knows the PTX version and the GPU. An older ptxas would reject valid code.
     fn able_to(&self, arch: Arch, isa: PtxIsa, gpu: Capability) -> Result<(PathBuf, Arch)> {
         let target = Arch { capability: gpu, variant: arch.variant };
         let is_able = |it: &&Toolkit| it.release().ptx_isa() >= isa && it.targets.contains(&target);
@@ -45,7 +45,8 @@ impl<'a> Assembler<'a> {
                     "install CUDA {release} or later with `cargo fatbin toolkit install`"
                 )));
         };
-        // Asking nvcc for its layout takes a host compiler, which ptxas has no use for.
+        // Asking nvcc for its layout needs a host compiler. ptxas needs none, so it is sought
+        // beside nvcc first.
         let beside = toolkit.nvcc.with_file_name(format!("ptxas{EXE_SUFFIX}"));
         if beside.is_file() {
             return Ok((beside, target));

@@ -1,4 +1,4 @@
-//! The words that the text and Markdown forms share.
+//! The wording that the text and Markdown reports share.
 
 use super::{FileReport, Row, image_names};
 use crate::arch::{ImageKind, familiar_cards};
@@ -24,7 +24,7 @@ pub(in crate::cli) fn how_it_runs(verdict: Verdict, image: Option<ImageKind>) ->
 }
 
 impl Row {
-    /// Under [`HEADINGS`].
+    /// The row's cells, in the order of [`HEADINGS`].
     pub(super) fn cells(&self, file: &FileReport) -> [String; 5] {
         let runs = match (self.verdict, self.jit_time) {
             _ if self.excepted.is_some() => "excepted".to_owned(),
@@ -55,7 +55,8 @@ impl Row {
         self.verdict == Verdict::Partial && self.excepted.is_none()
     }
 
-    /// "lacks …", or "lack …" of several GPUs, if there are units or kernels that other GPUs get.
+    /// If other GPUs get units or kernels that this GPU does not, a phrase that starts with
+    /// "lacks", or with "lack" for several GPUs.
     pub(super) fn lack(&self, is_plural: bool) -> Option<String> {
         let verb = if is_plural { "lack" } else { "lacks" };
         let mut lacks = Vec::new();
@@ -74,7 +75,7 @@ impl Row {
         (!lacks.is_empty()).then(|| lacks.join("; and "))
     }
 
-    /// The error as a program prints it, for those who searched for those words.
+    /// The CUDA error as a program prints it, so that a user recognises it.
     pub fn symptom(&self) -> Option<String> {
         if let Some(Cause::FunctionTooNew(call)) = &self.cause {
             return Some(format!("\"undefined symbol: {}\"", call.symbol));
@@ -98,7 +99,7 @@ impl Row {
 }
 
 impl FileReport {
-    /// Whether it has code for a GPU to run: its own, or what it compiles.
+    /// Whether the file has device code, or compiles some at run time.
     pub fn has_kernels(&self) -> bool {
         self.has_code || self.compiles_at_run_time
     }
@@ -124,7 +125,7 @@ impl FileReport {
         self.package.is_none() && self.gpus.iter().any(|row| row.driver != self.gpus[0].driver)
     }
 
-    /// A row's GPU, with its driver where those differ.
+    /// The GPU of a row, with its driver if the rows have different drivers.
     pub(super) fn label(&self, row: &Row) -> String {
         match row.driver {
             Some(driver) if self.has_several_drivers() => format!("{} (CUDA {driver})", row.gpu),
@@ -132,10 +133,11 @@ impl FileReport {
         }
     }
 
-    /// What the verdicts assume, with a comma before it, or nothing.
+    /// The driver that the verdicts assume, as a phrase that starts with a comma. It may be empty.
     pub(super) fn premise(&self) -> String {
         let mut text = self.package.as_ref().map_or(String::new(), |name| format!(" for `{name}`"));
-        // A package raises its driver for newer GPUs. A fleet's drivers are shown with each GPU.
+        // A package's rows assume a newer driver for newer GPUs. A fleet's drivers are shown beside
+        // each GPU.
         if !self.has_several_drivers()
             && let Some(driver) = self.gpus.iter().filter_map(|row| row.driver).min()
         {

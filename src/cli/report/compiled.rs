@@ -6,10 +6,10 @@ use crate::cli::nvrtc::{Nvrtc, NvrtcUse};
 use crate::coverage::{Cause, Deployment, NvrtcOutput, Verdict, Way};
 use crate::verify::{Fix, fix_of_machine, other_toolkit, reason};
 
-/// No major version of CUDA has had a later minor one.
+/// The highest minor version that any major version of CUDA has reached.
 const LAST_MINOR: u32 = 9;
 
-/// Brings NVRTC into the verdicts on the files of one given path. Returns warnings.
+/// Adds run-time compilation to the verdicts on the files of one given path. Returns warnings.
 pub(super) fn judge(
     files: &mut Vec<FileReport>,
     given: &[Nvrtc],
@@ -70,7 +70,8 @@ pub(super) fn judge(
     warnings
 }
 
-/// The library's name gives its major version. That decides where every release of that version fails.
+/// The row for a file whose NVRTC was not found. The library's name still gives its major version,
+/// so the row fails if every release of that version would fail. Otherwise the verdict is unknown.
 fn row_without_nvrtc(usage: &NvrtcUse, deployment: Deployment) -> Row {
     if let Some(major) = usage.major() {
         let [first, last] = [0, LAST_MINOR]
@@ -91,7 +92,8 @@ fn row_without_nvrtc(usage: &NvrtcUse, deployment: Deployment) -> Row {
     Row::blank(deployment, Verdict::Unknown).failing(None, reason, fix)
 }
 
-/// `path` is that of the NVRTC. Without one, only the major version of `release` is known.
+/// `path` is the path of the NVRTC library. If it is `None`, only the major version of `release` is
+/// known.
 fn row(
     output: NvrtcOutput,
     release: CudaVersion,

@@ -28,7 +28,8 @@ impl<'a> Exceptions<'a> {
         Exceptions { policy, allow_partial, findings: Findings::default() }
     }
 
-    /// Takes each given archive or folder alone, and the files that were given by name together.
+    /// Applies the exceptions to each given archive or folder separately, and to the named files as
+    /// one group.
     pub fn apply(
         &mut self,
         given: &mut [(&Path, Vec<FileReport>)],
@@ -114,9 +115,10 @@ impl<'a> Exceptions<'a> {
         }
     }
 
-    /// A package that works on a GPU loads its library for `sm_90a` only where that fits. This holds for
-    /// older GPUs. On newer ones, packages are known to load it by mistake, unless they have another
-    /// such library for that GPU. A file that the policy names is left to the policy.
+    /// Excepts a library for one arch, such as `sm_90a`, on older GPUs where the rest of its
+    /// package runs: the package loads that library only where it fits. Packages are known to load
+    /// such a library by mistake on newer GPUs, so there it is excepted only if the package has
+    /// another single-arch library that runs. A file that the policy names is left to the policy.
     fn single_archs(&mut self, package: &mut [Placed<'_>]) {
         let mut spared = Vec::new();
         for at in 0..package[0].file.gpus.len() {
@@ -168,7 +170,7 @@ impl<'a> Exceptions<'a> {
 }
 
 impl FileReport {
-    /// Whether it is a library in which every image has an `a` or an `f`.
+    /// Whether the file is a library in which every image's arch has the suffix `a` or `f`.
     fn is_for_single_archs(&self) -> bool {
         let mut archs = self.images.iter().map(|image| image.arch());
         self.has_code

@@ -17,8 +17,9 @@ use crate::verify::{
     embedded_records, explain, is_static_cuda_program, optional_warning,
 };
 
-/// Up to this many bytes of images, all are opened: that finds damage, and kernels that some archs
-/// lack. Beyond it, only what a verdict depends on is read.
+/// If a file's images have at most this many bytes, all are decompressed, which finds damage and
+/// kernels that some archs lack. In a larger file, only the images that a verdict depends on are
+/// read.
 pub(in crate::cli) const OPENED_UNASKED: u64 = 64 << 20;
 
 pub(in crate::cli) struct Reporter<'a> {
@@ -29,7 +30,7 @@ pub(in crate::cli) struct Reporter<'a> {
     assembler: Option<Assembler<'a>>,
     pub(super) allow_partial: bool,
     pub loader: Loader,
-    /// What is wrong with the files' links, and with code that decides no verdict.
+    /// The problems in how the files are linked, and in code that decides no verdict.
     findings: Findings,
 }
 
@@ -51,7 +52,7 @@ impl<'a> Reporter<'a> {
         }
     }
 
-    /// Holds the kernels to a launch.
+    /// Also checks that the kernels can be launched in this way.
     pub fn for_launch(self, launch: Launch) -> Self {
         Reporter { launch, ..self }
     }
@@ -70,8 +71,8 @@ impl<'a> Reporter<'a> {
         report
     }
 
-    /// A report for each expectation. A file that was not named has none unless it holds code, and is only
-    /// asked for the kernels that it has for some arch.
+    /// Returns a report for each expectation. A file that the user did not name is reported only if
+    /// it has device code, and `--kernel` applies to it only if it has that kernel for some arch.
     pub fn file(
         &mut self,
         path: &Path,

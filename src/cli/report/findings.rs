@@ -5,7 +5,7 @@ use crate::cli::output::{self, grouped};
 use crate::coverage::Cause;
 use crate::error::listed;
 
-/// How many lines about missing kernels are spelled out.
+/// The most lines about missing kernels that are printed.
 const LACKS_SHOWN: usize = 5;
 
 /// A row, with the name that its file has in the report. A report on one file needs no name.
@@ -43,8 +43,8 @@ pub(super) fn lacks(findings: &[Finding<'_>]) -> Option<String> {
     (!lines.is_empty()).then(|| output::lines(&lines))
 }
 
-/// A line for each thing that `say` says, after the files and the GPUs that it is said of. `say` is told
-/// whether those are several GPUs.
+/// Groups the findings by the text that `say` gives them. Each line names the files and the GPUs,
+/// and then has that text. The second argument of `say` is true for several GPUs.
 fn lines(findings: &[Finding<'_>], say: impl Fn(&Row, bool) -> Option<String>) -> Vec<String> {
     let by_file =
         grouped(findings.iter().filter_map(|it| Some(((it.name, say(it.row, false)?), it))));
@@ -59,13 +59,13 @@ fn lines(findings: &[Finding<'_>], say: impl Fn(&Row, bool) -> Option<String>) -
     grouped(by_gpus).into_iter().map(line).collect()
 }
 
-/// A row's reason, said of one GPU or of several.
+/// Words a row's reason for one GPU or for several.
 pub(super) fn of_gpus(reason: &str, is_plural: bool) -> String {
     if is_plural { reason.replace("for this GPU", "for these GPUs") } else { reason.to_owned() }
 }
 
 impl Row {
-    /// With the number of other containers that fail.
+    /// The row's reason, with the number of other containers that fail.
     pub(super) fn reason_in_full(&self, is_plural: bool) -> Option<String> {
         let reason = self.reason.as_ref()?;
         let reason = &of_gpus(reason, is_plural);

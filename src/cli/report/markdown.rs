@@ -59,7 +59,7 @@ impl Report {
     }
 }
 
-/// Text that stays text after the start of a line: no markup, HTML, link or new cell.
+/// Escapes text so that, within a line, it cannot start markup, HTML, a link or a table cell.
 pub(in crate::cli) fn escape(text: &str) -> String {
     let text = Printable(text).to_string();
     let mut escaped = String::new();

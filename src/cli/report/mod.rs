@@ -34,7 +34,7 @@ pub(super) struct Report {
     /// The exit status is 0.
     passed: bool,
     pub files: Vec<FileReport>,
-    /// Those of every package, if a package was built.
+    /// The units of every package in the build. It is empty unless a package was built.
     pub units: Vec<BuiltUnit>,
     /// Failures that belong to no one file.
     pub problems: Vec<Problem>,
@@ -46,48 +46,50 @@ pub(super) struct Report {
 #[derive(Default, Serialize)]
 pub(super) struct FileReport {
     pub path: String,
-    /// The package whose GPUs the file was held to.
+    /// The package whose GPUs the file was checked against.
     package: Option<String>,
-    /// Why it could not be read.
+    /// Why the file could not be read.
     problem: Option<Problem>,
     #[serde(serialize_with = "each_as_text")]
     images: BTreeSet<ImageKind>,
-    /// The CUDA shared libraries that it names for the loader.
+    /// The CUDA shared libraries that the file names as its dependencies.
     libraries: Vec<String>,
-    /// Those that it loads, directly or not, and for want of which `doctor` fails it.
+    /// The libraries that `doctor` fails the file for: it loads them, directly or not, and they are
+    /// missing.
     pub missing_libraries: Vec<String>,
     pub gpus: Vec<Row>,
     /// The library for which NVIDIA's rule was used.
     #[serde(rename = "nvidia_library")]
     pub nvidia: Option<NvidiaCode>,
-    /// The verdicts include what it compiles with NVRTC.
+    /// The verdicts include the kernels that the file compiles with NVRTC.
     pub compiles_at_run_time: bool,
-    /// Its other paths in the same archive.
+    /// The paths of the hard links to the file in the same archive.
     #[serde(skip)]
     hard_links: Vec<String>,
-    /// Until the NVRTC beside it is known.
+    /// How the file uses NVRTC. This is kept until the scan has found every copy of NVRTC.
     #[serde(skip)]
     nvrtc_use: Option<NvrtcUse>,
     #[serde(skip)]
     pub has_code: bool,
-    /// It is a static program that uses CUDA, which fails whatever its images are.
+    /// The file is a static program that uses CUDA, which fails whatever its images are.
     #[serde(skip)]
     is_static: bool,
     #[serde(skip)]
     pub profile: FileProfile,
 }
 
-/// What tells a package's main library from its other files.
+/// The facts that distinguish a package's main library from its other files.
 #[derive(Default)]
 pub(super) struct FileProfile {
-    /// Of its device code, as it is stored.
+    /// The stored size of the device code.
     pub size: usize,
     pub is_nvidia: bool,
     pub uses_runtime: bool,
-    /// It is a cubin or a PTX file, which has one arch and is loaded only where its package chooses.
+    /// The file is a cubin or PTX text, which has one arch and is loaded only where its package
+    /// chooses.
     pub is_bare: bool,
     pub toolkit: Option<CudaVersion>,
-    /// It has a kernel that `--kernel` names.
+    /// The file has a kernel that `--kernel` names.
     pub has_required_kernel: bool,
 }
 
@@ -108,18 +110,19 @@ pub(super) struct Row {
     /// The same fix, for a paragraph about several GPUs.
     #[serde(skip)]
     pub shared_fix: Option<Fix>,
-    /// `None` where the file is too large to compare its images unasked.
+    /// The kernels that only other archs have. `None` if the file is too large to decompress by
+    /// default.
     missing_kernels: Option<Vec<String>>,
     /// The units in the file whose `min-arch` or `only` leaves this GPU out.
     exempt_units: BTreeSet<String>,
-    /// Why the file is not held to this GPU.
+    /// Why the file need not run on this GPU.
     excepted: Option<String>,
     #[serde(skip)]
     pub cause: Option<Cause>,
     /// The images of the code that fails.
     #[serde(skip)]
     pub built_for: BTreeSet<ImageKind>,
-    /// That code is NVIDIA's.
+    /// The code that fails is NVIDIA's.
     #[serde(skip)]
     pub is_nvidias: bool,
 }
@@ -147,7 +150,7 @@ impl Report {
             && file.gpus.iter().all(|row| self.accepts(row))
     }
 
-    /// Settles `problems` and `passed`, once a policy has had its say.
+    /// Completes `problems` and sets `passed`. The policy must have been applied.
     pub fn conclude(&mut self) -> Outcome {
         let failing = self.files.iter().filter(|file| file.fails_as_static());
         for path in BTreeSet::from_iter(failing.map(|file| &file.path)) {
@@ -163,7 +166,7 @@ impl Report {
         }
     }
 
-    /// Puts errors and warnings on standard error, whatever the format of the rest.
+    /// Prints errors and warnings on standard error, whatever the report's format is.
     pub fn tell_problems(&self) {
         for warning in &self.warnings {
             output::warn(warning);
@@ -194,7 +197,7 @@ impl FileReport {
         self.is_static && !self.is_excepted()
     }
 
-    /// How many generations of GPUs it has images for.
+    /// The number of GPU generations that the file has images for.
     pub fn generations(&self) -> usize {
         let archs = self.images.iter().filter_map(|image| image.arch());
         archs.map(|arch| arch.capability.major()).collect::<BTreeSet<_>>().len()
@@ -229,7 +232,7 @@ impl Serialize for Problem {
     }
 }
 
-/// Two PTX versions of one target have one name.
+/// The names of the images, without duplicates: two PTX versions of one target have the same name.
 fn image_names(images: &BTreeSet<ImageKind>) -> Vec<String> {
     let mut names: Vec<String> = images.iter().map(ToString::to_string).collect();
     names.dedup();

@@ -33,7 +33,7 @@ struct Survey<'a> {
     question: &'a Question<'a>,
     packages: &'a mut InstalledPackages,
     compilers: Vec<Nvrtc>,
-    /// The real paths of the files that are not to be followed to again.
+    /// The real paths of the files that have been judged, so that `--follow` does not judge them again.
     seen: HashSet<PathBuf>,
     /// The libraries that were not found, each with the file that loads it.
     missing: BTreeSet<(String, PathBuf)>,
@@ -43,8 +43,9 @@ struct Survey<'a> {
 }
 
 impl Reporter<'_> {
-    /// Holds the paths to the foreign rule, and adds the lists of files in them to `packages`. `observe`
-    /// sees all that is found, and says whether it has a check of its own for it.
+    /// Judges the files in the paths as foreign code, and adds any package file lists to
+    /// `packages`. `observe` is called for every scanned file, and returns whether the caller has
+    /// its own check for that file.
     pub fn paths(
         self,
         question: &Question<'_>,
@@ -169,7 +170,8 @@ impl Survey<'_> {
         let nvrtc_use = NvrtcUse::of(&input, &self.reporter.loader);
         let report = input.binary.and_then(|binary| {
             let compiler = Nvrtc::of(&input.path, &binary);
-            // Such a file is not at fault for having no device code, and cannot answer for `--kernel`.
+            // A file that only compiles kernels need have no device code, and `--kernel` does not
+            // apply to it.
             let only_compiles =
                 (compiler.is_some() || nvrtc_use.is_some()) && binary.containers()?.is_empty();
             let is_named = input.source == Source::Named && !only_compiles;

@@ -11,7 +11,7 @@ use crate::cli::unpack::base_name;
 use crate::coverage::{NvidiaCode, Verdict};
 use crate::error::{Printable, some_of};
 
-/// With more files than this, as from a folder, they share one table.
+/// A report on more files than this shows them all in one table.
 const SHOWN_IN_FULL: usize = 3;
 const NVIDIA_FILES_SHOWN: usize = 4;
 
@@ -48,7 +48,7 @@ impl Report {
         for FileReport { path, .. } in &self.files {
             homes.entry(base_name(path)).or_default().insert(path);
         }
-        // A name that only one file has says enough, and fits on the line.
+        // A unique file name is enough to identify the file, and is shorter than its path.
         let name = |FileReport { path, .. }: &FileReport| match homes[base_name(path)].len() {
             1 => base_name(path).to_owned(),
             _ => path[folder.len()..].to_owned(),
@@ -69,7 +69,7 @@ impl Report {
         for (file, name) in self.files.iter().zip(&names) {
             findings.extend(file.gpus.iter().map(|row| Finding { name: Some(name), file, row }));
         }
-        // The table's counts say enough of a `partial` that is accepted.
+        // An accepted `partial` needs no paragraph, since the table shows its counts.
         let failing = Vec::from_iter(findings.iter().copied().filter(|it| !self.accepts(it.row)));
         let labels = |file: &FileReport| file.gpus.iter().map(|it| file.label(it)).collect();
         let heading: Vec<String> = labels(&self.files[0]);
@@ -82,7 +82,7 @@ impl Report {
             blocks.extend(failures(&failing));
             return blocks;
         }
-        // Names go last, where a long one pushes nothing else off the screen.
+        // File names are the last column, so that a long name pushes nothing else off the screen.
         let lay_out =
             |[gpu, _, runs, driver, error]: [String; 5], name| vec![gpu, runs, driver, error, name];
         let mut cells = vec![lay_out(HEADINGS.map(str::to_owned), "file".to_owned())];
@@ -123,7 +123,7 @@ fn rows(files: &[FileReport]) -> impl Iterator<Item = (&FileReport, &Row)> {
     files.iter().flat_map(|file| file.gpus.iter().map(move |row| (file, row)))
 }
 
-/// The start that all paths share, up to and with a separator.
+/// The longest prefix that all paths share and that ends in a separator.
 fn common_folder(files: &[FileReport]) -> &str {
     let first = &files[0].path;
     let starts = first.rmatch_indices(['/', '!', MAIN_SEPARATOR]).map(|(at, _)| &first[..=at]);

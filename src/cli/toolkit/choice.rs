@@ -56,7 +56,8 @@ impl VersionRequest {
     }
 }
 
-/// The last release of an earlier major version, and the first of any other.
+/// The default release of a major version: the last if a newer major version exists, and otherwise
+/// the first.
 fn usual_release_of(major: u32) -> CudaVersion {
     let earlier =
         INSTALLABLE.iter().rfind(|known| known.major == major && **known < DEFAULT_RELEASE);
@@ -71,7 +72,8 @@ fn drops(release: CudaVersion, machine: &Machine) -> Option<(Arch, CudaVersion)>
     })
 }
 
-/// Why what `release` builds may not run on this machine. It may be meant for another.
+/// Warnings that code from `release` may not run here. They are not errors, since it may be meant
+/// for another machine.
 pub(super) fn machine_warnings(release: CudaVersion, machine: &Machine) -> Vec<String> {
     let about_gpu = drops(release, machine).map(|(arch, last)| {
         format!(

@@ -93,7 +93,7 @@ fn install(
 
     let toolkit = prove(env, &folder, release, with)?;
     tell(&format!("Installed nvcc {} in {}", toolkit.version, folder.display()));
-    // The toolkit is kept either way, since the fix is another compiler.
+    // The toolkit is kept even if the trial fails, since the fix is another host compiler.
     match trial::run(env, &toolkit) {
         Ok(Trial { problem: Some(problem), .. }) => warn(&problem),
         Ok(_) => {}
@@ -145,7 +145,7 @@ fn say_if_builds_pick_another(env: &Env, installed: &Toolkit) {
     match Toolkit::find(env, None) {
         Ok(picked) if picked.nvcc == installed.nvcc => {}
         Ok(picked) => {
-            // A variable is obeyed whatever a package requires.
+            // An environment variable selects its toolkit whatever a package's `toolkit` key requires.
             let or_require = match picked.found {
                 Found::Variable(_) => String::new(),
                 _ => format!(
@@ -181,7 +181,7 @@ fn parse_libraries(names: &[String]) -> Result<Vec<&'static Product>> {
     names.iter().map(product).collect()
 }
 
-/// The products of which the toolkit in `folder` has a library to link.
+/// The products that have a library to link in the toolkit in `folder`.
 fn installed_libraries(folder: &Path) -> Vec<&'static Product> {
     let files = walkdir::WalkDir::new(folder).into_iter().flatten();
     let product = |file: walkdir::DirEntry| {
@@ -193,7 +193,7 @@ fn installed_libraries(folder: &Path) -> Vec<&'static Product> {
     PRODUCTS.iter().filter(|product| found.contains(product)).collect()
 }
 
-/// One line on standard error, which may hold paths and other programs' words.
+/// Prints a line on standard error, and escapes control characters in paths and other programs' output.
 fn tell(line: &str) {
     output::tell(&Printable(line).to_string());
 }

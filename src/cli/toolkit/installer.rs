@@ -1,5 +1,5 @@
-//! The package managers that fetch a toolkit. They bring the user's mirrors, proxies and
-//! certificates, and check what they download.
+//! The package managers that fetch a toolkit. They apply the user's mirrors, proxies and
+//! certificates, and verify their downloads.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,7 +12,7 @@ use crate::toolkit::{DRIVER, Product, Wheel};
 
 /// Earlier wheels have ptxas but no nvcc.
 const FIRST_WHEELS: CudaVersion = CudaVersion::new(13, 0);
-/// Builds do not need cuobjdump, so it is asked for only where it is known to be on offer.
+/// Builds do not need cuobjdump, so it is requested only for releases that are known to have it.
 const FIRST_CUOBJDUMP_IN_CONDA: CudaVersion = CudaVersion::new(12, 1);
 const FIRST_CUOBJDUMP_WHEEL: CudaVersion = CudaVersion::new(13, 2);
 
@@ -33,7 +33,7 @@ enum Manager {
 }
 
 impl Installer {
-    /// The first one on PATH that has `release`.
+    /// The first package manager on PATH that can install `release`.
     pub fn find(env: &Env, release: CudaVersion) -> Result<Installer> {
         let wheels = release >= FIRST_WHEELS;
         let choices: &[(&str, Manager)] = if wheels {
@@ -74,7 +74,7 @@ impl Installer {
         })
     }
 
-    /// Fails if one of them cannot be linked from this source.
+    /// Adds libraries to the install, and fails if this source has no linkable copy of one.
     pub fn add(&mut self, libraries: &[&'static Product]) -> Result<()> {
         for product in libraries {
             if let Some(advice) = self.advice_for(product) {
@@ -87,7 +87,7 @@ impl Installer {
         Ok(())
     }
 
-    /// Adds those that are on offer, and what they need.
+    /// Adds the libraries that this source offers, with their dependencies, and ignores the others.
     pub fn keep(&mut self, libraries: &[&'static Product]) {
         for product in libraries.iter().flat_map(|product| product.with_needs()) {
             // On Windows, the driver's import library comes with the runtime.
@@ -101,7 +101,7 @@ impl Installer {
         }
     }
 
-    /// Where else to get a product, if it is not on offer.
+    /// Where else to get a product that this source does not offer.
     fn advice_for(&self, product: &Product) -> Option<&'static str> {
         match (self.manager, product.name) {
             (Manager::Conda, name) if name != "nccl" => None,
@@ -113,7 +113,8 @@ impl Installer {
         }
     }
 
-    /// Debian's Python comes without pip, and a version manager's shim may lead nowhere.
+    /// Whether the package manager runs. Debian's Python comes without pip, and a version manager's
+    /// shim may lead nowhere.
     fn works(&self, env: &Env) -> bool {
         let answer = env.run_within(self.program(env).arg("--version"), Duration::from_secs(60));
         answer.is_ok_and(|finished| finished.status.success())
@@ -154,7 +155,8 @@ impl Installer {
                 let release = self.release;
                 command.args(["create", "--yes", "--override-channels"]);
                 command.args(["--channel", "conda-forge", "--prefix"]).arg(target);
-                // `cuda-nvcc` would add a whole gcc. `cuda-version` holds the rest to the release.
+                // The package `cuda-nvcc` would also install gcc. `cuda-version` pins the other
+                // packages to the release.
                 command.arg(format!("cuda-version={release}"));
                 command.arg(format!("cuda-nvcc-impl={release}"));
                 command.args(["cuda-cudart-static", "cuda-cudart-dev"]);
@@ -162,15 +164,16 @@ impl Installer {
                     command.arg("cuda-cuobjdump");
                 }
                 command.args(self.libraries.iter().map(|product| product.conda));
-                // The folder is about to move, and is no environment for anyone to activate.
+                // The folder will be moved, so conda must not register it as an environment.
                 command.env("CONDA_REGISTER_ENVS", "false");
             }
         }
         command
     }
 
-    /// The meta-package pins the parts whose extras are named. Any other part comes in its newest
-    /// release: a cicc newer than ptxas, or an NVRTC whose PTX this release's driver cannot read.
+    /// The meta-package pins only the components whose extras are named. Any other component would
+    /// come in its newest release: a cicc newer than ptxas, or an NVRTC whose PTX this release's
+    /// driver cannot read.
     fn add_wheels(&self, command: &mut Command, target: &Path) {
         let cuobjdump = if self.release >= FIRST_CUOBJDUMP_WHEEL { ",cuobjdump" } else { "" };
         command.args(["--only-binary", ":all:", "--target"]).arg(target);

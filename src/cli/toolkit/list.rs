@@ -64,7 +64,7 @@ fn table(survey: &Toolkits) -> String {
     text
 }
 
-/// For scripts: unlike the prose, these never change.
+/// How a toolkit was found, as a JSON value. Unlike the messages, these keywords never change.
 fn keyword(found: Found) -> &'static str {
     match found {
         Found::Variable(name) => name,

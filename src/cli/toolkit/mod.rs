@@ -28,7 +28,7 @@ pub(super) enum Command {
         /// machine's driver and GPUs can run, else 13.0]
         #[arg(value_name = "VERSION")]
         release: Option<String>,
-        /// Also install these libraries, for the `link` key; earlier ones stay
+        /// Also install these libraries, for the `link` key; libraries installed earlier are kept
         #[arg(long, value_name = "LIBRARY", value_delimiter = ',')]
         with: Vec<String>,
     },

@@ -13,10 +13,10 @@ use crate::error::{Error, Result};
 use crate::sys::files;
 use crate::toolkit::Store;
 
-/// Followed by the release, a dash and something unique.
+/// A staging folder's name is this prefix, the release, a dash and a unique suffix.
 const STAGING_PREFIX: &str = ".staging-";
 
-/// The sole right to install one release. The system takes it back however the process ends.
+/// An exclusive lock on installing one release. The system releases it however the process ends.
 pub(super) struct InstallLock<'a> {
     store: &'a Store,
     release: CudaVersion,
@@ -32,8 +32,8 @@ impl<'a> InstallLock<'a> {
         Ok(InstallLock { store, release, _lock: lock })
     }
 
-    /// The name is never used twice: a package manager can outlive a killed install and go on
-    /// writing to the folder that it was given.
+    /// Creates a staging folder with a fresh name, because a package manager can outlive a killed
+    /// install and go on writing to the folder that it was given.
     pub fn stage(&self) -> Result<Stage> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let name = format!("{STAGING_PREFIX}{}-{}-{now:x}", self.release, std::process::id());
@@ -46,7 +46,7 @@ impl<'a> InstallLock<'a> {
     }
 }
 
-/// A folder that builds do not look into. It is removed when dropped.
+/// A staging folder, which builds do not search. It is removed when dropped.
 pub(super) struct Stage {
     folder: PathBuf,
     destination: PathBuf,
@@ -73,13 +73,13 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        // Whatever stays is swept up by the next install.
+        // If this fails, the next install removes the folder.
         let _ = fs::remove_dir_all(&self.folder);
     }
 }
 
-/// Removes what killed installs left behind, as far as it can. The stages of a release that another
-/// process has claimed may be in use.
+/// Removes the staging folders of killed installs, as far as it can. It spares those of a release
+/// that another process has locked, which may be in use.
 pub(super) fn sweep(store: &Store, own: Option<&InstallLock>) {
     for path in files::list(&store.folder) {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

@@ -1,4 +1,4 @@
-//! How much one archive may ask for, with all the archives inside it.
+//! The limits on one archive, together with all the archives inside it.
 
 use std::cell::{Cell, OnceCell};
 use std::io::{self, Read};
@@ -73,7 +73,7 @@ impl Budget {
     }
 }
 
-/// Tells a function how many bytes each read gave. Its error fails the read.
+/// A reader that passes the length of each read to a function. If the function fails, so does the read.
 pub(super) struct Counted<R, F>(pub R, pub F);
 
 impl<R: Read, F: FnMut(u64) -> Result<()>> Read for Counted<R, F> {

@@ -59,7 +59,7 @@ const MAGICS: [(usize, &[u8], Format); 15] = [
     (7, b"\0AI\x02\0\0\0\0\0", Format::Unsupported("an AppImage")),
 ];
 
-/// A file with such a name is read as one of that kind, even if it does not start like one.
+/// A file with one of these extensions is read as that format, even if it does not start like one.
 const ZIP_NAMES: &str = "whl conda zip";
 const BINARY_NAMES: &str = "so cubin fatbin ptx";
 const TAR_NAMES: &str = "tgz tbz tbz2 txz tzst";
@@ -131,7 +131,8 @@ impl Format {
         } else if is_named(path, BINARY_NAMES) {
             Format::Binary
         } else if is_named(path, "tar") && start.starts_with(&[0; size_of::<tar::Header>()]) {
-            // Any other start may be sound, since PyTorch's checkpoints are often named `.pth.tar`.
+            // A `.tar` that starts in another way need not be damaged: PyTorch's checkpoints are
+            // often named `.pth.tar`.
             Format::Tar
         } else if promises_tar(path) {
             Format::Unsupported("a tar whose compression is unknown or damaged")
@@ -165,7 +166,7 @@ fn is_named(path: &str, extensions: &str) -> bool {
     extensions.split(' ').any(|extension| own.eq_ignore_ascii_case(extension))
 }
 
-/// The header is hexadecimal digits or octal digits, and a name that ends in a NUL follows it.
+/// A cpio header is hexadecimal or octal digits, followed by a name that ends in a NUL.
 fn is_cpio(start: &[u8]) -> bool {
     start.starts_with(b"07070")
         && start.get(..76).is_some_and(|header| header.iter().all(u8::is_ascii_hexdigit))

@@ -30,7 +30,7 @@ const CONFIG_TYPES: [&str; 2] =
 
 pub(super) struct ContainerImage<L> {
     pub name: String,
-    /// The lowest first.
+    /// The layers, from the lowest up.
     pub layers: Vec<L>,
     pub config: RunConfig,
 }
@@ -81,7 +81,7 @@ impl Descriptor {
         format!("blobs/{}", self.digest.replace(':', "/"))
     }
 
-    /// Whether its media type is one of these, or is not given.
+    /// Whether the blob's media type is one of these, or is not given.
     fn is(&self, media_types: &[&str]) -> bool {
         self.media_type.is_empty() || media_types.contains(&self.media_type.as_str())
     }

@@ -15,7 +15,8 @@ use crate::error::Result;
 use crate::hash::fingerprint;
 use crate::read::SNIFF_LEN;
 
-/// What some layers hide of those below them. Names are kept as fingerprints, which bounds memory.
+/// The names that some layers hide in the layers below them. They are kept as fingerprints, which
+/// bounds memory.
 #[derive(Default)]
 struct Mask {
     files: HashSet<u128>,
@@ -146,7 +147,7 @@ fn each_in_layer(
         _ => return Err(unreadable(path, &"a layer is not a tar")),
     };
     let mut count = 0;
-    // Some tools write layers with no end marker. The tar around a layer shows if it was cut.
+    // Some tools write layers with no end marker, so a missing one is not taken for damage.
     each_entry(budget, path, &mut budget.metered(plain), &mut |entry| {
         count += 1;
         visit((index, count), entry)

@@ -17,23 +17,25 @@ const CONFIGURATION: &str = "etc/ld.so.conf";
 /// The configuration of an image that has no ld.so.conf.
 const USUAL_CONFIGURATION: &str = "include /etc/ld.so.conf.d/*.conf";
 const LARGEST_FILE: u64 = 4 << 20;
-/// These bound the memory for all files together, and the work on them.
+/// The limits on the text that is kept of all the files, and on the `include` patterns that are
+/// matched.
 const MOST_KEPT: usize = 16 << 20;
 const MOST_INCLUDES: usize = 64;
 
-/// Gives the name that a path leads to. Its second argument says which names are files.
+/// Resolves the links in a path to a name in the image. Its second argument says which names are files.
 type Follow<'a> = &'a dyn Fn(&str, &dyn Fn(&str) -> bool) -> Option<String>;
 
 #[derive(Clone, Default)]
 pub(super) struct LoaderFiles {
-    /// The lines that `ldconfig` would act on, of each file that ld.so.conf may include.
+    /// For each file that ld.so.conf may include, the lines that `ldconfig` would act on.
     lines: HashMap<String, String>,
     kept: usize,
     cached_folders: Vec<String>,
 }
 
 impl LoaderFiles {
-    /// Returns what it has read of `data`. `path` is that of the image.
+    /// Records a file if it configures the loader, and returns the bytes that this consumed from
+    /// `data`. `path` is the image's path.
     pub fn note(&mut self, path: &str, name: &str, data: &mut dyn Read) -> Result<Vec<u8>> {
         if !(name.contains("ld.so.") || name.ends_with(".conf")) || self.kept > MOST_KEPT {
             return Ok(Vec::new());

@@ -33,7 +33,7 @@ use super::scan::{Input, ScannedFile, Source};
 use crate::error::{Code, Error, Origin, Result};
 use crate::read::{Binary, SNIFF_LEN};
 
-/// The most that is read of a manifest, or of a package's list of files.
+/// The most bytes that are read of a manifest, or of a package's list of files.
 const LARGEST_LIST: u64 = 64 << 20;
 
 /// Visits the members of an archive, each with a path such as `x.whl!lib/a.so`.
@@ -121,7 +121,7 @@ impl Unpacker<'_> {
         drain(path, data)
     }
 
-    /// Passes on a binary, or why a member or an archive could not be read.
+    /// Visits a binary, or the error of a member or an archive that could not be read.
     fn found(&mut self, path: &str, binary: Result<Binary>) {
         (self.visit)(ScannedFile::Binary(Input {
             path: path.into(),
@@ -136,8 +136,8 @@ impl Unpacker<'_> {
         Ok(())
     }
 
-    /// `window` has the same bytes as `data`, if they are in a file already. `depth` is the number of
-    /// archives around them.
+    /// Reads a file according to its format. `window` has the same bytes as `data`, if they are on
+    /// disk already. `depth` is the number of archives around the file.
     fn open(
         &mut self,
         path: &str,

@@ -1,4 +1,5 @@
-//! What decides, beside its binaries, whether the programs of a container image start.
+//! The links, loader settings and command of a container image, which decide whether its programs
+//! start.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -9,29 +10,29 @@ use super::ldconfig::LoaderFiles;
 use super::tars::{TarEntry, TarKind, normal};
 use crate::error::Result;
 
-/// Linux follows no more links in one path, and takes no longer path.
+/// Linux's limits on the number of symlinks in one path, and on the length of a path.
 pub(super) const MOST_LINKS: usize = 40;
 pub(super) const LONGEST_PATH: usize = 4096;
 /// Bounds the work on a command and on PATH.
 const MOST_WORDS: usize = 256;
 /// Docker's PATH, for an image that sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// These start the command that follows them, and leave the loader's path as it is.
+/// Programs that start the command that follows them, and leave the loader's path as it is.
 const LAUNCHERS: &str =
     "ash bash catatonit dash docker-init dumb-init env exec sh tini tini-static";
 
 /// The programs that a container's command runs, by their names in the image.
 #[derive(Default)]
 pub(in crate::cli) struct Started {
-    /// The one that starts before anything could change the loader's path.
+    /// The program that starts before anything could change the loader's path.
     pub first: Option<String>,
-    /// All that the command names, such as the one that it gives to an entrypoint script.
+    /// Every program that the command names, such as one that it passes to an entrypoint script.
     pub named: BTreeSet<String>,
 }
 
 #[derive(Clone, Default)]
 pub(in crate::cli) struct ImageSetup {
-    /// How the paths of its members start, before the `!`.
+    /// The prefix of its members' paths, up to the `!`.
     pub path: String,
     loader_files: LoaderFiles,
     /// The target of each symlink and hard link.
@@ -54,7 +55,8 @@ impl ImageSetup {
         ImageSetup { path: path.to_owned(), config, ..ImageSetup::default() }
     }
 
-    /// Notes an entry that the container sees. Returns what it has read of the entry's data.
+    /// Records an entry that the container sees. Returns the bytes that this consumed from the
+    /// entry's data.
     pub(super) fn note(&mut self, TarEntry { name, kind }: &mut TarEntry<'_>) -> Result<Vec<u8>> {
         match kind {
             _ if name.len() >= LONGEST_PATH => {}

@@ -41,7 +41,8 @@ pub(super) fn seekable<T>(
     }
 }
 
-/// Not `io::copy`, whose error does not say whether the archive or the disk is at fault.
+/// Appends `data` to `file`. It avoids `io::copy`, whose error does not say whether the archive or
+/// the disk is at fault.
 pub(super) fn append<'a>(
     mut file: &'a File,
     path: &str,

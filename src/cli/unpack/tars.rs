@@ -14,23 +14,24 @@ use crate::error::{Code, Error, Result};
 const LARGEST_HEADER: u64 = 1 << 20;
 
 pub(super) struct TarEntry<'a> {
-    /// With no `./` or `/` before it, and no `/` after it.
+    /// The entry's name, with no leading `./` or `/` and no trailing `/`.
     pub name: String,
     pub kind: TarKind<'a>,
 }
 
 pub(super) enum TarKind<'a> {
-    /// With its position and length in the tar, unless it is sparse.
+    /// The file's data and, unless the file is sparse, its position and length in the tar.
     File(&'a mut dyn Read, Option<(u64, u64)>),
     Folder,
-    /// With the name of the entry that it links to.
+    /// Holds the name of the link's target.
     HardLink(String),
     Symlink(String),
     Other,
 }
 
 impl Unpacker<'_> {
-    /// The manifest of a saved image can come last, so what may be a layer waits until the end.
+    /// Reads a tar. The manifest of a saved image can come last, so members that may be layers are
+    /// read at the end.
     pub(super) fn tar(
         &mut self,
         path: &str,

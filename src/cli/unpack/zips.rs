@@ -166,7 +166,7 @@ impl Unpacker<'_> {
                 return Ok(());
             }
         }
-        // Its LZMA has no limit either. The size of the window follows five bytes of the data.
+        // The zip crate's LZMA has no limit on the window either. The window's size is in bytes 5 to 8.
         if method == CompressionMethod::LZMA
             && let [_, _, _, _, _, a, b, c, d] = read_up_to(path, &mut raw, 9)?[..]
             && u32::from_le_bytes([a, b, c, d]) > LARGEST_WINDOW

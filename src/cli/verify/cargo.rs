@@ -29,7 +29,7 @@ pub(super) struct Products {
     pub gaps: Vec<Error>,
 }
 
-/// An executable, or a library for other languages.
+/// An executable, a cdylib, a dylib or a staticlib.
 pub(super) struct Linked {
     pub path: PathBuf,
     pub package: PackageId,
@@ -37,8 +37,8 @@ pub(super) struct Linked {
     pub is_test: bool,
 }
 
-/// A program that the linker refuses for a gap is linked again without its guard, so that there is a
-/// file to report on.
+/// Runs `cargo build`. If a guard fails a program's link because of a coverage gap, the program is
+/// linked again without that guard, so that there is a file to report on.
 pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     let (mut unguarded, mut gaps) = (BTreeSet::new(), Vec::new());
     loop {
@@ -52,7 +52,8 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
         if finished.status.success() {
             return Ok(Products { linked: linked(env, options, artifacts)?, gaps, ..products });
         }
-        // The records may be from a newer fatbin. The linker's own words have been shown in any case.
+        // Records from a newer fatbin may be unreadable. That is ignored, since Cargo has shown the
+        // linker's error.
         let mut refusal = crates::refusal(&products, &finished.stderr).unwrap_or_default();
         gaps.append(&mut refusal.gaps);
         if !refusal.conflicts.is_empty() || refusal.switches.is_subset(&unguarded) {
@@ -68,7 +69,7 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
     }
 }
 
-/// The build records, and all that was compiled.
+/// Parses Cargo's JSON messages into the build records and the compiled artifacts.
 fn messages(finished: &Finished) -> Result<(Products, Vec<Artifact>)> {
     let (mut products, mut artifacts) = (Products::default(), Vec::new());
     let is_needed = |line: &str| {
@@ -105,7 +106,8 @@ fn linked(env: &Env, options: &CargoOptions, artifacts: Vec<Artifact>) -> Result
     for artifact in &artifacts {
         let Artifact { target, profile, package_id, manifest_path, .. } = artifact;
         let folder = manifest_path.parent().map_or("", |folder| folder.as_str());
-        // A dependency's own library is not what was asked for, and no program loads it.
+        // A dependency's cdylib or staticlib is left out: the user did not select it, and no
+        // program loads it.
         if artifact.executable.is_some()
             || (is_final_library(artifact) && is_among(&package_id.repr, folder, &selected))
         {
@@ -142,8 +144,9 @@ pub(in crate::cli) fn run_build(
     })
 }
 
-/// Runs Cargo with its messages passed on. If a build script refused for lack of coverage, this
-/// command must end as that refusal would, and Cargo's JSON does not say why a script failed.
+/// Runs Cargo and relays its standard error. Also returns the error code of a build script that
+/// failed for lack of coverage. That code decides the exit status, and Cargo's JSON does not
+/// include it.
 fn run_relaying(
     env: &Env,
     mut command: Command,
@@ -221,7 +224,7 @@ fn is_among(id: &str, folder: &str, selected: &str) -> bool {
     selected.lines().any(|line| line.ends_with(&folder) || line.split(' ').take(2).eq(package))
 }
 
-/// `roots` and all that can be linked into them.
+/// `roots` and every package that can be linked into them.
 pub(super) fn linked_into(
     env: &Env,
     options: &CargoOptions,

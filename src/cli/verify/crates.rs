@@ -11,7 +11,8 @@ use crate::read::Binary;
 use crate::script::{APPLICATION_GUARD, guard_switch, required};
 use crate::verify::{RecordFile, embedded_records};
 
-/// The build records, in the order of `products`. A version is shown where a name is not enough.
+/// Pairs the build records with their packages' names, in the order of `products`. A name gets its
+/// version if it is ambiguous.
 fn with_names<'a>(products: &Products, records: &'a [RecordFile]) -> Vec<Linked<'a>> {
     let named = |((id, _), file): (&(PackageId, _), &'a RecordFile)| {
         let package = &file.record.package;
@@ -33,7 +34,7 @@ fn read(products: &Products) -> Result<Vec<RecordFile>> {
 pub(super) struct Refusal {
     pub conflicts: Vec<Error>,
     pub gaps: Vec<Error>,
-    /// The variables that let the programs with those gaps link.
+    /// The environment variables that turn off the guards which found those gaps.
     pub switches: BTreeSet<String>,
 }
 
@@ -43,8 +44,8 @@ pub(super) fn refusal(products: &Products, output: &str) -> Result<Refusal> {
     let crates = with_names(products, &records);
     let mut refusal =
         Refusal { conflicts: guard::conflicts(&crates, output)?, ..Refusal::default() };
-    // The command that rustc shows names the program's own guard, and the folder of every other.
-    // It doubles their backslashes.
+    // The linker command in rustc's error names the program's own guard, and the folder of every
+    // other guard. rustc doubles the backslashes in those paths.
     let commands = output.replace("\\\\", "/").replace('\\', "/");
     let guard_of = |file: &RecordFile| {
         file.path.with_file_name(APPLICATION_GUARD).to_string_lossy().replace('\\', "/")
@@ -66,7 +67,7 @@ pub(super) fn refusal(products: &Products, output: &str) -> Result<Refusal> {
             }
         }
     }
-    // Each program that fails, and a script that ran for the host as well, would repeat an error.
+    // The same error can come from several programs, and from a script that also ran for the host.
     let mut seen = BTreeSet::new();
     for errors in [&mut refusal.conflicts, &mut refusal.gaps] {
         errors.retain(|error| seen.insert(error.to_string()));
@@ -74,8 +75,8 @@ pub(super) fn refusal(products: &Products, output: &str) -> Result<Refusal> {
     Ok(refusal)
 }
 
-/// The conflicts in files that were made all the same: a static library meets no linker, and a linker
-/// can be told to accept duplicate symbols.
+/// The conflicts that did not fail the build: a static library is never linked, and a linker can be
+/// told to accept duplicate symbols.
 pub(super) fn conflicts(products: &Products) -> Result<Vec<Error>> {
     let (records, mut errors) = (read(products)?, Vec::<Error>::new());
     let crates = with_names(products, &records);

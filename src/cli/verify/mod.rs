@@ -1,4 +1,4 @@
-//! `cargo fatbin verify`: of a package, or of any files.
+//! `cargo fatbin verify`, for a package or for any files.
 
 pub(super) mod cargo;
 mod crates;
@@ -35,25 +35,26 @@ pub(super) struct Args {
     /// A kernel that every GPU must get: a name as `inspect --kernels` prints it, a symbol or a glob
     #[arg(long = "kernel", value_name = "NAME")]
     kernels: Vec<KernelPattern>,
-    /// Every GPU must be able to launch those kernels with this many threads in a block
+    /// Require that the kernels of --kernel can launch with this many threads in a block
     #[arg(long, value_name = "N", requires = "kernels", value_parser = value_parser!(u32).range(1..))]
     threads: Option<u32>,
-    /// Likewise with this much dynamic shared memory, in bytes or as in 64KiB
+    /// Require that the kernels of --kernel can launch with this much dynamic shared memory, such
+    /// as 65536 or 64KiB
     #[arg(long, value_name = "BYTES", requires = "kernels", value_parser = shared_bytes)]
     shared: Option<u32>,
-    /// Run ptxas on the PTX that would be used
+    /// Run ptxas on the PTX that each GPU would use
     #[arg(long)]
     assemble: bool,
-    /// Accept foreign code of which only some containers serve a GPU
+    /// Accept code that fatbin did not build even if only some of its containers run on a GPU
     #[arg(long)]
     allow_partial: bool,
-    /// A TOML file with a fleet of GPUs, and the files that need not run on all of it
+    /// A TOML file that lists a fleet of GPUs, and the files that need not run on all of them
     #[arg(long, value_name = "FILE", requires = "paths")]
     policy: Option<PathBuf>,
     /// Also check the shared libraries that the files load
     #[arg(long, requires = "paths")]
     follow: bool,
-    /// Accept that nothing uses this library or module of a package
+    /// Do not fail if no program uses this library or module; check its own files instead
     #[arg(long, value_name = "UNIT", conflicts_with = "paths")]
     allow_unused: Vec<String>,
     /// Fail if there is a warning, from this command or from the build of a package
@@ -69,7 +70,7 @@ pub(super) struct Args {
     cargo: CargoOptions,
 }
 
-/// What `--gpu` and `--driver` say in place of the machine or the manifest.
+/// The values of `--gpu` and `--driver`, which override the machine and the manifest.
 pub(super) struct Asked {
     pub gpus: Vec<Capability>,
     /// `Some(None)` for `--driver none`.
@@ -124,8 +125,8 @@ impl Asked {
         })
     }
 
-    /// This machine, or the one that the options describe. If they name GPUs and no driver, the
-    /// driver is that of `other`.
+    /// This machine, or the machine that the options describe. With `--gpu` and no `--driver`, the
+    /// driver comes from the machine that `other` returns.
     pub fn machine(&self, env: &Env, other: fn(&Env) -> Result<Machine>) -> Result<Machine> {
         let mut machine = Machine::default();
         if self.gpus.is_empty() {
@@ -178,7 +179,7 @@ fn paths(env: &Env, args: &Args, asked: Asked, reporter: Reporter<'_>) -> Result
     Ok(report)
 }
 
-/// No file passes for a machine whose driver cannot start.
+/// The error for a machine whose driver cannot start, on which no file passes.
 pub(super) fn start_failure(machine: &Machine) -> Option<Problem> {
     let why = machine.start_failure.as_ref().filter(|_| !machine.gpus.is_empty())?;
     Some(Problem(Error::new(Code::GpuNotFound, "no program can use this machine's GPUs").help(why)))

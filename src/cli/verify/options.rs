@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-/// Each has its name, its short form, the name of its value if it takes one, and its help.
+/// Each option's name, short form, value name (if it takes a value) and help text.
 const OPTIONS: [(&str, Option<char>, Option<&str>, &str); 29] = [
     ("manifest-path", None, Some("PATH"), "The package's Cargo.toml"),
     ("package", Some('p'), Some("SPEC"), "Build this package"),
@@ -37,7 +37,7 @@ const OPTIONS: [(&str, Option<char>, Option<&str>, &str); 29] = [
     ("verbose", Some('v'), None, "Show what Cargo runs"),
 ];
 
-/// Those that `cargo metadata` must see too, to find the same packages.
+/// The options that `cargo metadata` needs too, to find the same packages.
 const FOR_METADATA: [&str; 5] = ["manifest-path", "config", "locked", "offline", "frozen"];
 
 #[derive(Debug)]
@@ -52,7 +52,7 @@ impl CargoOptions {
         self.words(|name| FOR_METADATA.contains(&name))
     }
 
-    /// Those that say which packages are asked for.
+    /// The options that select packages.
     pub fn for_selection(&self) -> Vec<OsString> {
         self.words(|name| {
             FOR_METADATA.contains(&name) || ["package", "workspace", "exclude"].contains(&name)

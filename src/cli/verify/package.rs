@@ -1,4 +1,4 @@
-//! Building a package, and holding what was linked to its manifest.
+//! Building a package, and checking the linked files against its manifest.
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
@@ -54,7 +54,8 @@ pub(super) fn verify(
     let graph = LazyCell::new(|| cargo::linked_into(env, &args.cargo, programs.clone()));
     let mut problems = Vec::from_iter(crates::conflicts(&products)?.into_iter().map(Problem));
     for gap in products.gaps.iter().cloned() {
-        // The question is then about other GPUs or another driver than the application's.
+        // A gap concerns the application's own GPUs and driver, so with `--gpu` or `--driver` it is
+        // only a warning.
         if asked.gpus.is_empty() && asked.driver.is_none() {
             problems.push(Problem(gap));
         } else {
@@ -65,14 +66,14 @@ pub(super) fn verify(
         warnings.extend(record.warnings.iter().map(|text| format!("`{}`: {text}", record.package)));
         warnings.extend(dropped_keys(&record.package, &record.dropped_keys));
         match narrowed(record) {
-            // The question is then about those GPUs, and not about the list.
+            // With `--gpu`, the verdicts are about those GPUs, so a narrowed list is only a warning.
             Some(error) if !asked.gpus.is_empty() => warnings.push(error.into_warning()),
             error => problems.extend(error.map(Problem)),
         }
     }
     let (has_root, together) = (!gpus.is_empty(), tracker.linked_together());
     for (error, libraries) in shared_launchers(&records, &together, gpus)? {
-        // The packages that can know better are the two that share it, and one that links them.
+        // Only the two packages that share the launcher, or a package that links them, can allow it.
         let mut deciders =
             records.iter().zip(&products.records).enumerate().filter(|(at, (_, (package, _)))| {
                 libraries.contains(at)
@@ -88,7 +89,8 @@ pub(super) fn verify(
     let arrived = together.into_iter().flatten();
     let arrived = Vec::from_iter(arrived.map(|(file, unit)| &records[file].record.units[unit]));
     let has_twin = |DroppedCode { file, unit, .. }: &DroppedCode<'_>| {
-        // Without a program's own list, the copy that stays must serve the list of the one that went.
+        // If the program lists no GPUs, the copy that was kept must cover the GPUs of the copy that
+        // was dropped.
         let due =
             file.record.list.gpus.iter().filter(|gpu| !has_root && unit.scope.includes(**gpu));
         let stands_in = |other: &&&UnitRecord| {
@@ -165,8 +167,8 @@ fn allows_sharing(file: &RecordFile) -> bool {
     file.record.allowed.iter().any(|word| word == Allowance::SharedLauncher.name())
 }
 
-/// Launchers that two libraries share, each with the positions of their packages' records. A build
-/// checks only its own libraries, and a script can make several builds.
+/// An error for each launcher that two libraries share, with the indices of their build records. A
+/// build checks only its own libraries, and a script can run several builds.
 fn shared_launchers(
     records: &[RecordFile],
     together: &[BTreeSet<(usize, usize)>],
@@ -178,7 +180,7 @@ fn shared_launchers(
     let pairs = together.iter().flat_map(|units| {
         units.iter().flat_map(move |one| units.iter().map(move |other| [*one, *other]))
     });
-    // A package that allows its own libraries to share a launcher has had its warning.
+    // If a package allows its own libraries to share a launcher, its build has already warned.
     let pairs = pairs.filter(|[one, other]| one.0 != other.0 || !allows_sharing(&records[one.0]));
     let pairs: BTreeSet<_> = pairs.filter(|[one, other]| one < other).collect();
     let (gpus, mut errors) = (Vec::from_iter(gpus), Vec::new());
@@ -198,7 +200,7 @@ fn shared_launchers(
     Ok(errors)
 }
 
-/// The GPUs that the package of a linked file is meant for, if it or the options name any.
+/// The GPUs to check a linked file against, if its package or the options name any.
 fn package_gpus(
     env: &Env,
     args: &Args,
@@ -257,7 +259,8 @@ fn lost_kernels(dropped: &DroppedCode<'_>) -> Result<String> {
     })
 }
 
-/// A failed check if fatbin is in use, and otherwise bad usage.
+/// The error for a build without device code: a failed check if the build uses fatbin, and
+/// otherwise bad usage.
 fn nothing_to_check(env: &Env, args: &Args, records: &[RecordFile]) -> Result<Error> {
     let feature = suggest_feature(env, &args.cargo.for_metadata());
     let help = |usual: &str| feature.unwrap_or(usual.to_owned());
