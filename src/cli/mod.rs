@@ -37,7 +37,7 @@ use crate::sys::Env;
 #[derive(Debug, Parser)]
 #[command(name = "cargo-fatbin", bin_name = "cargo fatbin", version)]
 #[command(
-    after_help = "Exit status: 0 fine, 1 something is not covered, 2 bad usage, configuration or input."
+    after_help = "Exit status: 0 if the check passes, 1 if it fails, 2 for bad usage, configuration or input."
 )]
 enum Command {
     /// Add a CUDA build, a kernel and an example to a package

@@ -110,7 +110,7 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
             tell(&error.to_string());
             outcome = Outcome::NotCovered;
         } else {
-            print(&format!("{shown} is what the sources give: {summary}"))?;
+            print(&format!("{shown} is up to date: {summary}"))?;
         }
     }
     if !args.check {
@@ -177,8 +177,7 @@ fn difference(dir: &Path, new: &Folder) -> Option<Error> {
     if differing.is_empty() {
         return None;
     }
-    let error =
-        stale(format!("differs from what the sources give, in {}", listed(differing, "and")));
+    let error = stale(format!("differs from a fresh build, in {}", listed(differing, "and")));
     Some(if new.staleness.is_empty() { error } else { error.note(&new.staleness) }.help(again))
 }
 
@@ -191,7 +190,7 @@ fn replace(dir: &Path, new: &Folder) -> Result<()> {
         let path = dir.join(&file.name);
         if path.symlink_metadata().is_ok() && old.iter().all(|old| old.name != file.name) {
             let what = format!(
-                "`{}` is in the way, and no index says that `prebuild` wrote it",
+                "`{}` would be overwritten, and no index lists it as a file that `prebuild` wrote",
                 path.display()
             );
             return Err(Error::new(Code::ConfigInvalid, what)
@@ -257,7 +256,7 @@ fn warn_about_packaging(env: &Env, manifest: &Path, folders: &[Folder]) {
     let total: u64 = packaged.iter().map(size).sum();
     if total > PACKAGE_LIMIT {
         warn(&format!(
-            "the package has {:.1} MB before Cargo compresses it, which gains little on these files, and crates.io takes 10 MB; give `prebuilt` a `url`, or list fewer archs",
+            "the package has {:.1} MB before Cargo compresses it, which gains little on these files, and crates.io accepts at most 10 MB; give `prebuilt` a `url`, or list fewer archs",
             total as f64 / 1e6
         ));
     }

@@ -77,7 +77,7 @@ pub(super) fn ask(
             .at(&Origin::File(manifest.to_owned()))
             .output(&answer.rustc_errors)
             .help(format!("add {}", question.example))
-            .help("check that build.rs calls this release of fatbin, and give `--features` if it does so only with some"));
+            .help("check that build.rs calls this release of fatbin, and pass `--features` if that call depends on a feature"));
     }
     Ok(answer)
 }
@@ -139,7 +139,7 @@ fn run(
     if !units.is_empty() && !left_out.is_empty() {
         let names = left_out.iter().flat_map(|dir| dir.file_name());
         warn(&format!(
-            "the build script switched off {}, which this run therefore leaves out; give `--features` if that depends on some",
+            "the build script switched off {}, which this run therefore leaves out; pass `--features` if that depends on a feature",
             listed(names.map(|name| format!("`{}`", name.display())), "and")
         ));
     }

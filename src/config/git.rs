@@ -158,7 +158,7 @@ impl Commit {
                 command.args(["-c", "core.symlinks=true"]);
             }
             let finished = env.run_guarded(command.args(args)).map_err(|cause| {
-                self.refuse(&format!("git does not run ({cause})"))
+                self.refuse(&format!("git could not be started ({cause})"))
                     .help("install git, and put it on PATH")
             })?;
             if finished.status.success() {
@@ -171,7 +171,7 @@ impl Commit {
                 false => arg.to_owned(),
             }));
             Err(self
-                .refuse("git fails")
+                .refuse("git failed")
                 .output(&hide_secrets(&finished.stderr, &self.url))
                 .command(&command_line(&shown))
                 .help("check the network, and that the repository has that commit"))

@@ -122,7 +122,11 @@ fn prebuild_replaces_its_own_files_and_check_proves_them() {
     project.write("prebuilt/notes/mine.txt", "mine");
     fs::rename(project.dir.join("ops/fill.cu"), project.dir.join("ops/renamed.cu")).unwrap();
     project.cli("prebuild --check").exits(1).fails("prebuilt-stale").says("`ops/fill.cu`");
-    project.write("prebuilt/renamed.fatbin", "mine").cli("prebuild").exits(2).says("is in the way");
+    project
+        .write("prebuilt/renamed.fatbin", "mine")
+        .cli("prebuild")
+        .exits(2)
+        .says("would be overwritten");
     fs::remove_file(project.dir.join("prebuilt/renamed.fatbin")).unwrap();
     project.edit("Cargo.toml", "edition", "exclude = ['prebuilt']\nedition");
     project
@@ -149,7 +153,7 @@ fn prebuild_replaces_its_own_files_and_check_proves_them() {
         .write("large.txt", &"x".repeat(11 << 20))
         .cli("prebuild")
         .exits(0)
-        .says("crates.io takes 10 MB");
+        .says("crates.io accepts at most 10 MB");
 }
 
 #[test]

@@ -89,7 +89,7 @@ fn verify_warns_when_the_shell_has_dropped_the_applications_keys() {
     let program = program.var("FATBIN_ARCHS", "80");
     for script in ["fn main() { fatbin::build() }", "fn main() {}"] {
         let app = program.app.write("build.rs", script);
-        app.cli("verify --deny-warnings").exits(1).says("was not held to its `gpus`");
+        app.cli("verify --deny-warnings").exits(1).says("was not checked against its `gpus`");
         app.write(".cargo/config.toml", "[env]\nFATBIN_ARCHS = '80'")
             .cli("verify")
             .exits(1)

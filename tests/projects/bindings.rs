@@ -37,8 +37,7 @@ fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_com
     let project = package(None);
     let committed = fs::read_to_string(project.dir.join("src/zoo.rs")).unwrap();
     project.write("src/zoo.rs", &committed.replace("pub struct Inner", "struct Inner"));
-    let checked =
-        project.cli("bindings --check").exits(1).says("src/ops.rs is what the sources give");
+    let checked = project.cli("bindings --check").exits(1).says("src/ops.rs is up to date");
     checked
         .says("src/kernels.rs is what")
         .says("`src/zoo.rs` differs")

@@ -74,7 +74,7 @@ fn the_copy_that_the_loader_finds_counts_and_otherwise_the_nearest() {
     for path in ["env", "env.tar", "env/md/libmd.so"] {
         scratch.cli(&format!("verify {path} --gpu T4 --driver 12.4")).exits(1).says("NVRTC 12.6");
     }
-    scratch.cli("verify env/md --gpu T4 --driver 12.4").exits(0).says("with which it fails");
+    scratch.cli("verify env/md --gpu T4 --driver 12.4").exits(0).says("but fails with");
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn an_image_is_searched_as_its_loader_would_search_it() {
     );
 
     for config in ["", r#""Cmd": ["/bin/bash"]"#, r#""Entrypoint": ["/app/run"]"#] {
-        in_image(&scratch, elsewhere, config).exits(1).says("there is `x.tar!opt/13/lib/");
+        in_image(&scratch, elsewhere, config).exits(1).says("a copy is at `x.tar!opt/13/lib/");
     }
     let wrapped = in_image(&scratch, elsewhere, r#""Entrypoint": ["/start.sh"]"#).exits(0);
     wrapped.says("warning: unless a script sets");
@@ -185,7 +185,7 @@ fn a_library_off_the_path_fails_the_command_unless_a_script_runs_first() {
         r#""Cmd": ["./run"], "WorkingDir": "/app""#,
         r#""Entrypoint": ["/usr/bin/tini", "-g", "--"], "Cmd": ["/app/run"]"#,
     ] {
-        in_image(&scratch, layer, config).exits(1).says("there is `x.tar!opt/libcudart.so.13`");
+        in_image(&scratch, layer, config).exits(1).says("a copy is at `x.tar!opt/libcudart.so.13`");
     }
     for config in [
         r#""Entrypoint": ["/start.sh"], "Cmd": ["/app/run"]"#,

@@ -149,11 +149,11 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
         );
         // git may have changed the line endings.
         if old.is_some_and(|old| old.trim_start_matches('\u{feff}').lines().eq(new.lines())) {
-            print(&format!("{path} is what the sources give: {summary}"))?;
+            print(&format!("{path} is up to date: {summary}"))?;
         } else if args.check {
             let error = Error::new(
                 Code::BindingsStale,
-                format!("`{path}` differs from what the sources give"),
+                format!("`{path}` does not match the CUDA sources"),
             );
             tell(&error.help("run `cargo fatbin bindings`").to_string());
             outcome = Outcome::NotCovered;

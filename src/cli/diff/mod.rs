@@ -58,7 +58,7 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
         return Err(Error::new(Code::CoverageGap, what).help(
             match old.lacks_nvrtc || new.lacks_nvrtc {
                 true => {
-                    "they compile kernels at run time: give environments that have their NVRTC too"
+                    "the files compile kernels at run time, so compare environments that include NVRTC"
                 }
                 false => "check the paths",
             },

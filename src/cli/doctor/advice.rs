@@ -61,7 +61,7 @@ pub(super) fn advise(package: &Package, file: &FileReport, row: &Row, is_optiona
     if row.verdict == Verdict::Partial {
         let (served, all) = (row.served, row.containers);
         reason = format!("{subject} has code for {GPUS} in only {served} of {all} containers");
-        fix = "it may keep the rest for other GPUs; if it works, pass --allow-partial".to_owned();
+        fix = "the other containers may be meant for other GPUs; if the package works, pass --allow-partial".to_owned();
     } else if let Some(
         Cause::DriverTooOld { grouped: false, .. }
         | Cause::RuntimeTooNew { .. }

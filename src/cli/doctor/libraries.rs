@@ -185,7 +185,7 @@ impl Lack<'_> {
         let what = format!("{users} cannot start, because the loader finds no `{library}` {place}");
         let variable = if library.ends_with(".dll") { "PATH" } else { "LD_LIBRARY_PATH" };
         let error = Error::new(Code::CoverageGap, what).help(match (copy, image) {
-            (Some(copy), _) => format!("there is `{copy}`: add its folder to {variable}"),
+            (Some(copy), _) => format!("a copy is at `{copy}`: add its folder to {variable}"),
             (None, Some(_)) => {
                 "copy it into /usr/lib in the image, or start from an image that has it".into()
             }

@@ -217,7 +217,8 @@ impl Diagnosis {
                 let mark = if survey.is_default(toolkit) { " (in use)" } else { "" };
                 format!("{} {}{mark}", toolkit.version, toolkit.nvcc.display())
             };
-            let no_toolkit = "none; only building needs one: `cargo fatbin toolkit install`";
+            let no_toolkit =
+                "none; only building needs a toolkit, and `cargo fatbin toolkit install` gets one";
             section("toolkit", survey.toolkits.iter().map(line).collect(), no_toolkit);
             let compiler = self.host_compiler.iter().map(trial::Trial::to_string);
             section("host compiler", compiler.collect(), "not tried without a toolkit");

@@ -49,14 +49,18 @@ impl BundledPtxas {
         let fix =
             format!("update the NVIDIA driver, or {other} a ptxas from CUDA {driver} or older");
         if driver.major == self.release.major {
-            report.warnings.push(format!("{reason}; its SASS should load, and if not, {fix}"));
+            report.warnings.push(format!(
+                "{reason}; the SASS that it writes should load, but if it does not, {fix}"
+            ));
         } else if is_triton {
-            let what = format!("what {package} compiles as it runs will not load");
+            let what = format!("the kernels that {package} compiles at run time will not load");
             report.problems.push(Problem(Error::new(Code::DriverTooOld, what).help(&fix)));
             let error = Some("200, \"device kernel image is invalid\"".to_owned());
             return Some(Advice { reason, error, fix });
         } else {
-            report.warnings.push(format!("{reason}, so what it compiles will not load; {fix}"));
+            report
+                .warnings
+                .push(format!("{reason}, so the kernels that it compiles will not load; {fix}"));
         }
         None
     }

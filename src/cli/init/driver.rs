@@ -56,9 +56,9 @@ impl MinDriver {
                 .push("To reach older drivers, give every GPU SASS and lower `min-driver`.".into());
         } else if let Some(older) = INSTALLABLE.iter().rfind(|it| it.major < release.major) {
             lines.push(format!(
-                "To reach those, run `cargo fatbin toolkit install {older}`, set NVCC to the path that"
+                "To reach older drivers, run `cargo fatbin toolkit install {older}`, set NVCC to the path"
             ));
-            lines.push("it prints, and lower `min-driver`.".into());
+            lines.push("that it prints, and lower `min-driver`.".into());
         }
         lines
     }

@@ -34,7 +34,7 @@ pub(super) fn judge(
                     usage.loaded.as_ref().filter(|it| passes(&rows(nvrtc)) && !passes(&rows(it)))
                 {
                     warnings.push(format!(
-                        "`{}` passes with `{}`, but this machine's loader finds `{}` for it, with which it fails",
+                        "`{}` passes with `{}`, but fails with `{}`, which this machine's loader finds for it",
                         file.path, nvrtc.path, loaded.path
                     ));
                 }
@@ -88,7 +88,9 @@ fn row_without_nvrtc(usage: &NvrtcUse, deployment: Deployment) -> Row {
     let reason = format!(
         "the file compiles kernels at run time with {library}, which was not found, and they need {needs}"
     );
-    let fix = Fix("give the environment, or the package that has NVRTC too".to_owned());
+    let fix =
+        Fix("check the whole environment, or add the package that has NVRTC to the paths"
+            .to_owned());
     Row::blank(deployment, Verdict::Unknown).failing(None, reason, fix)
 }
 

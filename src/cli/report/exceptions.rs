@@ -154,7 +154,7 @@ impl<'a> Exceptions<'a> {
             let images = image_names(&file.images).join(" ");
             let gpus: BTreeSet<_> = rows.iter().map(|(at, _)| file.gpus[*at].gpu).collect();
             self.findings.warnings.push(format!(
-                "`{}` has only {images}, so it does not run on {}; its package has a library that does, and is taken to choose between them",
+                "`{}` has only {images}, so it does not run on {}; its package has another library that runs there, and is assumed to load the right one",
                 file.path,
                 name_gpus(&gpus)
             ));

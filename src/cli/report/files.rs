@@ -208,7 +208,7 @@ fn row(program: &Program, judgement: &Judgement) -> Row {
         None if program.has_code() => return row,
         None => (
             "the file holds no device code".to_owned(),
-            Fix("give the library that has the kernels or its folder, or add --follow to `verify`"
+            Fix("check the library that has the kernels, or its folder; or add --follow to `verify`"
                 .into()),
         ),
     };

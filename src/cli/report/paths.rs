@@ -211,8 +211,9 @@ impl Survey<'_> {
         }
         for (library, user) in &self.missing {
             let user = user.display();
-            self.warnings
-                .push(format!("`{library}`, which `{user}` loads, was not found or checked"));
+            self.warnings.push(format!(
+                "`{library}`, which `{user}` loads, was not found, so it was not checked"
+            ));
         }
     }
 }

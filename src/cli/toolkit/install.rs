@@ -115,7 +115,7 @@ fn fetch(env: &Env, installer: &Installer, stage: &Stage, release: CudaVersion) 
     );
     if !INSTALLABLE.contains(&release) {
         let known = listed(INSTALLABLE, "and");
-        error = error.help(format!("there may be no such release; we know of {known}"));
+        error = error.help(format!("there may be no such release; the known releases are {known}"));
     }
     Err(error)
 }
@@ -123,7 +123,7 @@ fn fetch(env: &Env, installer: &Installer, stage: &Stage, release: CudaVersion) 
 /// The toolkit in `folder`, if it runs, is `release`, and has the libraries.
 fn prove(env: &Env, folder: &Path, release: CudaVersion, with: &[&Product]) -> Result<Toolkit> {
     let refuse = |fault: &str| {
-        Error::new(Code::InstallFailed, format!("what was fetched as CUDA {release} {fault}")).help(
+        Error::new(Code::InstallFailed, format!("the download of CUDA {release} {fault}")).help(
             "NVIDIA builds it for Windows and for Linux with glibc, on x86-64 and Arm; on such a \
              machine, check the package manager's settings",
         )

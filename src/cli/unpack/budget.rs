@@ -21,7 +21,7 @@ pub(super) struct Budget {
 impl Budget {
     pub fn refusal(&self) -> Option<Error> {
         let what = format!("the archive has more than {}", self.passed.get()?);
-        let help = "if it is sound, unpack it and give the folder";
+        let help = "if you trust it, unpack it (a container image with `docker export`) and check the folder";
         Some(Error::new(Code::BinaryInvalid, what).help(help))
     }
 

@@ -241,7 +241,7 @@ fn drain(path: &str, data: &mut dyn Read) -> Result<()> {
 
 fn unreadable(path: &str, cause: &dyn std::fmt::Display) -> Error {
     at(Error::new(Code::BinaryInvalid, format!("cannot unpack the archive: {cause}")), path).help(
-        "if it is truncated or damaged, download it again; if not, unpack it and give the folder",
+        "if it is truncated or damaged, download it again; if not, unpack it and check the folder",
     )
 }
 

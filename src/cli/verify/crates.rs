@@ -59,8 +59,7 @@ pub(super) fn refusal(products: &Products, output: &str) -> Result<Refusal> {
             if commands.iter().any(|command| command.contains(folder)) {
                 let note =
                     format!("`{}` requires that of every crate that it links", own.record.package);
-                let help =
-                    "or, if the program never uses it there, set `allow = [\"dependency-gap\"]`";
+                let help = "or, if the program never uses that code on those GPUs, set `allow = [\"dependency-gap\"]`";
                 let gaps = guard::gaps(dependency, &required(&own.record)).into_iter();
                 refusal.gaps.extend(gaps.map(|error| error.note(&note).help(help)));
                 refusal.switches.insert(guard_switch(&own.path));

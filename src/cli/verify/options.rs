@@ -19,7 +19,7 @@ const OPTIONS: [(&str, Option<char>, Option<&str>, &str); 29] = [
     ("test", None, Some("NAME"), "Build this test"),
     ("benches", None, None, "Build every benchmark"),
     ("bench", None, Some("NAME"), "Build this benchmark"),
-    ("all-targets", None, None, "Build all of these"),
+    ("all-targets", None, None, "Build the library and every binary, example, test and benchmark"),
     ("features", Some('F'), Some("LIST"), "Turn these features on"),
     ("all-features", None, None, "Turn every feature on"),
     ("no-default-features", None, None, "Leave the default features off"),

@@ -122,8 +122,9 @@ pub(super) fn verify(
             let fix = format!(
                 "add `--all-targets` if an example or test uses it, or `--allow-unused {unit}`"
             );
-            problems
-                .push(Problem(dropped.error().note(format!("with it went {kernels}")).help(fix)));
+            problems.push(Problem(
+                dropped.error().note(format!("the linker dropped {kernels}")).help(fix),
+            ));
         } else {
             let sources =
                 listed(dropped.containers.iter().map(|it| format!("`{}`", it.source)), "and");
@@ -159,7 +160,7 @@ fn narrowed(record: &Record) -> Option<Error> {
 fn dropped_keys(package: &str, keys: &[String]) -> Option<String> {
     (!keys.is_empty()).then(|| {
         let keys = listed(keys.iter().map(|key| format!("`{key}`")), "and");
-        format!("`{package}` was not held to its {keys}, because a list from outside the workspace replaced its `archs`; unset FATBIN_ARCHS and the variables of `archs-env`, or move them under `[env]` in .cargo/config.toml")
+        format!("`{package}` was not checked against its {keys}, because a list from outside the workspace replaced its `archs`; unset FATBIN_ARCHS and the variables of `archs-env`, or move them under `[env]` in .cargo/config.toml")
     })
 }
 
