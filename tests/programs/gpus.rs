@@ -94,7 +94,7 @@ fn verify_warns_when_the_shell_has_dropped_the_applications_keys() {
             .cli("verify")
             .exits(1)
             .says("7.5")
-            .never_says("was not held");
+            .never_says("was not checked against");
         app.write(".cargo/config.toml", "");
     }
 }

@@ -30,6 +30,7 @@ const GENERATIONS: [(RangeInclusive<u16>, &str); 12] = [
 /// nvidia-open-kernel-dkms.
 #[test]
 #[ignore = "downloads"]
+#[allow(clippy::disallowed_methods)]
 fn each_product_name_has_the_capability_of_its_pci_id() {
     let readme = match std::env::var_os("FATBIN_TEST_GPU_LIST") {
         Some(path) => fs::read_to_string(path).unwrap(),
