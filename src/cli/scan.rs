@@ -17,7 +17,7 @@ pub(super) enum ScannedFile {
     FileList(String, Vec<u8>),
     /// A hard link in an archive: its path, and the path of the member that has the data.
     HardLink(String, String),
-    /// The path and the description of an installer or a system package in an image, which was not read.
+    /// The path of an installer or a system package in an image, and a warning that it was not read.
     Skipped(String, String),
     /// A container image. It is visited after its files.
     Image(Box<ImageSetup>),
@@ -52,13 +52,15 @@ impl ScannedFile {
 }
 
 impl Input {
-    /// Whether the file is an archive, or a member of one, in a test folder below `root`. Python's
-    /// own test suite has archives that are damaged on purpose.
-    pub fn is_test_data(&self, root: &Path) -> bool {
-        let below = self.path.strip_prefix(&root.display().to_string()).unwrap_or_default();
+    /// The warning that replaces the error of an archive, or of a member of one, in a test folder below
+    /// `root`. Python's own test suite has archives that are damaged on purpose.
+    pub fn test_data_warning(&self, root: &Path) -> Option<String> {
+        let (path, error) = (&self.path, self.binary.as_ref().err()?);
+        let below = path.strip_prefix(&root.display().to_string()).unwrap_or_default();
         let mut folders = below.rsplit(['/', '\\', '!']).skip(1);
-        self.source == Source::Archive
-            && folders.any(|it| ["test", "tests", "testdata"].contains(&it))
+        let is_test_data = self.source == Source::Archive
+            && folders.any(|it| ["test", "tests", "testdata"].contains(&it));
+        is_test_data.then(|| format!("test data in `{path}` was not checked: {}", error.what()))
     }
 }
 

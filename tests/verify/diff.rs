@@ -193,3 +193,10 @@ fn a_policy_excuses_no_more_than_it_does_for_verify() {
     );
     diff("old.tar new.tar", &except("extra/*")).exits(1).says("lost");
 }
+
+#[test]
+fn test_data_that_cannot_be_read_is_named_in_a_warning() {
+    let scratch = Scratch::new();
+    scratch.fatbin("d/a.so", &["s80"]).write("d/tests/cut.zip", "damaged");
+    scratch.cli("diff d d").exits(0).says("test data in `d/tests/cut.zip` was not checked");
+}

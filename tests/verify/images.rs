@@ -193,6 +193,9 @@ fn a_leftover_installer_or_package_in_an_image_is_a_warning() {
     outcome.says("`i!conda.sh` is an installer").says("`i!keyring.deb` is a Debian package");
     scratch.cli("verify i --gpu 9.0 --deny-warnings").exits(1);
     scratch.cli("verify 0 --gpu 9.0").exits(2);
+    for command in ["inspect i", "diff i i"] {
+        scratch.cli(command).exits(0).says("`i!conda.sh` is an installer");
+    }
 }
 
 /// The files of an image. Each layer is words: `name<file`, a hard link `name=target`, or a symlink

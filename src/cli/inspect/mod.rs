@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use kernels::KernelEntry;
 use serde::Serialize;
 
-use super::output::{bytes, count, print, print_json, table, tell};
+use super::output::{bytes, count, print, print_json, table, tell, warn};
 use super::report::{OPENED_UNASKED, Problem};
 use super::scan::{self, ScannedFile, Source};
 use super::{Outcome, reach, verify};
@@ -96,7 +96,11 @@ pub(super) fn run(args: &Args) -> Result<Outcome> {
     for path in &args.paths {
         let mut found = Vec::new();
         scan::each_file(path, &mut |item| {
-            let ScannedFile::Binary(input) = item else { return };
+            let input = match item {
+                ScannedFile::Binary(input) => input,
+                ScannedFile::Skipped(_, warning) => return warn(&warning),
+                _ => return,
+            };
             let file = match input.binary.and_then(|binary| read(&binary, args.kernels, &gpus)) {
                 Ok(file) if file.containers.is_empty() && input.source != Source::Named => return,
                 Ok(file) => file,

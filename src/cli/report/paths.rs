@@ -111,18 +111,11 @@ impl Survey<'_> {
                 ScannedFile::HardLink(link, target) => {
                     return links.entry(target).or_default().push(link);
                 }
-                ScannedFile::Skipped(path, what) => {
-                    return self.warnings.push(format!(
-                        "`{path}` is {what}, so its contents were not checked; delete it from the image if it is a leftover"
-                    ));
-                }
+                ScannedFile::Skipped(_, warning) => return self.warnings.push(warning),
                 ScannedFile::Image(_) => return,
             };
-            if let (Err(error), true) = (&input.binary, input.is_test_data(path)) {
-                let (path, what) = (&input.path, error.what());
-                return self
-                    .warnings
-                    .push(format!("test data in `{path}` was not checked: {what}"));
+            if let Some(warning) = input.test_data_warning(path) {
+                return self.warnings.push(warning);
             }
             if self.question.follows && input.source != Source::Archive {
                 loaded.extend(self.follow(&mut input));

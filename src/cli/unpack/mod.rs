@@ -219,7 +219,10 @@ impl Unpacker<'_> {
         if !self.is_in_image {
             return Err(unsupported(path, what));
         }
-        (self.visit)(ScannedFile::Skipped(path.to_owned(), what.to_owned()));
+        let warning = format!(
+            "`{path}` is {what}, so its contents were not checked; delete it from the image if it is a leftover"
+        );
+        (self.visit)(ScannedFile::Skipped(path.to_owned(), warning));
         Ok(())
     }
 }
