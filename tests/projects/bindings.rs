@@ -40,7 +40,7 @@ fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_com
     let checked = project.cli("bindings --check").exits(1).says("src/ops.rs is up to date");
     checked
         .says("src/kernels.rs is up to date")
-        .says("`src/zoo.rs` differs")
+        .says("`src/zoo.rs` does not match")
         .says("`forms_union` is not declared");
     fs::remove_file(project.dir.join("src/zoo.rs")).unwrap();
     project.cli("bindings").succeeds().says("wrote src/zoo.rs: 28 kernels").never_says("error");
