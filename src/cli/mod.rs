@@ -1,4 +1,4 @@
-//! The `cargo fatbin` command: one file a subcommand.
+//! The `cargo fatbin` command, with a module for each subcommand.
 
 mod bindings;
 mod cache;
@@ -37,7 +37,7 @@ use crate::sys::Env;
 #[derive(Debug, Parser)]
 #[command(name = "cargo-fatbin", bin_name = "cargo fatbin", version)]
 #[command(
-    after_help = "Exit status: 0 fine, 1 something is not covered, 2 bad usage, configuration or input."
+    after_help = "Exit status: 0 if the check passes, 1 if it fails, 2 for bad usage, configuration or input."
 )]
 enum Command {
     /// Add a CUDA build, a kernel and an example to a package
@@ -63,7 +63,7 @@ enum Command {
     Cache(cache::Args),
 }
 
-/// The errors that give exit status 1. Every other gives 2.
+/// The error codes that give exit status 1. All others give 2.
 const NOT_COVERED: [Code; 7] = [
     Code::BindingsStale,
     Code::LaunchLimit,
@@ -74,7 +74,7 @@ const NOT_COVERED: [Code; 7] = [
     Code::CrateConflict,
 ];
 
-/// How a command that ran to its end went, as its exit status.
+/// The result of a command that ran to its end, which is also its exit status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Outcome {
     Fine = 0,
@@ -83,7 +83,7 @@ enum Outcome {
     BadInput = 2,
 }
 
-/// The whole of the `cargo-fatbin` binary, and of the wheel's `fatbin`.
+/// The entry point of the `cargo-fatbin` binary, and of the wheel's `fatbin`.
 pub fn main() -> ExitCode {
     let mut args: Vec<_> = std::env::args_os().collect();
     // Cargo passes the subcommand's own name first.

@@ -15,14 +15,16 @@ pub(super) enum ScannedFile {
     Binary(Input),
     /// The path and the bytes of a package's list of files, from an archive.
     FileList(String, Vec<u8>),
-    /// A hard link in an archive: its path, and that of the member which has the data.
+    /// A hard link in an archive: its path, and the path of the member that has the data.
     HardLink(String, String),
-    /// A container image, after its files.
+    /// The path of an installer or a system package in an image, and a warning that it was not read.
+    Skipped(String, String),
+    /// A container image. It is visited after its files.
     Image(Box<ImageSetup>),
 }
 
 pub(super) struct Input {
-    /// As in `x.whl!lib/a.so` for a member of an archive.
+    /// The file's path. For a member of an archive, it has the form `x.whl!lib/a.so`.
     pub path: String,
     pub source: Source,
     pub binary: Result<Binary>,
@@ -31,6 +33,8 @@ pub(super) struct Input {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Source {
     Named,
+    /// A named file with an archive appended to it, which may hold all the device code.
+    NamedWithArchive,
     Folder,
     Archive,
 }
@@ -40,6 +44,7 @@ impl ScannedFile {
         match self {
             ScannedFile::Binary(Input { path, .. })
             | ScannedFile::FileList(path, _)
+            | ScannedFile::Skipped(path, _)
             | ScannedFile::HardLink(path, _) => path,
             ScannedFile::Image(image) => &image.path,
         }
@@ -47,18 +52,22 @@ impl ScannedFile {
 }
 
 impl Input {
-    /// Whether it is in an archive that a test suite under `root` keeps. Python's own has damaged ones.
-    pub fn is_test_data(&self, root: &Path) -> bool {
-        let below = self.path.strip_prefix(&root.display().to_string()).unwrap_or_default();
+    /// The warning that replaces the error of an archive, or of a member of one, in a test folder below
+    /// `root`. Python's own test suite has archives that are damaged on purpose.
+    pub fn test_data_warning(&self, root: &Path) -> Option<String> {
+        let (path, error) = (&self.path, self.binary.as_ref().err()?);
+        let below = path.strip_prefix(&root.display().to_string()).unwrap_or_default();
         let mut folders = below.rsplit(['/', '\\', '!']).skip(1);
-        self.source == Source::Archive
-            && folders.any(|it| ["test", "tests", "testdata"].contains(&it))
+        let is_test_data = self.source == Source::Archive
+            && folders.any(|it| ["test", "tests", "testdata"].contains(&it));
+        is_test_data.then(|| format!("test data in `{path}` was not checked: {}", error.what()))
     }
 }
 
-/// Whether a path stands for many files.
+/// Whether a path is a folder or an archive.
 pub(super) fn is_collection(path: &Path) -> bool {
-    path.is_dir() || format(path).is_ok_and(Format::is_archive)
+    path.is_dir()
+        || format(path).is_ok_and(|(format, has_appended)| format.is_archive() || has_appended)
 }
 
 /// Visits `path`, or every binary in it: those of a folder in the order of their names, and those of
@@ -76,37 +85,53 @@ pub(super) fn each_file(path: &Path, visit: &mut dyn FnMut(ScannedFile)) {
         let action = format!("reading {}/{total}", index + 1);
         progress.show(&action, &file);
         let path = file.display().to_string();
-        let mut visit_member = |mut member: ScannedFile| {
-            // A program that ends in a zip is not a member of it. It is judged as a folder's file
-            // would be, since all the device code may be in the zip.
-            if let ScannedFile::Binary(input @ Input { binary: Ok(_), .. }) = &mut member
-                && input.path == path
-            {
-                input.source = Source::Folder;
-            }
+        let mut visit_member = |member: ScannedFile| {
             progress.show(&action, Path::new(member.path()));
             visit(member);
         };
-        if format.is_ok() && file.is_dir() {
-            unpack::each_in_image(&path, &file, &mut visit_member);
-            continue;
+        if let Err(error) = format.and_then(|it| read(&file, it, source, &mut visit_member)) {
+            visit(ScannedFile::Binary(Input { path, source, binary: Err(error) }));
         }
-        let open = || File::open(&file).map_err(|cause| Error::io("read", &file, &cause));
-        let binary = match format.and_then(|it| it.is_archive().then(open).transpose()) {
-            Err(error) => Err(error),
-            Ok(None) => Binary::open(&file),
-            Ok(Some(archive)) => {
-                unpack::each_member(&path, &archive, &mut visit_member);
-                continue;
-            }
-        };
-        visit(ScannedFile::Binary(Input { path, source, binary }));
     }
 }
 
-/// Links are followed, since package managers build environments out of them, but nothing is
-/// visited twice.
-fn search(folder: &Path) -> Vec<(PathBuf, Result<Format>)> {
+/// Visits one file and the members in it, or the files of an image that is saved as a folder.
+fn read(
+    file: &Path,
+    (format, has_appended): (Format, bool),
+    source: Source,
+    visit: &mut dyn FnMut(ScannedFile),
+) -> Result<()> {
+    let path = file.display().to_string();
+    let open = || File::open(file).map_err(|cause| Error::io("read", file, &cause));
+    let is_named = source == Source::Named;
+    if file.is_dir() {
+        unpack::each_in_image(&path, file, visit);
+    } else if format.is_archive() {
+        unpack::each_member(&path, &open()?, visit);
+    } else if format == Format::Binary || !has_appended {
+        let source = if is_named && has_appended { Source::NamedWithArchive } else { source };
+        visit(ScannedFile::Binary(Input {
+            path: path.clone(),
+            source,
+            binary: Binary::open(file),
+        }));
+    }
+    if has_appended {
+        // A named file is searched for device code whatever its format is.
+        unpack::each_appended(&path, &open()?, is_named && format != Format::Binary, visit);
+    }
+    Ok(())
+}
+
+/// Lists the binaries, archives and saved images in a folder, each once. Symlinks are followed,
+/// since package managers build environments out of them.
+fn search(folder: &Path) -> Vec<(PathBuf, Result<(Format, bool)>)> {
+    let real_folder = folder.canonicalize().ok();
+    // A library's `$ORIGIN` is the folder of its path, so a symlink must not stand in for the real file.
+    let real_path_inside = |path: &Path| {
+        Some(folder.join(path.canonicalize().ok()?.strip_prefix(real_folder.as_ref()?).ok()?))
+    };
     let mut seen = HashSet::new();
     let mut is_new = |path: &Path| path.canonicalize().map_or(true, |real| seen.insert(real));
     let mut inputs = Vec::new();
@@ -126,11 +151,14 @@ fn search(folder: &Path) -> Vec<(PathBuf, Result<Format>)> {
                 for (_, part) in &parts {
                     is_new(part);
                 }
-                (entry.into_path(), Ok(Format::Tar))
+                (entry.into_path(), Ok((Format::Tar, false)))
             }
             Ok(entry) if entry.file_type().is_file() => match format(entry.path()) {
-                Ok(Format::Other) => continue,
+                Ok((Format::Other | Format::Script, false)) => continue,
                 Ok(_) if !is_new(entry.path()) => continue,
+                format @ Ok((Format::Binary, _)) => {
+                    (real_path_inside(entry.path()).unwrap_or(entry.into_path()), format)
+                }
                 format => (entry.into_path(), format),
             },
             Ok(_) => continue,
@@ -147,13 +175,15 @@ fn search(folder: &Path) -> Vec<(PathBuf, Result<Format>)> {
             }
         });
     }
+    inputs.sort_by(|(a, _), (b, _)| a.cmp(b));
     inputs
 }
 
-fn format(path: &Path) -> Result<Format> {
+/// The format of a file, and whether an archive is appended to it.
+fn format(path: &Path) -> Result<(Format, bool)> {
     // Opening a FIFO would wait for a writer.
     if !path.is_file() {
-        return Ok(Format::Other);
+        return Ok((Format::Other, false));
     }
     let format = File::open(path).and_then(|file| Format::of_file(&path.to_string_lossy(), &file));
     format.map_err(|cause| Error::io("read", path, &cause))
@@ -174,7 +204,7 @@ impl ProgressLine {
 
     fn write(&self, line: &str) {
         if self.is_shown {
-            // Progress that cannot be shown is no loss.
+            // A failure to show progress does not matter.
             let _ = write!(io::stderr(), "{line:0$.0$}\r", Self::WIDTH);
         }
     }

@@ -12,7 +12,8 @@ use super::headers::Fetch;
 use crate::error::{Code, Error, Result, Sourced};
 use crate::sys::{Env, command_line, files};
 
-/// These describe another repository. Git sets them for its hooks, and a hook may run Cargo.
+/// These variables point git at another repository. Git sets them for its hooks, and a hook may run
+/// Cargo.
 const REPOSITORY_VARIABLES: [&str; 11] = [
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -27,20 +28,31 @@ const REPOSITORY_VARIABLES: [&str; 11] = [
     "GIT_ATTR_SOURCE",
 ];
 
-/// The user's configuration says how to reach a server. What it says of working copies is overruled.
-const SETTINGS: [&str; 8] = [
+/// The user's git configuration decides how to reach a server, but these settings override it, so
+/// that the checkout is the same for everyone and never waits for input.
+const SETTINGS: [&str; 9] = [
     "core.autocrlf=false",
     "core.eol=lf",
     "core.fsmonitor=",
     "core.hooksPath=/dev/null",
     "core.longpaths=true",
+    "credential.interactive=false",
     "gc.auto=0",
     "maintenance.auto=false",
     "submodule.recurse=false",
 ];
 
-const PROMPT_HELP: &str = "a build cannot answer prompts, so `git ls-remote` on that URL must work \
-    without one: run it once to accept a new host key, unlock an ssh key with `ssh-add`, or keep a \
+/// These stop git and ssh from asking a question, at a terminal or through an askpass program. An empty
+/// GIT_ASKPASS also overrides `core.askPass`, and OpenSSH before 8.4 ignores SSH_ASKPASS_REQUIRE.
+const NO_PROMPTS: [(&str, &str); 4] = [
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GIT_ASKPASS", ""),
+    ("SSH_ASKPASS", "false"),
+    ("SSH_ASKPASS_REQUIRE", "never"),
+];
+
+const PROMPT_HELP: &str = "a build answers no prompts and runs no askpass program, so `git ls-remote` \
+    on that URL must work without them: run it once to accept a new host key, unlock an ssh key with `ssh-add`, or keep a \
     password in a git credential helper";
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -48,7 +60,8 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Clone, Debug)]
 pub(super) struct Commit {
     url: String,
-    /// In lower case. It decides the contents, so it alone names the checkout.
+    /// The commit id in lower case. It determines the contents, so the checkout is named after it
+    /// alone.
     pub id: String,
 }
 
@@ -74,7 +87,8 @@ impl Commit {
         Ok(Commit { url: url.value.to_owned(), id: rev.value.to_ascii_lowercase() })
     }
 
-    /// The folder with the commit's files. `variable` is the one that could replace it.
+    /// Returns the folder with the commit's files, and fetches them if `fetch` allows it.
+    /// `variable` is the environment variable with which the user can name another folder.
     pub fn checkout(
         &self,
         env: &Env,
@@ -134,13 +148,17 @@ impl Commit {
             for name in REPOSITORY_VARIABLES {
                 command.env_remove(name);
             }
-            command.current_dir(package_dir).env("GIT_TERMINAL_PROMPT", "0");
+            command.current_dir(package_dir).envs(NO_PROMPTS);
             // `--object-format` would do the same, but git before 2.28 refuses it.
             command.env("GIT_DEFAULT_HASH", if self.id.len() == 64 { "sha256" } else { "sha1" });
             command.arg("--git-dir").arg(repository).arg("--work-tree").arg(tree);
             command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+            // Otherwise a symlink may become a text file. Windows lets only some users create one.
+            if cfg!(unix) {
+                command.args(["-c", "core.symlinks=true"]);
+            }
             let finished = env.run_guarded(command.args(args)).map_err(|cause| {
-                self.refuse(&format!("git does not run ({cause})"))
+                self.refuse(&format!("git could not be started ({cause})"))
                     .help("install git, and put it on PATH")
             })?;
             if finished.status.success() {
@@ -153,7 +171,7 @@ impl Commit {
                 false => arg.to_owned(),
             }));
             Err(self
-                .refuse("git fails")
+                .refuse("git failed")
                 .output(&hide_secrets(&finished.stderr, &self.url))
                 .command(&command_line(&shown))
                 .help("check the network, and that the repository has that commit"))
@@ -216,7 +234,8 @@ fn decoded(text: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Cargo runs a script again if a watched file is newer than the start of its last run.
+/// Gives the files an old modification time, because Cargo reruns a script if a watched file is
+/// newer than the start of its last run.
 fn backdate(path: &Path) {
     if path.is_symlink() {
         return;

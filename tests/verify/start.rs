@@ -98,7 +98,7 @@ fn an_image_is_searched_as_its_loader_would_search_it() {
     );
 
     for config in ["", r#""Cmd": ["/bin/bash"]"#, r#""Entrypoint": ["/app/run"]"#] {
-        in_image(&scratch, elsewhere, config).exits(1).says("there is `x.tar!opt/13/lib/");
+        in_image(&scratch, elsewhere, config).exits(1).says("a copy is at `x.tar!opt/13/lib/");
     }
     let wrapped = in_image(&scratch, elsewhere, r#""Entrypoint": ["/start.sh"]"#).exits(0);
     wrapped.says("warning: unless a script sets");
@@ -185,7 +185,7 @@ fn a_library_off_the_path_fails_the_command_unless_a_script_runs_first() {
         r#""Cmd": ["./run"], "WorkingDir": "/app""#,
         r#""Entrypoint": ["/usr/bin/tini", "-g", "--"], "Cmd": ["/app/run"]"#,
     ] {
-        in_image(&scratch, layer, config).exits(1).says("there is `x.tar!opt/libcudart.so.13`");
+        in_image(&scratch, layer, config).exits(1).says("a copy is at `x.tar!opt/libcudart.so.13`");
     }
     for config in [
         r#""Entrypoint": ["/start.sh"], "Cmd": ["/app/run"]"#,
@@ -295,4 +295,20 @@ fn what_python_loads_and_what_a_policy_excepts_is_not_a_program_that_cannot_star
     doctor(&scratch, "env --policy policy.toml", "none").exits(0);
     scratch.sh("cp kit/libcudart.so.13 env/torch");
     doctor(&scratch, "env", "none").exits(0);
+}
+
+#[test]
+fn a_library_that_only_some_processors_find_draws_a_warning() {
+    let scratch = program("-Wl,-rpath,'$ORIGIN/$PLATFORM:$ORIGIN'");
+    scratch.sh("install -D kit/libcudart.so.13 root/app/glibc-hwcaps/x86-64-v4/libcudart.so.13");
+    doctor(&scratch, "root/app/run", "absent").exits(0).says("unless the processor matches");
+    scratch.sh("cp kit/libcudart.so.13 root/app");
+    doctor(&scratch, "root/app/run", "absent").exits(0).never_says("unless the processor");
+}
+
+#[test]
+fn a_named_program_needs_its_libraries_even_with_a_zip_after_it() {
+    let scratch = program("");
+    scratch.compile("app", MAIN, NEEDS).sh("python3 -m zipfile -c zip root; cat zip >> app");
+    doctor(&scratch, "app", "absent").exits(1).says("`app` cannot start");
 }

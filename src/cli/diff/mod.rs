@@ -24,12 +24,12 @@ use crate::verify::{Loader, name_gpus};
 pub(super) struct Args {
     /// The earlier binary, archive or folder
     old: PathBuf,
-    /// The later one
+    /// The later binary, archive or folder
     new: PathBuf,
     /// A GPU to compare on, such as 9.0 or H100 [default: the policy's fleet, or every known GPU]
     #[arg(long = "gpu", value_name = "CC|NAME", value_delimiter = ',')]
     gpus: Vec<String>,
-    /// A TOML file with a fleet of GPUs, and the files that need not run on all of it
+    /// A TOML file that lists a fleet of GPUs, and the files that need not run on all of them
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// Print JSON
@@ -58,7 +58,7 @@ pub(super) fn run(args: &Args, env: &Env) -> Result<Outcome> {
         return Err(Error::new(Code::CoverageGap, what).help(
             match old.lacks_nvrtc || new.lacks_nvrtc {
                 true => {
-                    "they compile kernels at run time: give environments that have their NVRTC too"
+                    "the files compile kernels at run time, so compare environments that include NVRTC"
                 }
                 false => "check the paths",
             },

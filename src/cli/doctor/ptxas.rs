@@ -1,4 +1,4 @@
-//! A ptxas that a package brings along, to compile kernels as the program runs. It is read, never run.
+//! A ptxas that a package bundles, to compile kernels at run time. The file is read and never run.
 
 use super::advice::Advice;
 use crate::arch::CudaVersion;
@@ -23,8 +23,9 @@ impl BundledPtxas {
         Some(BundledPtxas { path: input.path.clone(), release })
     }
 
-    /// SASS needs a driver of its toolkit's major version. Triton is sure to use its own ptxas, so that
-    /// fails the check. Any other ptxas that is newer than the driver draws a warning.
+    /// SASS needs a driver of its toolkit's major version. Triton always uses its own ptxas, so a
+    /// newer major version there fails the check. Any other ptxas that is newer than the driver
+    /// draws a warning.
     pub fn check(
         &self,
         package: &str,
@@ -48,14 +49,18 @@ impl BundledPtxas {
         let fix =
             format!("update the NVIDIA driver, or {other} a ptxas from CUDA {driver} or older");
         if driver.major == self.release.major {
-            report.warnings.push(format!("{reason}; its SASS should load, and if not, {fix}"));
+            report.warnings.push(format!(
+                "{reason}; the SASS that it writes should load, but if it does not, {fix}"
+            ));
         } else if is_triton {
-            let what = format!("what {package} compiles as it runs will not load");
+            let what = format!("the kernels that {package} compiles at run time will not load");
             report.problems.push(Problem(Error::new(Code::DriverTooOld, what).help(&fix)));
             let error = Some("200, \"device kernel image is invalid\"".to_owned());
             return Some(Advice { reason, error, fix });
         } else {
-            report.warnings.push(format!("{reason}, so what it compiles will not load; {fix}"));
+            report
+                .warnings
+                .push(format!("{reason}, so the kernels that it compiles will not load; {fix}"));
         }
         None
     }

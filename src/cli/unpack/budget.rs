@@ -1,4 +1,4 @@
-//! How much one archive may ask for, with all the archives inside it.
+//! The limits on one archive, together with all the archives inside it.
 
 use std::cell::{Cell, OnceCell};
 use std::io::{self, Read};
@@ -21,7 +21,7 @@ pub(super) struct Budget {
 impl Budget {
     pub fn refusal(&self) -> Option<Error> {
         let what = format!("the archive has more than {}", self.passed.get()?);
-        let help = "if it is sound, unpack it and give the folder";
+        let help = "if you trust it, unpack it (a container image with `docker export`) and check the folder";
         Some(Error::new(Code::BinaryInvalid, what).help(help))
     }
 
@@ -73,7 +73,7 @@ impl Budget {
     }
 }
 
-/// Tells a function how many bytes each read gave. Its error fails the read.
+/// A reader that passes the length of each read to a function. If the function fails, so does the read.
 pub(super) struct Counted<R, F>(pub R, pub F);
 
 impl<R: Read, F: FnMut(u64) -> Result<()>> Read for Counted<R, F> {

@@ -15,7 +15,8 @@ use crate::error::Result;
 use crate::hash::fingerprint;
 use crate::read::SNIFF_LEN;
 
-/// What some layers hide of those below them. Names are kept as fingerprints, which bounds memory.
+/// The names that some layers hide in the layers below them. They are kept as fingerprints, which
+/// bounds memory.
 #[derive(Default)]
 struct Mask {
     files: HashSet<u128>,
@@ -23,7 +24,7 @@ struct Mask {
     folders: HashSet<u128>,
 }
 
-pub(super) fn key(name: &str) -> u128 {
+fn key(name: &str) -> u128 {
     fingerprint(name.as_bytes())
 }
 
@@ -124,7 +125,8 @@ impl Unpacker<'_> {
             (self.visit)(ScannedFile::HardLink(path.clone(), format!("{}!{target}", setup.path)));
         }
         let TarKind::File(data, _) = entry.kind else { return Ok(()) };
-        self.member(&path, &mut start.as_slice().chain(data), None, depth)
+        let unpacker = &mut Unpacker { budget: self.budget, visit: self.visit, is_in_image: true };
+        unpacker.member(&path, &mut start.as_slice().chain(data), None, depth)
     }
 }
 
@@ -145,7 +147,7 @@ fn each_in_layer(
         _ => return Err(unreadable(path, &"a layer is not a tar")),
     };
     let mut count = 0;
-    // Some tools write layers with no end marker. The tar around a layer shows if it was cut.
+    // Some tools write layers with no end marker, so a missing one is not taken for damage.
     each_entry(budget, path, &mut budget.metered(plain), &mut |entry| {
         count += 1;
         visit((index, count), entry)

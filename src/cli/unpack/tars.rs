@@ -2,11 +2,11 @@
 
 use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufReader, Read};
 
 use super::budget::{Budget, Counted};
 use super::spool::{self, Window};
-use super::{Unpacker, drain, image, unreadable};
+use super::{Unpacker, codec, drain, image, unreadable};
 use crate::cli::scan::ScannedFile;
 use crate::error::{Code, Error, Result};
 
@@ -14,23 +14,24 @@ use crate::error::{Code, Error, Result};
 const LARGEST_HEADER: u64 = 1 << 20;
 
 pub(super) struct TarEntry<'a> {
-    /// With no `./` or `/` before it, and no `/` after it.
+    /// The entry's name, with no leading `./` or `/` and no trailing `/`.
     pub name: String,
     pub kind: TarKind<'a>,
 }
 
 pub(super) enum TarKind<'a> {
-    /// With its position and length in the tar, unless it is sparse.
+    /// The file's data and, unless the file is sparse, its position and length in the tar.
     File(&'a mut dyn Read, Option<(u64, u64)>),
     Folder,
-    /// With the name of the entry that it links to.
+    /// Holds the name of the link's target.
     HardLink(String),
     Symlink(String),
     Other,
 }
 
 impl Unpacker<'_> {
-    /// The manifest of a saved image can come last, so what may be a layer waits until the end.
+    /// Reads a tar. The manifest of a saved image can come last, so members that may be layers are
+    /// read at the end.
     pub(super) fn tar(
         &mut self,
         path: &str,
@@ -147,13 +148,8 @@ pub(super) fn each_entry(
     }
     let has_end = !is_at_end.get();
     // A blanked header looks like the end marker, and would hide every member after it.
-    let mut rest = BufReader::new(data);
-    while let padding @ [_, ..] = rest.fill_buf().map_err(fault)? {
-        if padding.iter().any(|&byte| byte != 0) {
-            return Err(unreadable(path, &"the tar goes on after its end marker"));
-        }
-        let len = padding.len();
-        rest.consume(len);
+    if codec::has_more(&mut BufReader::new(data)).map_err(fault)? {
+        return Err(unreadable(path, &"the tar goes on after its end marker"));
     }
     Ok(has_end)
 }
