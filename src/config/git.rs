@@ -30,29 +30,19 @@ const REPOSITORY_VARIABLES: [&str; 11] = [
 
 /// The user's git configuration decides how to reach a server, but these settings override it, so
 /// that the checkout is the same for everyone and never waits for input.
-const SETTINGS: [&str; 9] = [
+const SETTINGS: [&str; 8] = [
     "core.autocrlf=false",
     "core.eol=lf",
     "core.fsmonitor=",
     "core.hooksPath=/dev/null",
     "core.longpaths=true",
-    "credential.interactive=false",
     "gc.auto=0",
     "maintenance.auto=false",
     "submodule.recurse=false",
 ];
 
-/// These stop git and ssh from asking a question, at a terminal or through an askpass program. An empty
-/// GIT_ASKPASS also overrides `core.askPass`, and OpenSSH before 8.4 ignores SSH_ASKPASS_REQUIRE.
-const NO_PROMPTS: [(&str, &str); 4] = [
-    ("GIT_TERMINAL_PROMPT", "0"),
-    ("GIT_ASKPASS", ""),
-    ("SSH_ASKPASS", "false"),
-    ("SSH_ASKPASS_REQUIRE", "never"),
-];
-
-const PROMPT_HELP: &str = "a build answers no prompts and runs no askpass program, so `git ls-remote` \
-    on that URL must work without them: run it once to accept a new host key, unlock an ssh key with `ssh-add`, or keep a \
+const PROMPT_HELP: &str = "a build cannot answer prompts, so `git ls-remote` on that URL must work \
+    without one: run it once to accept a new host key, unlock an ssh key with `ssh-add`, or keep a \
     password in a git credential helper";
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -148,7 +138,8 @@ impl Commit {
             for name in REPOSITORY_VARIABLES {
                 command.env_remove(name);
             }
-            command.current_dir(package_dir).envs(NO_PROMPTS);
+            // Askpass programs stay on, because CI jobs pass their tokens through them.
+            command.current_dir(package_dir).env("GIT_TERMINAL_PROMPT", "0");
             // `--object-format` would do the same, but git before 2.28 refuses it.
             command.env("GIT_DEFAULT_HASH", if self.id.len() == 64 { "sha256" } else { "sha1" });
             command.arg("--git-dir").arg(repository).arg("--work-tree").arg(tree);

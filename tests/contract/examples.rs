@@ -86,6 +86,8 @@ fn a_library_with_a_hopper_kernel_builds_alone_and_for_applications_with_and_wit
     application.write("src/main.rs", main);
     // The page starts by installing CUDA 12, because its driver runs no code from CUDA 13.
     application.cargo("build").exits(101).says("error[driver-too-old]");
+    application.cli("verify").exits(1).says("the dependency `addone`");
+    assert!(!application.executable().exists());
     application.edit("Cargo.toml", "12.4", "13.0");
     application.cargo("run").succeeds().says("T4 false, H100 true").never_says("warning");
     application.cli("verify").exits(0).says("hopper   sm_90a");

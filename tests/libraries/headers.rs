@@ -170,21 +170,17 @@ fn a_prompt_from_ssh_fails_at_once_and_the_error_says_how_to_avoid_it() {
 }
 
 #[test]
-fn a_fetch_runs_no_askpass_program() {
+fn an_askpass_program_can_give_the_credentials() {
     let (project, _) = with_repository();
     project.edit("Cargo.toml", "file://", "ssh://host.invalid");
-    let askpass = project.program("askpass", ": >asked");
-    // This stand-in asks as OpenSSH does, and then makes git ask as it would for an HTTP password.
-    let ssh = project.program(
-        "ssh",
-        "[ \"$SSH_ASKPASS_REQUIRE\" = never ] || \"$SSH_ASKPASS\"
-        echo url=https://host.invalid | git -c credential.helper= -c credential.interactive=true credential fill
-        : >connected; exit 255",
-    );
+    let askpass = project.program("askpass", "echo token");
+    // This stand-in makes git ask as it would for an HTTP password.
+    let ask = "echo url=https://host.invalid | git -c credential.helper= credential fill >answer";
+    let ssh = project.program("ssh", &format!("{ask}; exit 255"));
     let mut build = project.script_command();
-    build.env("GIT_SSH_COMMAND", ssh).env("GIT_ASKPASS", &askpass).env("SSH_ASKPASS", &askpass);
-    Outcome::of(&mut build).fails("io-failed").says("askpass");
-    assert!(project.dir.join("connected").exists() && !project.dir.join("asked").exists());
+    Outcome::of(build.env("GIT_SSH_COMMAND", ssh).env("GIT_ASKPASS", askpass)).fails("io-failed");
+    let answer = std::fs::read_to_string(project.dir.join("answer")).unwrap();
+    assert!(answer.contains("password=token"), "{answer}");
 }
 
 #[test]

@@ -27,6 +27,7 @@ pub(super) struct Products {
     pub records: Vec<(PackageId, PathBuf)>,
     /// The gaps in dependencies for which a plain `cargo build` fails.
     pub gaps: Vec<Error>,
+    _refused: Refused,
 }
 
 /// An executable, a cdylib, a dylib or a staticlib.
@@ -35,6 +36,20 @@ pub(super) struct Linked {
     pub package: PackageId,
     pub manifest: PathBuf,
     pub is_test: bool,
+}
+
+/// The files that were linked only to be reported on. They are removed when this is dropped, so that
+/// nobody ships a program that `cargo build` refuses.
+#[derive(Default)]
+struct Refused(Vec<PathBuf>);
+
+impl Drop for Refused {
+    fn drop(&mut self) {
+        for file in &self.0 {
+            // The command fails in any case, and has said why.
+            let _ = std::fs::remove_file(file);
+        }
+    }
 }
 
 /// Runs `cargo build`. If a guard fails a program's link because of a coverage gap, the program is
@@ -50,7 +65,17 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
         let (finished, code) = run_build(env, command, |_| true)?;
         let (products, artifacts) = messages(&finished)?;
         if finished.status.success() {
-            return Ok(Products { linked: linked(env, options, artifacts)?, gaps, ..products });
+            let relinked = artifacts.iter().filter(|it| !unguarded.is_empty() && !it.fresh);
+            let programs = relinked.flat_map(|it| {
+                it.executable.iter().chain(it.filenames.iter().filter(|_| is_final_library(it)))
+            });
+            let _refused = Refused(programs.map(PathBuf::from).collect());
+            return Ok(Products {
+                linked: linked(env, options, artifacts)?,
+                gaps,
+                _refused,
+                ..products
+            });
         }
         // Records from a newer fatbin may be unreadable. That is ignored, since Cargo has shown the
         // linker's error.
@@ -64,7 +89,7 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
             .help("correct what it reports above, or give the files to check as arguments");
             return Err(Error::all([gaps, refusal.conflicts].concat()).unwrap_or(failed));
         }
-        tell("linking again without that check, to report on the program");
+        tell("linking again without that check, to report on the program, which is then removed");
         unguarded.append(&mut refusal.switches);
     }
 }
