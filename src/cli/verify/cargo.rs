@@ -46,7 +46,7 @@ struct Refused(Vec<PathBuf>);
 impl Drop for Refused {
     fn drop(&mut self) {
         for file in &self.0 {
-            // The command fails in any case, and has said why.
+            // The report has said that the program is unfit, so a file that stays is no further error.
             let _ = std::fs::remove_file(file);
         }
     }
