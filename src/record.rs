@@ -1,7 +1,7 @@
 //! The build record: what a build script made, and for which GPUs.
 //!
 //! Checks that run after the link use it to tell our containers from foreign ones. The script and the
-//! reader can be different releases of this crate; docs/architecture.md describes the format.
+//! reader can be different releases of this crate; docs/formats.md describes the format.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Write};

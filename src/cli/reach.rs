@@ -26,7 +26,7 @@ pub(super) fn verify(
     verifier.verify(
         binary,
         containers,
-        &Expectation { deployments, skips_container_names: true, ..Expectation::default() },
+        &Expectation { deployments, is_overview: true, ..Expectation::default() },
     )
 }
 

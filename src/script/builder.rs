@@ -20,7 +20,7 @@ use crate::toolkit::Toolkit;
 /// A build that starts from `[package.metadata.cuda]` and takes more in code.
 ///
 /// Every key of the manifest except `workspace` has a method, which takes the same values. Paths,
-/// flags, defines, `link`, `cfg`, `required-features` and `require-kernels` are added to the
+/// flags, defines, `link`, `cfg`, `required-features`, `require-kernels` and `launch` are added to the
 /// manifest's. Every other method replaces the manifest's value. With [`archs`](Self::archs), the
 /// manifest needs no table. A wrong value is reported by the method that plans or compiles.
 ///

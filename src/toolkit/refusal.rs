@@ -66,8 +66,9 @@ fn advise_install(env: &Env, arguments: &str) -> String {
     let advice = format!("run `cargo fatbin toolkit install{arguments}`, which needs no root");
     // The source of this library is also the source of the command, wherever Cargo got it from.
     let source = Path::new(env!("CARGO_MANIFEST_DIR"));
-    if !source.is_dir() {
-        return advice;
+    // A vendored copy lacks the command's dependencies.
+    if !source.is_dir() || source.join(".cargo-checksum.json").exists() {
+        return format!("{advice} (the README of fatbin says how to install that command)");
     }
     let mut cargo = env.command("cargo");
     cargo.args(["install", "--path"]).arg(source).args(["--features", "cli", "--locked"]);

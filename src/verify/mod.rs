@@ -62,8 +62,9 @@ pub(crate) struct Expectation {
     /// The file is one of the current build's. Any inputs of its device links that are in other
     /// files are then the toolkit's, which have code for every GPU.
     pub has_own_inputs: bool,
-    /// No fault will be explained, so no image is opened to name its container.
-    pub skips_container_names: bool,
+    /// The result is for `inspect` or `diff`, which explain no fault. So no image is opened only to name
+    /// its container, or only to look for large parameters.
+    pub is_overview: bool,
 }
 
 /// Runs ptxas on PTX, as the driver of some GPU would.
@@ -159,8 +160,7 @@ impl Verifier<'_> {
             }
             let fault = judgement.fault.as_ref().or(judgement.optional_fault.as_ref());
             if let Some(at) = fault.and_then(|fault| fault.container)
-                && let Some(container) =
-                    containers.get(at).filter(|_| !expected.skips_container_names)
+                && let Some(container) = containers.get(at).filter(|_| !expected.is_overview)
             {
                 summary::name_by_kernels(container, &mut program.containers[at])
                     .map_err(|error| binary.locate(error))?;

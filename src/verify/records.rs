@@ -131,12 +131,17 @@ pub(super) fn embedded_owners(
                 let owner = owners
                     .entry(container.id)
                     .or_insert_with(|| owner_of(&record, unit, container));
-                owner.1.scopes.push(unit.scope.clone());
+                owner.1.scopes.extend(scopes_of(unit));
             }
         }
     }
     owners.retain(|_, (_, owner)| !owner.scopes.contains(&Scope::Every));
     containers.iter().map(|container| owners.get(&fingerprint(container.bytes)).cloned()).collect()
+}
+
+/// The GPUs that a unit is meant for, including those of its `only` that its package's list left out.
+fn scopes_of(unit: &UnitRecord) -> [Scope; 2] {
+    [unit.scope.clone(), Scope::Only(unit.unbuilt.clone())]
 }
 
 /// How messages name a container, and its owner, which is not yet meant for any GPU.
@@ -191,7 +196,7 @@ impl<'a> Tracker<'a> {
                     let has_this_list = unit.own_list.as_ref().is_none_or(|own| own == list);
                     let must_serve = if is_own(file) { has_this_list } else { is_root };
                     if must_serve {
-                        owner.scopes.push(unit.scope.clone());
+                        owner.scopes.extend(scopes_of(unit));
                     }
                 }
             }

@@ -19,8 +19,16 @@ pub(super) fn program(
     containers: &[Container<'_>],
     expected: &Expectation,
 ) -> Result<Program> {
+    // Finding large parameters means decompressing every chosen image. NVIDIA's libraries run on every
+    // driver of their major version, and `inspect` is meant to be quick.
+    let seeks_large_parameters = !expected.is_overview && nvidia::whole_library(binary).is_none();
     let mut summaries = verifier.pool.map(containers, |container| {
-        let summary = summarise(container, &expected.deployments, verifier.opens_every_image);
+        let summary = summarise(
+            container,
+            &expected.deployments,
+            verifier.opens_every_image,
+            seeks_large_parameters,
+        );
         binary.release(container);
         summary.map_err(|error| binary.locate(error))
     })?;
@@ -88,6 +96,7 @@ fn summarise(
     container: &Container<'_>,
     deployments: &[Deployment],
     open_all: bool,
+    seeks_large_parameters: bool,
 ) -> Result<ContainerInfo> {
     let name = match (&container.member, container.offset) {
         (Some(member), _) => format!("`{member}`"),
@@ -107,7 +116,7 @@ fn summarise(
     let mut summary = ContainerInfo::new(name, container.linkage, images, is_empty);
     summary.has_kernels = definition != Definition::Variables;
     if !open_all && (!summary.is_stub || container.linkage != Linkage::Whole) {
-        glance_at_chosen(container, &mut summary.images, deployments)?;
+        glance_at_chosen(container, &mut summary.images, deployments, seeks_large_parameters)?;
     }
     if container.registered {
         summary.runtime = toolkit(container, &summary.images)?;
@@ -120,6 +129,7 @@ fn glance_at_chosen(
     container: &Container<'_>,
     images: &mut [Image],
     deployments: &[Deployment],
+    seeks_large_parameters: bool,
 ) -> Result<()> {
     let mut is_read = vec![false; images.len()];
     for deployment in deployments {
@@ -129,7 +139,7 @@ fn glance_at_chosen(
             let Some(index) = chosen.filter(|&index| !is_read[index]) else { continue };
             is_read[index] = true;
             images[index] = container.glance(index)?;
-            if may_hide_large_parameters(&images[index]) {
+            if seeks_large_parameters && may_hide_large_parameters(&images[index]) {
                 images[index].large_parameters = container.open(index)?.image.large_parameters;
             }
         }

@@ -13,6 +13,7 @@ mod driver_functions;
 mod driver_truth;
 mod embedded;
 mod environments;
+mod exempt_units;
 mod folders;
 mod follow;
 mod foreign;

@@ -148,6 +148,13 @@ fn compare(name: &str, old: &File, new: &[&File]) -> Vec<Change> {
             holders.peek().is_some() && !holders.any(|gpus| gpus.contains(gpu))
         })
     };
+    // A unit that has become exempt is no gap to `verify`, but the GPU has lost its kernels.
+    let loses_unit = |gpu: &Capability| match new {
+        [new] if new.exempt.contains(gpu) => {
+            loses_kernel(gpu) || new.served.get(gpu) < old.served.get(gpu)
+        }
+        _ => false,
+    };
     let mut changes = Vec::new();
     let mut add = |gpu, kind| changes.push(Change::of(name, gpu, kind));
     for (&gpu, before) in &old.runs {
@@ -160,6 +167,7 @@ fn compare(name: &str, old: &File, new: &[&File]) -> Vec<Change> {
         }
         match (before.way, after.way) {
             (Some(_), None) => add(gpu, ChangeKind::NowPartial),
+            _ if loses_unit(&gpu) => add(gpu, ChangeKind::NowPartial),
             (None, None) if loses_kernel(&gpu) => add(gpu, ChangeKind::NowPartial),
             (Some(Way::Sass), Some(Way::Jit | Way::JitLink)) => add(gpu, ChangeKind::NowJit),
             (Some(Way::Jit | Way::JitLink), Some(Way::Sass)) => add(gpu, ChangeKind::NowSass),

@@ -16,6 +16,7 @@ use crate::cli::NOT_COVERED;
 use crate::cli::output::tell;
 use crate::cli::packages::{Packages, cargo};
 use crate::error::{Code, Error, Result};
+use crate::script::guard_switch;
 use crate::sys::{Env, Finished, command_line};
 
 /// What `cargo build` made.
@@ -55,7 +56,7 @@ impl Drop for Refused {
 /// Runs `cargo build`. If a guard fails a program's link because of a coverage gap, the program is
 /// linked again without that guard, so that there is a file to report on.
 pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
-    let (mut unguarded, mut gaps) = (BTreeSet::new(), Vec::new());
+    let (mut unguarded, mut gaps, mut refused) = (BTreeSet::new(), Vec::new(), Refused::default());
     loop {
         let mut command = cargo(env);
         command
@@ -64,18 +65,17 @@ pub(super) fn build(env: &Env, options: &CargoOptions) -> Result<Products> {
         command.envs(unguarded.iter().map(|variable| (variable, "1")));
         let (finished, code) = run_build(env, command, |_| true)?;
         let (products, artifacts) = messages(&finished)?;
+        for artifact in &artifacts {
+            let mut own =
+                products.records.iter().filter(|(package, _)| *package == artifact.package_id);
+            if own.any(|(_, record)| unguarded.contains(&guard_switch(record))) {
+                let libraries = artifact.filenames.iter().filter(|_| is_final_library(artifact));
+                refused.0.extend(artifact.executable.iter().chain(libraries).map(PathBuf::from));
+            }
+        }
         if finished.status.success() {
-            let relinked = artifacts.iter().filter(|it| !unguarded.is_empty() && !it.fresh);
-            let programs = relinked.flat_map(|it| {
-                it.executable.iter().chain(it.filenames.iter().filter(|_| is_final_library(it)))
-            });
-            let _refused = Refused(programs.map(PathBuf::from).collect());
-            return Ok(Products {
-                linked: linked(env, options, artifacts)?,
-                gaps,
-                _refused,
-                ..products
-            });
+            let linked = linked(env, options, artifacts)?;
+            return Ok(Products { linked, gaps, _refused: refused, ..products });
         }
         // Records from a newer fatbin may be unreadable. That is ignored, since Cargo has shown the
         // linker's error.

@@ -2,7 +2,7 @@
 //!
 //! cicc writes each source as flat C, with every macro expanded and every template instantiated. That
 //! gives a module's kernels and variables. cudafe++'s C++ gives a library's `extern "C"` functions.
-//! Each item becomes one line, in the notation that docs/bindings.md describes.
+//! Each item becomes one line, in the notation that docs/formats.md describes.
 
 mod constants;
 mod declarations;

@@ -1,4 +1,4 @@
-//! The index of a prebuilt folder: what its files were made from. docs/prebuilt.md describes the format.
+//! The index of a prebuilt folder: what its files were made from. docs/formats.md describes the format.
 
 use std::collections::BTreeSet;
 use std::path::Path;
