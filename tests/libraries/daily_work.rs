@@ -1,40 +1,55 @@
 //! Progress, and compile_commands.json.
 
+use std::fs;
+
 use serde_json::Value;
 
 use crate::MODULE;
-use crate::support::{Outcome, Project, command};
+use crate::support::{Outcome, Project, command, wait_for};
 
 #[test]
 fn a_long_build_reports_to_whoever_is_watching() {
-    // Each build waits for half a minute, so they run side by side. `$SCRIPT` is a child of the shell,
-    // which stands for Cargo, and like Cargo keeps the script's own output in a file.
-    let shown = |shell: &str, wanted: &str| {
+    const REPORT: &str = "0 of 1 sources done; compiling cuda/k.cu (";
+    // The first report comes after half a minute, so the builds run side by side. Each compiler waits
+    // until a report has appeared. `$SCRIPT` is a child of the shell, which stands for Cargo, and like
+    // Cargo keeps the script's own output in a file.
+    let start = |(shell, wanted, expected): (&str, &str, [bool; 2])| {
         let project = Project::new(&format!("archs = '80'\n{MODULE}"));
-        let launcher = project.program("slow", "sleep 31; exec \"$@\"");
+        let wait = format!(
+            "for _ in $(seq 1000); do grep -qsF '{REPORT}' seen err go && break; sleep 0.2; done"
+        );
+        let launcher = project.program("slow", &format!(": >started; {wait}; exec \"$@\""));
         let project = project.var("FATBIN_LAUNCHER", launcher).var("FATBIN_PROGRESS", wanted);
         project.program("cargo", "\"$SCRIPT\" >out 2>err &\nwait");
         let script = project.script_command();
         let mut cargo = command("sh");
-        cargo.args(["-c", shell]).current_dir(&project.dir).env("SCRIPT", script.get_program());
+        cargo
+            .args(["-c", &format!("{shell} </dev/null 2>&1 | cat >seen")])
+            .current_dir(&project.dir);
         cargo.envs(script.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        let seen = Outcome::of(&mut cargo).text();
-        assert!(project.out_dir.join("ops/k.fatbin").exists(), "{seen}");
-        let own = std::fs::read_to_string(project.dir.join("err")).unwrap();
-        [seen, own].map(|text| text.contains("0 of 1 sources done; compiling cuda/k.cu (0:3"))
+        let cargo = cargo.env("SCRIPT", script.get_program()).spawn().unwrap();
+        wait_for(|| project.dir.join("started").exists().then_some(()));
+        (project, cargo, expected)
     };
     let terminal = "python3 -c 'import pty; pty.spawn(\"./cargo\")'";
     let cases = [
-        (terminal, "", [true, false]),
         (terminal, "0", [false, false]),
+        (terminal, "", [true, false]),
         ("./cargo", "1", [true, false]),
         ("./cargo", "", [false, true]),
     ];
-    std::thread::scope(|scope| {
-        for (shell, wanted, expected) in cases {
-            scope.spawn(move || assert_eq!(shown(shell, wanted), expected, "{shell} {wanted}"));
+    // The silent build starts first and ends last, so it has run for longer than those that reported.
+    for (project, mut cargo, expected) in cases.map(start).into_iter().rev() {
+        if expected == [false, false] {
+            project.write("go", REPORT);
         }
-    });
+        cargo.wait().unwrap();
+        let texts = ["seen", "err"].map(|name| fs::read_to_string(project.dir.join(name)).unwrap());
+        assert!(project.out_dir.join("ops/k.fatbin").exists(), "{texts:?}");
+        let is_reported =
+            |text: &String| text.split_once(REPORT).is_some_and(|(_, time)| time >= "0:30");
+        assert_eq!(texts.each_ref().map(is_reported), expected, "{texts:?}");
+    }
 }
 
 fn for_an_editor() -> (Project, String) {

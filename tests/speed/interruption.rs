@@ -2,10 +2,9 @@
 
 use std::fs;
 use std::process::{Child, Stdio};
-use std::time::Duration;
 
 use crate::lab::{Lab, assert_same_files, kernel};
-use crate::support::{Outcome, command};
+use crate::support::{Outcome, command, wait_for};
 
 /// ptxas writes half of its output, starts a child of its own, and waits. It also slows down the guard,
 /// which leads its process group, so that the script may start another compiler before the guard has gone.
@@ -13,21 +12,10 @@ const STALL: &str = r#"if [ $tool = ptxas ]; then
     chrt --idle --pid 0 "$(cut -d ' ' -f 5 /proc/$$/stat)"
     for output; do :; done
     echo half >"$output"
-    sleep 120 &
+    sleep 600 &
     echo $$ $! >"$lab/ids.partial" && mv "$lab/ids.partial" "$lab/ids"
     wait
 fi"#;
-
-#[track_caller]
-fn wait_for<T>(mut found: impl FnMut() -> Option<T>) -> T {
-    for _ in 0..3000 {
-        if let Some(value) = found() {
-            return value;
-        }
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    panic!("it never happened");
-}
 
 /// An orphan stays a zombie in a container whose first process reaps nothing.
 fn is_running(id: &str) -> bool {
@@ -77,7 +65,7 @@ fn a_failure_leaves_no_process_and_no_output_but_keeps_what_was_finished() {
 
     lab.write("cuda/k.cu", &(kernel("second") + &kernel("and_longer")));
     lab.write("cuda/other.cu", "__attribute__((global)) void k() { asm(\"nonsense;\"); }")
-        .hook("if [ $tool = cicc ]; then sleep 120 >/dev/null 2>&1 & echo $! >>\"$lab/ids\"; fi");
+        .hook("if [ $tool = cicc ]; then sleep 600 >/dev/null 2>&1 & echo $! >>\"$lab/ids\"; fi");
     lab.project.script().fails("compile-failed");
     let ids = fs::read_to_string(lab.toolkit.join("ids")).unwrap();
     wait_for(|| (!ids.split_whitespace().any(is_running)).then_some(()));

@@ -64,6 +64,7 @@ case "$tool $*" in
     g++*' -E '*) tool=cpp ;;
 esac
 echo "$tool $*" >>"$lab/log"
+wait_for() {{ for _ in $(seq 10000); do eval "$1" && return; sleep 0.02; done; }}
 . "$lab/hook"
 exec "$real" "$@""#,
             self.toolkit.display(),
@@ -73,7 +74,7 @@ exec "$real" "$@""#,
     }
 
     /// Shell text that each tool runs first, with `$tool`, `$real`, `$lab` and its own arguments.
-    /// It does not count as a change of the tool.
+    /// `wait_for COMMAND` returns once the command succeeds. A hook does not count as a change of the tool.
     pub fn hook(&self, script: &str) -> &Self {
         self.write("toolkit/hook", script)
     }

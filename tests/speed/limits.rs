@@ -56,11 +56,15 @@ fn a_system_that_refuses_threads_gets_fewer_or_a_clear_error() {
         #include <dlfcn.h>
         #include <errno.h>
         #include <stdlib.h>
+        #include <unistd.h>
         __attribute__((constructor)) static void only_here(void) { unsetenv("LD_PRELOAD"); }
         int pthread_create(void *thread, void *attributes, void *start, void *argument) {
             static int count;
             int (*real)(void *, void *, void *, void *) = dlsym(RTLD_NEXT, "pthread_create");
-            return count++ < atoi(getenv("THREADS")) ? real(thread, attributes, start, argument) : EAGAIN;
+            if (__sync_fetch_and_add(&count, 1) < atoi(getenv("THREADS")))
+                return real(thread, attributes, start, argument);
+            write(2, "refused a thread\n", 17);
+            return EAGAIN;
         }"#;
     let mut cc = command("cc");
     Outcome::of(
@@ -68,17 +72,23 @@ fn a_system_that_refuses_threads_gets_fewer_or_a_clear_error() {
             .current_dir(&lab.write("limit.c", source).project.dir),
     )
     .succeeds();
-    under(&lab, &["env", "LD_PRELOAD=./limit.so", "THREADS=0"])
-        .fails("toolkit-not-found")
-        .says("too few processes");
-    under(&lab, &["env", "LD_PRELOAD=./limit.so", "THREADS=6"]).succeeds();
+    let with =
+        |threads| under(&lab, &["env", "LD_PRELOAD=./limit.so", &format!("THREADS={threads}")]);
+    with(0).fails("toolkit-not-found").says("too few processes");
+    let enough = (1..50).map(with).find(|outcome| !outcome.text().contains("too few processes"));
+    enough.unwrap().succeeds().says("refused a thread");
 }
 
-/// Logs `start` and `end` around each run of cicc, which takes a moment.
+/// Logs `start` and `end` around each run of cicc. With KILL, one of the first two runs is killed while
+/// the other is running. The pause gives a run that starts too early the chance to show itself.
 const LOG_CICC: &str = r#"if [ $tool = cicc ]; then
-    echo start >>"$lab/order"; sleep 0.3
-    if [ -n "$KILL" ] && mkdir "$lab/killed" 2>/dev/null; then echo killed >>"$lab/order"; kill -9 $$; fi
-    "$real" "$@"; echo end >>"$lab/order"; exit
+    echo start >>"$lab/order"
+    if [ -n "$KILL" ]; then
+        wait_for '[ $(grep -c start "$lab/order") -gt 1 ]'
+        if mkdir "$lab/killed" 2>/dev/null; then echo killed >>"$lab/order"; kill -9 $$; fi
+        wait_for 'grep -q killed "$lab/order"'
+    fi
+    sleep 0.3; "$real" "$@"; echo end >>"$lab/order"; exit
 fi"#;
 
 fn order(lab: &Lab) -> String {
@@ -103,8 +113,7 @@ fn a_step_that_was_killed_runs_again_alone() {
             .build()
             .gives("first")
             .gives("other");
-        let order = order(&lab);
-        assert!(order.contains("killed") && order.ends_with("end start end "), "{order}");
+        assert_eq!(order(&lab), "start start killed end start end ");
     }
 }
 

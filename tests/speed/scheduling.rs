@@ -5,14 +5,16 @@ use std::fs;
 use crate::lab::{Lab, kernel};
 use crate::support::{Outcome, Project};
 
-/// Until two have met, each run of cicc waits a while for a second one. It notes how many there were.
-/// Under plain nvcc the first always runs alone, to make the module id.
+/// Each run of cicc notes how many are running. If two are EXPECTED, it waits until two have met, except
+/// for plain nvcc's first run, which makes the module id and is always alone. The pause gives a run too
+/// many the chance to show itself, and no correct build depends on its length.
 const COUNT_CICC: &str = r#"if [ $tool = cicc ]; then
     touch "$lab/running.$$"
-    for _ in $(seq $PATIENCE); do
-        [ "$(ls "$lab" | grep -c running)" -gt 1 ] || grep -qsvx 1 "$lab/counts" && break
-        sleep 0.02
-    done
+    case "$EXPECTED $*" in
+        *--gen_module_id_file*) ;;
+        1*) sleep 0.2 ;;
+        *) wait_for '[ $(ls "$lab" | grep -c running) -gt 1 ] || grep -qsvx 1 "$lab/counts"' ;;
+    esac
     ls "$lab" | grep -c running >>"$lab/counts"
     "$real" "$@"
     rm "$lab/running.$$"
@@ -29,7 +31,7 @@ fn one_sources_archs_run_at_once_within_cargos_limit_and_the_cap() {
         for (limit, tokens, cap, expected) in cases {
             let mut script = lab.hook(COUNT_CICC).project.script_command();
             script.env("NUM_JOBS", limit).env("FATBIN_JOBS", cap).env("FATBIN_CACHE_DIR", "off");
-            script.env("PATIENCE", if expected == 1 { "10" } else { "150" });
+            script.env("EXPECTED", expected.to_string());
             let server = tokens.map(|count| jobserver::Client::new(count).unwrap());
             server.iter().for_each(|server| server.configure(&mut script));
             Outcome::of(&mut script).succeeds();
@@ -53,8 +55,15 @@ fn the_source_that_looks_longest_starts_first_and_then_the_one_that_was() {
         lab.write(&format!("cuda/{name}.h"), &kernel(name));
     }
     lab.write("cuda/k.h", &String::from_iter((0..20).map(|n| kernel(&format!("k{n}")))));
-    lab.write("cuda/all.h", "").hook("case \"$tool $*\" in cicc*z.cu*) sleep 2 ;; esac");
-    assert_eq!(lab.build().runs_in_order("cicc")[0], "k 80");
+    // The last run of ptxas takes as long as the whole build before it, so `z` is the longest source.
+    lab.write("cuda/all.h", "").hook(
+        r#"read -r now _ </proc/uptime
+        [ -e "$lab/start" ] || echo $now >"$lab/start"
+        case "$tool $*" in ptxas*/z.*) sleep $(awk "{ print $now - \$1 + 0.1 }" "$lab/start") ;; esac"#,
+    );
+    let first = lab.build();
+    assert_eq!(first.runs_in_order("cicc")[0], "k 80");
+    assert_eq!(first.runs_in_order("ptxas")[2], "z 80");
     lab.write("cuda/all.h", &kernel("more")).hook("");
     assert_eq!(lab.build().runs_in_order("cicc")[0], "z 80");
 }

@@ -91,6 +91,18 @@ pub fn documented(page: &str, marker: &str) -> String {
     block.split_once('\n').unwrap().1.to_owned()
 }
 
+/// Waits for an event. The limit of some minutes only keeps a failing test from hanging.
+#[track_caller]
+pub fn wait_for<T>(mut found: impl FnMut() -> Option<T>) -> T {
+    for _ in 0..10_000 {
+        if let Some(value) = found() {
+            return value;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    panic!("it never happened");
+}
+
 /// Picks numbers below a bound, the same ones for the same seed.
 pub fn picker(mut seed: u64) -> impl FnMut(usize) -> usize {
     move |count| {
