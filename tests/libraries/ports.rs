@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::support::{
-    Outcome, Project, ROOT, command, cuobjdump_images, documented, lasting, pip_install,
+    Cuda, Outcome, Project, ROOT, command, cuobjdump_images, documented, lasting, pip_install,
 };
 
 const PAGE: &str = "docs/migrating.md";
@@ -104,6 +104,50 @@ fn images(project: &Project) -> String {
     cuobjdump_images(&project.executable()).join(" ")
 }
 
+/// Each port that has a table, with the SASS that each of its units gets on a machine with no GPU.
+const TABLES: [(&str, &str); 5] = [
+    ("candle-kernels", "align 80 89 90 120; moe 80 89 90 120; ops 80 89 90 120"),
+    ("candle-flash-attn", "flashattention 80"),
+    ("mistralrs-quant", "mistralrsquant 80; mistralrsquant_ampere 80"),
+    ("mistralrs-paged-attn", "mistralrspagedattention 80"),
+    ("risc0-sys", "risc0_zkp_cuda 75 80 90 120"),
+];
+
+#[test]
+fn each_table_is_planned_without_its_crate() {
+    for (name, expected) in TABLES {
+        let manifest = documented(PAGE, &format!("# {name}: Cargo.toml"));
+        let table = manifest.split_once("[package.metadata.cuda]").unwrap().1;
+        let project = Project::new(&format!("{table}\n[features]\ncutile = []"));
+        let project = project.var("NVCC", Cuda::install("13.0").nvcc);
+        fs::create_dir(project.dir.join("cxx")).unwrap();
+        let plan = project.cli("plan --all-features --format json").exits(0);
+        let plan: Value = serde_json::from_str(&plan.stdout).unwrap();
+        let mut units = Vec::new();
+        for unit in plan["units"].as_array().unwrap() {
+            let sass: Vec<String> = serde_json::from_value(unit["sass"].clone()).unwrap();
+            units.push(format!("{} {}", unit["name"].as_str().unwrap(), sass.join(" ")));
+        }
+        units.sort();
+        assert_eq!(units.join("; "), expected, "{name}");
+    }
+}
+
+#[test]
+fn each_script_compiles_and_the_one_without_a_table_is_planned() {
+    let show =
+        r#"println!("cargo::warning={}.", build.plan().unwrap().unwrap().cmake_architectures());"#;
+    let mut scripts = script("pasta-msm").replace("build.compile();", show);
+    for (name, _) in TABLES {
+        scripts +=
+            &format!("#[allow(dead_code)] mod {} {{\n{}}}\n", name.replace('-', "_"), script(name));
+    }
+    let project = Project::new("[features]\ncuda = []\ncuda-mobile = []");
+    project.write("build.rs", &format!("{scripts}fn main() {{ build_cuda(None) }}"));
+    let project = project.var("NVCC", Cuda::install("13.0").nvcc).var("DEP_SPPARK_TARGET", "cuda");
+    project.cargo("check -F cuda").succeeds().says(": 75-real;80;100-virtual;120-real.");
+}
+
 #[test]
 #[ignore = "compiles a published crate"]
 fn candle_kernels() {
@@ -170,7 +214,7 @@ fn mistralrs_quant() {
         &cfgs,
         &["rotary_embedding", "gptq_marlin_repack"],
     );
-    let project = project.var("NVCC", crate::support::Cuda::install("13.0").nvcc);
+    let project = project.var("NVCC", Cuda::install("13.0").nvcc);
     project.cargo("check").succeeds().never_says("`has_marlin_kernels`");
     project.cargo("run -F cuda").succeeds().says(&format!("cfgs: {}.", cfgs.join(" ")));
     assert_eq!(images(&project), "compute_80 sm_80");
@@ -222,8 +266,7 @@ fn an_application_of_two_ports() {
 
 /// sppark links through the `cc` crate, which looks for the runtime on the linker's own path.
 fn with_runtime_on_path(project: Project) -> Project {
-    let root =
-        crate::support::Cuda::under_test().nvcc.ancestors().nth(2).map(Path::to_owned).unwrap();
+    let root = Cuda::under_test().nvcc.ancestors().nth(2).map(Path::to_owned).unwrap();
     project.var("LIBRARY_PATH", root.join("lib"))
 }
 
