@@ -151,7 +151,8 @@ fn a_large_stack_is_a_warning_and_one_past_the_limit_is_an_error() {
 }
 
 #[test]
-fn parameters_over_4_kib_raise_the_oldest_driver() {
+#[ignore = "needs micromamba, for CUDA 12; .ci/run has it"]
+fn slow_parameters_over_4_kib_raise_the_oldest_driver() {
     let project = case("parameter-size", "archs = ['80-real']\nmin-driver = '12.0'", "12.4");
     project.script().fails("driver-too-old").says("`look_up`").says("CUDA 12.1 driver");
     project.edit("Cargo.toml", "12.0", "12.1").script().succeeds().never_says("warning");
@@ -172,7 +173,6 @@ fn a_parameter_must_have_one_size_in_host_and_device_code() {
         let refusal = refusal.fails("launch-limit").says("parameter 1 of `store`");
         refusal.says("`Job` has 16 bytes on the host, and 24 bytes").says("[[no_unique_address]]");
     }
-    case("struct-layout", "archs = ['80']", "12.4").script().succeeds().never_says("warning");
     project.edit("Cargo.toml", "['80']", "['75', '80']").write(
         "cuda/k.cu",
         "struct Tile { float at[
@@ -185,6 +185,12 @@ fn a_parameter_must_have_one_size_in_host_and_device_code() {
         extern \"C\" __global__ void sum(float *out, Tile tile) { *out = tile.at[1]; }",
     );
     project.script().fails("launch-limit").says("parameter 2 of `sum`").says("8 bytes in sm_75");
+}
+
+#[test]
+#[ignore = "needs micromamba, for CUDA 12; .ci/run has it"]
+fn slow_cuda_12_gives_that_parameter_one_size() {
+    case("struct-layout", "archs = ['80']", "12.4").script().succeeds().never_says("warning");
 }
 
 /// A library makes the launches that have no opt-in, and `verify` is asked about the others.

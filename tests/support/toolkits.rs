@@ -23,8 +23,11 @@ impl Cuda {
         })
     }
 
-    /// Tests name 13.x releases only, which need nothing but pip.
+    /// CUDA 12 needs micromamba, and a plain run needs only pip, so a test that names it must be ignored.
     pub fn install(release: &str) -> Cuda {
+        let is_asked_for = std::env::args().any(|arg| arg.ends_with("-ignored"))
+            || std::env::var_os("FATBIN_TEST_CUDA").is_some();
+        assert!(is_asked_for || !release.starts_with("12."), "make this a `slow_` test");
         static INSTALLED: Mutex<BTreeMap<String, Cuda>> = Mutex::new(BTreeMap::new());
         let install = || {
             let mut install = cli();
