@@ -40,8 +40,8 @@ fn a_new_out_dir_runs_no_compiler_and_shows_the_same_warnings() {
     );
 }
 
-#[test]
-fn cargo_shares_the_cache_between_check_build_and_profiles() {
+/// Runs the first of Cargo's commands, which compiles, and then the others, which must not.
+fn assert_compiled_once(commands: &[&str]) {
     let project = Project::new(&format!(
         "archs = ['80']\n{}\nmodules.ops.sources = ['cuda/k.cu']",
         crate::lab::LIGHT
@@ -50,9 +50,22 @@ fn cargo_shares_the_cache_between_check_build_and_profiles() {
     project.write("cuda/k.cu", &format!("// {}\n{}", project.dir.display(), kernel("first")));
     project.edit("Cargo.toml", "[workspace]", "[features]\nmore = []\n[workspace]");
     let project = project.var("FATBIN_TIMINGS", "1");
-    project.cargo("check").succeeds().says("0 of 1 sources unchanged");
-    project.cargo("build --features more").succeeds().says("1 of 1 sources unchanged");
+    project.cargo(commands[0]).succeeds().says("0 of 1 sources unchanged");
+    for command in &commands[1..] {
+        project.cargo(command).succeeds().says("1 of 1 sources unchanged");
+    }
     assert!(crate::support::lasting("projects").join("fatbin-cache").is_dir());
+}
+
+#[test]
+fn cargo_shares_the_cache_between_check_build_and_profiles() {
+    assert_compiled_once(&["check", "build --features more", "build --release"]);
+}
+
+#[test]
+#[ignore = "needs Clippy; .ci/run has it"]
+fn slow_clippy_runs_no_compiler_after_a_build() {
+    assert_compiled_once(&["build", "clippy"]);
 }
 
 #[test]
