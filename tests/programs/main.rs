@@ -30,7 +30,8 @@ struct Checkouts(String);
 const LINKS: [&str; 5] = [
     "build",
     "rustc --bins -- -Clinker-features=-lld",
-    "build --config profile.dev.lto='fat'",
+    // LTO in the profile would compile fatbin and its dependencies a second time.
+    "rustc --bins --target host-tuple --config build.rustflags='-Cembed-bitcode=yes' -- -Clto=fat",
     "build --example plugin",
     "rustc --example plugin -- -Clinker-features=-lld",
 ];

@@ -45,6 +45,9 @@ pub fn command(program: impl AsRef<Path>) -> Command {
         .env("XDG_CACHE_HOME", lasting("user-cache"))
         .env("FATBIN_GPUS", "none")
         .env("FATBIN_DRIVER", "none")
+        // What the tests build with Cargo is neither edited nor debugged.
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
         .env("CARGO_TERM_COLOR", "never");
     command
 }

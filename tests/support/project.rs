@@ -43,7 +43,7 @@ impl Project {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join(folder);
         let mut test = DefaultHasher::new();
-        (std::thread::current().name(), folder).hash(&mut test);
+        (env!("CARGO_CRATE_NAME"), std::thread::current().name(), folder).hash(&mut test);
         let name = format!("app{:08x}", test.finish() as u32);
         let out_dir = dir.join("target/debug/build/app/out");
         let project = Project { _root: root, dir, name, out_dir, vars: BTreeMap::new() };
@@ -165,13 +165,16 @@ impl Project {
     }
 }
 
-/// A compile cache for all the tests that one `cargo test` runs. Those of earlier runs are removed.
+/// A compile cache for all the tests of one `tests/run` or `cargo test`. Those of earlier runs are removed.
 fn shared_cache() -> &'static Path {
     static CACHE: OnceLock<PathBuf> = OnceLock::new();
     CACHE.get_or_init(|| {
-        let own = lasting("caches").join(std::os::unix::process::parent_id().to_string());
-        if !own.exists() {
-            let _ = fs::remove_dir_all(lasting("caches"));
+        let cargo = std::os::unix::process::parent_id().to_string();
+        let own = lasting("caches").join(std::env::var("FATBIN_TEST_RUN").unwrap_or(cargo));
+        for cache in fs::read_dir(lasting("caches")).into_iter().flatten().flatten() {
+            if cache.path() != own {
+                let _ = fs::remove_dir_all(cache.path());
+            }
         }
         own
     })
