@@ -7,7 +7,7 @@ use std::path::Path;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::lab::files_in;
-use crate::support::{Cuda, Outcome, Project, ROOT, command};
+use crate::support::{Outcome, Project, ROOT, command, cuobjdump_for};
 
 /// Builds a unit of tests/speed/program both ways, and compares `file`, which must have these symbols.
 fn assert_equivalent(unit: &str, file: &str, symbols: &[&str]) {
@@ -48,7 +48,7 @@ fn assert_equivalent_for(archs: &str, unit: &str, file: &str, symbols: &[&str]) 
 /// Each image's machine code, constants and symbols, or its PTX, as NVIDIA's cuobjdump extracts them.
 fn contents(file: &Path) -> BTreeMap<String, Vec<u8>> {
     let folder = tempfile::tempdir().unwrap();
-    let cuobjdump = Cuda::install("13.5").nvcc.with_file_name("cuobjdump");
+    let cuobjdump = cuobjdump_for(file);
     let mut found = BTreeMap::new();
     let mut parts = vec![file.to_owned()];
     if file.extension().is_some_and(|extension| extension == "a") {

@@ -14,7 +14,7 @@ pub use driver::fake_driver;
 pub use outcome::Outcome;
 pub use project::{CALLER, KERNEL, Project};
 pub use server::{Manner, Server};
-pub use toolkits::{Cuda, cuobjdump_images};
+pub use toolkits::{Cuda, cuobjdump_for, cuobjdump_images};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 

@@ -53,12 +53,20 @@ impl Cuda {
     }
 }
 
+/// A cuobjdump that reads `file`. The newest calls some of CUDA 12.0's cubins invalid.
+pub fn cuobjdump_for(file: &Path) -> PathBuf {
+    let of = |release| Cuda::install(release).nvcc.with_file_name("cuobjdump");
+    let is_refused = Cuda::under_test().release < (12, 4)
+        && Outcome::of(command(of("13.5")).args(["-all", "-lelf"]).arg(file)).code != Some(0);
+    of(if is_refused { "12.9" } else { "13.5" })
+}
+
 /// The images that NVIDIA's own cuobjdump finds in a file, in nvcc's names, sorted as text.
 pub fn cuobjdump_images(file: &Path) -> Vec<String> {
-    let cuobjdump = Cuda::install("13.5").nvcc.with_file_name("cuobjdump");
-    let listing = Outcome::of(command(cuobjdump).args(["-all", "-lelf", "-lptx"]).arg(file))
-        .succeeds()
-        .stdout;
+    let listing =
+        Outcome::of(command(cuobjdump_for(file)).args(["-all", "-lelf", "-lptx"]).arg(file))
+            .succeeds()
+            .stdout;
     let image = |line: &str| {
         let (arch, kind) = line.rsplit_once(".sm_")?.1.split_once('.')?;
         Some(format!("{}_{arch}", if kind == "ptx" { "compute" } else { "sm" }))
