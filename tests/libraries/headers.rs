@@ -173,7 +173,7 @@ fn at_a_terminal_ssh_still_ends_with_the_script() {
     let (project, _) = fetch_at_a_terminal(
         "exec 9>lock; flock 9
         guard=$(cut -d ' ' -f 5 /proc/$$/stat)
-        kill -9 $(cut -d ' ' -f 4 /proc/$guard/stat) && : >killed
+        : >killed; kill -9 $(cut -d ' ' -f 4 /proc/$guard/stat)
         sleep 60; : >survived",
     );
     Outcome::of(command("flock").args(["lock", "true"]).current_dir(&project.dir)).succeeds();
