@@ -14,7 +14,7 @@ pub use driver::fake_driver;
 pub use outcome::Outcome;
 pub use project::{CALLER, KERNEL, Project};
 pub use server::{Manner, Server};
-pub use toolkits::{Cuda, cuobjdump_images};
+pub use toolkits::{Cuda, cuobjdump_for, cuobjdump_images};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
@@ -45,6 +45,9 @@ pub fn command(program: impl AsRef<Path>) -> Command {
         .env("XDG_CACHE_HOME", lasting("user-cache"))
         .env("FATBIN_GPUS", "none")
         .env("FATBIN_DRIVER", "none")
+        // What the tests build with Cargo is neither edited nor debugged.
+        .env("CARGO_INCREMENTAL", "0")
+        .env("CARGO_PROFILE_DEV_DEBUG", "false")
         .env("CARGO_TERM_COLOR", "never");
     command
 }
@@ -89,6 +92,18 @@ pub fn documented(page: &str, marker: &str) -> String {
         panic!("no one block of {page} has {marker}")
     };
     block.split_once('\n').unwrap().1.to_owned()
+}
+
+/// Waits for an event. The limit of some minutes only keeps a failing test from hanging.
+#[track_caller]
+pub fn wait_for<T>(mut found: impl FnMut() -> Option<T>) -> T {
+    for _ in 0..10_000 {
+        if let Some(value) = found() {
+            return value;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
+    panic!("it never happened");
 }
 
 /// Picks numbers below a bound, the same ones for the same seed.
