@@ -25,7 +25,8 @@ END"#
 }
 
 #[test]
-fn any_image_removed_from_one_object_of_the_archive_is_a_gap() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_any_image_removed_from_one_object_of_the_archive_is_a_gap() {
     let mut project = Project::with_lib("archs = ['80', '90']");
     project.write("cuda/second.cu", &KERNEL.replace("fill", "fill2").replace("answer", "answer2"));
     let mut lost = Vec::new();

@@ -60,7 +60,8 @@ fn the_readmes_first_screen_is_the_tutorials_package() {
 }
 
 #[test]
-fn a_library_with_a_hopper_kernel_builds_alone_and_for_applications_with_and_without_hopper() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_a_library_with_a_hopper_kernel_builds_alone_and_for_applications_with_and_without_hopper() {
     let library = package(LIBRARY, "addone");
     for file in ["cuda/general.cu", "cuda/hopper.cu", "src/lib.rs"] {
         library.write(file, &documented(LIBRARY, &format!("// {file}")));

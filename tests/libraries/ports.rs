@@ -1,4 +1,4 @@
-//! The ports in docs/migrating.md, on the crates as they are published. Their CUDA sources are used
+//! The ports in docs/migrate.md, on the crates as they are published. Their CUDA sources are used
 //! unmodified, but all except a few are left out.
 
 use std::fs;
@@ -10,7 +10,7 @@ use crate::support::{
     Cuda, Outcome, Project, ROOT, command, cuobjdump_images, documented, lasting, pip_install,
 };
 
-const PAGE: &str = "docs/migrating.md";
+const PAGE: &str = "docs/migrate.md";
 const QUANT_SOURCES: [&str; 6] = [
     "rotary.cu",
     "dummy_marlin_kernel.cu",

@@ -185,7 +185,8 @@ fn cargo_install_asks_only_for_the_gpus_of_its_machine() {
 }
 
 #[test]
-fn a_prebuilt_module_is_held_to_the_gpus_and_the_driver_with_no_toolkit() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_a_prebuilt_module_is_held_to_the_gpus_and_the_driver_with_no_toolkit() {
     let program = with_prebuilt_module(Program::new("archs = ['75']")).var("NVCC", "/no/such/nvcc");
     program
         .app

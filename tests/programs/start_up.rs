@@ -13,7 +13,8 @@ const CHECK: &str = r#"#[no_mangle] pub extern "C" fn check() {
 }"#;
 
 #[test]
-fn every_linked_crate_is_checked_and_the_one_that_fails_is_named() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_every_linked_crate_is_checked_and_the_one_that_fails_is_named() {
     let program = Program::new(&format!(
         "archs = ['75']\nallow = ['dependency-gap']
          [dependencies.fatbin]\npath = '{ROOT}'\ndefault-features = false\nfeatures = ['driver']"

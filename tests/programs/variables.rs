@@ -15,7 +15,8 @@ fn the_workspaces_list_keeps_a_librarys_own_entry_and_the_applications_keys() {
 }
 
 #[test]
-fn a_dependencys_shared_runtime_is_missed_by_doctor_until_the_application_overrides_it() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_a_dependencys_shared_runtime_is_missed_by_doctor_until_the_application_overrides_it() {
     let table = format!("archs = ['80']\ncudart = 'shared'\n{LIBRARY}");
     let mut program = Program::new("archs = ['80']").with("ops", &table, &[]);
     for (cudart, status) in [("", 1), ("static", 0)] {

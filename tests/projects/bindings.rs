@@ -33,7 +33,8 @@ fn for_archs(project: &Project, archs: &str) -> Outcome {
 }
 
 #[test]
-fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_compile() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_compile() {
     let project = package(None);
     let committed = fs::read_to_string(project.dir.join("src/zoo.rs")).unwrap();
     project.write("src/zoo.rs", &committed.replace("pub struct Inner", "struct Inner"));
@@ -78,7 +79,8 @@ fn the_committed_files_are_what_the_command_writes_and_a_wrong_call_does_not_com
 }
 
 #[test]
-fn any_change_to_a_signature_is_stale_and_an_edit_to_a_body_is_not() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_any_change_to_a_signature_is_stale_and_an_edit_to_a_body_is_not() {
     let project = package(Some(&format!("{OPS}\n{LIBRARY}")));
     fs::remove_file(project.dir.join("cuda/misread.cu")).unwrap();
     project.edit("cuda/forms.cu", "(*Callback)(int)", "(*Callback)(float)");

@@ -54,7 +54,8 @@ fn with_no_flag_the_package_depends_on_the_source_of_the_cli() {
 }
 
 #[test]
-fn the_module_template_builds_and_runs_with_cudarc() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_the_module_template_builds_and_runs_with_cudarc() {
     let project = plain_package("").var("CUDA_VISIBLE_DEVICES", "-1");
     project.cli(&format!("init --template module --archs 80 --path {ROOT}")).exits(0);
     project.cli("bindings --check").succeeds();

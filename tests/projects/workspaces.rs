@@ -23,7 +23,8 @@ fn add_crate(project: &Project, folder: &str, name: &str, table: &str) {
 }
 
 #[test]
-fn members_inherit_one_list_and_their_libraries_of_one_name_share_an_executable() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_members_inherit_one_list_and_their_libraries_of_one_name_share_an_executable() {
     let rest = "[dependencies]\nleft.path = 'left'\nright.path = 'right'\n[workspace.metadata.cuda]\narchs = ['80']";
     let project =
         Project::new(&format!("workspace = true\nlibs.kernels.sources = 'cuda/k.cu'\n{rest}"));

@@ -124,7 +124,8 @@ fn two_thousand_sources_build_and_link() {
 }
 
 #[test]
-fn more_sources_than_can_be_open_or_fit_a_shells_command_build_and_link() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_more_sources_than_can_be_open_or_fit_a_shells_command_build_and_link() {
     build_and_link_with_few_open_files(200, &"a_deep_folder/".repeat(50));
 }
 
@@ -160,7 +161,8 @@ fn cicc_runs_for_every_arch_even_where_the_text_is_the_same() {
 }
 
 #[test]
-fn ptxas_gets_the_idle_cores_and_its_output_does_not_depend_on_their_number() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_ptxas_gets_the_idle_cores_and_its_output_does_not_depend_on_their_number() {
     let lab = Lab::new("archs = ['80']").var("FATBIN_CACHE_DIR", "off");
     let body = "for (int i = 0; i < 60; i++) out[i] = out[i] * out[i + 61] + i;";
     let kernels = (0..48).map(|n| {

@@ -8,7 +8,8 @@ const LAUNCHER: &str = "template <class T> __global__ void mark(T *out) { *out =
 template <class T> __attribute__((noinline)) void launch_mark(T *out) { mark<T><<<1, 1>>>(out); }";
 
 #[test]
-fn a_launcher_that_two_crates_share_is_reported_and_so_is_the_unit_that_a_gpu_lacks() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_a_launcher_that_two_crates_share_is_reported_and_so_is_the_unit_that_a_gpu_lacks() {
     let project = Project::new("");
     let narrow = add_library(&project, "narrow", "archs = ['90']\nlibs.narrow.min-arch = '90'");
     let table = |more| {

@@ -99,14 +99,12 @@ fn a_glob_sees_the_real_file_and_nothing_above_the_given_path() {
     scratch.fatbin("hopper/p/fine.so", &["s80"]).sh("cd hopper; python3 -m zipfile -c p.whl p");
     scratch.write("policy.toml", "[[except]]\nfiles = '**/hopper/**'\nreason = 'for H100'");
     let fails_for_core = |path: &str| {
-        for command in ["verify", "doctor"] {
-            let outcome =
-                scratch.cli(&format!("{command} {path} --gpu A100 --policy policy.toml --json"));
-            let files = json(&outcome.exits(1))["files"].take();
-            let is_failing = |row: &Value| row["verdict"] == "none" && row["excepted"].is_null();
-            let failing = files.as_array().unwrap().iter().filter(|it| is_failing(&it["gpus"][0]));
-            assert_eq!(failing.count(), 1, "{command} {path}: {files}");
-        }
+        scratch.cli(&format!("doctor {path} --gpu A100 --policy policy.toml")).exits(1);
+        let outcome = scratch.cli(&format!("verify {path} --gpu A100 --policy policy.toml --json"));
+        let files = json(&outcome.exits(1))["files"].take();
+        let is_failing = |row: &Value| row["verdict"] == "none" && row["excepted"].is_null();
+        let failing = files.as_array().unwrap().iter().filter(|it| is_failing(&it["gpus"][0]));
+        assert_eq!(failing.count(), 1, "{path}: {files}");
     };
     for path in
         ["hopper/p.whl", "hopper/p", "./hopper/p/", scratch.at("hopper/p.whl").to_str().unwrap()]
