@@ -166,7 +166,8 @@ fn slow_parameters_over_4_kib_raise_the_oldest_driver() {
 }
 
 #[test]
-fn parameters_over_4_kib_raise_the_oldest_driver_of_a_file_too_large_to_open_whole() {
+#[ignore = "needs micromamba, for CUDA 12; .ci/run has it"]
+fn slow_parameters_over_4_kib_raise_the_oldest_driver_of_a_file_too_large_to_open_whole() {
     let keys = "archs = ['80-real']\nmodules.ops.sources = ['cuda/k.cu']";
     let project = Project::new(keys).var("NVCC", Cuda::install("12.4").nvcc);
     let ballast = "__device__ char ballast[1 << 18] = {1};";
