@@ -43,6 +43,8 @@ pub(crate) struct ConstantLaunch {
     pub callee: Callee,
     pub block: Option<[u32; 3]>,
     pub shared: Option<u32>,
+    /// The most dynamic shared memory that the source's own opt-ins give the kernel, if that is proved.
+    pub opted_in: Option<u32>,
     /// The source's only opt-ins of this kernel to large shared memory are in other functions,
     /// which make a large launch of their own.
     pub borrows_opt_in: bool,
@@ -205,7 +207,7 @@ impl fmt::Display for FileFacts {
 
 impl ConstantLaunch {
     fn parse(text: &str) -> Option<Self> {
-        let mut words = text.splitn(6, ' ');
+        let mut words = text.splitn(7, ' ');
         let callee = match words.next()? {
             "?" => Callee::Unknown,
             word => match word.strip_prefix('?') {
@@ -215,10 +217,10 @@ impl ConstantLaunch {
         };
         let sides = &mut words.next()?.split(',');
         let mut block = || Some([number(sides)?, number(sides)?, number(sides)?]);
-        let (block, shared) = (block(), number(&mut words));
+        let (block, shared, opted_in) = (block(), number(&mut words), number(&mut words));
         let (borrows_opt_in, line) = (number(&mut words)?, number(&mut words)?);
         let file = words.next()?.to_owned();
-        Some(ConstantLaunch { file, line, callee, block, shared, borrows_opt_in })
+        Some(ConstantLaunch { file, line, callee, block, shared, opted_in, borrows_opt_in })
     }
 }
 
@@ -230,8 +232,13 @@ impl fmt::Display for ConstantLaunch {
             Callee::Unknown => f.write_str("?")?,
         }
         let block = self.block.map_or("?".to_owned(), |[x, y, z]| format!("{x},{y},{z}"));
-        let shared = self.shared.map_or("?".to_owned(), |bytes| bytes.to_string());
-        write!(f, " {block} {shared} {} {} {}", self.borrows_opt_in, self.line, self.file)
+        let [shared, opted_in] = [self.shared, self.opted_in]
+            .map(|size| size.map_or("?".to_owned(), |bytes| bytes.to_string()));
+        write!(
+            f,
+            " {block} {shared} {opted_in} {} {} {}",
+            self.borrows_opt_in, self.line, self.file
+        )
     }
 }
 
@@ -242,8 +249,8 @@ mod tests {
     #[test]
     fn every_fact_survives_as_text() {
         let text = "idle 80 ?check empty\nassembled 75 k 9.0 72 400 32\nsignature 75,80 _Z1kv kernel k()\nunregistered k\n\
-            launch _Z1kPi 32,8,2 ? false 7 two words.cu\nlaunch ?k ? 65536 true 9 k.cuh\n\
-            launch ? 2048,1,1 0 false 1 k.cu\nshared-opt-in *\ncluster-opt-in k\nparameter k 1 16 Job<int, 2>\n";
+            launch _Z1kPi 32,8,2 ? 0 false 7 two words.cu\nlaunch ?k ? 65536 ? true 9 k.cuh\n\
+            launch ? 2048,1,1 0 ? false 1 k.cu\nshared-opt-in *\ncluster-opt-in k\nparameter k 1 16 Job<int, 2>\n";
         let facts = FileFacts::parse(text).unwrap();
         assert_eq!(facts.to_string(), text);
         assert_eq!(facts.host.launches[0].block, Some([32, 8, 2]));

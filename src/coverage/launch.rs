@@ -18,8 +18,9 @@ pub(crate) struct Launch {
     pub block: Option<[u32; 3]>,
     /// The bytes of dynamic shared memory.
     pub shared: Option<u32>,
-    /// The host is known not to opt in to more than 48 KiB of shared memory.
-    pub lacks_shared_opt_in: bool,
+    /// The most dynamic shared memory that the host opts the kernel in to, if that is known. It is 0
+    /// if the host makes no opt-in.
+    pub opted_in: Option<u32>,
     /// The host is known not to opt in to clusters of more than 8 blocks.
     pub lacks_cluster_opt_in: bool,
 }
@@ -74,12 +75,13 @@ impl Launch {
         let Some(limits) = gpu.limits() else { return Fit::Unknown(Doubt::Gpu) };
         let Some(asked) = self.shared else { return Fit::Fits };
         let Limit { sure, possible } = limits.shared;
+        let opted_in = self.opted_in.unwrap_or(u32::MAX);
         match asked.saturating_add(static_shared) {
             total if total > possible => {
                 Fit::Fails(Misfit::Shared { asked, static_shared, most: sure })
             }
-            total if total > DEFAULT_SHARED && self.lacks_shared_opt_in => {
-                Fit::Fails(Misfit::SharedOptIn { asked, static_shared })
+            total if total > DEFAULT_SHARED && asked > opted_in => {
+                Fit::Fails(Misfit::SharedOptIn { asked, static_shared, opted_in })
             }
             total if total > sure => Fit::Unknown(Doubt::Shared { most: sure }),
             _ => Fit::Fits,

@@ -34,9 +34,11 @@ pub(crate) enum Misfit {
         static_shared: u32,
         most: u32,
     },
+    /// `opted_in` is the size of the host's opt-in, or 0 if it makes none.
     SharedOptIn {
         asked: u32,
         static_shared: u32,
+        opted_in: u32,
     },
     Stack {
         bytes: u32,
@@ -86,8 +88,8 @@ impl Misfit {
             | Misfit::Bounds { most, .. }
             | Misfit::Cluster { most, .. } => most,
             Misfit::Shared { static_shared, most, .. } => most.saturating_sub(static_shared),
-            Misfit::SharedOptIn { static_shared, .. } => {
-                DEFAULT_SHARED.saturating_sub(static_shared)
+            Misfit::SharedOptIn { static_shared, opted_in, .. } => {
+                DEFAULT_SHARED.saturating_sub(static_shared).max(opted_in)
             }
             Misfit::ExactBlock { exact, .. } => volume(exact),
             Misfit::Stack { .. } => MOST_STACK,
@@ -125,7 +127,10 @@ impl Misfit {
                 self.most(),
                 beside(static_shared)
             ),
-            Misfit::SharedOptIn { asked, static_shared } => format!(
+            Misfit::SharedOptIn { asked, opted_in: opted_in @ 1.., .. } => format!(
+                "the opt-in gives {kernel} {opted_in} bytes of dynamic shared memory, and the launch asks for {asked}"
+            ),
+            Misfit::SharedOptIn { asked, static_shared, .. } => format!(
                 "without the opt-in, {kernel} can have at most {} bytes of dynamic shared memory{}, and the launch asks for {asked}",
                 self.most(),
                 beside(static_shared)

@@ -366,6 +366,59 @@ fn an_opt_in_through_a_variable_or_in_another_library_counts() {
 }
 
 #[test]
+fn an_opt_in_must_be_for_the_launched_instance_and_large_enough() {
+    let project = Project::with_lib("archs = ['80']");
+    let write = |functions: &str| {
+        let head = "#define SET(kernel, size) \\
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, size)
+            namespace { template <class T> __global__ void hidden(T *p) { *p = 1; } }
+            template <class T> __global__ void fill(T *p) { *p = 2; }
+            __global__ void small(int *p) { *p = 3; }
+            __global__ void twice(int *p) { *p = 4; }
+            __global__ void asked(int *p) { *p = 5; }
+            __global__ void wrapped(int *p) { *p = 6; }\n";
+        project.write("cuda/k.cu", &format!("{head}{functions}"))
+    };
+    write(
+        "void a(int *p) {
+            constexpr int KIB = 1024;
+            SET(small, 64 * KIB);
+            small<<<1, 1, 96 * KIB>>>(p);
+        }
+        void b(float *p) { ::SET(hidden<int>, 65536); hidden<<<1, 1, 65536>>>(p); }
+        void c(float *p) { SET(fill<int>, 65536); fill<<<1, 1, 65536>>>(p); }
+        void d(int *p) { auto kernel = &twice; SET(kernel, 50000); twice<<<1, 1, 50001>>>(p); }",
+    );
+    for is_plain in ["0", "1"] {
+        let refusal = Outcome::of(project.script_command().env("FATBIN_PLAIN", is_plain));
+        let refusal = refusal.fails("launch-limit").says("gives the kernel 65536 bytes");
+        let refusal = refusal.says("asks for 98304").says("gives the kernel 50000 bytes");
+        refusal.says("hidden<float>` at").says("`fill<float>` at").says("without the opt-in");
+    }
+
+    write(
+        "template <class T> int prepare() { if (SET(fill<T>, 65536)) return 1; return 0; }
+        void a(int *p) { SET(small, 1024); SET(small, 65536); small<<<1, 1, 65536>>>(p); }
+        void b(float *p) { prepare<int>(); prepare<float>(); fill<<<1, 1, 65536>>>(p); }
+        void c(int *p, int most) { SET(asked, most); asked<<<1, 1, 65536>>>(p); }
+        void d(int *p) { SET((const void *)twice, 50000); twice<<<1, 1, 65536>>>(p); }
+        namespace own { void cudaFuncSetAttribute(void (*)(int *), int kibibytes); }
+        void e(int *p) { own::cudaFuncSetAttribute(wrapped, 64); wrapped<<<1, 1, 65536>>>(p); }",
+    );
+    project.write(
+        "cuda/other.cu",
+        "__global__ void twice(int *);
+        void raise() { cudaFuncSetAttribute(twice, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536); }",
+    );
+    project.script().succeeds().never_says("warning");
+    // Without the wrapper, whose calls cannot be followed, every opt-in is put to the host compiler.
+    project.edit("cuda/k.cu", "namespace own", "// ").edit("cuda/k.cu", "void e(", "// ");
+    project.script().succeeds().never_says("warning");
+    fs::remove_file(project.dir.join("cuda/other.cu")).unwrap();
+    project.script().fails("launch-limit").says("`twice`").never_says("`small`");
+}
+
+#[test]
 fn what_ptx_or_an_unlinked_kernel_hides_does_not_pass_for_fitting() {
     let keys = "archs = ['80']\ngpus = ['9.0']\nlibs.kernels.rdc = true";
     let line = |line: &str| {

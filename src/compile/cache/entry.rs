@@ -4,7 +4,7 @@ use crate::compile::inputs::Inputs;
 use crate::hash::{Key, digest};
 
 /// Raise this whenever the layout of an entry or the meaning of a cache key changes.
-pub(super) const FORMAT: u8 = 4;
+pub(super) const FORMAT: u8 = 5;
 
 fn header() -> Vec<u8> {
     format!("fatbin-cache {FORMAT}\n").into_bytes()

@@ -6,6 +6,7 @@
 //! second compilation, whose object is thrown away.
 
 pub(super) mod guess;
+mod opt_ins;
 mod probe;
 mod sites;
 mod stubs;
@@ -16,9 +17,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 
-use probe::{Proved, Suspect};
+pub(crate) use opt_ins::sets_attributes;
+use probe::{Probe, Proved, Remaining, Suspect};
 use sites::Site;
-pub(crate) use sites::sets_attributes;
 use stubs::Stub;
 pub(super) use stubs::registrations;
 
@@ -119,11 +120,12 @@ impl HostCode<'_> {
         let (stub_text, imports) = (text::ascii(&stub_code), undefined_symbols(object));
         let (stubs, sites) = (stubs::parse(&stub_text), sites::launches(&code));
         let is_setting = imports.iter().any(|symbol| sets_attributes(symbol));
-        let setters = if is_setting { sites::setters(&code) } else { Vec::new() };
-        facts.opt_ins = sites::opt_ins(&setters);
+        let setters = if is_setting { opt_ins::setters(&code) } else { Vec::new() };
+        facts.opt_ins = opt_ins::by_kernel(&setters);
         let suspects = self.suspects(&sites, &stubs, &imports)?;
         if lacks_markers || !suspects.is_empty() {
-            let [of_code, of_stubs] = probe::edits(&code, &suspects, &stubs);
+            let probe = Probe::new(&code, &suspects, &setters, &stubs);
+            let [of_code, of_stubs] = probe.edits(stub_code.len());
             files::write(self.path, &text::edited(&code, of_code))?;
             files::write(&stubs_path, &text::edited(&stub_code, of_stubs))?;
             let copy = match (self.recompile)(if suspects.is_empty() { &[] } else { probe::FLAGS })?
@@ -134,19 +136,20 @@ impl HostCode<'_> {
             if !self.is_marked {
                 read_markers(&copy, facts);
             }
-            for (site, Proved { block, shared, kernels }) in
-                probe::proved(&suspects, &undefined_symbols(&copy))
-            {
+            let remaining = Remaining(undefined_symbols(&copy));
+            let own = |at: usize| {
+                (Callee::Own(stubs[at].symbol.to_owned()), probe.opted_in(at, &remaining))
+            };
+            for (site, Proved { block, shared, kernels }) in probe.launches(&remaining) {
                 let callees = match kernels {
-                    Some(kernels) => {
-                        kernels.iter().map(|&at| Callee::Own(stubs[at].symbol.to_owned())).collect()
-                    }
+                    Some(kernels) => kernels.into_iter().map(own).collect(),
                     None => {
-                        vec![imported(site, &imports).map_or(Callee::Unknown, Callee::Elsewhere)]
+                        let callee = imported(site, &imports);
+                        vec![(callee.map_or(Callee::Unknown, Callee::Elsewhere), None)]
                     }
                 };
-                let borrows_opt_in = sites::borrows_opt_in(&code, site, &sites, &setters);
-                for callee in callees {
+                let borrows_opt_in = opt_ins::borrows_opt_in(&code, site, &sites, &setters);
+                for (callee, opted_in) in callees {
                     let (file, line) = text::place(&code, site.at);
                     facts.launches.push(ConstantLaunch {
                         file,
@@ -154,6 +157,7 @@ impl HostCode<'_> {
                         callee,
                         block,
                         shared,
+                        opted_in,
                         borrows_opt_in,
                     });
                 }
@@ -177,8 +181,7 @@ impl HostCode<'_> {
         let images = self.images()?;
         let names = Vec::from_iter(stubs.iter().map(|stub| source_name(stub.symbol)));
         for site in sites {
-            let launch =
-                Launch { lacks_shared_opt_in: true, lacks_cluster_opt_in: true, ..site.guess };
+            let launch = Launch { opted_in: Some(0), lacks_cluster_opt_in: true, ..site.guess };
             let might_not_fit = |&stub: &usize| {
                 images.iter().enumerate().any(|(index, image)| {
                     let (kernel, arch) = (image.kernel(stubs[stub].symbol), image.kind.arch());

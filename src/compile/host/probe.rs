@@ -1,18 +1,22 @@
-//! Asking the host compiler what a launch's sizes are, and which kernel it launches.
+//! Asking the host compiler what a launch's sizes are, which kernel it launches, and how much
+//! shared memory the source's opt-ins give that kernel.
 //!
 //! A copy of the host code is compiled with optimisation, and never linked. In it, a launch tests each
 //! bit of its sizes, and calls one undefined function if the bit is set and another if it is clear.
 //! The undefined symbols of the object then show what the compiler has proved: a bit is constant if
 //! only one of its two functions is left, and the launch is dead code if neither is. Each stub only
-//! stores its own number, which the launch tests in the same way. This needs no extension of C++.
+//! stores its own number, which the launch tests in the same way. An opt-in tests its size likewise,
+//! and compares its kernel's address with that of each kernel in question. This needs no extension of C++.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use memchr::memmem;
 
+use super::opt_ins::{RUNTIME_SETTER, Setter};
 use super::sites::{PUSH, Site};
 use super::stubs::Stub;
+use crate::coverage::{source_name, unqualified};
 
 const PREFIX: &str = "fatbin_probe_";
 const SIZES: [(&str, &str); 4] =
@@ -58,75 +62,162 @@ pub(super) struct Proved {
 
 type Edits = Vec<(Range<usize>, String)>;
 
-/// The edits to the host code and to the stubs.
-pub(super) fn edits(text: &[u8], suspects: &[Suspect<'_>], stubs: &[Stub<'_>]) -> [Edits; 2] {
-    // The probe's functions go after the declaration of `PUSH`, the function that they replace.
-    let declared = memmem::find(text, PUSH.as_bytes()).filter(|_| !suspects.is_empty());
-    let Some(after) = declared.and_then(|at| Some(at + memchr::memchr(b';', &text[at..])? + 1))
-    else {
-        return Default::default();
-    };
-    let (mut functions, mut host) = (" extern unsigned __fatbin_kernel; ".to_owned(), Vec::new());
-    for (number, Suspect { site, kernels }) in suspects.iter().enumerate() {
-        functions += &definitions(number, kernels, stubs.len());
-        host.push((site.at..site.at + PUSH.len(), format!("__fatbin_push_{number}")));
-        host.push((site.call.start..site.call.start, "(".to_owned()));
-        host.push((site.call.end..site.call.end, format!(", __fatbin_launched_{number}())")));
-    }
-    host.push((after..after, functions));
-    let stores = stubs.iter().enumerate().map(|(number, stub)| {
-        (stub.body..stub.body, format!("__fatbin_kernel = {number}; return; "))
-    });
-    [host, stores.collect()]
+/// The questions for the host compiler about one source.
+pub(super) struct Probe<'a> {
+    suspects: &'a [Suspect<'a>],
+    stubs: &'a [Stub<'a>],
+    /// Where the probe's functions go: after the declaration of `PUSH`, which they replace.
+    start: Option<usize>,
+    /// For each suspect's kernel, where the opt-ins are that may give it shared memory. A kernel is
+    /// left out if one of its opt-ins cannot be asked about.
+    opt_ins: BTreeMap<usize, Vec<usize>>,
 }
 
-fn definitions(site: usize, kernels: &[usize], stubs: usize) -> String {
-    let (mut declarations, mut push, mut launched) = (String::new(), String::new(), String::new());
-    let mut call = |answer: String| {
-        declarations += &format!("extern \"C\" void {PREFIX}{site}_{answer}(); ");
-        format!("{PREFIX}{site}_{answer}();")
-    };
-    for (letter, size) in SIZES {
-        for bit in 0..u32::BITS {
-            let [clear, set] = [0, 1].map(|value| call(format!("{letter}{bit}_{value}")));
-            push += &format!("if ({size} >> {bit} & 1) {set} else {clear} ");
+/// The declarations of the undefined functions whose calls answer the questions about one place.
+struct Answers {
+    /// The position of the launch or the opt-in in the host code.
+    at: usize,
+    declarations: String,
+}
+
+/// The answers that are left in the copy's object.
+pub(super) struct Remaining<'a>(pub BTreeSet<&'a [u8]>);
+
+impl<'a> Probe<'a> {
+    pub fn new(
+        text: &[u8],
+        suspects: &'a [Suspect<'a>],
+        setters: &[Setter],
+        stubs: &'a [Stub<'a>],
+    ) -> Self {
+        let declared = memmem::find(text, PUSH.as_bytes()).filter(|_| !suspects.is_empty());
+        let start = declared.and_then(|at| Some(at + memchr::memchr(b';', &text[at..])? + 1));
+        let opt_ins_of = |kernel: usize| {
+            let name = source_name(stubs[kernel].symbol);
+            let own = setters.iter().filter(|it| it.may_give_shared(Some(unqualified(&name))));
+            let asked = own.map(|it| (it.at > start? && it.is_direct_call(text)).then_some(it.at));
+            Some((kernel, asked.collect::<Option<_>>()?))
+        };
+        let with_shared = suspects.iter().filter(|it| it.site.has_shared_size);
+        let kernels = BTreeSet::from_iter(with_shared.flat_map(|it| it.kernels.iter().copied()));
+        let opt_ins = kernels.into_iter().filter_map(opt_ins_of).collect();
+        Probe { suspects, stubs, start, opt_ins }
+    }
+
+    /// The edits to the host code, and those to the stubs, whose text has `stubs_len` bytes.
+    pub fn edits(&self, stubs_len: usize) -> [Edits; 2] {
+        let Some(start) = self.start else { return Default::default() };
+        let mut functions = " extern unsigned __fatbin_kernel; ".to_owned();
+        let (mut host, mut stubs) = (Edits::new(), Edits::new());
+        for Suspect { site: Site { at, call, .. }, kernels } in self.suspects {
+            functions += &self.launch_functions(*at, kernels);
+            host.push((*at..at + PUSH.len(), format!("__fatbin_push_{at}")));
+            host.push((call.start..call.start, "(".to_owned()));
+            host.push((call.end..call.end, format!(", __fatbin_launched_{at}())")));
         }
+        for &at in BTreeSet::from_iter(self.opt_ins.values().flatten()) {
+            let [early, late] = self.opt_in_functions(at);
+            functions += &early;
+            stubs.push((stubs_len..stubs_len, late));
+            host.push((at..at + RUNTIME_SETTER.len(), format!("__fatbin_set_{at}")));
+        }
+        host.push((start..start, functions));
+        for (number, stub) in self.stubs.iter().enumerate() {
+            stubs.push((stub.body..stub.body, format!("__fatbin_kernel = {number}; return; ")));
+        }
+        [host, stubs]
     }
-    for kernel in kernels {
-        launched += &format!("if (kernel == {kernel}) {} ", call(format!("k{kernel}")));
+
+    fn launch_functions(&self, at: usize, kernels: &[usize]) -> String {
+        let mut answers = Answers { at, declarations: String::new() };
+        let push = String::from_iter(SIZES.map(|(letter, size)| answers.bits(letter, size)));
+        let mut launched = String::new();
+        for kernel in kernels {
+            launched +=
+                &format!("if (kernel == {kernel}) {} ", answers.call(&format!("k{kernel}")));
+        }
+        launched += &format!("if (kernel >= {}) {}", self.stubs.len(), answers.call("unknown"));
+        format!(
+            "{} {INLINE} unsigned __fatbin_push_{at}(dim3, dim3 block, size_t bytes = 0, void * = 0) {{ \
+             unsigned shared = bytes > 0xffffffffu ? 0xffffffffu : (unsigned)bytes; {push} return 0; }} \
+             {INLINE} void __fatbin_launched_{at}() {{ unsigned kernel = __fatbin_kernel; {launched} }} ",
+            answers.declarations
+        )
     }
-    let unknown = call("unknown".to_owned());
-    format!(
-        "{declarations} {INLINE} unsigned __fatbin_push_{site}(dim3, dim3 block, size_t bytes = 0, void * = 0) {{ \
-         unsigned shared = bytes > 0xffffffffu ? 0xffffffffu : (unsigned)bytes; {push} return 0; }} \
-         {INLINE} void __fatbin_launched_{site}() {{ unsigned kernel = __fatbin_kernel; {launched} if (kernel >= {stubs}) {unknown} }} "
-    )
+
+    /// The code that goes before the opt-in, and the code that goes after the stubs, where every
+    /// kernel has been declared.
+    fn opt_in_functions(&self, at: usize) -> [String; 2] {
+        let mut answers = Answers { at, declarations: String::new() };
+        let mut body = answers.bits("s", "shared");
+        for (&kernel, _) in self.opt_ins.iter().filter(|(_, opt_ins)| opt_ins.contains(&at)) {
+            let (address, call) = (self.stubs[kernel].address, answers.call(&format!("k{kernel}")));
+            body += &format!("if (kernel == (const void *){address}) {call} ");
+        }
+        let head =
+            format!("{INLINE} void __fatbin_opted_{at}(const void *kernel, unsigned shared)");
+        let early = format!(
+            "{head}; template <class T> {INLINE} cudaError_t __fatbin_set_{at}(const T &kernel, cudaFuncAttribute attribute, int value) {{ \
+             if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize) __fatbin_opted_{at}((const void *)kernel, value); \
+             return cudaGetLastError(); }} "
+        );
+        [early, format!("\n{} {head} {{ {body} }}\n", answers.declarations)]
+    }
+
+    /// What was proved about each suspect that is not dead code.
+    pub fn launches(&self, remaining: &Remaining<'_>) -> Vec<(&'a Site, Proved)> {
+        let proved = |Suspect { site, kernels }: &Suspect<'a>| {
+            let has = |answer: &str| remaining.has(site.at, answer);
+            if !has("x0_0") && !has("x0_1") {
+                return None;
+            }
+            let [x, y, z, shared] = SIZES.map(|(letter, _)| remaining.constant(site.at, letter));
+            let launched = kernels.iter().copied().filter(|kernel| has(&format!("k{kernel}")));
+            let kernels = (!has("unknown")).then(|| launched.collect());
+            let block = x.zip(y).zip(z).map(|((x, y), z)| [x, y, z]);
+            Some((*site, Proved { block, shared, kernels }))
+        };
+        self.suspects.iter().filter_map(proved).collect()
+    }
+
+    /// The most dynamic shared memory that the source's opt-ins can give a kernel, if that is proved.
+    pub fn opted_in(&self, kernel: usize, remaining: &Remaining<'_>) -> Option<u32> {
+        let all = self.opt_ins.get(&kernel)?.iter();
+        let mut own = all.filter(|&&at| remaining.has(at, &format!("k{kernel}")));
+        own.try_fold(0, |most, &at| Some(most.max(remaining.constant(at, "s")?)))
+    }
 }
 
-/// What was proved about each suspect that is not dead code. `undefined` holds the undefined
-/// symbols of the copy's object.
-pub(super) fn proved<'a>(
-    suspects: &[Suspect<'a>],
-    undefined: &BTreeSet<&[u8]>,
-) -> Vec<(&'a Site, Proved)> {
-    let numbered = suspects.iter().enumerate();
-    numbered.filter_map(|(number, it)| Some((it.site, answers(number, it, undefined)?))).collect()
+impl Answers {
+    /// A statement that calls the function for `answer`.
+    fn call(&mut self, answer: &str) -> String {
+        let function = format!("{PREFIX}{}_{answer}", self.at);
+        self.declarations += &format!("extern \"C\" void {function}(); ");
+        format!("{function}();")
+    }
+
+    /// Statements that test each bit of the expression `value`.
+    fn bits(&mut self, letter: &str, value: &str) -> String {
+        String::from_iter((0..u32::BITS).map(|bit| {
+            let [clear, set] = [0, 1].map(|state| self.call(&format!("{letter}{bit}_{state}")));
+            format!("if ({value} >> {bit} & 1) {set} else {clear} ")
+        }))
+    }
 }
 
-fn answers(site: usize, suspect: &Suspect<'_>, undefined: &BTreeSet<&[u8]>) -> Option<Proved> {
-    let has = |answer: String| undefined.contains(format!("{PREFIX}{site}_{answer}").as_bytes());
-    let bit = |letter: &str, bit: u32| [0, 1].map(|value| has(format!("{letter}{bit}_{value}")));
-    if bit("x", 0) == [false, false] {
-        return None;
+impl Remaining<'_> {
+    fn has(&self, at: usize, answer: &str) -> bool {
+        self.0.contains(format!("{PREFIX}{at}_{answer}").as_bytes())
     }
-    let [x, y, z, shared] = SIZES.map(|(letter, _)| {
-        (0..u32::BITS).try_fold(0, |value, at| match bit(letter, at) {
-            [true, false] => Some(value),
-            [false, true] => Some(value | 1 << at),
-            _ => None,
+
+    /// The value that [`Answers::bits`] tested, if each of its bits is constant.
+    fn constant(&self, at: usize, letter: &str) -> Option<u32> {
+        (0..u32::BITS).try_fold(0, |value, bit| {
+            match [0, 1].map(|state| self.has(at, &format!("{letter}{bit}_{state}"))) {
+                [true, false] => Some(value),
+                [false, true] => Some(value | 1 << bit),
+                _ => None,
+            }
         })
-    });
-    let launched = suspect.kernels.iter().copied().filter(|kernel| has(format!("k{kernel}")));
-    let kernels = (!has("unknown".to_owned())).then(|| launched.collect());
-    Some(Proved { block: x.zip(y).zip(z).map(|((x, y), z)| [x, y, z]), shared, kernels })
+    }
 }

@@ -24,6 +24,8 @@ const VECTORS: &str = "char uchar short ushort int uint long ulong longlong ulon
 pub(super) struct Stub<'a> {
     /// The kernel's symbol in the device code.
     pub symbol: &'a str,
+    /// The expression for the kernel's address in host code.
+    pub address: &'a str,
     /// The text between the brackets of its parameter list.
     parameters: &'a str,
     /// Where its first statement starts.
@@ -38,8 +40,8 @@ pub(super) fn parse(text: &str) -> Vec<Stub<'_>> {
     let stub = |body: usize| {
         let head = &text[text[..body].rfind("__device_stub_")?..body];
         let parameters = head.split_once('(')?.1.rsplit_once(')')?.0;
-        let (launched, _) = kernel_after(text, body, "__cudaLaunch(((char *)")?;
-        Some(Stub { symbol: symbols.get(launched)?, parameters, body })
+        let (address, _) = kernel_after(text, body, "__cudaLaunch(((char *)")?;
+        Some(Stub { symbol: symbols.get(address)?, address, parameters, body })
     };
     memmem::find_iter(text.as_bytes(), PROLOGUE).filter_map(stub).collect()
 }
@@ -68,7 +70,7 @@ pub(super) fn check(text: &str, stubs: &[Stub<'_>]) -> Result<(), String> {
 /// The markers to insert. `ptx` was written with the stubs, and has the device's sizes.
 pub(super) fn markers(stubs: &[Stub<'_>], ptx: Option<&Image>) -> Vec<(Range<usize>, String)> {
     let mut edits = Vec::new();
-    for &Stub { symbol, parameters, body } in stubs {
+    for &Stub { symbol, parameters, body, .. } in stubs {
         let sizes = ptx.and_then(|ptx| ptx.kernel(symbol)?.parameters.as_ref());
         let mut rest = parameters;
         for index in 0.. {

@@ -99,7 +99,7 @@ fn tell_of_unseen_launches(subject: &Subject<'_>, read: &ReadFile<'_>, findings:
 impl Site<'_> {
     fn check(&self, findings: &mut Findings) {
         let launch = Launch {
-            lacks_shared_opt_in: self.lacks(OptIn::Shared),
+            opted_in: self.opted_in(),
             lacks_cluster_opt_in: self.lacks(OptIn::Cluster),
             ..Launch::new(self.found.block, self.found.shared)
         };
@@ -135,7 +135,7 @@ impl Site<'_> {
             }
         }
         if self.borrows_opt_in() {
-            let alone = self.outcomes(&Launch { lacks_shared_opt_in: true, ..launch });
+            let alone = self.outcomes(&Launch { opted_in: Some(0), ..launch });
             let mut misfits = alone.fails().map(|(_, misfit)| misfit);
             if let Some(misfit) = misfits.find(|it| matches!(it, Misfit::SharedOptIn { .. })) {
                 findings.warnings.push(format!(
@@ -235,10 +235,23 @@ impl Site<'_> {
         is_ours && self.opting_in(opt_in).next().is_none() && !self.has_unread_opt_in
     }
 
+    /// Whether no source but the launch's own may opt the kernel in to large shared memory.
+    fn opts_in_alone(&self) -> bool {
+        self.opting_in(OptIn::Shared).all(|source| std::ptr::eq(source, self.source))
+            && !self.has_unread_opt_in
+    }
+
+    /// The most dynamic shared memory that the package opts the kernel in to, if that is known.
+    fn opted_in(&self) -> Option<u32> {
+        if self.lacks(OptIn::Shared) {
+            return Some(0);
+        }
+        self.found.opted_in.filter(|_| self.opts_in_alone())
+    }
+
     fn borrows_opt_in(&self) -> bool {
         self.found.borrows_opt_in
-            && self.opting_in(OptIn::Shared).all(|source| std::ptr::eq(source, self.source))
-            && !self.has_unread_opt_in
+            && self.opts_in_alone()
             && !self.lines().any(|line| line.launch.shared >= self.found.shared)
     }
 
