@@ -11,7 +11,7 @@ fn a_gpu_that_the_files_own_arch_list_leaves_out_fails_whatever_the_flags() {
     scratch.fatbin("a", &["s75 s80 s90", "s50", "s90a"]);
     let outcome = scratch.cli("verify a --gpu 5.0,8.0 --allow-partial --json").exits(1);
     assert_eq!(verdicts(&outcome), ["5.0 none 209", "8.0 partial 209"]);
-    scratch.cli("verify a --gpu 8.0 --allow-partial").exits(0);
+    scratch.cli("verify a --gpu 8.0 --allow-partial").exits(0).says("1 of 1 file passed");
     scratch.cli("verify a --gpu 8.0").exits(1).says("the container of `probe` has no code");
 
     // Two lists of one width both count.

@@ -32,10 +32,12 @@ impl Report {
         } else {
             blocks.extend(self.files.iter().flat_map(|file| in_full(file, colour)));
         }
-        if rows(&self.files).any(|(_, row)| row.is_partial()) {
+        let has_partial = rows(&self.files).any(|(_, row)| row.is_partial());
+        if has_partial {
             blocks.push(PARTIAL.join("\n"));
         }
-        if self.files.len() > 1 {
+        // The paragraphs about an accepted `partial` would otherwise read as a failure.
+        if self.files.len() > 1 || (has_partial && self.passed) {
             let passing = self.files.iter().filter(|file| self.passes(file)).count();
             blocks.push(format!("{passing} of {} passed", count(self.files.len(), "file")));
         }
