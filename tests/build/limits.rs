@@ -393,7 +393,7 @@ fn an_opt_in_must_be_for_the_launched_instance_and_large_enough() {
         let refusal = Outcome::of(project.script_command().env("FATBIN_PLAIN", is_plain));
         let refusal = refusal.fails("launch-limit").says("gives the kernel 65536 bytes");
         let refusal = refusal.says("asks for 98304").says("gives the kernel 50000 bytes");
-        refusal.says("hidden<float>` at").says("`fill<float>` at").says("without the opt-in");
+        refusal.says("hidden<float>` at").says("`fill<float>` at").says("another instance");
     }
 
     write(
@@ -416,6 +416,29 @@ fn an_opt_in_must_be_for_the_launched_instance_and_large_enough() {
     project.script().succeeds().never_says("warning");
     fs::remove_file(project.dir.join("cuda/other.cu")).unwrap();
     project.script().fails("launch-limit").says("`twice`").never_says("`small`");
+}
+
+#[test]
+fn an_opt_in_is_understood_however_it_is_written() {
+    let project = Project::with_lib("archs = ['80']");
+    let code = "#include <cstdio>
+        #define SET(kernel) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536)
+        template <class T> __global__ void kernel(T *p) { *p = 1; }
+        template <class T> __global__ void shared(T *p) { *p = 2; }
+        template <class T> void allow(void entry(T *)) { SET(entry); }
+        void a(int *p) { if (SET(kernel<int>)) puts(\"cudaFuncSetAttribute failed\"); kernel<<<1, 1, 65536>>>(p); }
+        void b(float *p) { allow(kernel<float>); kernel<<<1, 1, 65536>>>(p); }
+        void c(int *p) { constexpr auto f = shared<int>; [] { SET(f); }(); shared<<<1, 1, 65536>>>(p); }";
+    project.write("cuda/k.cu", code).script().succeeds().never_says("warning");
+    project.write("cuda/k.cu", &code.replace("1, 65536>>>", "1, 65537>>>"));
+    let refusal = project.script().fails("launch-limit");
+    refusal.says("k.cu:6 fits no").says("k.cu:7 fits no").says("k.cu:8 fits no");
+
+    // An overload cannot be followed, and the launch's block is still checked.
+    let overloaded = "inline cudaError_t cudaFuncSetAttribute(void (*f)(char *)) { return SET(f); }
+        void d(char *p) { cudaFuncSetAttribute(kernel<char>); kernel<<<1, 2048, 65536>>>(p); }";
+    project.write("cuda/k.cu", &format!("{code}\n{overloaded}"));
+    project.script().fails("launch-limit").says("the launch has 2048").never_says("opt-in");
 }
 
 #[test]

@@ -296,7 +296,12 @@ fn is_declared(text: &[u8], at: usize, name: &[u8]) -> bool {
 
 /// Whether `name` is declared as anything but a `void` function, anywhere in the text.
 pub(in crate::compile) fn names_a_variable(text: &[u8], name: &[u8]) -> bool {
-    let is_variable = |at: usize| is_declared(text, at, name) && previous_word(text, at) != b"void";
+    // In a list of parameters, `void name(int *)` declares a pointer.
+    let is_function = |at: usize| {
+        let before = text[..at].trim_ascii_end().strip_suffix(b"void").map(<[u8]>::trim_ascii_end);
+        previous_word(text, at) == b"void" && !matches!(before, Some([.., b'(' | b',']))
+    };
+    let is_variable = |at: usize| is_declared(text, at, name) && !is_function(at);
     memmem::find_iter(text, name).any(|at| stands_alone(text, at, name) && is_variable(at))
 }
 

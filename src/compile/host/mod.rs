@@ -124,12 +124,19 @@ impl HostCode<'_> {
         facts.opt_ins = opt_ins::by_kernel(&setters);
         let suspects = self.suspects(&sites, &stubs, &imports)?;
         if lacks_markers || !suspects.is_empty() {
-            let probe = Probe::new(&code, &suspects, &setters, &stubs);
-            let [of_code, of_stubs] = probe.edits(stub_code.len());
-            files::write(self.path, &text::edited(&code, of_code))?;
-            files::write(&stubs_path, &text::edited(&stub_code, of_stubs))?;
-            let copy = match (self.recompile)(if suspects.is_empty() { &[] } else { probe::FLAGS })?
-            {
+            let compile = |probe: &Probe<'_>| {
+                let [of_code, of_stubs] = probe.edits(stub_code.len());
+                files::write(self.path, &text::edited(&code, of_code))?;
+                files::write(&stubs_path, &text::edited(&stub_code, of_stubs))?;
+                (self.recompile)(if suspects.is_empty() { &[] } else { probe::FLAGS })
+            };
+            let mut probe = Probe::new(&code, &suspects, &setters, &stubs);
+            let mut copy = compile(&probe)?;
+            // A call may be to the user's own overload, which the probe's function cannot replace.
+            if copy.is_err() && probe.drop_opt_ins() {
+                copy = compile(&probe)?;
+            }
+            let copy = match copy {
                 Ok(copy) => copy,
                 Err(reason) => return Ok(Err(reason)),
             };

@@ -7,7 +7,8 @@ use memchr::memmem;
 use super::guess;
 use super::sites::{Site, function_name};
 use super::text::{
-    Tokens, earlier_mentions, is_name, is_word, opener, place, previous_word, word_before,
+    Tokens, earlier_mentions, is_in_string, is_name, is_word, opener, place, previous_word,
+    word_before,
 };
 use crate::arch::{DEFAULT_SHARED, HostFacts, OptIn};
 
@@ -66,7 +67,7 @@ pub(super) fn setters(text: &[u8]) -> Vec<Setter> {
         let is_call = tokens.qualified_name().is_some_and(|(_, name)| SETTERS.contains(&name))
             && !matches!(previous_word(text, at), b"cudaError_t" | b"CUresult");
         // cuda_runtime.h has a template overload that only forwards its arguments.
-        if !is_call || place(text, at).0 == "cuda_runtime.h" {
+        if !is_call || is_in_string(text, at) || place(text, at).0 == "cuda_runtime.h" {
             continue;
         }
         let first = tokens.eat(b"(").then(|| tokens.clone());

@@ -104,6 +104,11 @@ impl<'a> Probe<'a> {
         Probe { suspects, stubs, start, opt_ins }
     }
 
+    /// Drops the questions about opt-ins. Returns whether there were any.
+    pub fn drop_opt_ins(&mut self) -> bool {
+        std::mem::take(&mut self.opt_ins).values().any(|opt_ins| !opt_ins.is_empty())
+    }
+
     /// The edits to the host code, and those to the stubs, whose text has `stubs_len` bytes.
     pub fn edits(&self, stubs_len: usize) -> [Edits; 2] {
         let Some(start) = self.start else { return Default::default() };
@@ -149,19 +154,23 @@ impl<'a> Probe<'a> {
     /// kernel has been declared.
     fn opt_in_functions(&self, at: usize) -> [String; 2] {
         let mut answers = Answers { at, declarations: String::new() };
-        let mut body = answers.bits("s", "shared");
+        // The parameters' names must not hide the name of a kernel.
+        let mut body = answers.bits("s", "__fatbin_size");
         for (&kernel, _) in self.opt_ins.iter().filter(|(_, opt_ins)| opt_ins.contains(&at)) {
             let (address, call) = (self.stubs[kernel].address, answers.call(&format!("k{kernel}")));
-            body += &format!("if (kernel == (const void *){address}) {call} ");
+            body += &format!("if (__fatbin_address == (const void *){address}) {call} ");
         }
-        let head =
-            format!("{INLINE} void __fatbin_opted_{at}(const void *kernel, unsigned shared)");
-        let early = format!(
-            "{head}; template <class T> {INLINE} cudaError_t __fatbin_set_{at}(const T &kernel, cudaFuncAttribute attribute, int value) {{ \
+        let head = format!(
+            "{INLINE} void __fatbin_opted_{at}(const void *__fatbin_address, unsigned __fatbin_size)"
+        );
+        // These are the two overloads that the runtime has.
+        let overloads = [("", "const void"), ("template <class T>", "T")].map(|(template, pointee)| format!(
+            "{template} {INLINE} cudaError_t __fatbin_set_{at}({pointee} *kernel, cudaFuncAttribute attribute, int value) {{ \
              if (attribute == cudaFuncAttributeMaxDynamicSharedMemorySize) __fatbin_opted_{at}((const void *)kernel, value); \
              return cudaGetLastError(); }} "
-        );
-        [early, format!("\n{} {head} {{ {body} }}\n", answers.declarations)]
+        ));
+        let late = format!("\n{} {head} {{ {body} }}\n", answers.declarations);
+        [format!("{head}; {}", overloads.concat()), late]
     }
 
     /// What was proved about each suspect that is not dead code.

@@ -187,6 +187,17 @@ impl<'a> Tokens<'a> {
     }
 }
 
+/// Whether a position is inside a string literal.
+pub(in crate::compile) fn is_in_string(text: &[u8], at: usize) -> bool {
+    let mut tokens = Tokens { text, at: memchr::memrchr(b'\n', &text[..at]).unwrap_or(0) };
+    while let Some(token) = tokens.next() {
+        if tokens.at > at {
+            return token.starts_with(b"\"");
+        }
+    }
+    false
+}
+
 /// Each position before `end` at which `word` stands alone, from the nearest back.
 pub(in crate::compile) fn earlier_mentions<'a>(
     text: &'a [u8],

@@ -118,7 +118,12 @@ impl Site<'_> {
         {
             let fits_none = outcomes.first_possible().is_none();
             if fits_none && !self.fits_a_gpu_of_the_author(&launch, misfit) {
-                let error = Error::new(Code::LaunchLimit, format!("{name} fits no listed GPU"));
+                let mut error = Error::new(Code::LaunchLimit, format!("{name} fits no listed GPU"));
+                if matches!(misfit, Misfit::SharedOptIn { opted_in: 0, .. })
+                    && !self.lacks(OptIn::Shared)
+                {
+                    error = error.note("each opt-in in this source is for another kernel or another instance of the template, or is in code that the source never uses");
+                }
                 return refuse(
                     self.subject,
                     self.advise_on_list(outcomes.explain(error), misfit),
