@@ -1,15 +1,33 @@
 //! The kernels' resources are those that NVIDIA's cuobjdump shows.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::path::Path;
 
 use crate::support::{Cuda, Outcome, Project, command, pip_install};
 use crate::{json, run};
 
-/// Compares every kernel on every arch, and returns how many there are.
+/// Compares every kernel on every arch, and returns how many distinct lines were compared.
 fn compare(file: &Path, cuobjdump_release: &str) -> usize {
     let cuobjdump = Cuda::install(cuobjdump_release).nvcc.with_file_name("cuobjdump");
-    let usage = Outcome::of(command(cuobjdump).arg("-res-usage").arg(file)).succeeds().stdout;
+    let usage_of = |file: &Path| {
+        Outcome::of(command(&cuobjdump).arg("-res-usage").arg(file)).succeeds().stdout
+    };
+    let report = json(&run("inspect --kernels --json", &[file]).succeeds());
+    let containers = report["files"][0]["containers"].as_array().unwrap();
+    let mut usage = usage_of(file);
+    // cuobjdump does not look in data sections, where CUDA 13.5's cuRAND has most of its kernels.
+    let (bytes, mut unseen) = (fs::read(file).unwrap(), Vec::new());
+    for container in containers.iter().filter(|it| it["section"] == ".data") {
+        let [offset, size] =
+            ["offset", "size"].map(|key| container[key].as_u64().unwrap() as usize);
+        unseen.extend_from_slice(&bytes[offset..offset + size]);
+    }
+    if !unseen.is_empty() {
+        let extracted = tempfile::Builder::new().suffix(".fatbin").tempfile().unwrap();
+        fs::write(&extracted, unseen).unwrap();
+        usage += &usage_of(extracted.path());
+    }
     let mut theirs = BTreeSet::new();
     for image in usage.split("arch = sm_").skip(1) {
         let arch = image.lines().next().unwrap();
@@ -18,9 +36,6 @@ fn compare(file: &Path, cuobjdump_release: &str) -> usize {
             theirs.insert(format!("{arch} {}", words.join(" ")));
         }
     }
-    let report = json(&run("inspect --kernels --json", &[file]).succeeds());
-    let mut containers = report["files"][0]["containers"].as_array().unwrap().clone();
-    containers.retain(|it| it["section"].is_null() || it["section"] == ".nv_fatbin");
     let mut ours = BTreeSet::new();
     for image in containers.iter().flat_map(|container| container["images"].as_array().unwrap()) {
         for kernel in
@@ -74,11 +89,11 @@ fn resources_are_cuobjdumps_for_whole_and_linked_code() {
 #[test]
 #[ignore = "downloads"]
 fn resources_are_cuobjdumps_for_published_curand() {
-    for (wheel, library, release) in [
-        ("nvidia-curand-cu12==10.3.5.147", "nvidia/curand/lib/libcurand.so.10", "12.4"),
-        ("nvidia-curand==10.4.5.76", "nvidia/cu13/lib/libcurand.so.10", "13.5"),
+    for (wheel, library, release, kernels) in [
+        ("nvidia-curand-cu12==10.3.5.147", "nvidia/curand/lib/libcurand.so.10", "12.4", 2248),
+        ("nvidia-curand==10.4.5.76", "nvidia/cu13/lib/libcurand.so.10", "13.5", 671),
     ] {
         let folder = pip_install(&format!("curand-{release}"), &["--no-deps", wheel]);
-        assert!(compare(&folder.join(library), release) > 2000);
+        assert_eq!(compare(&folder.join(library), release), kernels);
     }
 }
