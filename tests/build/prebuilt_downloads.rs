@@ -48,7 +48,12 @@ fn has_the_published_file(project: &Project) -> bool {
 #[test]
 fn a_file_is_downloaded_once_for_each_user_and_again_if_its_copy_is_damaged() {
     let (project, server) = published("/v{version}/");
-    let builds = [(); 2].map(|()| user_script(&project).stdout(Stdio::piped()).spawn().unwrap());
+    // Cargo's lock keeps two builds out of one OUT_DIR, so these share only the user's cache.
+    let builds =
+        [project.out_dir.clone(), project.out_dir.with_file_name("other")].map(|out_dir| {
+            fs::create_dir_all(&out_dir).unwrap();
+            user_script(&project).env("OUT_DIR", out_dir).stdout(Stdio::piped()).spawn().unwrap()
+        });
     for build in builds {
         let said = String::from_utf8(build.wait_with_output().unwrap().stdout).unwrap();
         assert!(said.contains("rustc-cfg=fatbin_unit") && !said.contains("cargo::error"), "{said}");
