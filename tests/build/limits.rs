@@ -301,7 +301,8 @@ fn the_table_holds_for_ptx_sources_and_for_prebuilt_files_without_a_toolkit() {
 }
 
 #[test]
-fn a_constant_launch_is_seen_in_every_form_and_dead_code_is_not() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_a_constant_launch_is_seen_in_every_form_and_dead_code_is_not() {
     let flags = "['--extended-lambda', '-std=c++17', '-Xcompiler=-Wall,-Werror']";
     let project =
         Project::with_lib(&format!("archs = ['80']\nflags = {flags}\nallow = ['launch-limit']"));
@@ -366,7 +367,8 @@ fn an_opt_in_through_a_variable_or_in_another_library_counts() {
 }
 
 #[test]
-fn an_opt_in_must_be_for_the_launched_instance_and_large_enough() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_an_opt_in_must_be_for_the_launched_instance_and_large_enough() {
     let project = Project::with_lib("archs = ['80']");
     let write = |functions: &str| {
         let head = "#define SET(kernel, size) \\
@@ -419,7 +421,8 @@ fn an_opt_in_must_be_for_the_launched_instance_and_large_enough() {
 }
 
 #[test]
-fn an_opt_in_is_understood_however_it_is_written() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_an_opt_in_is_understood_however_it_is_written() {
     let project = Project::with_lib("archs = ['80']");
     let code = "#include <cstdio>
         #define SET(kernel) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, 65536)

@@ -116,7 +116,8 @@ fn a_library_links_with_no_toolkit_and_only_where_its_runtimes_can() {
 }
 
 #[test]
-fn a_library_with_a_device_link_is_the_same_from_any_folder_and_runs_with_no_toolkit() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_a_library_with_a_device_link_is_the_same_from_any_folder_and_runs_with_no_toolkit() {
     let project = package("archs = ['80']\nlibs.kernels.rdc = true");
     let source = "__device__ int twice(int);\n__global__ void child(int *out) { *out = twice(3); }\n\
         __global__ void parent(int *out) { child<<<1, 1>>>(out); }\n\

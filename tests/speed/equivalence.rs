@@ -146,7 +146,8 @@ fn word_without_ids(word: &str) -> String {
 const PRIVATE: [&str; 3] = ["<id>9anonymous", "internal", "apply"];
 
 #[test]
-fn plain_anonymous_and_lambda_kernels() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_plain_anonymous_and_lambda_kernels() {
     let unit = "libs.unit.sources = ['plain.cu', 'one/private.cu']";
     assert_equivalent(unit, "libunit.a", &[&PRIVATE[..], &["sum_of_squares"]].concat());
 }
@@ -177,7 +178,8 @@ fn device_debugging() {
 }
 
 #[test]
-fn separate_compilation_of_two_sources_with_one_name() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_separate_compilation_of_two_sources_with_one_name() {
     let unit = "libs.unit = { sources = ['*/private.cu'], rdc = true }";
     assert_equivalent(unit, "libunit.a", &[&PRIVATE[..], &["linked"]].concat());
 }

@@ -133,7 +133,8 @@ fn twin_headers_count_as_one_only_while_their_times_are_equal() {
 }
 
 #[test]
-fn a_test_is_seen_behind_a_long_comment_and_in_a_folder_that_is_not_listed() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_a_test_is_seen_behind_a_long_comment_and_in_a_folder_that_is_not_listed() {
     let cases = [
         ("#define HAS(x) /* a\n */ __has_include(<x>)\n#if HAS(opt.h)", "far/opt.h"),
         ("#define FILE \".local/opt.h\"\n#if __has_include(FILE)", "cuda/.local/opt.h"),
@@ -274,7 +275,8 @@ fn cargo_watches_only_files_that_exist_and_the_users_own_folders() {
 }
 
 #[test]
-fn files_that_the_assembler_reads_count_and_are_watched() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_files_that_the_assembler_reads_count_and_are_watched() {
     for (directive, is_plain) in [("include", "0"), ("incbin", "0"), ("incbin", "1")] {
         let lab = Lab::with_table("archs = ['80-real']\nlibs.kernels.sources = ['cuda/k.cu']")
             .var("FATBIN_PLAIN", is_plain);

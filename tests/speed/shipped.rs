@@ -40,7 +40,8 @@ fn prebuilt(flag: &str, user: u64) -> Vec<u8> {
 }
 
 #[test]
-fn prebuilt_bytes_are_the_same_for_another_user_checkout_and_toolkit_folder() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_prebuilt_bytes_are_the_same_for_another_user_checkout_and_toolkit_folder() {
     for flag in ["-O3", "-lineinfo", "-G"] {
         assert!(prebuilt(flag, 0) == prebuilt(flag, 1), "{flag}");
     }
