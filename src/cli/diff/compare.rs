@@ -62,26 +62,12 @@ impl Difference {
         for (old, new) in &pairing.pairs {
             let mut found = compare(&new.name, old, &[new]);
             found.extend(compare_kernels(old, new));
-            // A kernel that has moved to another file is lost on the GPUs that do not get it there.
-            let moved = old.kernels.iter().filter(|(kernel, _)| !new.kernels.contains_key(*kernel));
-            for (kernel, gpus) in moved {
-                let homes = pairing.new_homes(kernel);
-                let is_served = |gpu| {
-                    homes
-                        .iter()
-                        .any(|it| it.kernels[kernel].contains(gpu) || it.excepted.contains(gpu))
-                };
-                for gpu in gpus.iter().filter(|gpu| {
-                    new.runs.contains_key(gpu) && !homes.is_empty() && !is_served(gpu)
-                }) {
-                    let change = Change::of(&new.name, *gpu, ChangeKind::NowPartial);
-                    if !found.contains(&change) {
-                        found.push(change);
-                    }
+            for change in lost_by_moving(&pairing, old, new) {
+                if !found.contains(&change) {
+                    found.push(change);
                 }
             }
-            let found = found.into_iter();
-            changes.extend(found.filter(|change| !new.excepted.contains(&change.gpu)));
+            changes.extend(found.into_iter().filter(|change| !new.excepted.contains(&change.gpu)));
         }
         for file in &pairing.removed {
             let found =
@@ -201,4 +187,21 @@ fn compare_kernels(old: &File, new: &File) -> Vec<Change> {
         }
     }
     changes
+}
+
+/// A kernel that has moved to another file is lost on the GPUs that do not get it there.
+fn lost_by_moving(pairing: &Pairing<'_>, old: &File, new: &File) -> Vec<Change> {
+    let mut lost = Vec::new();
+    for (kernel, gpus) in old.kernels.iter().filter(|(it, _)| !new.kernels.contains_key(*it)) {
+        let homes = pairing.new_homes(kernel);
+        if homes.is_empty() {
+            continue;
+        }
+        let is_served = |gpu| {
+            homes.iter().any(|it| it.kernels[kernel].contains(gpu) || it.excepted.contains(gpu))
+        };
+        let unserved = gpus.iter().filter(|gpu| new.runs.contains_key(gpu) && !is_served(gpu));
+        lost.extend(unserved.map(|&gpu| Change::of(&new.name, gpu, ChangeKind::NowPartial)));
+    }
+    lost
 }
