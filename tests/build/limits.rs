@@ -77,6 +77,23 @@ fn registers_that_differ_by_arch_are_a_warning_whose_line_settles_it() {
     assert_eq!((&changes[0], &changes[1]["gpu"]), (&expected, &"12.1".into()));
 }
 
+/// The results are an H200's.
+#[test]
+fn a_kernel_with_more_than_48_kib_of_static_shared_memory_needs_no_opt_in() {
+    let project = Project::with_lib("").var("NVCC", Cuda::install("13.0").nvcc);
+    project.table("archs = ['90a']\nlibs.kernels.sources = ['cuda/*.cu']");
+    let launch = |fixed: u32, dynamic: u32| {
+        let source = format!(
+            "__global__ void big(int *at) {{ __shared__ char all[{fixed}]; all[*at] = 1; __syncthreads(); *at = all[at[1]]; }}
+            void run(int *at) {{ big<<<1, 32, {dynamic}>>>(at); }}"
+        );
+        project.write("cuda/k.cu", &source).script()
+    };
+    launch(49152, 1).fails("launch-limit").says("without the opt-in");
+    launch(49168, 183_280).succeeds().never_says("warning");
+    launch(49168, 183_281).fails("launch-limit").says("at most 183280 bytes");
+}
+
 #[test]
 fn shared_memory_is_held_to_each_gpu_and_to_the_opt_in() {
     let archs = "archs = ['75', '80']\ngpus = ['8.6', '9.0']";
