@@ -57,12 +57,15 @@ struct State<'a> {
     /// Actions that can start. The priority is the estimated time from the action to the end of its
     /// arch.
     ready: BinaryHeap<(Duration, Reverse<usize>, Action)>,
-    /// The outcome of each job that has ended.
-    outcomes: Vec<Option<Result<Done, Stopped>>>,
+    /// The result of each job that has succeeded.
+    done: Vec<Option<Done>>,
     /// Actions that ran out of memory, with their jobs. Each is retried once, alone.
     killed: Vec<(usize, Action)>,
     admission: Admission<'a>,
-    has_failed: bool,
+    /// The job of each running action.
+    running: Vec<usize>,
+    /// The first job that failed, and why.
+    failure: Option<(usize, Stopped)>,
 }
 
 struct Scheduler<'a> {
@@ -74,8 +77,8 @@ struct Scheduler<'a> {
     state: Mutex<State<'a>>,
 }
 
-/// Compiles sources until one fails. Running steps are then left to finish, so that their results
-/// are cached.
+/// Compiles sources until one fails. Its own running steps are left to finish, because the diagnosis
+/// needs them. Those of other sources are then stopped, since they could take minutes.
 pub(super) fn run(
     jobs: &[&CachedJob],
     compiler: &Compiler,
@@ -94,10 +97,11 @@ pub(super) fn run(
         started: 0,
         open: jobs.iter().map(|_| None).collect(),
         ready: BinaryHeap::new(),
-        outcomes: jobs.iter().map(|_| None).collect(),
+        done: jobs.iter().map(|_| None).collect(),
         killed: Vec::new(),
         admission: Admission::new(&compiler.env, peak),
-        has_failed: false,
+        running: Vec::new(),
+        failure: None,
     };
     let scheduler =
         Scheduler { compiler, pool, status, jobs, last_times, state: Mutex::new(state) };
@@ -108,20 +112,16 @@ pub(super) fn run(
         }
     }
     let mut state = lock(&scheduler.state);
-    let mut done = Vec::new();
-    for (index, outcome) in std::mem::take(&mut state.outcomes).into_iter().enumerate() {
-        done.extend(outcome.transpose().map_err(|stopped| match stopped {
-            Stopped::Compiler(failed) => diagnose::explain(
-                jobs[index].job,
-                &failed,
-                state.open[index].as_ref(),
-                compiler,
-                pool,
-            ),
-            Stopped::Other(error) => error,
-        })?);
-    }
-    Ok(done)
+    let Some((index, stopped)) = state.failure.take() else {
+        return Ok(state.done.drain(..).flatten().collect());
+    };
+    compiler.processes.restart();
+    Err(match stopped {
+        Stopped::Compiler(failed) => {
+            diagnose::explain(jobs[index].job, &failed, state.open[index].as_ref(), compiler, pool)
+        }
+        Stopped::Other(error) => error,
+    })
 }
 
 impl Work for Scheduler<'_> {
@@ -129,13 +129,13 @@ impl Work for Scheduler<'_> {
         let state = lock(&self.state);
         let waiting = state.killed.len() + state.ready.len() + state.unopened.len();
         let room = state.admission.room(!state.killed.is_empty());
-        if state.has_failed { 0 } else { waiting.min(room) }
+        if state.failure.is_some() { 0 } else { waiting.min(room) }
     }
 
     fn take(&self) -> Option<Task<'_>> {
         let mut state = lock(&self.state);
         let alone = !state.killed.is_empty();
-        if state.has_failed || state.admission.room(alone) == 0 {
+        if state.failure.is_some() || state.admission.room(alone) == 0 {
             return None;
         }
         let (index, action) = if alone {
@@ -149,6 +149,7 @@ impl Work for Scheduler<'_> {
             state.ready.pop().map(|(_, Reverse(index), action)| (index, action))?
         };
         state.admission.start(alone);
+        state.running.push(index);
         Some(Box::new(move || {
             self.status.running(self.jobs[index].job.name(), || match action {
                 Action::Open => self.open(index),
@@ -158,7 +159,7 @@ impl Work for Scheduler<'_> {
                     self.plain(index, warning, failed_keys, alone)
                 }
             });
-            lock(&self.state).admission.end();
+            self.end_action(index);
         }))
     }
 }
@@ -166,14 +167,30 @@ impl Work for Scheduler<'_> {
 impl<'a> Scheduler<'a> {
     fn finish(&self, index: usize, outcome: Result<Done, Stopped>) {
         let mut state = lock(&self.state);
-        // Several steps of one job can fail at once.
-        if state.outcomes[index].is_some() {
-            return;
+        match outcome {
+            Ok(done) => {
+                state.started -= 1;
+                self.status.finish_one();
+                state.done[index] = Some(done);
+            }
+            Err(stopped) => _ = state.failure.get_or_insert((index, stopped)),
         }
-        state.has_failed |= outcome.is_err();
-        state.started -= 1;
-        self.status.finish_one();
-        state.outcomes[index] = Some(outcome);
+    }
+
+    fn end_action(&self, index: usize) {
+        let mut state = lock(&self.state);
+        state.admission.end();
+        if let Some(at) = state.running.iter().position(|&job| job == index) {
+            state.running.swap_remove(at);
+        }
+        // A launcher or a wrapper may have handed its work to a server, which would go on and write
+        // into the next build's folders.
+        let is_ours = |&job: &usize| matches!(self.jobs[job].toolchain.route, Route::Steps);
+        if state.failure.as_ref().is_some_and(|(failed, _)| !state.running.contains(failed))
+            && state.running.iter().all(is_ours)
+        {
+            self.compiler.processes.stop();
+        }
     }
 
     fn open(&self, index: usize) {

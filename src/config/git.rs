@@ -148,7 +148,7 @@ impl Commit {
             if cfg!(unix) {
                 command.args(["-c", "core.symlinks=true"]);
             }
-            let finished = env.run_guarded(command.args(args)).map_err(|cause| {
+            let finished = env.processes.run(command.args(args)).map_err(|cause| {
                 self.refuse(&format!("git could not be started ({cause})"))
                     .help("install git, and put it on PATH")
             })?;

@@ -128,7 +128,7 @@ impl Trial<'_> {
         if !name.is_empty() {
             linker.arg(format!("-l{}{name}", if kind.contains("+verbatim") { ":" } else { "" }));
         }
-        let finished = env.run_guarded(linker.args(["-lm", "-lrt", "-lpthread", "-ldl"]));
+        let finished = env.processes.run(linker.args(["-lm", "-lrt", "-lpthread", "-ldl"]));
         let failure = |why: &str| {
             Error::new(code, format!("a trial link fails ({why})"))
                 .command(&command_line(&linker))

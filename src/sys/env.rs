@@ -19,10 +19,8 @@ pub(crate) struct Env {
     watched_vars: Mutex<BTreeSet<String>>,
     watched_paths: Mutex<BTreeSet<PathBuf>>,
     absent_files: Mutex<BTreeSet<PathBuf>>,
-    /// The guard that kills child processes when this one ends. It starts with the first compiler,
-    /// and is `None` if it failed to start.
-    #[cfg(unix)]
-    pub(super) guard: std::sync::OnceLock<Option<super::Guard>>,
+    /// For the commands that must not outlive this process, apart from a build's compilers.
+    pub processes: super::ProcessGroup,
 }
 
 /// Every program called `name` that a process in `folder` would find on `path`, in search order.

@@ -9,6 +9,7 @@ use std::io::{self, PipeWriter};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The guard closes the file descriptors below this number. They are handed out lowest first, and a
 /// build script has a few dozen at most.
@@ -20,6 +21,7 @@ pub(crate) struct Guard {
     pub group: libc::pid_t,
     /// A pipe to the guard, to which nothing is written. It closes when this process ends.
     lifeline: PipeWriter,
+    is_stopped: AtomicBool,
 }
 
 #[allow(unsafe_code)]
@@ -37,37 +39,54 @@ impl Guard {
             // SAFETY: touches no memory. Both sides do this, so the group exists whichever runs first.
             _ => unsafe { libc::setpgid(group, group) },
         };
-        Ok(Guard { group, lifeline })
+        Ok(Guard { group, lifeline, is_stopped: AtomicBool::new(false) })
     }
 
-    /// Starts a command in the group, with no controlling terminal. Fails if the guard has already
-    /// killed the group, since nothing would end the new process.
-    ///
-    /// The guard closes its end of the lifeline before it kills. So a child that joins the group too
-    /// late for that kill is always noticed here, provided that the check comes after the start.
+    /// Starts a command in the group, with no controlling terminal. Fails if the group has already
+    /// been killed or stopped, since nothing would end the new process.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         leave_terminal(command);
         let mut child = command.process_group(self.group).spawn()?;
-        let mut lifeline = hang_up_of(self.lifeline.as_raw_fd());
-        // SAFETY: the pointer is to one `pollfd`, as the count says.
-        if unsafe { libc::poll(&mut lifeline, 1, 0) } > 0 {
-            self.kill_group();
+        if let Err(interrupted) = self.check() {
+            self.signal(libc::SIGKILL);
             child.wait()?;
-            return Err(io::Error::other("the build was interrupted"));
+            return Err(interrupted);
         }
         Ok(child)
     }
 
-    fn kill_group(&self) {
+    /// Fails if the group has been killed or stopped, or is about to be.
+    ///
+    /// The guard closes its end of the lifeline before it kills, and [`Guard::stop`] sets its flag
+    /// first. So this notices every child that was killed, or that joined the group too late to be.
+    pub fn check(&self) -> io::Result<()> {
+        let mut lifeline = hang_up_of(self.lifeline.as_raw_fd());
+        // SAFETY: the pointer is to one `pollfd`, as the count says.
+        if self.is_stopped.load(Ordering::SeqCst) || unsafe { libc::poll(&mut lifeline, 1, 0) } > 0
+        {
+            return Err(io::Error::other("the build was interrupted"));
+        }
+        Ok(())
+    }
+
+    /// Ends the commands in the group with SIGTERM, on which gcc removes its temporary files. The
+    /// guard itself stays, for any command that goes on.
+    pub fn stop(&self) {
+        if !self.is_stopped.swap(true, Ordering::SeqCst) {
+            self.signal(libc::SIGTERM);
+        }
+    }
+
+    fn signal(&self, signal: libc::c_int) {
         // SAFETY: the guard has not been reaped, so its id cannot belong to another process.
-        unsafe { libc::kill(-self.group, libc::SIGKILL) };
+        unsafe { libc::kill(-self.group, signal) };
     }
 }
 
 impl Drop for Guard {
     #[allow(unsafe_code)]
     fn drop(&mut self) {
-        self.kill_group();
+        self.signal(libc::SIGKILL);
         // SAFETY: a null pointer asks for no status.
         unsafe { libc::waitpid(self.group, std::ptr::null_mut(), 0) };
     }
@@ -114,6 +133,7 @@ fn wait_and_kill(watched: libc::c_int, lifeline: libc::c_int, follows_cargo: boo
     // group of its own.
     unsafe {
         if libc::setpgid(0, 0) == 0 {
+            libc::signal(libc::SIGTERM, libc::SIG_IGN);
             libc::close(lifeline);
             libc::dup2(watched, libc::STDIN_FILENO);
             close_all_but(None);

@@ -21,7 +21,7 @@ pub(crate) use guard::{Guard, close_all_but};
 pub(crate) use pool::{Pool, Task, Work};
 #[cfg(unix)]
 pub(crate) use process::reap;
-pub(crate) use process::{Finished, Stream, command_line, doubled_before_quotes};
+pub(crate) use process::{Finished, ProcessGroup, Stream, command_line, doubled_before_quotes};
 
 /// Locks a mutex even if it is poisoned. The panic that poisoned it ends the build, so half-updated
 /// data cannot reach the output.

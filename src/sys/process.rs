@@ -32,39 +32,78 @@ impl Finished {
 /// A probe's answer is a few lines. The cap only stops one that prints without end.
 const PROBE_OUTPUT_LIMIT: u64 = 4 << 20;
 
-impl Env {
-    /// Runs a command for as long as it takes.
+/// Commands that cannot use the terminal. On Unix, they and all that they start end when this
+/// process does, even by SIGKILL, or when the group is dropped.
+#[derive(Debug, Default)]
+pub(crate) struct ProcessGroup {
+    /// It starts with the first command.
+    #[cfg(unix)]
+    guard: Mutex<Option<Arc<super::Guard>>>,
+}
+
+impl ProcessGroup {
+    /// Runs a command for as long as it takes. If the group is killed or stopped meanwhile, the
+    /// result is an error, because the command's status and its files then mean nothing.
     pub fn run(&self, command: &mut Command) -> io::Result<Finished> {
-        let output = command.stdin(Stdio::null()).output().map_err(explain_limit)?;
+        let output = self.spawn(command)?.wait_with_output()?;
+        #[cfg(unix)]
+        if let Some(guard) = &*lock(&self.guard) {
+            guard.check()?;
+        }
         Ok(Finished::new(output.status, &output.stdout, &output.stderr))
     }
 
-    /// Like [`Env::run`], but on Unix the command and all that it starts end when this process
-    /// does, even by SIGKILL. It cannot use the terminal.
-    pub fn run_guarded(&self, command: &mut Command) -> io::Result<Finished> {
-        let output = self.spawn_guarded(command)?.wait_with_output()?;
-        Ok(Finished::new(output.status, &output.stdout, &output.stderr))
-    }
-
-    /// Like [`Env::run_guarded`], but `read` takes the standard output as it comes.
+    /// Like [`ProcessGroup::run`], but `read` takes the standard output as it comes.
     pub fn run_reading(
         &self,
         command: &mut Command,
         read: impl FnOnce(&mut dyn Read) -> io::Result<()>,
     ) -> io::Result<Finished> {
-        let mut child = self.spawn_guarded(command)?;
+        let mut child = self.spawn(command)?;
         let result = child.stdout.take().map_or(Ok(()), |mut stdout| read(&mut stdout));
         let output = child.wait_with_output()?;
         result.map(|()| Finished::new(output.status, &[], &output.stderr))
     }
 
-    fn spawn_guarded(&self, command: &mut Command) -> io::Result<Child> {
+    /// On Unix, ends the running commands, and makes new ones fail until [`ProcessGroup::restart`].
+    pub fn stop(&self) {
+        #[cfg(unix)]
+        if let Some(guard) = self.guard() {
+            guard.stop();
+        }
+    }
+
+    /// Lets commands run again. Call it only when those that were stopped have returned.
+    pub fn restart(&self) {
+        #[cfg(unix)]
+        lock(&self.guard).take();
+    }
+
+    fn spawn(&self, command: &mut Command) -> io::Result<Child> {
         let command = piped(command);
         #[cfg(unix)]
-        if let Some(guard) = self.guard.get_or_init(|| super::Guard::start(true).ok()) {
+        if let Some(guard) = self.guard() {
             return guard.spawn(command).map_err(explain_limit);
         }
         command.spawn().map_err(explain_limit)
+    }
+
+    /// `None` if the system allows no more processes.
+    #[cfg(unix)]
+    fn guard(&self) -> Option<Arc<super::Guard>> {
+        let mut guard = lock(&self.guard);
+        if guard.is_none() {
+            *guard = super::Guard::start(true).ok().map(Arc::new);
+        }
+        guard.clone()
+    }
+}
+
+impl Env {
+    /// Runs a command for as long as it takes.
+    pub fn run(&self, command: &mut Command) -> io::Result<Finished> {
+        let output = command.stdin(Stdio::null()).output().map_err(explain_limit)?;
+        Ok(Finished::new(output.status, &output.stdout, &output.stderr))
     }
 
     /// Runs a command with all that it prints going to standard error, as progress.

@@ -9,7 +9,7 @@ use super::shell::check_path;
 use super::{HostCompiler, Layout, Toolkit, flags, msvc};
 use crate::arch::Platform;
 use crate::error::{Code, Error, Result, Sourced};
-use crate::sys::{Env, Finished, command_line};
+use crate::sys::{Env, Finished, ProcessGroup, command_line};
 
 /// Variables that nvcc or the host compiler read on their own.
 pub(crate) const COMPILER_VARIABLES: [&str; 12] = [
@@ -35,6 +35,8 @@ pub(crate) struct Compiler {
     pub host_compiler: HostCompiler,
     /// Tools run here, so that the paths that they are given can stay relative.
     pub package_dir: PathBuf,
+    /// The running tools. Each build has its own group, so that it can stop them and no others.
+    pub processes: Arc<ProcessGroup>,
 }
 
 impl Compiler {
@@ -60,6 +62,7 @@ impl Compiler {
             layout,
             host_compiler,
             package_dir: package_dir.to_owned(),
+            processes: Arc::default(),
         })
     }
 
@@ -86,9 +89,9 @@ impl Compiler {
         command
     }
 
-    /// Runs a tool to its end. Only a failure to start it is an error here.
+    /// Runs a tool to its end. It is an error here only if the tool cannot start, or is stopped.
     pub fn run(&self, command: &mut Command) -> Result<Finished> {
-        let mut finished = self.env.run_guarded(command).map_err(|cause| {
+        let mut finished = self.processes.run(command).map_err(|cause| {
             Error::new(
                 Code::CompileFailed,
                 format!("cannot run `{}`: {cause}", command.get_program().display()),

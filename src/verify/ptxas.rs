@@ -76,7 +76,7 @@ impl Ptxas<'_> {
         files::write(&ptx, &text)?;
         let mut command = self.env.command(&self.program);
         command.args(args).arg(&ptx).arg("-o").arg(&cubin);
-        let finished = self.env.run_guarded(&mut command);
+        let finished = self.env.processes.run(&mut command);
         let finished = finished.map_err(|cause| Error::io("run", &self.program, &cause))?;
         let (output, command) = (finished.text(), command_line(&command));
         if finished.status.success() {

@@ -58,6 +58,29 @@ fn the_build_ends_when_cargo_has_gone() {
     interrupt("0", |script| drop(script.stdout.take()));
 }
 
+/// The other source's ptxas answers the signal with half a file and success, which must not be cached.
+#[test]
+fn a_mistake_is_reported_without_waiting_for_other_sources() {
+    let lab = Lab::new("archs = ['80']").var("NUM_JOBS", "2");
+    lab.write("cuda/typo.cu", "nonsense").hook(
+        r#"case "$tool $*" in
+            cicc*typo*) wait_for '[ -e "$lab/ids" ]' ;;
+            ptxas*) for output; do :; done
+                trap 'echo half >"$output"; touch "$lab/tidied"; exit 0' TERM
+                sleep 200 & echo $$ $! >"$lab/ids"; wait ;;
+        esac"#,
+    );
+    lab.refuse().outcome.says("`cuda/typo.cu` does not compile for sm_80");
+    assert!(lab.toolkit.join("tidied").exists());
+    let ids = fs::read_to_string(lab.toolkit.join("ids")).unwrap();
+    wait_for(|| (!ids.split_whitespace().any(is_running)).then_some(()));
+
+    lab.write("cuda/typo.cu", &kernel("mended")).hook("");
+    let build = lab.build().gives("first").gives("mended");
+    assert_eq!([build.runs("cicc"), build.runs("ptxas")], [&["typo 80"][..], &["k 80", "typo 80"]]);
+    build.outcome.never_says("warning");
+}
+
 #[test]
 fn a_failure_leaves_no_process_and_no_output_but_keeps_what_was_finished() {
     let lab = Lab::new("archs = ['80']").var("FATBIN_JOBS", "1");

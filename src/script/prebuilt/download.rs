@@ -131,7 +131,7 @@ fn download(
     let (mut bytes, received) = (Vec::new(), AtomicUsize::new(0));
     let mut attempt = || {
         bytes.clear();
-        env.run_reading(&mut curl, |body| {
+        env.processes.run_reading(&mut curl, |body| {
             let mut body = body.take(size as u64 + 1);
             while body.by_ref().take(1 << 16).read_to_end(&mut bytes)? > 0 {
                 received.store(bytes.len(), Ordering::Relaxed);
