@@ -40,7 +40,7 @@ pub(crate) fn gaps(dependency: &Linked<'_>, required: &GpuList) -> Vec<Error> {
         }
     }
     let one_list = format!(
-        "give every package one list: put `FATBIN_ARCHS = \"{}\"` under `[env]` in .cargo/config.toml",
+        "give every package one list: put `FATBIN_ARCHS = \"{}\"` under `[env]` in .cargo/config.toml, which Cargo looks for from the current folder upward",
         archs_value(required)
     );
     let mut errors = Vec::new();

@@ -101,4 +101,10 @@ fn slow_a_library_with_a_hopper_kernel_builds_alone_and_for_applications_with_an
 
     application.edit("Cargo.toml", ", \"90\"", "").edit(".cargo/config.toml", ",90", "");
     application.cargo("run").succeeds().says("T4 false, H100 false").never_says("warning");
+
+    let manifest = documented(TUTORIAL, "name = \"scale\"");
+    let cudarc = manifest.split("\n\n").find(|it| it.starts_with("[dependencies.cudarc]")).unwrap();
+    application.edit("Cargo.toml", "[dependencies]", &format!("{cudarc}\n[dependencies]"));
+    application.write("src/main.rs", &documented(LIBRARY, "DevicePtrMut"));
+    application.cargo("build").succeeds().never_says("warning");
 }

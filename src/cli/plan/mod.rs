@@ -161,7 +161,7 @@ fn show_all(args: &Args, env: &Env, platform: &Platform) -> Result<()> {
         let left_out = listed(left_out, "or");
         if !left_out.is_empty() {
             warn(&format!(
-                "`{name}` has no code for {left_out}; FATBIN_ARCHS gives every package one list"
+                "`{name}` has no code for {left_out}, so linking it fails unless `dependency-gap` is allowed; FATBIN_ARCHS gives every package one list"
             ));
         }
         for warning in
