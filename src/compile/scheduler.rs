@@ -64,6 +64,8 @@ struct State<'a> {
     admission: Admission<'a>,
     /// The job of each running action.
     running: Vec<usize>,
+    /// How many of those actions are in [`Scheduler::to_its_end`].
+    unstoppable: usize,
     /// The first job that failed, and why.
     failure: Option<(usize, Stopped)>,
 }
@@ -101,6 +103,7 @@ pub(super) fn run(
         killed: Vec::new(),
         admission: Admission::new(&compiler.env, peak),
         running: Vec::new(),
+        unstoppable: 0,
         failure: None,
     };
     let scheduler =
@@ -183,14 +186,21 @@ impl<'a> Scheduler<'a> {
         if let Some(at) = state.running.iter().position(|&job| job == index) {
             state.running.swap_remove(at);
         }
-        // A launcher or a wrapper may have handed its work to a server, which would go on and write
-        // into the next build's folders.
-        let is_ours = |&job: &usize| matches!(self.jobs[job].toolchain.route, Route::Steps);
-        if state.failure.as_ref().is_some_and(|(failed, _)| !state.running.contains(failed))
-            && state.running.iter().all(is_ours)
-        {
+        let is_diagnosable =
+            state.failure.as_ref().is_some_and(|(failed, _)| !state.running.contains(failed));
+        if is_diagnosable && state.unstoppable == 0 {
             self.compiler.processes.stop();
         }
+    }
+
+    /// Does work that another source's failure must wait for. A launcher, or a wrapper of nvcc or of
+    /// the host compiler, may hand its work to a server, which would go on and write into the next
+    /// build's folders.
+    fn to_its_end<T>(&self, work: impl FnOnce() -> T) -> T {
+        lock(&self.state).unstoppable += 1;
+        let result = work();
+        lock(&self.state).unstoppable -= 1;
+        result
     }
 
     fn open(&self, index: usize) {
@@ -242,7 +252,8 @@ impl<'a> Scheduler<'a> {
         let share = (self.pool.limit() / state.admission.running()).clamp(1, MOST_THREADS);
         drop(state);
         let spare = self.pool.spare(if is_idle && steps.can_split(number) { share - 1 } else { 0 });
-        let result = steps.perform(number, &read_before, spare.count() + 1);
+        let perform = || steps.perform(number, &read_before, spare.count() + 1);
+        let result = if tool == Tool::HostCompiler { self.to_its_end(perform) } else { perform() };
         drop(spare);
 
         let mut state = lock(&self.state);
@@ -298,7 +309,7 @@ impl<'a> Scheduler<'a> {
         let threads =
             self.pool.limit().div_ceil(unfinished).min(cached.job.targets.archs().count());
         let spare = self.pool.spare(threads.saturating_sub(1).min(room));
-        match plain::compile(cached, self.compiler, spare.count() + 1) {
+        match self.to_its_end(|| plain::compile(cached, self.compiler, spare.count() + 1)) {
             Err(Stopped::Compiler(failed)) if failed.ran_out_of_memory() && !alone => {
                 let mut state = lock(&self.state);
                 state.admission.halve();

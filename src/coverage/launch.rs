@@ -76,14 +76,16 @@ impl Launch {
         let Some(asked) = self.shared else { return Fit::Fits };
         let Limit { sure, possible } = limits.shared;
         let opted_in = self.opted_in.unwrap_or(u32::MAX);
-        // An `a` target can have more static shared memory than the default limit. An H200's driver
-        // then lets the kernel have all the rest without an opt-in.
-        let needs_opt_in = static_shared <= DEFAULT_SHARED;
         match asked.saturating_add(static_shared) {
             total if total > possible => {
                 Fit::Fails(Misfit::Shared { asked, static_shared, most: sure })
             }
-            total if needs_opt_in && total > DEFAULT_SHARED && asked > opted_in => {
+            // An `a` target can have more static shared memory than the default limit. An H200 then
+            // lets the kernel have all the rest, unless an opt-in sets a limit.
+            _ if static_shared > DEFAULT_SHARED && opted_in == 0 && asked > 0 => {
+                if gpu.number() == 90 { Fit::Fits } else { Fit::Unknown(Doubt::OptIn) }
+            }
+            total if total > DEFAULT_SHARED && asked > opted_in => {
                 Fit::Fails(Misfit::SharedOptIn { asked, static_shared, opted_in })
             }
             total if total > sure => Fit::Unknown(Doubt::Shared { most: sure }),

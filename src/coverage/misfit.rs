@@ -61,6 +61,8 @@ pub(crate) enum Doubt {
     Unmeasured(ImageKind),
     /// The driver links the kernel at run time.
     Unlinked,
+    /// The kernel's static shared memory alone is past the default limit, and it has no opt-in.
+    OptIn,
     Shared {
         most: u32,
     },
@@ -191,6 +193,10 @@ impl Doubt {
                     "the driver links {kernel} at run time, so its registers are not known in advance"
                 )
             }
+            Doubt::OptIn => format!(
+                "{kernel} has more than {} KiB of static shared memory, and that GPU may need the opt-in for any dynamic shared memory in addition",
+                DEFAULT_SHARED >> 10
+            ),
             Doubt::Shared { most } => {
                 format!(
                     "that GPU has more than {most} bytes of shared memory only in its oversized mode"
@@ -210,6 +216,9 @@ impl Doubt {
             }
             Doubt::Unlinked => {
                 "add that GPU's arch to the list, so that the build links the kernel"
+            }
+            Doubt::OptIn => {
+                "before the launch, call `cudaFuncSetAttribute` on the kernel with `cudaFuncAttributeMaxDynamicSharedMemorySize`"
             }
             Doubt::Shared { .. } | Doubt::Cluster { .. } => "try the launch on such a GPU",
         }

@@ -45,10 +45,12 @@ impl Guard {
     /// Starts a command in the group, with no controlling terminal. Fails if the group has already
     /// been killed or stopped, since nothing would end the new process.
     pub fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        self.check()?;
         leave_terminal(command);
         let mut child = command.process_group(self.group).spawn()?;
         if let Err(interrupted) = self.check() {
-            self.signal(libc::SIGKILL);
+            let is_stopped = self.is_stopped.load(Ordering::SeqCst);
+            self.signal(if is_stopped { libc::SIGTERM } else { libc::SIGKILL });
             child.wait()?;
             return Err(interrupted);
         }
@@ -69,7 +71,7 @@ impl Guard {
         Ok(())
     }
 
-    /// Ends the commands in the group with SIGTERM, on which gcc removes its temporary files. The
+    /// Ends the commands in the group with SIGTERM, so that they can remove their temporary files. The
     /// guard itself stays, for any command that goes on.
     pub fn stop(&self) {
         if !self.is_stopped.swap(true, Ordering::SeqCst) {

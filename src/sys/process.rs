@@ -53,7 +53,7 @@ impl ProcessGroup {
         Ok(Finished::new(output.status, &output.stdout, &output.stderr))
     }
 
-    /// Like [`ProcessGroup::run`], but `read` takes the standard output as it comes.
+    /// Runs a command whose standard output `read` takes as it comes.
     pub fn run_reading(
         &self,
         command: &mut Command,

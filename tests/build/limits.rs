@@ -77,7 +77,7 @@ fn registers_that_differ_by_arch_are_a_warning_whose_line_settles_it() {
     assert_eq!((&changes[0], &changes[1]["gpu"]), (&expected, &"12.1".into()));
 }
 
-/// The results are an H200's.
+/// The results for `90a` are an H200's.
 #[test]
 fn a_kernel_with_more_than_48_kib_of_static_shared_memory_needs_no_opt_in() {
     let project = Project::with_lib("").var("NVCC", Cuda::install("13.0").nvcc);
@@ -92,6 +92,17 @@ fn a_kernel_with_more_than_48_kib_of_static_shared_memory_needs_no_opt_in() {
     launch(49152, 1).fails("launch-limit").says("without the opt-in");
     launch(49168, 183_280).succeeds().never_says("warning");
     launch(49168, 183_281).fails("launch-limit").says("at most 183280 bytes");
+
+    launch(49168, 2000).succeeds();
+    project.edit("Cargo.toml", "90a", "120a").script().succeeds().says("may need the opt-in");
+    let opt_in = "cudaFuncSetAttribute(big, cudaFuncAttributeMaxDynamicSharedMemorySize, 1024);";
+    project.edit("Cargo.toml", "120a", "90a").edit(
+        "cuda/k.cu",
+        "big<<<",
+        &format!("{opt_in} big<<<"),
+    );
+    project.script().fails("launch-limit").says("1024 bytes");
+    project.edit("cuda/k.cu", "1024", "2000").script().succeeds().never_says("warning");
 }
 
 #[test]

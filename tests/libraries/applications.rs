@@ -100,6 +100,6 @@ fn plan_and_verify_show_a_dependencys_units_and_name_the_feature_that_turns_them
     // With a table and a script of its own, the application hears of a gap from Cargo.
     app.write(".cargo/config.toml", "").write("build.rs", "fn main() { fatbin::build() }");
     app.edit("Cargo.toml", "[workspace]", "[package.metadata.cuda]\narchs = '75'\n[workspace]");
-    app.cli("plan -F fast").says("has no code for 7.5");
+    app.cli("plan -F fast").says("has no code for 7.5, so linking it fails");
     app.cargo("build -F fast").exits(101).says("error[gpu-uncovered]").says("the dependency");
 }

@@ -37,6 +37,7 @@ fn a_dependency_that_narrows_itself_fails_the_application_with_a_fix_that_works(
     let list = explained
         .says(&format!("the dependency `{ops}` has no code for GPU 7.5 (T4"))
         .says("FATBIN_NATIVE=0")
+        .says("from the current folder upward")
         .says(&format!("`{}` requires that", app.name))
         .between("put `FATBIN_ARCHS = \"", "\"");
     // `verify` has linked the program to report on it, which must not let the next build pass.

@@ -62,6 +62,9 @@ fn the_build_ends_when_cargo_has_gone() {
 #[test]
 fn a_mistake_is_reported_without_waiting_for_other_sources() {
     let lab = Lab::new("archs = ['80']").var("NUM_JOBS", "2");
+    let temporary = lab.toolkit.join("tmp");
+    fs::create_dir(&temporary).unwrap();
+    let lab = lab.var("TMPDIR", &temporary);
     lab.write("cuda/typo.cu", "nonsense").hook(
         r#"case "$tool $*" in
             cicc*typo*) wait_for '[ -e "$lab/ids" ]' ;;
@@ -72,6 +75,7 @@ fn a_mistake_is_reported_without_waiting_for_other_sources() {
     );
     lab.refuse().outcome.says("`cuda/typo.cu` does not compile for sm_80");
     assert!(lab.toolkit.join("tidied").exists());
+    assert_eq!(fs::read_dir(temporary).unwrap().count(), 0);
     let ids = fs::read_to_string(lab.toolkit.join("ids")).unwrap();
     wait_for(|| (!ids.split_whitespace().any(is_running)).then_some(()));
 
@@ -79,6 +83,21 @@ fn a_mistake_is_reported_without_waiting_for_other_sources() {
     let build = lab.build().gives("first").gives("mended");
     assert_eq!([build.runs("cicc"), build.runs("ptxas")], [&["typo 80"][..], &["k 80", "typo 80"]]);
     build.outcome.never_says("warning");
+}
+
+#[test]
+fn a_mistake_waits_for_the_plain_call_of_another_source() {
+    let lab = Lab::new("archs = ['80']").var("NUM_JOBS", "2");
+    // k.cu's ptxas fails once, so nvcc is called for it. That call outlasts the other source's cicc.
+    lab.write("cuda/typo.cu", "nonsense").hook(
+        r#"case "$tool $*" in
+            cicc*typo*) wait_for '[ -e "$lab/called" ]'; "$real" "$@"; touch "$lab/typo"; exit 1 ;;
+            ptxas*) mkdir "$lab/failed" 2>/dev/null && exit 1
+                touch "$lab/called"; wait_for '[ -e "$lab/typo" ]'; sleep 1; touch "$lab/ended" ;;
+        esac"#,
+    );
+    lab.refuse().outcome.says("`cuda/typo.cu` does not compile");
+    assert!(lab.toolkit.join("ended").exists());
 }
 
 #[test]

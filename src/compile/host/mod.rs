@@ -189,6 +189,8 @@ impl HostCode<'_> {
         let names = Vec::from_iter(stubs.iter().map(|stub| source_name(stub.symbol)));
         for site in sites {
             let launch = Launch { opted_in: Some(0), lacks_cluster_opt_in: true, ..site.guess };
+            // For some kernels, an opt-in that is too small is worse than none.
+            let with_tiny_opt_in = Launch { opted_in: Some(1), ..launch };
             let might_not_fit = |&stub: &usize| {
                 images.iter().enumerate().any(|(index, image)| {
                     let (kernel, arch) = (image.kernel(stubs[stub].symbol), image.kind.arch());
@@ -198,6 +200,7 @@ impl HostCode<'_> {
                     loaded.is_some_and(|it| {
                         matches!(it.can_launch(&launch), Fit::Fails(_))
                             || it.takes(&launch) != Fit::Fits
+                            || it.takes(&with_tiny_opt_in) != Fit::Fits
                     })
                 })
             };

@@ -366,6 +366,10 @@ impl<'a> JobSteps<'a> {
     fn command(&self, step: &Step, args: Vec<String>) -> Command {
         let mut command = self.compiler.tool(&self.program(step).path);
         command.envs(self.dry_run.variables.iter().map(|(name, value)| (name, value)));
+        // cicc leaves a temporary file behind when it fails or is stopped.
+        if !step.tool.is_host() {
+            command.env("TMPDIR", &self.dir);
+        }
         let mut folder = format!("{}/", self.dir.display());
         // fatbinary would split the folder's name at a comma.
         if step.tool == Tool::Fatbinary {
