@@ -62,9 +62,9 @@ struct State<'a> {
     /// Actions that ran out of memory, with their jobs. Each is retried once, alone.
     killed: Vec<(usize, Action)>,
     admission: Admission<'a>,
-    /// The job of each running action.
+    /// How many actions of each job are running.
     running: Vec<usize>,
-    /// How many of those actions are in [`Scheduler::to_its_end`].
+    /// How many running actions are in [`Scheduler::to_its_end`].
     unstoppable: usize,
     /// The first job that failed, and why.
     failure: Option<(usize, Stopped)>,
@@ -102,7 +102,7 @@ pub(super) fn run(
         done: jobs.iter().map(|_| None).collect(),
         killed: Vec::new(),
         admission: Admission::new(&compiler.env, peak),
-        running: Vec::new(),
+        running: vec![0; jobs.len()],
         unstoppable: 0,
         failure: None,
     };
@@ -152,7 +152,7 @@ impl Work for Scheduler<'_> {
             state.ready.pop().map(|(_, Reverse(index), action)| (index, action))?
         };
         state.admission.start(alone);
-        state.running.push(index);
+        state.running[index] += 1;
         Some(Box::new(move || {
             self.status.running(self.jobs[index].job.name(), || match action {
                 Action::Open => self.open(index),
@@ -183,11 +183,9 @@ impl<'a> Scheduler<'a> {
     fn end_action(&self, index: usize) {
         let mut state = lock(&self.state);
         state.admission.end();
-        if let Some(at) = state.running.iter().position(|&job| job == index) {
-            state.running.swap_remove(at);
-        }
+        state.running[index] -= 1;
         let is_diagnosable =
-            state.failure.as_ref().is_some_and(|(failed, _)| !state.running.contains(failed));
+            state.failure.as_ref().is_some_and(|(failed, _)| state.running[*failed] == 0);
         if is_diagnosable && state.unstoppable == 0 {
             self.compiler.processes.stop();
         }

@@ -12,6 +12,7 @@ mod launches;
 mod limits;
 mod machine;
 mod modules;
+mod opt_ins;
 mod plan_command;
 mod prebuild;
 mod prebuilt;

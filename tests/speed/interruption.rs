@@ -22,6 +22,11 @@ fn is_running(id: &str) -> bool {
     fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z"))
 }
 
+#[track_caller]
+fn wait_until_ended(ids: &str) {
+    wait_for(|| (!ids.split_whitespace().any(is_running)).then_some(()));
+}
+
 fn interrupt(is_plain: &str, how: impl Fn(&mut Child)) {
     let mut lab = Lab::new("archs = ['80']").var("FATBIN_PLAIN", is_plain);
     let mut script = lab.hook(STALL).project.script_command();
@@ -29,7 +34,7 @@ fn interrupt(is_plain: &str, how: impl Fn(&mut Child)) {
     let ids = wait_for(|| fs::read_to_string(lab.toolkit.join("ids")).ok());
     how(&mut script);
     wait_for(|| script.try_wait().unwrap());
-    wait_for(|| (!ids.split_whitespace().any(is_running)).then_some(()));
+    wait_until_ended(&ids);
     assert!(!lab.project.out_dir.join("ops").exists());
 
     lab.take_log();
@@ -77,7 +82,7 @@ fn a_mistake_is_reported_without_waiting_for_other_sources() {
     assert!(lab.toolkit.join("tidied").exists());
     assert_eq!(fs::read_dir(temporary).unwrap().count(), 0);
     let ids = fs::read_to_string(lab.toolkit.join("ids")).unwrap();
-    wait_for(|| (!ids.split_whitespace().any(is_running)).then_some(()));
+    wait_until_ended(&ids);
 
     lab.write("cuda/typo.cu", &kernel("mended")).hook("");
     let build = lab.build().gives("first").gives("mended");
@@ -110,7 +115,7 @@ fn a_failure_leaves_no_process_and_no_output_but_keeps_what_was_finished() {
         .hook("if [ $tool = cicc ]; then sleep 600 >/dev/null 2>&1 & echo $! >>\"$lab/ids\"; fi");
     lab.project.script().fails("compile-failed");
     let ids = fs::read_to_string(lab.toolkit.join("ids")).unwrap();
-    wait_for(|| (!ids.split_whitespace().any(is_running)).then_some(()));
+    wait_until_ended(&ids);
     assert!(!lab.project.out_dir.join("ops/k.fatbin").exists());
 
     lab.take_log();
